@@ -1,0 +1,117 @@
+//! Claimed messages, and places in a queue.
+
+use std::sync::Arc;
+
+use crate::catalog::LaneId;
+use crate::op::Seqs;
+use crate::shared::Shared;
+use crate::{IdRuns, MAX_PRIORITY, Message, QueueId};
+
+/// A message's place in its queue. It never changes and is never used again.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Position {
+    /// Its lane.
+    pub priority: u8,
+    /// Its number in that lane.
+    pub seq: u64,
+}
+
+/// A line across a queue's lanes. The default lies before every message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Bookmark(pub(crate) [u64; MAX_PRIORITY as usize + 1]);
+
+impl Bookmark {
+    /// Moves the line past `position`, in that lane.
+    pub fn pass(&mut self, position: Position) {
+        if let Some(line) = self.0.get_mut(usize::from(position.priority)) {
+            *line = (*line).max(position.seq + 1);
+        }
+    }
+
+    /// Whether `position` lies before the line.
+    pub fn has_passed(&self, position: Position) -> bool {
+        self.0.get(usize::from(position.priority)).is_some_and(|line| position.seq < *line)
+    }
+}
+
+/// Messages that one consumer has to itself. They neither expire nor are evicted meanwhile, and
+/// dropping the batch gives back those that were not removed.
+pub struct Batch {
+    shared: Arc<Shared>,
+    pub(crate) queue: QueueId,
+    pub(crate) messages: Vec<Message>,
+    pub(crate) positions: Vec<Position>,
+}
+
+/// The part of a batch that lies in one lane.
+pub(crate) struct LanePart {
+    pub lane: LaneId,
+    pub seqs: Seqs,
+    pub bytes: u64,
+}
+
+impl Batch {
+    pub(crate) fn new(shared: Arc<Shared>, queue: QueueId) -> Self {
+        Self { shared, queue, messages: Vec::new(), positions: Vec::new() }
+    }
+
+    /// The messages, in the order in which they should leave.
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    /// Their places, in the same order.
+    pub fn positions(&self) -> &[Position] {
+        &self.positions
+    }
+
+    /// Their ids.
+    pub fn ids(&self) -> IdRuns {
+        self.messages.iter().map(Message::id).collect()
+    }
+
+    /// How many there are.
+    pub fn len(&self) -> usize {
+        self.positions.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.positions.is_empty()
+    }
+
+    /// Splits off the first `count` messages, or all if there are fewer.
+    pub fn take_front(&mut self, count: usize) -> Self {
+        let count = count.min(self.len());
+        let (messages, positions) = (self.messages.split_off(count), self.positions.split_off(count));
+        let rest = Self { shared: self.shared.clone(), queue: self.queue, messages, positions };
+        std::mem::replace(self, rest)
+    }
+
+    pub(crate) fn by_lane(&self) -> Vec<LanePart> {
+        let mut sizes = self.messages.iter().map(Message::stored_size);
+        let lanes = self.positions.chunk_by(|a, b| a.priority == b.priority);
+        lanes
+            .map(|positions| {
+                let mut seqs = Seqs::default();
+                positions.iter().for_each(|position| seqs.push(position.seq));
+                let lane = LaneId { queue: self.queue, priority: positions[0].priority };
+                LanePart { lane, seqs, bytes: sizes.by_ref().take(positions.len()).sum() }
+            })
+            .collect()
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        for part in self.by_lane() {
+            let mut catalog = self.shared.catalog.lock();
+            let lane = catalog.lane(part.lane);
+            // A batch is removed whole or not at all, so one message speaks for its run.
+            let queued = part.seqs.runs().filter(|run| lane.live.contains(run.start));
+            if queued.map(|run| lane.unclaimed.insert_range(run)).sum::<u64>() > 0 {
+                catalog.queue(self.queue).arrivals.send_replace(());
+            }
+        }
+    }
+}

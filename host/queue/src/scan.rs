@@ -1,0 +1,111 @@
+//! Reads a whole segment, and tells a torn tail from damage.
+
+use std::ops::Range;
+
+use crate::catalog::{Catalog, LaneId};
+use crate::clock::Stamp;
+use crate::entry::{Entry, entries};
+use crate::group::Blocks;
+use crate::index::Block;
+use crate::op::Commit;
+use crate::segment::{HEADER_SIZE, Header};
+
+#[derive(Default)]
+pub(crate) struct Contents {
+    pub summary: Option<Catalog>,
+    /// The commits that count, with stand-ins for any that damage took.
+    pub commits: Vec<Commit>,
+    /// Broken stretches that had been synced.
+    pub damage: Vec<Range<u64>>,
+    /// Where the last group that counts ends.
+    pub end: u64,
+    /// Where the valid entries of a torn group end, if there is one.
+    pub torn_end: Option<u64>,
+    /// Whether the file has lost its end.
+    pub cut: bool,
+}
+
+/// What has been read past [`Contents::end`], and is not yet known to have been synced.
+#[derive(Default)]
+struct Unproven {
+    messages: Vec<(LaneId, Block)>,
+    broken: Vec<Range<u64>>,
+    commit: Option<Commit>,
+}
+
+pub(crate) fn scan(bytes: &[u8], salt: u64) -> Contents {
+    let mut contents = Contents { end: HEADER_SIZE as u64, ..Contents::default() };
+    let mut unproven = Unproven::default();
+    let mut at = contents.end;
+    let mut sealed = false;
+    for (span, entry) in entries(bytes, HEADER_SIZE, salt) {
+        if sealed {
+            contents.torn_end = Some(span.end);
+            continue;
+        }
+        // Nothing is written after a commit until that commit has been synced.
+        if unproven.commit.is_some() {
+            contents.accept(&mut unproven, at);
+        }
+        if span.start > at {
+            unproven.broken.push(at..span.start);
+        }
+        at = span.end;
+        match entry {
+            Entry::Message(record) => unproven.messages.push((record.lane, Block::of(&record, span))),
+            Entry::Summary(encoded) => {
+                contents.summary = postcard::from_bytes(encoded).ok();
+                contents.end = span.end;
+            }
+            Entry::Commit(encoded) => {
+                let Ok(commit) = postcard::from_bytes::<Commit>(encoded) else {
+                    unproven.broken.push(span);
+                    continue;
+                };
+                if commit.start > contents.end {
+                    contents.accept(&mut unproven, commit.start);
+                }
+                unproven.commit = Some(commit);
+                if unproven.broken.is_empty() {
+                    contents.accept(&mut unproven, span.end);
+                }
+            }
+            Entry::Seal => {
+                contents.accept(&mut unproven, span.start);
+                sealed = true;
+            }
+        }
+    }
+    // The reserved size was synced before any group, so a shorter file has been cut, not torn.
+    contents.cut = Header::read(bytes).is_some_and(|header| (bytes.len() as u64) < header.reserved);
+    if contents.cut && !sealed {
+        contents.accept(&mut unproven, at);
+    } else if !sealed && at > contents.end {
+        contents.torn_end = Some(at);
+    }
+    contents
+}
+
+impl Contents {
+    /// Takes everything before `end` as synced. Messages whose commit is lost get a stand-in for it.
+    fn accept(&mut self, unproven: &mut Unproven, end: u64) {
+        let before_end = unproven.messages.partition_point(|(_, block)| block.span.start < end);
+        let messages = unproven.messages.drain(..before_end);
+        if let Some(commit) = unproven.commit.take() {
+            self.commits.push(commit);
+        } else if before_end > 0 {
+            let mut blocks = Blocks::default();
+            messages.for_each(|(lane, block)| blocks.add(lane, block));
+            self.commits.push(Commit { start: self.end, stamp: Stamp::default(), ops: blocks.into_ops() });
+        }
+        for broken in std::mem::take(&mut unproven.broken) {
+            if broken.start < end {
+                self.damage.push(broken.start..broken.end.min(end));
+            }
+            if broken.end > end {
+                unproven.broken.push(broken.start.max(end)..broken.end);
+            }
+        }
+        self.end = end;
+    }
+}

@@ -1,0 +1,241 @@
+//! The store's handle, and the thread that runs its writer.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::{oneshot, watch};
+
+use crate::op::Op;
+use crate::shared::Shared;
+use crate::writer::{Pending, Writer};
+use crate::{
+    Bookmark, Clock, CommitError, Disk, Layout, LossObserver, OpenError, Policy, QueueId, QueueStatus,
+    Reader, Transaction,
+};
+
+/// How long a transaction that nobody waits for may wait for a sync to share.
+const LINGER: Duration = Duration::from_millis(10);
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Transactions that the writer has not yet taken. Each is someone's request in flight or a claimed
+/// batch, so the callers' own limits bound it.
+#[derive(Default)]
+struct Inbox {
+    waiting: VecDeque<Pending>,
+    due: Option<Instant>,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Mailbox {
+    inbox: Mutex<Inbox>,
+    bell: Condvar,
+}
+
+/// An open store, shared by every thread that uses it.
+pub struct Store {
+    shared: Arc<Shared>,
+    mailbox: Arc<Mailbox>,
+    thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// The outcome of a transaction. Dropping it does not stop the transaction.
+pub struct Receipt(oneshot::Receiver<Result<(), CommitError>>);
+
+impl Future for Receipt {
+    type Output = Result<(), CommitError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Self::Output> {
+        Pin::new(&mut self.0).poll(context).map(|result| result.unwrap_or(Err(CommitError::Closed)))
+    }
+}
+
+impl Store {
+    /// Recovers the store on `disk`, or starts an empty one.
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        layout: Layout,
+        observer: LossObserver,
+    ) -> Result<Self, OpenError> {
+        let writer = Writer::open(disk, clock, layout, observer)?;
+        let (shared, mailbox) = (writer.shared.clone(), Arc::new(Mailbox::default()));
+        let thread = std::thread::Builder::new().name("store".into()).spawn({
+            let mailbox = mailbox.clone();
+            move || run(writer, &mailbox)
+        })?;
+        Ok(Self { shared, mailbox, thread: Mutex::new(Some(thread)) })
+    }
+
+    /// A random number that tells this store from every other.
+    pub fn id(&self) -> u128 {
+        self.shared.catalog.lock().store_id
+    }
+
+    /// Makes a queue if it is new, and sets its limits.
+    pub fn declare(&self, name: &str, policy: Policy) -> QueueId {
+        let id = QueueId::of(name);
+        let mut catalog = self.shared.catalog.lock();
+        let queue = catalog.queue(id);
+        queue.policy = policy;
+        for lane in queue.lanes.values_mut() {
+            lane.index.forget_sweeps();
+        }
+        if queue.name != name {
+            queue.name = name.to_owned();
+            drop(catalog);
+            let ops = vec![Op::Name { queue: id, name: name.to_owned() }];
+            self.commit_later(Transaction { ops, ..Transaction::default() });
+        }
+        id
+    }
+
+    /// Commits a transaction as soon as possible, after all that came before it.
+    pub fn commit(&self, transaction: Transaction) -> Receipt {
+        let (reply, receipt) = oneshot::channel();
+        self.mailbox.post(Pending { transaction, reply: Some(reply) }, Duration::ZERO);
+        Receipt(receipt)
+    }
+
+    /// Commits a transaction with the next sync, or within 10 ms, and keeps trying if the disk fails.
+    /// It suits removals and counts, where a crash costs no more than a duplicate. It must not append.
+    pub fn commit_later(&self, transaction: Transaction) {
+        self.mailbox.post(Pending { transaction, reply: None }, LINGER);
+    }
+
+    /// A reader, for one consumer.
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.shared.clone())
+    }
+
+    /// A queue's counts.
+    pub fn status(&self, queue: QueueId) -> QueueStatus {
+        self.shared.catalog.lock().queue(queue).status()
+    }
+
+    /// Every queue's counts at one moment, including queues that were declared only in earlier runs.
+    pub fn statuses(&self) -> Vec<QueueStatus> {
+        self.shared.catalog.lock().queues.values().map(|queue| queue.status()).collect()
+    }
+
+    /// Whether a queue could now take a message of this stored size without evicting any.
+    pub fn has_room(&self, queue: QueueId, bytes: u64) -> bool {
+        let mut catalog = self.shared.catalog.lock();
+        let queue = catalog.queue(queue);
+        queue.ledger.queued < queue.policy.max_depth && queue.bytes + bytes <= queue.policy.max_bytes
+    }
+
+    /// Whether a queue has messages that nobody has claimed.
+    pub fn has_unclaimed(&self, queue: QueueId) -> bool {
+        self.shared.catalog.lock().queue(queue).lanes.values().any(|lane| !lane.unclaimed.is_empty())
+    }
+
+    /// The line between a queue's present messages and all later ones.
+    pub fn end(&self, queue: QueueId) -> Bookmark {
+        let mut end = Bookmark::default();
+        for (&priority, lane) in &self.shared.catalog.lock().queue(queue).lanes {
+            end.0[usize::from(priority)] = lane.next_seq;
+        }
+        end
+    }
+
+    /// Changes whenever a queue may have more to claim.
+    pub fn arrivals(&self, queue: QueueId) -> watch::Receiver<()> {
+        self.shared.catalog.lock().queue(queue).arrivals.subscribe()
+    }
+
+    /// Changes whenever messages have left a queue.
+    pub fn departures(&self, queue: QueueId) -> watch::Receiver<()> {
+        self.shared.catalog.lock().queue(queue).departures.subscribe()
+    }
+
+    /// See [`Transaction::set`].
+    pub fn value(&self, key: &str) -> Option<Vec<u8>> {
+        self.shared.catalog.lock().values.get(key).cloned()
+    }
+
+    /// See [`Transaction::add`].
+    pub fn counter(&self, key: &str) -> u64 {
+        self.shared.catalog.lock().counters.get(key).copied().unwrap_or(0)
+    }
+
+    /// Commits what is waiting, and stops the writer. Later transactions fail.
+    pub fn close(&self) {
+        self.mailbox.inbox.lock().closed = true;
+        self.mailbox.bell.notify_one();
+        if let Some(thread) = self.thread.lock().take() {
+            _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl Mailbox {
+    fn post(&self, pending: Pending, delay: Duration) {
+        let due = Instant::now() + delay;
+        let mut inbox = self.inbox.lock();
+        if inbox.closed {
+            return;
+        }
+        inbox.waiting.push_back(pending);
+        if inbox.due.is_none_or(|earlier| due < earlier) {
+            inbox.due = Some(due);
+            drop(inbox);
+            self.bell.notify_one();
+        }
+    }
+
+    /// Waits until transactions are due or until `deadline`, and takes them all. Says whether the
+    /// store is closing.
+    fn collect(&self, deadline: Instant, waiting: &mut VecDeque<Pending>) -> bool {
+        let mut inbox = self.inbox.lock();
+        loop {
+            let wake_at = inbox.due.map_or(deadline, |due| due.min(deadline));
+            if inbox.closed || wake_at <= Instant::now() {
+                inbox.due = None;
+                waiting.append(&mut inbox.waiting);
+                return inbox.closed;
+            }
+            self.bell.wait_until(&mut inbox, wake_at);
+        }
+    }
+
+    fn is_quiet(&self) -> bool {
+        self.inbox.lock().due.is_none_or(|due| due > Instant::now())
+    }
+}
+
+fn run(mut writer: Writer, mailbox: &Mailbox) {
+    let mut waiting = VecDeque::new();
+    let mut next_upkeep = Instant::now() + UPKEEP_INTERVAL;
+    loop {
+        let closing = mailbox.collect(next_upkeep, &mut waiting);
+        let base = writer.log.base;
+        let mut to_retry = Vec::new();
+        while !waiting.is_empty() {
+            to_retry.extend(writer.commit_group(&mut waiting));
+        }
+        waiting.extend(to_retry);
+        if closing {
+            return writer.close();
+        }
+        if writer.log.base != base || next_upkeep <= Instant::now() {
+            // Write failures are reported where they happen, and the next round tries again.
+            let more = writer.upkeep().unwrap_or(false);
+            next_upkeep = Instant::now() + if more { Duration::ZERO } else { UPKEEP_INTERVAL };
+        }
+        if mailbox.is_quiet() {
+            writer.log.seal();
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Files that were cut, flipped, rolled back or added while the store was closed.
+
+use super::rig::{Rig, SMALL, numbers, payload, queue};
+use super::simulated::SimulatedDisk;
+use crate::segment::{FORMAT_VERSION, Header};
+use crate::*;
+
+const ONE_SEGMENT: Layout = Layout { segment_size: 256 * 1024, max_garbage: 1 << 20 };
+
+fn find(disk: &SimulatedDisk, number: u128) -> Option<(String, usize)> {
+    let wanted = payload(number);
+    disk.names(".seg").into_iter().find_map(|name| {
+        let at = disk.read(&name).windows(wanted.len()).position(|bytes| bytes == wanted)?;
+        Some((name, at))
+    })
+}
+
+fn flip(disk: &SimulatedDisk, name: &str, at: usize) {
+    let mut bytes = disk.read(name);
+    bytes[at] ^= 0x10;
+    disk.replace(name, &bytes);
+}
+
+fn drain(rig: &mut Rig) -> Vec<u128> {
+    let delivered = rig.deliver(queue("q"), usize::MAX);
+    rig.settle().unwrap();
+    assert_eq!(rig.ledger(queue("q")).queued, 0);
+    delivered
+}
+
+fn backlog(layout: Layout, groups: u128, each: u128) -> Rig {
+    let mut rig = Rig::new(layout);
+    (0..groups).for_each(|group| rig.put(queue("q"), group * each..(group + 1) * each).unwrap());
+    rig
+}
+
+#[test]
+fn a_flipped_bit_costs_one_message_which_is_counted_and_kept_aside() {
+    let (in_body, in_length) = (0, 62);
+    for (layout, groups, each) in [(ONE_SEGMENT, 1, 1000), (SMALL, 1000, 1), (SMALL, 20, 50)] {
+        for before_payload in [in_body, in_length] {
+            let mut rig = backlog(layout, groups, each).restart_after(|disk| {
+                let (name, at) = find(disk, 500).unwrap();
+                flip(disk, &name, at - before_payload);
+            });
+            assert_eq!(drain(&mut rig), (0..1000).filter(|number| *number != 500).collect::<Vec<_>>());
+            assert_eq!(rig.ledger(queue("q")).damaged, 1);
+            let kept =
+                rig.disk.names("damaged").iter().flat_map(|name| rig.disk.read(name)).collect::<Vec<_>>();
+            assert!(kept.windows(9).any(|bytes| bytes == b"e 000500 "));
+        }
+    }
+}
+
+#[test]
+fn no_flipped_byte_anywhere_loses_more_than_one_message_or_goes_uncounted() {
+    let layout = Layout { segment_size: 1024, max_garbage: 1 << 20 };
+    let mut rig = backlog(layout, 8, 3);
+    rig.deliver(queue("q"), 4);
+    rig.put(queue("q"), 24..27).unwrap();
+    let rig = rig.restart();
+    for name in [rig.disk.names(".seg"), rig.disk.names("checkpoint")].concat() {
+        for at in 0..rig.disk.read(&name).len() {
+            let disk = rig.disk.copy();
+            flip(&disk, &name, at);
+            let mut flipped = Rig::open(disk, rig.clock.clone(), layout, &[]).unwrap();
+            flipped.put(queue("q"), 27..28).unwrap();
+            let mut flipped = flipped.restart();
+            let delivered = drain(&mut flipped);
+            let lost = (4..28).filter(|number| !delivered.contains(number)).count() as u64;
+            assert!(delivered.is_sorted() && lost <= 1, "byte {at} of {name}: {delivered:?}");
+            assert_eq!(flipped.ledger(queue("q")).damaged, lost, "byte {at} of {name}");
+        }
+    }
+}
+
+#[test]
+fn a_cut_file_still_gives_each_intact_message() {
+    for (groups, each) in [(1, 100), (10, 10)] {
+        let mut rig = backlog(SMALL, groups, each);
+        rig.deliver(queue("q"), 50);
+        let rig = rig.restart();
+        let newest = rig.disk.names(".seg").pop().unwrap();
+        let whole = rig.disk.read(&newest);
+        for length in (0..whole.len()).step_by(37) {
+            let disk = rig.disk.copy();
+            disk.replace(&newest, &whole[..length]);
+            let intact: Vec<u128> = (50..100).filter(|number| find(&disk, *number).is_some()).collect();
+            let mut cut = Rig::open(disk, rig.clock.clone(), SMALL, &[]).unwrap();
+            cut.put(queue("q"), 100..101).unwrap();
+            let mut delivered = drain(&mut cut.restart());
+            delivered.retain(|number| *number >= 50);
+            assert_eq!(delivered, [intact, vec![100]].concat(), "cut at {length}");
+        }
+    }
+}
+
+#[test]
+fn an_old_empty_or_missing_checkpoint_changes_nothing() {
+    let mut rig = backlog(SMALL, 50, 10);
+    let old = rig.disk.read("checkpoint");
+    rig.put(queue("q"), 500..1000).unwrap();
+    rig.deliver(queue("q"), 700);
+    rig.settle().unwrap();
+    let rig = rig.restart();
+    for checkpoint in [Some(&old[..]), Some(&[]), None] {
+        let disk = rig.disk.copy();
+        match checkpoint {
+            Some(bytes) => disk.replace("checkpoint", bytes),
+            None => disk.remove("checkpoint").unwrap(),
+        }
+        let mut rig = Rig::open(disk, rig.clock.clone(), SMALL, &[]).unwrap();
+        assert_eq!(drain(&mut rig), (700..1000).collect::<Vec<_>>());
+        assert_eq!(rig.ledger(queue("q")), Ledger { accepted: 1000, delivered: 1000, ..Ledger::default() });
+    }
+}
+
+#[test]
+fn an_empty_newest_segment_changes_nothing() {
+    let empty = format!("{:020}-{:016x}.seg", 99, 5);
+    let mut rig = backlog(SMALL, 30, 10).restart_after(|disk| disk.replace(&empty, &[]));
+    rig.put(queue("q"), 300..310).unwrap();
+    assert_eq!(drain(&mut rig.cut_power()), (0..310).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_deleted_segment_is_counted_and_later_messages_still_go() {
+    let mut rig =
+        backlog(SMALL, 50, 10).restart_after(|disk| disk.remove(&find(disk, 200).unwrap().0).unwrap());
+    let delivered = drain(&mut rig);
+    assert!(delivered.contains(&0) && !delivered.contains(&200) && delivered.contains(&499));
+    assert_eq!(rig.ledger(queue("q")).damaged, 500 - delivered.len() as u64);
+}
+
+#[test]
+fn foreign_files_are_left_alone() {
+    let foreign = ["notes.txt", "1-2.seg", "spare-parts.csv"];
+    let mut rig = backlog(SMALL, 1, 5)
+        .restart_after(|disk| foreign.iter().for_each(|name| disk.replace(name, b"mine")));
+    rig = rig.restart().restart();
+    assert_eq!(numbers(&rig.claim(queue("q"), 9)), [0, 1, 2, 3, 4]);
+    assert!(foreign.iter().all(|name| rig.disk.read(name) == b"mine"));
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let rig = backlog(SMALL, 30, 10).restart();
+    let newest = rig.disk.names(".seg").pop().unwrap();
+    let mut bytes = Vec::new();
+    Header { version: FORMAT_VERSION + 1, reserved: 0 }.write(&mut bytes);
+    rig.disk.replace(&newest, &bytes);
+    let steps = rig.disk.state().steps;
+    let opened = Rig::open(rig.disk.clone(), rig.clock.clone(), SMALL, &[]);
+    assert!(matches!(opened, Err(OpenError::NewerFormat { version: 2, .. })));
+    assert_eq!(rig.disk.state().steps, steps);
+}

@@ -1,0 +1,149 @@
+//! Full queues, full disks, and how disk, memory and start-up grow with the backlog.
+
+use super::rig::{Rig, SMALL, messages, numbers, queue, transaction};
+use crate::*;
+
+/// The head, two spares and the allowed garbage; and each of those files may overrun by a group.
+const SLACK: usize = (4 * SMALL.segment_size + SMALL.max_garbage) as usize;
+
+fn stored_size(count: u128) -> u64 {
+    messages(0..count).stored_size()
+}
+
+#[test]
+fn a_capped_queue_keeps_the_oldest_or_the_newest_and_stays_within_its_disk() {
+    for (on_overflow, survivors) in [(Overflow::Refuse, 0..1000), (Overflow::DeleteOldest, 4000..5000)] {
+        let mut rig = Rig::new(SMALL);
+        rig.limit(queue("q"), Policy { max_bytes: stored_size(1000), on_overflow, ..Policy::default() });
+        for first in (0..5000).step_by(10) {
+            let result = rig.put(queue("q"), first..first + 10);
+            assert_eq!(result.is_ok(), first < 1000 || on_overflow == Overflow::DeleteOldest);
+            rig.settle().unwrap();
+            assert!(rig.disk.state().used() <= stored_size(1000) as usize + SLACK);
+        }
+        assert_eq!(rig.ledger(queue("q")).evicted as u128, survivors.start);
+        assert_eq!(rig.deliver(queue("q"), usize::MAX), survivors.collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_transaction_is_refused_whole_when_one_of_its_queues_is_full() {
+    let mut rig = Rig::new(SMALL);
+    rig.limit(queue("small"), Policy { max_depth: 3, ..Policy::default() });
+    rig.put(queue("small"), 0..2).unwrap();
+    let both = |count| {
+        transaction(|change| {
+            change.append(queue("q"), messages(0..1)).append(queue("small"), messages(0..count))
+        })
+    };
+    let results = rig.commit_all(vec![both(2), both(4)]);
+    assert!(matches!(results[..], [Err(CommitError::QueueFull { .. }), Err(CommitError::TooLarge { .. })]));
+    assert_eq!(rig.ledger(queue("q")).accepted, 0);
+}
+
+#[test]
+fn stuck_messages_do_not_pin_the_space_of_those_that_flow() {
+    let mut rig = Rig::new(SMALL);
+    for round in 0..1000 {
+        rig.put(queue("stuck"), round..round + 1).unwrap();
+        rig.put(queue("busy"), round * 40..round * 40 + 40).unwrap();
+        let all_but_some =
+            |_, message: &Message| if message.id().0 % 400 == 0 { Pick::Skip } else { Pick::Take };
+        let batch = rig.reader.scan(queue("busy"), Selection::default(), all_but_some).unwrap();
+        rig.commit(|change| change.remove(batch, Reason::Delivered)).unwrap();
+        rig.settle().unwrap();
+        let queued = rig.ledger(queue("stuck")).queued + rig.ledger(queue("busy")).queued;
+        assert!(rig.disk.state().used() <= stored_size(queued.into()) as usize + SLACK, "round {round}");
+    }
+    let mut rig = rig.cut_power();
+    assert_eq!(rig.deliver(queue("stuck"), usize::MAX), (0..1000).collect::<Vec<_>>());
+    assert_eq!(rig.deliver(queue("busy"), usize::MAX), (0..40_000).step_by(400).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_full_disk_refuses_new_messages_yet_drains_dead_letters_and_recovers() {
+    let mut rig = Rig::new(SMALL);
+    rig.disk.state().capacity = Some(300_000);
+    let mut accepted = 0;
+    let refusal = loop {
+        let (mine, stuck) = (messages(accepted * 9..accepted * 9 + 9), messages(accepted..accepted + 1));
+        match rig.commit(|change| change.append(queue("q"), mine).append(queue("stuck"), stuck)) {
+            Ok(()) => accepted += 1,
+            Err(error) => break error,
+        }
+    };
+    assert!(matches!(refusal, CommitError::DiskFull));
+    // Another program takes whatever was left.
+    let used = rig.disk.state().used();
+    rig.disk.state().capacity = Some(used);
+
+    let mut rig = rig.restart().cut_power().restart();
+    assert!(matches!(rig.put(queue("q"), 0..1), Err(CommitError::DiskFull)));
+    for number in 0..accepted * 9 {
+        let batch = rig.claim(queue("q"), 1);
+        assert_eq!(numbers(&batch), [number]);
+        let result = match number % 20 {
+            0 => rig.commit(|change| {
+                change.remove(batch, Reason::DeadLettered).append(queue("dead"), messages(number..number + 1))
+            }),
+            _ => rig.commit(|change| change.remove(batch, Reason::Delivered)),
+        };
+        result.unwrap();
+        rig.settle().unwrap();
+    }
+    rig.put(queue("q"), 0..1).unwrap();
+    assert_eq!(rig.deliver(queue("stuck"), usize::MAX), (0..accepted).collect::<Vec<_>>());
+    assert_eq!(rig.deliver(queue("dead"), usize::MAX), (0..accepted * 9).step_by(20).collect::<Vec<_>>());
+}
+
+#[test]
+fn order_holds_past_seventy_thousand_segments() {
+    let mut rig = Rig::new(Layout { segment_size: 256, max_garbage: 4096 });
+    rig.put(queue("q"), 0..3).unwrap();
+    let mut next = 0;
+    while rig.writer.log.base.is_none_or(|base| base.number <= 70_000) {
+        rig.put(queue("q"), next + 3..next + 4).unwrap();
+        assert_eq!(rig.deliver(queue("q"), 1), [next]);
+        next += 1;
+        if next % 5000 == 0 {
+            rig = rig.cut_power();
+        }
+        assert!(next < 100_000 && rig.disk.names(".seg").len() < 20);
+    }
+}
+
+#[test]
+fn neither_the_index_nor_the_work_of_opening_grows_with_each_message() {
+    let layout = Layout { segment_size: 256 * 1024, max_garbage: u64::MAX };
+    let mut rig = Rig::new(layout);
+    for number in 0..20_000 {
+        rig.put(queue("a"), number..number + 1).unwrap();
+        rig.put(queue("b"), number..number + 1).unwrap();
+    }
+    let rig = rig.restart_after(|disk| disk.state().bytes_read = 0);
+    assert!(rig.writer.shared.catalog.lock().extents().count() < 200);
+    assert!(rig.disk.state().bytes_read < 2 * layout.segment_size);
+}
+
+#[test]
+fn concurrent_transactions_share_one_sync() {
+    let mut rig = Rig::new(Layout { segment_size: 1 << 20, ..SMALL });
+    rig.put(queue("q"), 0..1).unwrap();
+    let before = rig.disk.state().syncs;
+    let work =
+        (1..65).map(|number| transaction(|change| change.append(queue("q"), messages(number..number + 1))));
+    assert!(rig.commit_all(work.collect()).iter().all(Result::is_ok));
+    assert_eq!(rig.disk.state().syncs, before + 1);
+    assert_eq!(rig.cut_power().deliver(queue("q"), usize::MAX), (0..65).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_claim_stays_within_its_bytes_but_takes_at_least_one_message() {
+    let mut rig = Rig::new(SMALL);
+    rig.put(queue("q"), 0..10).unwrap();
+    let first = rig.reader.claim(queue("q"), Selection::default(), 10, 1).unwrap();
+    let second = rig.reader.claim(queue("q"), Selection::default(), 10, 200).unwrap();
+    assert_eq!((numbers(&first), numbers(&second)), (vec![0], vec![1, 2, 3]));
+    drop(first);
+    assert_eq!(numbers(&rig.claim(queue("q"), 3)), [0, 4, 5]);
+}

@@ -1,0 +1,86 @@
+//! Changes that take effect together or not at all.
+
+use std::sync::Arc;
+
+use crate::op::Op;
+use crate::{Batch, Messages, QueueId, Reason};
+
+/// Appends to and removes from any queues, and updates the caller's own small pieces of state.
+#[derive(Default)]
+pub struct Transaction {
+    pub(crate) appends: Vec<(QueueId, Arc<Messages>)>,
+    pub(crate) ops: Vec<Op>,
+    /// Kept claimed until the transaction has ended.
+    pub(crate) held: Vec<Batch>,
+}
+
+impl Transaction {
+    /// Adds messages to the end of a queue.
+    pub fn append(&mut self, queue: QueueId, messages: Arc<Messages>) -> &mut Self {
+        if !messages.is_empty() {
+            self.appends.push((queue, messages));
+        }
+        self
+    }
+
+    /// Takes messages off their queue.
+    pub fn remove(&mut self, batch: Batch, reason: Reason) -> &mut Self {
+        let parts = batch.by_lane().into_iter();
+        self.ops.extend(parts.map(|part| Op::Remove {
+            lane: part.lane,
+            seqs: part.seqs,
+            bytes: part.bytes,
+            reason,
+        }));
+        self.hold(batch)
+    }
+
+    /// Gives messages back, each with one more backout to its count.
+    pub fn back_out(&mut self, batch: Batch) -> &mut Self {
+        self.ops
+            .extend(batch.by_lane().into_iter().map(|part| Op::BackOut { lane: part.lane, seqs: part.seqs }));
+        self.hold(batch)
+    }
+
+    /// Pins or unpins messages. Pinned ones, such as the members of a batch in doubt, neither expire nor
+    /// are evicted, even after a restart, and only a [`Selection`](crate::Selection) that asks for them
+    /// finds them. The caller keeps the batch until the transaction has ended.
+    pub fn pin(&mut self, batch: &Batch, pinned: bool) -> &mut Self {
+        self.ops.extend(batch.by_lane().into_iter().map(|part| Op::Pin {
+            lane: part.lane,
+            seqs: part.seqs,
+            pinned,
+        }));
+        self
+    }
+
+    /// Counts messages that were turned away.
+    pub fn count_refused(&mut self, queue: QueueId, count: u64) -> &mut Self {
+        self.ops.push(Op::Count { queue, refused: count, passed: 0 });
+        self
+    }
+
+    /// Counts messages that were delivered without being stored.
+    pub fn count_passed(&mut self, queue: QueueId, count: u64) -> &mut Self {
+        self.ops.push(Op::Count { queue, refused: 0, passed: count });
+        self
+    }
+
+    /// Sets or deletes a value. Every segment repeats all values, so keep them few and small.
+    pub fn set(&mut self, key: impl Into<String>, value: Option<Vec<u8>>) -> &mut Self {
+        self.ops.push(Op::Set { key: key.into(), value });
+        self
+    }
+
+    /// Adds to a counter.
+    pub fn add(&mut self, key: impl Into<String>, amount: u64) -> &mut Self {
+        self.ops.push(Op::Add { key: key.into(), amount });
+        self
+    }
+
+    fn hold(&mut self, mut batch: Batch) -> &mut Self {
+        batch.messages = Vec::new();
+        self.held.push(batch);
+        self
+    }
+}

@@ -1,0 +1,236 @@
+//! The writer's work between transactions: expiry, compaction, and keeping store time true.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use crate::catalog::LaneId;
+use crate::clock::millis;
+use crate::entry::Record;
+use crate::index::Extent;
+use crate::log::SPARES;
+use crate::op::Op;
+use crate::segment::SegmentId;
+use crate::shared::Condemned;
+use crate::writer::Writer;
+use crate::{CommitError, Loss, Reason};
+
+/// These two bound one step, so that transactions never wait long behind upkeep.
+const MAX_SWEPT_EXTENTS: usize = 64;
+const MAX_MOVED_BYTES: u64 = 2 << 20;
+/// A wall clock that has strayed this far from store time is recorded anew.
+const MAX_CLOCK_DRIFT_MS: u64 = 1000;
+
+/// What is still queued in one segment.
+#[derive(Default)]
+pub(crate) struct Usage {
+    bytes: u64,
+    has_removed_messages: bool,
+}
+
+impl Writer {
+    /// Takes one step of each chore, and says whether there is more to do at once.
+    pub fn upkeep(&mut self) -> io::Result<bool> {
+        let more_expired = self.sweep_expired()?;
+        self.remove_condemned()?;
+        self.record_clock_step()?;
+        if !std::mem::take(&mut self.changed) && self.shortage.is_none() {
+            return Ok(more_expired);
+        }
+        let usage = self.reclaim_space();
+        let compacted = match self.choose_victim(&usage) {
+            Some(victim) => self.compact(victim)?,
+            None => false,
+        };
+        Ok(more_expired || compacted)
+    }
+
+    /// Leaves the files so that the next start finds everything counted and the ages true.
+    pub fn close(mut self) {
+        _ = self.remove_condemned().and_then(|()| self.record_clock_step());
+        let last_ms = self.shared.catalog.lock().stamp.store_ms;
+        let unrecorded_ms = millis(self.shared.time.open_for()).min(self.shared.time.now_ms() - last_ms);
+        if unrecorded_ms > MAX_CLOCK_DRIFT_MS {
+            _ = self.commit(&[], |_| {});
+        }
+        self.log.seal();
+        self.reclaim_space();
+    }
+
+    /// Frees the segments that hold nothing queued, and makes up the spares.
+    pub fn reclaim_space(&mut self) -> BTreeMap<SegmentId, Usage> {
+        let mut usage: BTreeMap<SegmentId, Usage> = BTreeMap::new();
+        for (_, extent) in self.shared.catalog.lock().extents() {
+            let usage = usage.entry(extent.segment).or_default();
+            usage.bytes += extent.estimated_live_bytes();
+            usage.has_removed_messages |= extent.live < extent.block.count;
+        }
+        let unused: Vec<SegmentId> =
+            self.expendable().map(|(id, _)| id).filter(|id| !usage.contains_key(id)).collect();
+        for segment in unused {
+            if let Err(error) = self.log.free(segment) {
+                tracing::warn!("cannot reuse queue file {}: {error}", segment.file_name());
+            }
+        }
+        let shortage = self.log.replenish().err().map(CommitError::from);
+        match (&shortage, &self.shortage) {
+            (Some(error), None) => tracing::error!("new messages are refused until there is room: {error}"),
+            (None, Some(_)) => tracing::info!("there is room on disk again; new messages are accepted"),
+            _ => {}
+        }
+        self.shortage = shortage;
+        usage
+    }
+
+    /// The segments that recovery does not need for their summaries and commits. A full disk gives up
+    /// the second summary.
+    fn expendable(&self) -> impl Iterator<Item = (SegmentId, u64)> {
+        let keep_from = if self.shortage.is_some() { self.log.base } else { self.log.previous_base };
+        self.log
+            .segments
+            .iter()
+            .map(|(id, size)| (*id, *size))
+            .take_while(move |(id, _)| Some(*id) < keep_from)
+    }
+
+    /// The segment that is most worth emptying, if any is.
+    fn choose_victim(&self, usage: &BTreeMap<SegmentId, Usage>) -> Option<SegmentId> {
+        let queued: u64 = self.shared.catalog.lock().queues.values().map(|queue| queue.bytes).sum();
+        let on_disk: u64 = self.log.segments.values().sum();
+        let garbage = on_disk.saturating_sub(queued + self.log.room());
+        let disk_full = self.log.spares() < SPARES;
+        if !disk_full && garbage <= self.log.layout.max_garbage {
+            return None;
+        }
+        let worthwhile = self.expendable().filter_map(|(id, size)| {
+            let usage = usage.get(&id)?;
+            let gain = size.saturating_sub(usage.bytes + self.log.overheads.get(&id).unwrap_or(&0));
+            let worthwhile = if disk_full {
+                // The copy must leave room in which to record removals.
+                gain >= size / 2 && (self.log.spares() > 0 || self.log.room() >= 2 * usage.bytes)
+            } else {
+                gain > size / 128 || usage.has_removed_messages
+            };
+            worthwhile.then_some((gain, id))
+        });
+        worthwhile.max().map(|(_, id)| id)
+    }
+
+    /// Copies some of a segment's queued messages to the head. Says whether there were any.
+    fn compact(&mut self, victim: SegmentId) -> io::Result<bool> {
+        let extents: Vec<(LaneId, Extent)> = {
+            let catalog = self.shared.catalog.lock();
+            let inside = catalog.extents().filter(|(_, extent)| extent.segment == victim);
+            inside.map(|(lane, extent)| (lane, extent.clone())).collect()
+        };
+        let limit = match self.log.room() {
+            0 => MAX_MOVED_BYTES.min(self.log.layout.segment_size / 4),
+            room => MAX_MOVED_BYTES.min(room),
+        };
+        let (mut moved, mut bytes, mut previous_end) = (Vec::new(), 0, None);
+        for (lane, extent) in extents {
+            if bytes >= limit {
+                break;
+            }
+            let mut records = self.reader.load_whole(lane, &extent)?;
+            let mut catalog = self.shared.catalog.lock();
+            let live = &catalog.lane(lane).live;
+            records.retain(|record| live.contains(record.seq));
+            bytes += records.iter().map(|record| record.stored_size()).sum::<u64>();
+            let (Some(first), Some(last)) = (records.front(), records.back()) else { continue };
+            // Covering a gap of removed messages lets scattered ones share an extent.
+            let joins =
+                |(other, end): &(LaneId, u64)| *other == lane && live.range_cardinality(*end..first.seq) == 0;
+            let covers_from = previous_end.filter(joins).map_or(first.seq, |(_, end)| end);
+            previous_end = Some((lane, last.seq + 1));
+            moved.push((lane, covers_from, records));
+        }
+        if moved.is_empty() {
+            return Ok(false);
+        }
+        let (segment, written) = self.commit(&[], |group| {
+            for (lane, covers_from, records) in &moved {
+                let mut covered_to = *covers_from;
+                for record in records {
+                    let (seq, accepted_ms) = (record.seq, record.accepted_ms);
+                    group.add(
+                        Record { lane: *lane, seq, accepted_ms, body: &record.body },
+                        covered_to..seq + 1,
+                    );
+                    covered_to = seq + 1;
+                }
+            }
+        })?;
+        *self.log.overheads.entry(segment).or_default() += written - bytes;
+        Ok(true)
+    }
+
+    /// Condemns expired messages that no reader has come to. Says whether there may be more.
+    fn sweep_expired(&mut self) -> io::Result<bool> {
+        let now_ms = self.shared.time.now_ms();
+        let due: Vec<(LaneId, Extent)> = {
+            let catalog = self.shared.catalog.lock();
+            let due = catalog.extents().filter(|(lane, extent)| {
+                let policy = catalog.queues[&lane.queue].policy;
+                policy.deadline_ms(extent.block.oldest_ms, extent.block.expires_ms).max(extent.fresh_until_ms)
+                    <= now_ms
+            });
+            due.take(MAX_SWEPT_EXTENTS).map(|(lane, extent)| (lane, extent.clone())).collect()
+        };
+        for (lane_id, extent) in &due {
+            let records = self.reader.load_whole(*lane_id, extent)?;
+            let mut catalog = self.shared.catalog.lock();
+            let policy = catalog.queue(lane_id.queue).policy;
+            let lane = catalog.lane(*lane_id);
+            let mut expired = Condemned::none(*lane_id, Reason::Expired);
+            let mut fresh_until_ms = u64::MAX;
+            for record in records.iter().filter(|record| lane.live.contains(record.seq)) {
+                let deadline_ms = policy.deadline_ms(record.accepted_ms, record.expires_ms());
+                if deadline_ms > now_ms {
+                    fresh_until_ms = fresh_until_ms.min(deadline_ms);
+                } else if lane.unclaimed.contains(record.seq) && !lane.pinned.contains(record.seq) {
+                    record.condemn(&mut expired);
+                } else {
+                    // It is exempt for now. Look again soon, but let other extents have their turn.
+                    fresh_until_ms = fresh_until_ms.min(now_ms + 200);
+                }
+            }
+            if let Some(extent) = lane.index.starting_at(extent.block.seqs.start) {
+                extent.fresh_until_ms = fresh_until_ms;
+            }
+            self.shared.condemn(&mut catalog, expired);
+        }
+        Ok(due.len() == MAX_SWEPT_EXTENTS)
+    }
+
+    fn remove_condemned(&mut self) -> io::Result<()> {
+        let condemned = std::mem::take(&mut *self.shared.condemned.lock());
+        if condemned.is_empty() {
+            return Ok(());
+        }
+        let removal = |each: &Condemned| Op::Remove {
+            lane: each.lane,
+            seqs: each.seqs.clone(),
+            bytes: each.bytes,
+            reason: each.reason,
+        };
+        if let Err(error) = self.commit(&condemned.iter().map(removal).collect::<Vec<_>>(), |_| {}) {
+            self.shared.condemned.lock().extend(condemned);
+            return Err(error);
+        }
+        for Condemned { lane, reason, seqs, ids, .. } in condemned {
+            (self.observer)(&Loss { queue: lane.queue, reason, count: seqs.count(), ids });
+        }
+        Ok(())
+    }
+
+    /// Commits a new stamp if a restart would misjudge ages, because the wall clock has been stepped.
+    fn record_clock_step(&mut self) -> io::Result<()> {
+        let now = self.shared.time.stamp();
+        let last = self.shared.catalog.lock().stamp;
+        let drift_ms = (last.store_ms + now.wall_ms).abs_diff(last.wall_ms + now.store_ms);
+        if self.log.base.is_some() && drift_ms > MAX_CLOCK_DRIFT_MS {
+            self.commit(&[], |_| {})?;
+        }
+        Ok(())
+    }
+}

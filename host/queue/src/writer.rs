@@ -1,0 +1,272 @@
+//! Admits transactions, and commits them in groups that share one sync.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::catalog::LaneId;
+use crate::clock::Timeline;
+use crate::entry::Record;
+use crate::group::Group;
+use crate::log::{Log, SPARES};
+use crate::op::Op;
+use crate::recovery::recover;
+use crate::segment::SegmentId;
+use crate::shared::Shared;
+use crate::{
+    Clock, CommitError, Disk, IdRuns, Layout, MAX_PRIORITY, OpenError, Overflow, Pick, QueueId, Reader,
+    Reason, Selection, Transaction,
+};
+
+/// A group takes no further transactions once its messages reach this size.
+const MAX_GROUP_BYTES: u64 = 2 << 20;
+
+/// Messages that the store itself took off a queue: expired, evicted or damaged.
+#[derive(Debug)]
+pub struct Loss {
+    /// The queue.
+    pub queue: QueueId,
+    /// Why.
+    pub reason: Reason,
+    /// How many.
+    pub count: u64,
+    /// Their ids, unless those were lost to damage too.
+    pub ids: IdRuns,
+}
+
+/// Is told of each [`Loss`] once it is committed, on the writer's thread.
+pub type LossObserver = Box<dyn Fn(&Loss) + Send>;
+
+/// A transaction on its way to the writer.
+pub(crate) struct Pending {
+    pub transaction: Transaction,
+    /// With nobody waiting to hear of a failure, the transaction is tried again.
+    pub reply: Option<oneshot::Sender<Result<(), CommitError>>>,
+}
+
+impl Pending {
+    pub fn end(self, result: Result<(), CommitError>) {
+        // Claims are given back first, so that whoever is told finds them there.
+        drop(self.transaction);
+        if let Some(reply) = self.reply {
+            _ = reply.send(result);
+        }
+    }
+}
+
+/// A number of messages and their stored size.
+#[derive(Clone, Copy, Default)]
+struct Load {
+    count: u64,
+    bytes: u64,
+}
+
+/// What the transactions admitted to a group so far will do.
+#[derive(Default)]
+struct Plan {
+    admitted: Vec<Pending>,
+    added: BTreeMap<QueueId, Load>,
+    evicted: BTreeMap<QueueId, Load>,
+    evictions: Transaction,
+    losses: Vec<Loss>,
+    bytes: u64,
+}
+
+pub(crate) struct Writer {
+    pub shared: Arc<Shared>,
+    pub log: Log,
+    pub reader: Reader,
+    pub observer: LossObserver,
+    /// Whether anything has been committed since space was last reclaimed.
+    pub changed: bool,
+    /// Why there are too few spares.
+    pub shortage: Option<CommitError>,
+    failing: bool,
+}
+
+impl Writer {
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        clock: Arc<dyn Clock>,
+        layout: Layout,
+        observer: LossObserver,
+    ) -> Result<Self, OpenError> {
+        let files = disk.list()?;
+        let recovered = recover(&*disk, &files)?;
+        let shared = Arc::new(Shared {
+            disk,
+            time: Timeline::resume(clock, recovered.catalog.stamp),
+            catalog: Mutex::new(recovered.catalog),
+            condemned: Mutex::default(),
+        });
+        let mut log = Log::new(shared.clone(), layout, &files, recovered.segments, recovered.base);
+        if let Some(end) = recovered.resume_at {
+            log.resume(end)?;
+        }
+        let reader = Reader::new(shared.clone());
+        let mut writer =
+            Self { shared, log, reader, observer, changed: true, shortage: None, failing: false };
+        writer.reclaim_space();
+        Ok(writer)
+    }
+
+    /// Commits a group from the front of `waiting`, and answers each transaction in it. Gives back those
+    /// that failed with nobody to tell.
+    pub fn commit_group(&mut self, waiting: &mut VecDeque<Pending>) -> Vec<Pending> {
+        if self.log.spares() < SPARES && self.shortage.is_none() {
+            self.reclaim_space();
+        }
+        let mut plan = Plan::default();
+        let full_at = MAX_GROUP_BYTES.min(self.log.layout.segment_size / 4);
+        while let Some(pending) = waiting.pop_front_if(|_| plan.bytes <= full_at) {
+            match self.admit(&pending.transaction, &mut plan) {
+                Ok(true) => plan.admitted.push(pending),
+                Ok(false) => {
+                    waiting.push_front(pending);
+                    break;
+                }
+                Err(error) => pending.end(Err(error)),
+            }
+        }
+        if plan.admitted.is_empty() {
+            return Vec::new();
+        }
+
+        let result = self.write(&plan).map_err(CommitError::from);
+        drop(plan.evictions);
+        if result.is_ok() {
+            plan.losses.iter().for_each(&self.observer);
+        }
+        let (to_retry, ended): (Vec<_>, Vec<_>) =
+            plan.admitted.into_iter().partition(|pending| result.is_err() && pending.reply.is_none());
+        ended.into_iter().for_each(|pending| pending.end(result.clone()));
+        to_retry
+    }
+
+    /// Commits one group, and reports when the disk starts and stops failing.
+    pub fn commit(&mut self, ops: &[Op], fill: impl Fn(&mut Group)) -> io::Result<(SegmentId, u64)> {
+        let result = self.log.commit(ops, fill);
+        match (&result, self.failing) {
+            (Err(error), false) => tracing::error!("cannot write the queue, so nothing is accepted: {error}"),
+            (Ok(_), true) => tracing::info!("the queue can be written again"),
+            _ => {}
+        }
+        self.failing = result.is_err();
+        self.changed = true;
+        result
+    }
+
+    /// Adds a transaction to the plan, or says that it must wait for the next group.
+    fn admit(&mut self, transaction: &Transaction, plan: &mut Plan) -> Result<bool, CommitError> {
+        let mut loads: Vec<(QueueId, Load)> = Vec::with_capacity(transaction.appends.len());
+        for (queue, messages) in &transaction.appends {
+            let load = Load { count: messages.len() as u64, bytes: messages.stored_size() };
+            match loads.iter_mut().find(|(other, _)| other == queue) {
+                Some((_, sum)) => sum.add(load),
+                None => loads.push((*queue, load)),
+            }
+        }
+        // A move frees what it takes, so it may dip into the reserve that new messages must leave.
+        let spares_needed = if transaction.held.is_empty() { SPARES } else { 1 };
+        if !loads.is_empty() && self.log.spares() < spares_needed {
+            return Err(self.shortage.clone().unwrap_or(CommitError::DiskFull));
+        }
+        let mut evictions = Vec::new();
+        for (queue, load) in &loads {
+            let excess = self.excess(*queue, *load, plan)?;
+            if excess.count == 0 && excess.bytes == 0 {
+                continue;
+            }
+            let mut freed = Load::default();
+            let selection = Selection { lowest_first: true, ..Selection::default() };
+            let oldest = self.reader.scan(*queue, selection, |_, message| {
+                freed.add(Load { count: 1, bytes: message.stored_size() });
+                if freed.covers(excess) { Pick::TakeLast } else { Pick::Take }
+            })?;
+            let ran_short = !freed.covers(excess) || oldest.positions().iter().any(|at| at.priority > 0);
+            if ran_short && plan.added.contains_key(queue) {
+                // What should go next may be in this very group.
+                return Ok(false);
+            }
+            evictions.push((*queue, freed, oldest));
+        }
+        for (queue, freed, oldest) in evictions.into_iter().filter(|(.., oldest)| !oldest.is_empty()) {
+            plan.evicted.entry(queue).or_default().add(freed);
+            plan.losses.push(Loss { queue, reason: Reason::Evicted, count: freed.count, ids: oldest.ids() });
+            plan.evictions.remove(oldest, Reason::Evicted);
+        }
+        for (queue, load) in loads {
+            plan.added.entry(queue).or_default().add(load);
+            plan.bytes += load.bytes;
+        }
+        Ok(true)
+    }
+
+    /// How much must be evicted for `load` to fit.
+    fn excess(&self, id: QueueId, load: Load, plan: &Plan) -> Result<Load, CommitError> {
+        let mut catalog = self.shared.catalog.lock();
+        let queue = catalog.queue(id);
+        let policy = queue.policy;
+        if load.bytes > policy.max_bytes || load.count > policy.max_depth {
+            return Err(CommitError::TooLarge {
+                queue: queue.name.clone(),
+                messages: load.count,
+                bytes: load.bytes,
+            });
+        }
+        let [added, evicted] =
+            [&plan.added, &plan.evicted].map(|loads| loads.get(&id).copied().unwrap_or_default());
+        let count = (queue.ledger.queued + added.count + load.count).saturating_sub(evicted.count);
+        let bytes = (queue.bytes + added.bytes + load.bytes).saturating_sub(evicted.bytes);
+        if policy.on_overflow == Overflow::Refuse && (count > policy.max_depth || bytes > policy.max_bytes) {
+            return Err(CommitError::QueueFull { queue: queue.name.clone() });
+        }
+        Ok(Load {
+            count: count.saturating_sub(policy.max_depth),
+            bytes: bytes.saturating_sub(policy.max_bytes),
+        })
+    }
+
+    fn write(&mut self, plan: &Plan) -> io::Result<()> {
+        let transactions = || plan.admitted.iter().map(|pending| &pending.transaction);
+        let ops: Vec<Op> =
+            transactions().chain([&plan.evictions]).flat_map(|each| each.ops.clone()).collect();
+        let mut first_seqs = BTreeMap::new();
+        for &queue in plan.added.keys() {
+            let seqs = first_seqs.entry(queue).or_insert([0; MAX_PRIORITY as usize + 1]);
+            for (&priority, lane) in &self.shared.catalog.lock().queue(queue).lanes {
+                seqs[usize::from(priority)] = lane.next_seq;
+            }
+        }
+        let accepted_ms = self.shared.time.now_ms();
+        self.commit(&ops, |group| {
+            let mut next_seqs = first_seqs.clone();
+            for (queue, messages) in transactions().flat_map(|transaction| &transaction.appends) {
+                let next_seqs = next_seqs.entry(*queue).or_default();
+                for (priority, body) in messages.iter() {
+                    let seq = next_seqs[usize::from(priority)];
+                    next_seqs[usize::from(priority)] += 1;
+                    group.add(
+                        Record { lane: LaneId { queue: *queue, priority }, seq, accepted_ms, body },
+                        seq..seq + 1,
+                    );
+                }
+            }
+        })?;
+        Ok(())
+    }
+}
+
+impl Load {
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.bytes += other.bytes;
+    }
+
+    fn covers(self, other: Self) -> bool {
+        self.count >= other.count && self.bytes >= other.bytes
+    }
+}
