@@ -61,7 +61,6 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
         }
         settle(disk, *segment, contents)?;
     }
-    disk.sync_names()?;
 
     let resume_at = match &to_replay[..] {
         [(_, contents)] if base.is_some() && contents.damage.is_empty() && !contents.cut => {

@@ -108,6 +108,11 @@ impl Store {
         self.mailbox.post(Pending { transaction, reply: None }, LINGER);
     }
 
+    /// Commits now whatever was left for later.
+    pub fn flush(&self) -> Receipt {
+        self.commit(Transaction::default())
+    }
+
     /// A reader, for one consumer.
     pub fn reader(&self) -> Reader {
         Reader::new(self.shared.clone())

@@ -234,6 +234,9 @@ impl Writer {
         let transactions = || plan.admitted.iter().map(|pending| &pending.transaction);
         let ops: Vec<Op> =
             transactions().chain([&plan.evictions]).flat_map(|each| each.ops.clone()).collect();
+        if ops.is_empty() && plan.added.is_empty() {
+            return Ok(());
+        }
         let mut first_seqs = BTreeMap::new();
         for &queue in plan.added.keys() {
             let seqs = first_seqs.entry(queue).or_insert([0; MAX_PRIORITY as usize + 1]);

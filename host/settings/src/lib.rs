@@ -1,1 +1,16 @@
-//! x
+//! Reads YAML into typed settings.
+//!
+//! A file is parsed into a [`Tree`] that remembers where each value was written. Trees are merged for
+//! includes and defaults, and only then read into Rust types. `${NAME}` and `${file:PATH}` are replaced
+//! in that last step, so a value can never change the structure around it.
+
+mod deserializer;
+mod error;
+mod parse;
+mod substitute;
+mod tree;
+mod values;
+
+pub use error::{SettingsError, suggest};
+pub use tree::Tree;
+pub use values::{Count, FilePath, Megabytes, Period, Secret, Size};

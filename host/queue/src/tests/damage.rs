@@ -96,6 +96,26 @@ fn a_cut_file_still_gives_each_intact_message() {
 }
 
 #[test]
+fn two_torn_writes_at_one_place_never_add_up_to_a_transaction() {
+    for seed in 0..200 {
+        let (mut rig, mut rng) = (backlog(SMALL, 1, 1), fastrand::Rng::with_seed(seed));
+        for first in [10, 20, 30] {
+            let sync = rig.disk.state().steps + 1;
+            rig.disk.state().failing = sync..u64::MAX;
+            rig.put(queue("q"), first..first + 3).unwrap_err();
+            rig.disk.cut_power(&mut rng, 0.85);
+            rig.disk.state().failing = 0..0;
+            rig = Rig::open(rig.disk, rig.clock, SMALL, &[]).unwrap();
+        }
+        let delivered = drain(&mut rig);
+        assert!(
+            delivered[1..].chunks(3).all(|each| each == [each[0], each[0] + 1, each[0] + 2]),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
 fn an_old_empty_or_missing_checkpoint_changes_nothing() {
     let mut rig = backlog(SMALL, 50, 10);
     let old = rig.disk.read("checkpoint");

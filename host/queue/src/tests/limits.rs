@@ -48,7 +48,7 @@ fn stuck_messages_do_not_pin_the_space_of_those_that_flow() {
         rig.put(queue("stuck"), round..round + 1).unwrap();
         rig.put(queue("busy"), round * 40..round * 40 + 40).unwrap();
         let all_but_some =
-            |_, message: &Message| if message.id().0 % 400 == 0 { Pick::Skip } else { Pick::Take };
+            |_, message: &Message| if message.id().0.is_multiple_of(400) { Pick::Skip } else { Pick::Take };
         let batch = rig.reader.scan(queue("busy"), Selection::default(), all_but_some).unwrap();
         rig.commit(|change| change.remove(batch, Reason::Delivered)).unwrap();
         rig.settle().unwrap();

@@ -362,7 +362,7 @@ fn run(seed: u64, fault: Option<Fault>) -> u64 {
             _ => {
                 // What failed was not acknowledged, so once the disk works again it must be gone for good.
                 disk.state().failing = 0..0;
-                run.rig.commit(|change| change).unwrap();
+                run.rig.commit(|change| change.add("recoveries", 1)).unwrap();
                 run.expect_one_of(vec![run.model.clone()]);
                 continue;
             }

@@ -1,0 +1,128 @@
+//! From a file's bytes to a [`Tree`]. serde-saphyr handles the syntax, anchors, merges and duplicates.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
+
+use crate::error::{Place, Source};
+use crate::tree::{Key, Kind};
+use crate::{SettingsError, Tree};
+
+enum Parsed {
+    Empty,
+    Text(String),
+    /// A number or a boolean. Its spelling is taken from the source, since `010` may be a password.
+    Typed,
+    List(Vec<Spanned<Parsed>>),
+    Map(Vec<(Spanned<String>, Spanned<Parsed>)>),
+}
+
+impl Tree {
+    /// Parses the content of the file at `path`.
+    pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, SettingsError> {
+        let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+        if malformed {
+            let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) + 1;
+            let error = SettingsError::new(format!("{}:{line}: this is not UTF-8 text", path.display()));
+            return Err(error.help("save the file as UTF-8"));
+        }
+        let source = Arc::new(Source { path: path.to_owned(), text: text.into_owned() });
+        let options = serde_saphyr::options! {
+            strict_booleans: true,
+            non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
+            with_snippet: false,
+        };
+        match serde_saphyr::from_str_with_options(&source.text, options) {
+            Ok(parsed) => Ok(build(&source, parsed)),
+            Err(error) => {
+                let message = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, &error);
+                let located = SettingsError::new(message);
+                Err(located.at(&place(&source, error.location().unwrap_or(Location::UNKNOWN))))
+            }
+        }
+    }
+}
+
+fn place(source: &Arc<Source>, location: Location) -> Place {
+    let (line, column) = (location.line().max(1) as usize, location.column().max(1) as usize);
+    Place { source: source.clone(), line, column, length: location.span().len() as usize }
+}
+
+fn build(source: &Arc<Source>, parsed: Spanned<Parsed>) -> Tree {
+    let span = parsed.defined.span();
+    let kind = match parsed.value {
+        Parsed::Empty => Kind::Empty,
+        Parsed::Text(text) => Kind::Scalar { text, typed: false },
+        Parsed::Typed => {
+            let spelling = source.text.chars().skip(span.offset() as usize).take(span.len() as usize);
+            Kind::Scalar { text: spelling.collect(), typed: true }
+        }
+        Parsed::List(items) => Kind::List(items.into_iter().map(|item| build(source, item)).collect()),
+        Parsed::Map(entries) => {
+            let entry = |(key, value): (Spanned<String>, _)| {
+                (Key { name: key.value, place: place(source, key.defined) }, build(source, value))
+            };
+            Kind::Map(entries.into_iter().map(entry).collect())
+        }
+    };
+    Tree { place: place(source, parsed.defined), kind }
+}
+
+impl<'de> Deserialize<'de> for Parsed {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ParsedVisitor)
+    }
+}
+
+struct ParsedVisitor;
+
+impl<'de> Visitor<'de> for ParsedVisitor {
+    type Value = Parsed;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("text, a number, a list or a mapping")
+    }
+
+    fn visit_unit<E>(self) -> Result<Parsed, E> {
+        Ok(Parsed::Empty)
+    }
+
+    fn visit_str<E>(self, text: &str) -> Result<Parsed, E> {
+        Ok(Parsed::Text(text.to_owned()))
+    }
+
+    fn visit_bool<E>(self, _: bool) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_i64<E>(self, _: i64) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_u64<E>(self, _: u64) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_i128<E>(self, _: i128) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_u128<E>(self, _: u128) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_f64<E>(self, _: f64) -> Result<Parsed, E> {
+        Ok(Parsed::Typed)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Parsed::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Parsed, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Parsed::Map)
+    }
+}

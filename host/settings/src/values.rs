@@ -1,0 +1,158 @@
+//! Kinds of value that many settings share.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// Asks the deserializer to resolve a path against the file that names it.
+pub(crate) const FILE_PATH: &str = "FilePath";
+/// Longer times are refused, so that adding one to a clock cannot overflow.
+const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// A path, relative to the file that names it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct FilePath(pub PathBuf);
+
+/// Text that is never printed.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[schemars(inline)]
+pub struct Secret(String);
+
+impl Secret {
+    /// The text itself, for the one place that must send it.
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}
+
+/// A length of time, such as `500ms`, `10 s` or `1h 30m`. A bare number is seconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Period(pub Duration);
+
+impl Period {
+    /// So many seconds.
+    pub const fn seconds(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+
+    /// The time, unless it is the zero that stands for "never".
+    pub fn unless_zero(self) -> Option<Duration> {
+        Some(self.0).filter(|time| !time.is_zero())
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let time = match text.trim().parse() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            // In lower case, `5M` is minutes, as its writer meant, and not months.
+            Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
+        };
+        time.filter(|time| *time <= MAX_TIME)
+            .map(Self)
+            .ok_or("expected a time such as 500ms, 10s, 5m, 2h or 7d")
+    }
+}
+
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        humantime::format_duration(self.0).fmt(f)
+    }
+}
+
+/// A number of bytes, such as `512KB`, `20 MB` or `1GiB`. A bare number counts units of `BARE` bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Size<const BARE: u64 = 1>(pub u64);
+
+/// A [`Size`] whose bare numbers are megabytes.
+pub type Megabytes = Size<1_000_000>;
+
+impl<const BARE: u64> TryFrom<String> for Size<BARE> {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let bytes = match text.trim().parse::<f64>() {
+            Ok(units) => units.is_finite().then_some((units * BARE as f64) as u64),
+            Err(_) => text.trim().parse().ok().map(|size: bytesize::ByteSize| size.0),
+        };
+        bytes
+            .filter(|bytes| *bytes > 0)
+            .map(Self)
+            .ok_or("expected a size above zero, such as 512KB, 20MB or 1GB")
+    }
+}
+
+impl<const BARE: u64> fmt::Display for Size<BARE> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let units = [(1_000_000_000, "GB"), (1_000_000, "MB"), (1000, "KB")];
+        let (unit, name) =
+            units.into_iter().find(|(unit, _)| self.0.is_multiple_of(*unit)).unwrap_or((1, "B"));
+        write!(f, "{}{name}", self.0 / unit)
+    }
+}
+
+/// A whole number, or `unlimited`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Count(pub Option<u64>);
+
+impl TryFrom<String> for Count {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.trim() {
+            "unlimited" => Ok(Self(None)),
+            number => number
+                .parse()
+                .map(|count| Self(Some(count)))
+                .or(Err("expected a whole number or `unlimited`")),
+        }
+    }
+}
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            Some(count) => count.fmt(f),
+            None => f.write_str("unlimited"),
+        }
+    }
+}
+
+/// These are written as text or as a number, and serialised only to show defaults in the schema.
+macro_rules! text_or_number {
+    ($([$($generics:tt)*] $type:ty: $name:literal),*) => {$(
+        impl<$($generics)*> Serialize for $type {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<$($generics)*> JsonSchema for $type {
+            fn schema_name() -> Cow<'static, str> {
+                $name.into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": ["string", "number"]})
+            }
+        }
+    )*};
+}
+
+text_or_number!([] Period: "time", [const BARE: u64] Size<BARE>: "size", [] Count: "count");
