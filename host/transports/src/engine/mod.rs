@@ -1,0 +1,395 @@
+//! The delivery state machine. It is told the time and what happened, and says what to do next.
+
+mod refusals;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use towline_queue::{Bookmark, Position};
+
+pub(crate) use self::refusals::Poison;
+use self::refusals::{Reaction, Refusals};
+use crate::{Failure, FailureKind, OnRefused, Rules};
+
+/// A destination cannot make us wait longer than this.
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+
+/// What the operator wants of a transport. Under all three it still accepts messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    /// Deliver.
+    Started,
+    /// Disconnect until started.
+    Stopped,
+    /// Disconnect until resumed or started.
+    Suspended,
+}
+
+/// A transport's state, in the words of an MQ sender channel.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Ready, and not connected because there is nothing to send.
+    #[default]
+    Inactive,
+    /// Connecting.
+    Binding,
+    /// Connected.
+    Running,
+    /// Waiting to send again, since the destination said "not now".
+    Paused,
+    /// Trying to get the link back, or holding because it is misconfigured.
+    Retrying,
+    /// Finishing its batch before it stops or is suspended.
+    Stopping,
+    /// Stopped by an operator, or because it could not go on.
+    Stopped,
+    /// Suspended by an operator.
+    Suspended,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    Connect {
+        address: usize,
+    },
+    /// Send up to `limit` messages from past `after`.
+    Send {
+        limit: usize,
+        after: Bookmark,
+    },
+    MoveAside(Poison),
+    Disconnect,
+    /// Nothing to do before this time, unless something happens.
+    Wait(Option<Duration>),
+}
+
+/// A batch that has had its answer.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sent {
+    pub count: usize,
+    /// Its first message's place and backout count, unless it bypassed the queue.
+    pub first: Option<(Position, u32)>,
+}
+
+/// What becomes of a batch that failed.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Keep,
+    /// Keep it and count a backout. `last` says that it has reached the threshold.
+    BackOut {
+        last: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Link {
+    Down,
+    Connecting,
+    Up {
+        idle_since: Duration,
+        has_confirmed: bool,
+    },
+    /// Failed, and not yet closed.
+    Broken,
+}
+
+pub(crate) struct Engine {
+    rules: Rules,
+    control: Control,
+    link: Link,
+    address: usize,
+    addresses: usize,
+    /// The addresses that have failed in this round of connecting.
+    tried: usize,
+    connect_when_idle: bool,
+    in_flight: usize,
+    resume_at: Duration,
+    /// How the last attempt failed, until one succeeds.
+    trouble: Option<FailureKind>,
+    storing: bool,
+    short_left: Option<u64>,
+    long_left: Option<u64>,
+    hold_delay: Duration,
+    batch_limit: usize,
+    /// The size of the batch that failed. Sending the same one again lets the far end recognise it.
+    resend: Option<usize>,
+    refusals: Refusals,
+}
+
+impl Engine {
+    pub fn new(rules: Rules, addresses: usize, control: Control) -> Self {
+        Self {
+            control,
+            link: Link::Down,
+            address: 0,
+            addresses,
+            tried: 0,
+            connect_when_idle: rules.load_at_init,
+            in_flight: 0,
+            resume_at: Duration::ZERO,
+            trouble: None,
+            storing: false,
+            short_left: rules.retry.short_count.0,
+            long_left: rules.retry.long_count.0,
+            hold_delay: Duration::ZERO,
+            batch_limit: rules.batch.max_messages.get() as usize,
+            resend: None,
+            refusals: Refusals::default(),
+            rules,
+        }
+    }
+
+    /// `has_work` says that there are messages which are not in flight.
+    pub fn next(&mut self, now: Duration, has_work: bool) -> Step {
+        let started = self.control == Control::Started;
+        if let Some(poison) = self.refusals.next_to_move() {
+            return Step::MoveAside(poison);
+        }
+        match self.link {
+            Link::Broken if self.in_flight > 0 => Step::Wait(None),
+            Link::Broken => self.disconnect(),
+            Link::Connecting | Link::Up { .. } if !started && self.in_flight == 0 => self.disconnect(),
+            _ if !started => Step::Wait(None),
+            Link::Connecting => Step::Wait(None),
+            _ if now < self.resume_at => Step::Wait(Some(self.resume_at)),
+            Link::Down if has_work || self.connect_when_idle => {
+                self.link = Link::Connecting;
+                Step::Connect { address: self.address }
+            }
+            Link::Down => {
+                self.storing &= self.trouble.is_some();
+                Step::Wait(None)
+            }
+            Link::Up { idle_since, .. } => self.next_while_up(now, has_work, idle_since),
+        }
+    }
+
+    fn next_while_up(&mut self, now: Duration, has_work: bool, idle_since: Duration) -> Step {
+        let window = if self.trouble.is_some() { 1 } else { self.rules.concurrency.get().into() };
+        if self.in_flight < window && (has_work || !self.refusals.is_settled()) {
+            return Step::Send {
+                limit: self.resend.unwrap_or(self.batch_limit),
+                after: self.refusals.skip_to(),
+            };
+        }
+        if self.in_flight > 0 {
+            return Step::Wait(None);
+        }
+        // Connected with nothing to send: whatever was wrong is no longer in the way.
+        self.recover();
+        self.storing = false;
+        match self.rules.timeouts.inactivity.unless_zero().map(|limit| idle_since + limit) {
+            Some(deadline) if deadline <= now => self.disconnect(),
+            deadline => Step::Wait(deadline),
+        }
+    }
+
+    fn disconnect(&mut self) -> Step {
+        self.link = Link::Down;
+        Step::Disconnect
+    }
+
+    pub fn command(&mut self, control: Control) {
+        self.storing = self.is_storing();
+        self.control = control;
+        if control == Control::Started {
+            self.recover();
+            self.retry_now();
+            self.refusals = Refusals::default();
+            self.connect_when_idle = self.rules.load_at_init && !matches!(self.link, Link::Up { .. });
+        }
+    }
+
+    /// Cuts a wait short.
+    pub fn retry_now(&mut self) {
+        self.resume_at = Duration::ZERO;
+    }
+
+    pub fn connected(&mut self, now: Duration) {
+        self.link = Link::Up { idle_since: now, has_confirmed: false };
+        self.tried = 0;
+        self.connect_when_idle = false;
+    }
+
+    /// Says whether that was the last address to try in this round.
+    pub fn connect_failed(&mut self, now: Duration, failure: &Failure) -> bool {
+        self.link = Link::Down;
+        self.tried += 1;
+        if self.tried < self.addresses {
+            self.address = (self.address + 1) % self.addresses;
+            return false;
+        }
+        (self.tried, self.address) = (0, 0);
+        (self.trouble, self.storing) = (Some(failure.kind), true);
+        match failure.kind {
+            FailureKind::Misconfigured => self.hold(now),
+            _ => self.use_a_retry(now),
+        }
+        true
+    }
+
+    /// A [`Step::Send`] found messages, which are now on their way.
+    pub fn dispatched(&mut self) {
+        self.in_flight += 1;
+        self.resend = None;
+    }
+
+    /// A [`Step::Send`] found none.
+    pub fn found_nothing(&mut self, now: Duration) {
+        if self.refusals.found_nothing() == Reaction::Hold {
+            self.hold(now);
+        }
+    }
+
+    pub fn confirmed(&mut self, now: Duration) {
+        self.in_flight -= 1;
+        if let Link::Up { .. } = self.link {
+            self.link = Link::Up { idle_since: now, has_confirmed: true };
+            self.recover();
+        }
+        self.refusals.confirmed();
+        // Slow growth keeps a batch size that times out from coming straight back.
+        self.batch_limit =
+            (self.batch_limit + self.batch_limit / 8 + 1).min(self.rules.batch.max_messages.get() as usize);
+    }
+
+    pub fn failed(&mut self, now: Duration, sent: Sent, failure: &Failure) -> Verdict {
+        self.in_flight -= 1;
+        // Batches that were in flight together fail together, and that is one failure.
+        let Link::Up { has_confirmed, .. } = self.link else { return Verdict::Keep };
+        let doubted_again = self.trouble.replace(failure.kind) == Some(FailureKind::InDoubt);
+        if failure.kind == FailureKind::Refused {
+            return self.refused(now, sent, failure);
+        }
+        if failure.timed_out || (doubted_again && failure.kind == FailureKind::InDoubt) {
+            self.batch_limit = (sent.count / 2).max(1);
+        } else {
+            self.resend = Some(sent.count);
+        }
+        self.storing = true;
+        if failure.kind == FailureKind::NotNow {
+            self.pause(now, failure.retry_after);
+            return Verdict::Keep;
+        }
+        self.link = Link::Broken;
+        // An address that connects but never confirms must not keep the later ones from their turn.
+        self.address = if has_confirmed { 0 } else { (self.address + 1) % self.addresses };
+        match failure.kind {
+            FailureKind::Misconfigured => self.hold(now),
+            // A link that was working has most likely just been closed while idle.
+            _ if has_confirmed && !failure.timed_out => {}
+            _ => self.use_a_retry(now),
+        }
+        Verdict::Keep
+    }
+
+    fn refused(&mut self, now: Duration, sent: Sent, failure: &Failure) -> Verdict {
+        let Some((position, backouts)) = sent.first else { return Verdict::Keep };
+        self.batch_limit = (sent.count / 2).max(1);
+        if sent.count > 1 {
+            return Verdict::Keep;
+        }
+        let last = backouts.saturating_add(1) >= self.rules.backout.threshold.get();
+        let reaction = match self.rules.on_refused {
+            OnRefused::Hold => Reaction::Hold,
+            OnRefused::DeadLetter => {
+                self.refusals.refused(Poison { position, reason: failure.message.clone() }, last)
+            }
+        };
+        match reaction {
+            Reaction::BackOut => {
+                self.resume_at = now + if last { Duration::ZERO } else { self.rules.backout.interval.0 };
+                return Verdict::BackOut { last };
+            }
+            Reaction::Hold => self.hold(now),
+            Reaction::GoOn => {}
+        }
+        Verdict::Keep
+    }
+
+    /// Waits for the message-retry interval, or for as long as was `asked`.
+    pub fn pause(&mut self, now: Duration, asked: Option<Duration>) {
+        let asked = asked.unwrap_or_default().min(MAX_RETRY_AFTER);
+        self.resume_at = now + asked.max(self.rules.retry.message_interval.0);
+        (self.trouble, self.storing) = (Some(FailureKind::NotNow), true);
+    }
+
+    /// Stops until an operator starts the transport again.
+    pub fn halt(&mut self) {
+        self.control = Control::Stopped;
+        self.refusals = Refusals::default();
+    }
+
+    fn use_a_retry(&mut self, now: Duration) {
+        let take = |left: &mut Option<u64>| {
+            std::mem::replace(left, left.map(|left| left.saturating_sub(1))) != Some(0)
+        };
+        if take(&mut self.short_left) {
+            self.resume_at = now + self.rules.retry.short_interval.0;
+        } else if take(&mut self.long_left) {
+            self.resume_at = now + self.rules.retry.long_interval.0;
+        } else {
+            self.halt();
+        }
+    }
+
+    /// Waits for someone to mend something: ever longer, up to the long interval, and without end.
+    fn hold(&mut self, now: Duration) {
+        let retry = &self.rules.retry;
+        self.hold_delay = (self.hold_delay * 2).max(retry.short_interval.0).min(retry.long_interval.0);
+        self.resume_at = now + self.hold_delay;
+        (self.trouble, self.storing) = (Some(FailureKind::Misconfigured), true);
+    }
+
+    fn recover(&mut self) {
+        self.trouble = None;
+        self.short_left = self.rules.retry.short_count.0;
+        self.long_left = self.rules.retry.long_count.0;
+        self.hold_delay = Duration::ZERO;
+    }
+
+    pub fn state(&self) -> State {
+        match (self.control, self.trouble, self.link) {
+            (Control::Stopped | Control::Suspended, ..) if self.in_flight > 0 => State::Stopping,
+            (Control::Stopped, ..) => State::Stopped,
+            (Control::Suspended, ..) => State::Suspended,
+            (_, Some(FailureKind::NotNow), _) => State::Paused,
+            (_, Some(FailureKind::Refused), _) if !self.hold_delay.is_zero() => State::Retrying,
+            (_, Some(FailureKind::Refused) | None, Link::Up { .. }) => State::Running,
+            (_, None, Link::Connecting) => State::Binding,
+            (_, None, _) => State::Inactive,
+            (_, Some(_), _) => State::Retrying,
+        }
+    }
+
+    /// Whether messages are piling up, or a pile is still being worked off.
+    pub fn is_storing(&self) -> bool {
+        self.storing || self.control != Control::Started
+    }
+
+    pub fn has_run_out_of_retries(&self) -> bool {
+        self.control == Control::Stopped && self.retries_left() == (Some(0), Some(0))
+    }
+
+    pub fn is_troubled(&self) -> bool {
+        self.trouble.is_some()
+    }
+
+    /// Whether so many messages in a row were refused that they cannot be to blame.
+    pub fn suspects_settings(&self) -> bool {
+        self.refusals.is_holding()
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The short and the long retries that remain. `None` is unlimited.
+    pub fn retries_left(&self) -> (Option<u64>, Option<u64>) {
+        (self.short_left, self.long_left)
+    }
+}

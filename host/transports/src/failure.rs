@@ -1,0 +1,77 @@
+//! The five ways in which a send can fail to be confirmed. A destination sorts its errors into them,
+//! and the engine does the rest.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// What a failure means for the messages and the link.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureKind {
+    /// The destination cannot be reached, and has received nothing.
+    LinkDown,
+    /// The destination is there, but busy or full.
+    NotNow,
+    /// No message will get through until someone mends the settings, here or there.
+    Misconfigured,
+    /// The destination will not take one of these messages.
+    Refused,
+    /// The messages may or may not have arrived.
+    InDoubt,
+}
+
+/// Why a connection or a send failed.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    /// What it means.
+    pub kind: FailureKind,
+    /// What happened.
+    pub message: String,
+    /// Its likely cause, or what to do.
+    pub hint: Option<&'static str>,
+    /// How long the destination asked us to wait.
+    pub retry_after: Option<Duration>,
+    /// Whether we gave up waiting.
+    pub timed_out: bool,
+}
+
+impl Failure {
+    /// A failure with no hint.
+    pub fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), hint: None, retry_after: None, timed_out: false }
+    }
+
+    /// Adds the likely cause.
+    #[must_use]
+    pub fn hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
+    }
+
+    pub(crate) fn connection_timeout(limit: Duration) -> Self {
+        let failure = Self::new(FailureKind::LinkDown, format!("no connection within {limit:?}"));
+        Self { timed_out: true, ..failure.hint("the host is down, or a firewall drops the packets") }
+    }
+
+    pub(crate) fn execution_timeout(limit: Duration) -> Self {
+        let failure = Self::new(FailureKind::InDoubt, format!("no answer within {limit:?}"));
+        Self {
+            timed_out: true,
+            ..failure.hint("the destination is hung, or needs a longer `timeouts.execution`")
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)?;
+        self.hint.iter().try_for_each(|hint| write!(f, " ({hint})"))
+    }
+}
+
+/// The start of what a peer said, fit for one line of a log or a terminal.
+pub(crate) fn excerpt(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(300)]);
+    text.trim().chars().map(|each| if each.is_control() { ' ' } else { each }).collect()
+}

@@ -1,0 +1,158 @@
+//! The `file` destination.
+
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use rustix::fs::Access;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use towline_queue::Message;
+use towline_settings::{FilePath, SettingsError};
+
+use crate::stages::Stages;
+use crate::{Destination, Failure, FailureKind, Link, lines};
+
+/// Appends each payload to a file, on a line of its own. A batch is confirmed after its sync.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileSettings {
+    /// The file. It and its folder are made when missing, so a reader may move it away.
+    path: FilePath,
+    /// Who may read a file or folder that Towline makes.
+    #[serde(default)]
+    readable_by: Readers,
+}
+
+/// Who may read.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Readers {
+    #[default]
+    Owner,
+    Group,
+    Everyone,
+}
+
+#[derive(Clone)]
+pub(crate) struct FileDestination {
+    path: PathBuf,
+    mode: u32,
+}
+
+impl FileSettings {
+    pub(crate) fn build(&self) -> Result<FileDestination, SettingsError> {
+        let mode = match self.readable_by {
+            Readers::Owner => 0o600,
+            Readers::Group => 0o640,
+            Readers::Everyone => 0o644,
+        };
+        Ok(FileDestination { path: self.path.0.clone(), mode })
+    }
+}
+
+#[async_trait]
+impl Destination for FileDestination {
+    fn addresses(&self) -> Vec<String> {
+        vec![self.path.display().to_string()]
+    }
+
+    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
+        lines::check(payload)
+    }
+
+    async fn connect(&self, _: usize, _: &mut Stages) -> Result<Box<dyn Link>, Failure> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+#[async_trait]
+impl Link for FileDestination {
+    async fn send(&mut self, messages: &[Message]) -> Result<String, Failure> {
+        let (destination, bytes) = (self.clone(), lines::join(messages));
+        let appended = tokio::task::spawn_blocking(move || destination.append(&bytes)).await;
+        appended.unwrap_or_else(|panic| Err(panic.into())).map(|()| String::new()).map_err(failure)
+    }
+
+    async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {
+        stages.begin("destination");
+        let path = std::path::absolute(&self.path).map_err(failure)?;
+        let nearest = path.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
+        match (nearest == path, nearest.is_dir()) {
+            (true, true) => return Err(failure(io::ErrorKind::IsADirectory.into())),
+            (false, false) => return Err(failure(io::ErrorKind::NotADirectory.into())),
+            _ => rustix::fs::access(nearest, Access::WRITE_OK).map_err(|error| failure(error.into()))?,
+        }
+        stages.pass(if nearest == path { "the file can be written" } else { "the file can be made" });
+        Ok(())
+    }
+}
+
+impl FileDestination {
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut file = self.open()?;
+        // A write that timed out may still be running, and other transports may share the file.
+        file.lock()?;
+        let start = end_last_line(&mut file, bytes)?;
+        file.write_all(bytes).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(start))
+    }
+
+    fn open(&self) -> io::Result<File> {
+        let path = std::path::absolute(&self.path)?;
+        let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
+        // Whoever may read a folder may also enter it.
+        let folder_mode = self.mode | (self.mode & 0o444) >> 2;
+        if let Some(folder) = missing.get(1) {
+            DirBuilder::new().recursive(true).mode(folder_mode).create(folder)?;
+        }
+        let file = OpenOptions::new().read(true).append(true).create(true).mode(self.mode).open(&path)?;
+        for made in missing {
+            // The umask may have taken away what was asked for.
+            std::fs::set_permissions(
+                made,
+                PermissionsExt::from_mode(if made == path { self.mode } else { folder_mode }),
+            )?;
+            File::open(made.parent().unwrap_or(made))?.sync_all()?;
+        }
+        Ok(file)
+    }
+}
+
+/// Makes the file end with a whole line, and gives its length. An unfinished line that starts one of
+/// the lines in `next` is what a crash left of it, and is cut off. Any other is kept and ended.
+fn end_last_line(file: &mut File, next: &[u8]) -> io::Result<u64> {
+    let length = file.metadata()?.len();
+    let read_tail = |size: u64| {
+        let mut tail = vec![0; size.min(length) as usize];
+        file.read_exact_at(&mut tail, length - size.min(length)).map(|()| tail)
+    };
+    if matches!(read_tail(1)?[..], [] | [b'\n']) {
+        return Ok(length);
+    }
+    let tail = read_tail(next.len() as u64)?;
+    let unfinished = &tail[memchr::memrchr(b'\n', &tail).map_or(0, |at| at + 1)..];
+    if next.split(|byte| *byte == b'\n').any(|line| line.starts_with(unfinished)) {
+        file.set_len(length - unfinished.len() as u64)?;
+        return Ok(length - unfinished.len() as u64);
+    }
+    file.write_all(b"\n").map(|()| length + 1)
+}
+
+fn failure(error: io::Error) -> Failure {
+    use io::ErrorKind::*;
+    let (kind, hint) = match error.kind() {
+        StorageFull | QuotaExceeded | FileTooLarge => {
+            (FailureKind::NotNow, "there is no room for the file to grow")
+        }
+        PermissionDenied | ReadOnlyFilesystem => {
+            (FailureKind::Misconfigured, "Towline's user may not write there")
+        }
+        IsADirectory | NotADirectory | NotFound | AlreadyExists | InvalidFilename | InvalidInput => {
+            (FailureKind::Misconfigured, "`path` must name an ordinary file in a folder")
+        }
+        _ => (FailureKind::InDoubt, "the disk or the file server is failing"),
+    };
+    Failure::new(kind, error).hint(hint)
+}

@@ -1,0 +1,48 @@
+//! What a server's answer means.
+
+use std::time::{Duration, SystemTime};
+
+use hyper::StatusCode;
+use hyper::header::{HeaderMap, RETRY_AFTER};
+
+use crate::failure::excerpt;
+use crate::{Failure, FailureKind};
+
+pub(super) struct Answer {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// As much of the body as came in time.
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    /// The server's words if it confirmed, and otherwise the failure.
+    pub fn judge(&self) -> Result<String, Failure> {
+        let said = match excerpt(&self.body) {
+            body if body.is_empty() => format!("HTTP {}", self.status),
+            body => format!("HTTP {}: {body}", self.status),
+        };
+        let misconfigured = |hint| Failure::new(FailureKind::Misconfigured, &said).hint(hint);
+        Err(match self.status.as_u16() {
+            200..300 => return Ok(said),
+            408 | 425 | 429 | 500.. => {
+                Failure { retry_after: self.retry_after(), ..Failure::new(FailureKind::NotNow, said) }
+            }
+            400 | 409 | 413 | 422 => Failure::new(FailureKind::Refused, said),
+            401 | 407 => misconfigured("the login is missing or wrong; see `auth`"),
+            403 => misconfigured("this login may not post there"),
+            404 | 405 | 410 => misconfigured("the server takes no POST at this path; see `url`"),
+            415 => misconfigured("the server wants another Content-Type; set it in `headers`"),
+            300..400 => misconfigured("redirects are not followed; put the final address in `url`"),
+            _ => misconfigured("the server objects to the request, whatever its body"),
+        })
+    }
+
+    fn retry_after(&self) -> Option<Duration> {
+        let value = self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+        match value.parse() {
+            Ok(seconds) => Some(Duration::from_secs(seconds)),
+            Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok(),
+        }
+    }
+}

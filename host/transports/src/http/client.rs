@@ -1,0 +1,71 @@
+//! One connection to a server, opened again whenever the server has closed it between requests.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::Request;
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::answer::Answer;
+use crate::net::{Endpoint, broken};
+use crate::stages::Stages;
+use crate::{Failure, FailureKind};
+
+/// The status is the answer, so a body that is longer or slower than this costs only the connection.
+const MAX_BODY_BYTES: usize = 64 * 1024;
+const BODY_PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Client {
+    endpoint: Endpoint,
+    sender: SendRequest<Full<Bytes>>,
+    /// Drives the socket, and closes it when dropped.
+    task: JoinSet<hyper::Result<()>>,
+}
+
+impl Client {
+    pub async fn connect(endpoint: Endpoint, stages: &mut Stages) -> Result<Self, Failure> {
+        let stream = TokioIo::new(endpoint.dial(stages).await?);
+        // Some plant software looks for headers in their usual capitals.
+        let handshake = Builder::new().title_case_headers(true).handshake(stream).await;
+        let (sender, connection) = handshake.map_err(|error| broken(FailureKind::LinkDown, &error))?;
+        let mut task = JoinSet::new();
+        task.spawn(connection);
+        Ok(Self { endpoint, sender, task })
+    }
+
+    pub async fn request(&mut self, request: Request<Full<Bytes>>) -> Result<Answer, Failure> {
+        if self.sender.ready().await.is_err() {
+            *self = Self::connect(self.endpoint.clone(), &mut Stages::default()).await?;
+        }
+        let (head, mut rest) = match self.sender.send_request(request).await {
+            Ok(response) => response.into_parts(),
+            Err(error) => return Err(self.explain(error).await),
+        };
+        let mut body = Vec::new();
+        let read = async {
+            while let Some(Ok(frame)) = rest.frame().await
+                && body.len() < MAX_BODY_BYTES
+            {
+                body.extend_from_slice(&frame.into_data().unwrap_or_default());
+            }
+        };
+        if timeout(BODY_PATIENCE, read).await.is_err() || body.len() >= MAX_BODY_BYTES {
+            self.task.shutdown().await;
+        }
+        Ok(Answer { status: head.status, headers: head.headers, body })
+    }
+
+    /// A request on a connection that has just failed is only "cancelled"; the task knows why.
+    async fn explain(&mut self, error: hyper::Error) -> Failure {
+        if error.is_canceled()
+            && let Some(Ok(Err(cause))) = self.task.join_next().await
+        {
+            return broken(FailureKind::InDoubt, &cause);
+        }
+        broken(FailureKind::InDoubt, &error)
+    }
+}

@@ -1,0 +1,10 @@
+//! HTTP/1.1, in and out.
+
+mod answer;
+mod client;
+mod destination;
+mod listener;
+mod request;
+
+pub use self::destination::HttpSettings;
+pub use self::listener::HttpListenerSettings;

@@ -1,0 +1,155 @@
+//! One request to the `http` listener.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Body, Incoming};
+use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::{Method, Request, Response, StatusCode};
+use serde::Serialize;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::timeout;
+use towline_queue::Content;
+use towline_settings::Size;
+
+use super::destination::IDEMPOTENCY_KEY;
+use crate::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
+
+/// The most that all requests in progress may hold together.
+const MAX_BUFFERED_BYTES: usize = 256_000_000;
+const MAX_KEY_BYTES: usize = 255;
+/// How long a caller may stall in the middle of a body.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) struct Handler {
+    intake: Arc<dyn Intake>,
+    max_body: Size,
+    buffered: Semaphore,
+}
+
+struct Refusal(StatusCode, Rejection);
+
+impl From<Rejection> for Refusal {
+    fn from(rejection: Rejection) -> Self {
+        let status = match rejection.kind {
+            RejectionKind::Unknown => StatusCode::NOT_FOUND,
+            RejectionKind::Malformed => StatusCode::BAD_REQUEST,
+            RejectionKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            RejectionKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            RejectionKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, rejection)
+    }
+}
+
+fn malformed(status: StatusCode, message: impl ToString) -> Refusal {
+    Refusal(status, Rejection::new(RejectionKind::Malformed, message))
+}
+
+impl Handler {
+    pub fn new(intake: Arc<dyn Intake>, max_body: Size) -> Self {
+        Self { intake, max_body, buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
+    }
+
+    pub async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
+        let (status, rejection) = match self.accept(request).await {
+            Ok(accepted) => {
+                return json(
+                    if accepted.delivered { StatusCode::OK } else { StatusCode::ACCEPTED },
+                    &accepted,
+                );
+            }
+            Err(Refusal(status, rejection)) => (status, rejection),
+        };
+        let mut response = json(status, &rejection);
+        match status {
+            StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 1.into()),
+            StatusCode::METHOD_NOT_ALLOWED => {
+                response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"))
+            }
+            _ => None,
+        };
+        response
+    }
+
+    async fn accept(&self, request: Request<Incoming>) -> Result<Accepted, Refusal> {
+        let (head, body) = request.into_parts();
+        let path = head.uri.path().trim_end_matches('/');
+        let target = match (path.strip_prefix("/maps/"), path.strip_prefix("/transports/")) {
+            (Some(map), _) => Target::Map(map.to_owned()),
+            (_, Some(transport)) => Target::Transport(transport.to_owned(), content(&head.headers)),
+            _ => {
+                return Err(
+                    Rejection::new(RejectionKind::Unknown, "post to /maps/NAME or /transports/NAME").into()
+                );
+            }
+        };
+        if head.method != Method::POST {
+            return Err(malformed(StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed"));
+        }
+        // Only browsers send this, and any web page can make a browser post to loopback.
+        if head.headers.contains_key(header::ORIGIN) {
+            return Err(malformed(StatusCode::FORBIDDEN, "requests from web pages are not allowed"));
+        }
+        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            return Err(malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed bodies are not supported"));
+        }
+        let idempotency_key = head.headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().to_vec());
+        if idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            return Err(malformed(
+                StatusCode::BAD_REQUEST,
+                format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes"),
+            ));
+        }
+        let (body, _budget) = self.read(body).await?;
+        Ok(self.intake.accept(Submission { target, body, idempotency_key }).await?)
+    }
+
+    /// Reads a body, paying for it as it arrives, so that a caller who promises much and sends little
+    /// holds little.
+    async fn read(&self, mut body: Incoming) -> Result<(Bytes, Vec<SemaphorePermit<'_>>), Refusal> {
+        let (mut pieces, mut budget, mut size) = (Vec::new(), Vec::new(), 0);
+        loop {
+            if size + body.size_hint().lower() > self.max_body.0 {
+                let message = format!("the body is larger than the limit of {}", self.max_body);
+                return Err(Rejection::new(RejectionKind::TooLarge, message).into());
+            }
+            let frame = match timeout(BODY_TIMEOUT, body.frame()).await {
+                Ok(Some(frame)) => frame.map_err(|error| malformed(StatusCode::BAD_REQUEST, error))?,
+                Ok(None) => break,
+                Err(_) => return Err(malformed(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
+            };
+            let piece = frame.into_data().unwrap_or_default();
+            size += piece.len() as u64;
+            // A tiny chunk costs more to keep than its length.
+            let permit = self.buffered.try_acquire_many(piece.len().max(256) as u32);
+            budget.push(permit.map_err(|_| {
+                Rejection::new(RejectionKind::Unavailable, "too much is being posted at once")
+            })?);
+            pieces.push(piece);
+        }
+        let whole = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };
+        Ok((whole, budget))
+    }
+}
+
+/// What the caller says that a ready payload is.
+fn content(headers: &HeaderMap) -> Content {
+    let named = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    match named.split(';').next().unwrap_or_default().trim().to_ascii_lowercase() {
+        kind if kind.ends_with("/json") || kind.ends_with("+json") => Content::Json,
+        kind if kind.starts_with("text/") || kind.ends_with("xml") => Content::Text,
+        _ => Content::Bytes,
+    }
+}
+
+fn json(status: StatusCode, value: &impl Serialize) -> Response<Full<Bytes>> {
+    let mut body = serde_json::to_vec(value).unwrap_or_default();
+    body.push(b'\n');
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+}

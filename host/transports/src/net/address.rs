@@ -1,0 +1,69 @@
+//! Hosts and ports, and lists of them in IBM MQ's `host(port)` syntax.
+
+use std::fmt;
+
+use towline_settings::SettingsError;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    pub fn new(host: &str, port: u16) -> Result<Self, SettingsError> {
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        let is_name =
+            !host.is_empty() && host.chars().all(|each| each.is_ascii_alphanumeric() || "-._".contains(each));
+        if !is_name && host.parse::<std::net::Ipv6Addr>().is_err() {
+            return Err(SettingsError::new("this is not a host name or an IP address")
+                .help("give the port apart from the host"));
+        }
+        if port == 0 {
+            return Err(SettingsError::new("a port is a number from 1 to 65535"));
+        }
+        Ok(Self { host: host.to_owned(), port })
+    }
+
+    /// Reads `mq1(1414),(1422),mq3`. A missing host is `localhost`, and a missing port is `default_port`.
+    pub fn parse_list(list: &str, default_port: Option<u16>) -> Result<Vec<Self>, SettingsError> {
+        let entry = |entry: &str| {
+            let (host, port) = match entry.strip_suffix(')').and_then(|entry| entry.split_once('(')) {
+                Some((host, port)) => (host.trim(), port.trim().parse().ok()),
+                None => (entry, default_port.filter(|_| !entry.is_empty())),
+            };
+            let address =
+                port.and_then(|port| Self::new(if host.is_empty() { "localhost" } else { host }, port).ok());
+            address.ok_or_else(|| {
+                let error = SettingsError::new(format!("`{entry}` is not a host and port"));
+                error.help("write the list as host1(port1),host2(port2)").under("connections")
+            })
+        };
+        list.split(',').map(str::trim).map(entry).collect()
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_follow_the_mq_syntax() {
+        let list = Address::parse_list("mq1(1415), (1422),mq3,::1(9)", Some(1414)).unwrap();
+        let shown: Vec<String> = list.iter().map(Address::to_string).collect();
+        assert_eq!(shown, ["mq1:1415", "localhost:1422", "mq3:1414", "[::1]:9"]);
+        for bad in ["", "a,,b", "a(", "a(x)", "a(0)", "a(70000)", "a:1414", "a b(1)"] {
+            assert!(Address::parse_list(bad, Some(1414)).is_err(), "{bad}");
+        }
+        assert!(Address::parse_list("a", None).is_err());
+    }
+}

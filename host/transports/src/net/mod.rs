@@ -1,0 +1,69 @@
+//! Reaching a host: name lookup, TCP and TLS.
+
+mod address;
+mod tls;
+
+use std::io;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpStream, lookup_host};
+
+pub(crate) use self::address::Address;
+pub use self::tls::TlsSettings;
+use self::tls::{Tls, tls_failure};
+use crate::stages::Stages;
+use crate::{Failure, FailureKind};
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
+
+/// One place to connect to, and how.
+#[derive(Clone)]
+pub(crate) struct Endpoint {
+    pub address: Address,
+    pub tls: Option<Tls>,
+}
+
+impl Endpoint {
+    pub async fn dial(&self, stages: &mut Stages) -> Result<Box<dyn Stream>, Failure> {
+        let Address { host, port } = &self.address;
+        stages.begin("lookup");
+        let found: Vec<_> = lookup_host((host.as_str(), *port)).await.map_err(lookup_failure)?.collect();
+        stages.pass(found.iter().map(|address| address.ip().to_string()).collect::<Vec<_>>().join(", "));
+
+        stages.begin("tcp");
+        let stream = TcpStream::connect(&found[..]).await.map_err(connect_failure)?;
+        stream.set_nodelay(true).map_err(connect_failure)?;
+        stages.pass(format!("connected to {}", stream.peer_addr().map_err(connect_failure)?));
+
+        match &self.tls {
+            Some(tls) => tls.handshake(host, stream, stages).await,
+            None => Ok(Box::new(stream)),
+        }
+    }
+}
+
+fn lookup_failure(error: io::Error) -> Failure {
+    Failure::new(FailureKind::LinkDown, error)
+        .hint("the host name is misspelt, or no name server can be reached")
+}
+
+fn connect_failure(error: io::Error) -> Failure {
+    let hint = match error.kind() {
+        io::ErrorKind::ConnectionRefused => {
+            "nothing listens on that port: the service is down, or the port is wrong"
+        }
+        _ => "the host is down, or there is no route to it",
+    };
+    Failure::new(FailureKind::LinkDown, error).hint(hint)
+}
+
+/// Sorts an error on a link that was open. `kind` is what it means unless TLS is the cause.
+pub(crate) fn broken(kind: FailureKind, error: &(dyn std::error::Error + 'static)) -> Failure {
+    let causes = || std::iter::successors(Some(error), |error| error.source());
+    causes().find_map(|cause| tls_failure(cause.downcast_ref()?)).unwrap_or_else(|| {
+        let message = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        Failure::new(kind, message).hint("the destination closed the connection, or speaks another protocol")
+    })
+}

@@ -1,0 +1,88 @@
+//! Connecting stage by stage, so that `validate` can say where it went wrong.
+
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
+
+use crate::{Destination, Failure, Timeouts};
+
+/// One step on the way to a destination.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Stage {
+    /// `lookup`, `tcp`, `tls`, `login` or `destination`.
+    pub stage: String,
+    /// Whether it passed.
+    pub ok: bool,
+    /// How long it took.
+    pub milliseconds: f64,
+    /// What it found.
+    pub detail: String,
+    /// The likely cause of its failure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub likely_cause: Option<String>,
+}
+
+/// The stages so far. A failure or a timeout is put down to the one in progress.
+#[derive(Default)]
+pub struct Stages {
+    done: Vec<Stage>,
+    current: Option<(&'static str, Instant)>,
+}
+
+impl Stages {
+    /// Starts a stage.
+    pub fn begin(&mut self, stage: &'static str) {
+        self.current = Some((stage, Instant::now()));
+    }
+
+    /// Ends the stage in progress well.
+    pub fn pass(&mut self, detail: impl Into<String>) {
+        self.end(true, detail.into(), None);
+    }
+
+    fn end(&mut self, ok: bool, detail: String, likely_cause: Option<&str>) {
+        let (stage, began) = self.current.take().unwrap_or(("destination", Instant::now()));
+        let milliseconds = began.elapsed().as_micros() as f64 / 1000.0;
+        self.done.push(Stage {
+            stage: stage.into(),
+            ok,
+            milliseconds,
+            detail,
+            likely_cause: likely_cause.map(Into::into),
+        });
+    }
+}
+
+/// How far one address could be reached.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Validation {
+    /// The address.
+    pub address: String,
+    /// Whether every stage passed.
+    pub ok: bool,
+    /// The stages, up to the first that failed.
+    pub stages: Vec<Stage>,
+}
+
+/// Connects to each of a destination's addresses for real, and sends no message.
+pub async fn validate(destination: &dyn Destination, timeouts: &Timeouts) -> Vec<Validation> {
+    let mut validations = Vec::new();
+    for (index, address) in destination.addresses().into_iter().enumerate() {
+        let mut stages = Stages::default();
+        let (connection, execution) = (timeouts.connection.0, timeouts.execution.0);
+        let attempt = async {
+            let connected = timeout(connection, destination.connect(index, &mut stages)).await;
+            let mut link = connected.map_err(|_| Failure::connection_timeout(connection))??;
+            timeout(execution, link.probe(&mut stages))
+                .await
+                .map_err(|_| Failure::execution_timeout(execution))?
+        };
+        let result = attempt.await;
+        if let Err(failure) = &result {
+            stages.end(false, failure.message.clone(), failure.hint);
+        }
+        validations.push(Validation { address, ok: result.is_ok(), stages: stages.done });
+    }
+    validations
+}

@@ -1,0 +1,103 @@
+//! The I/O that the engine asks for, each piece under its time limit.
+
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use towline_queue::{Batch, Message};
+
+use super::Undelivered;
+use crate::engine::Sent;
+use crate::stages::Stages;
+use crate::{Destination, Failure, FailureKind, Link, Timeouts};
+
+/// Messages whose sender is waiting for their delivery, since store and forward is off.
+pub(super) struct Direct {
+    pub messages: Vec<Message>,
+    pub delivered: usize,
+    pub reply: oneshot::Sender<Result<(), Undelivered>>,
+}
+
+impl Direct {
+    /// The next batch of it.
+    pub fn into_cargo(self, max_count: usize, max_bytes: u64) -> Cargo {
+        let sizes = self.messages[self.delivered..].iter().scan(0, |sum, message| {
+            *sum += message.payload().len() as u64;
+            Some(*sum)
+        });
+        let count = sizes.take(max_count).take_while(|sum| *sum <= max_bytes).count().max(1);
+        Cargo::Direct(self, count)
+    }
+
+    pub fn fail(self, failure: &Failure) {
+        _ = self.reply.send(Err(Undelivered { delivered: self.delivered, failure: failure.clone() }));
+    }
+}
+
+/// One batch on its way.
+pub(super) enum Cargo {
+    Queued(Batch),
+    /// So many of its undelivered messages.
+    Direct(Direct, usize),
+}
+
+impl Cargo {
+    pub fn messages(&self) -> &[Message] {
+        match self {
+            Self::Queued(batch) => batch.messages(),
+            Self::Direct(direct, count) => &direct.messages[direct.delivered..][..*count],
+        }
+    }
+
+    pub fn sent(&self) -> Sent {
+        let first = match self {
+            Self::Queued(batch) => Some((batch.positions()[0], batch.messages()[0].backouts())),
+            Self::Direct(..) => None,
+        };
+        Sent { count: self.messages().len(), first }
+    }
+}
+
+pub(super) enum Done {
+    Connected(Result<Box<dyn Link>, Failure>),
+    Sent(Option<Box<dyn Link>>, Cargo, Result<String, Failure>),
+}
+
+#[derive(Clone)]
+pub(super) struct Job {
+    pub destination: Arc<dyn Destination>,
+    pub timeouts: Timeouts,
+    pub address: usize,
+}
+
+impl Job {
+    pub async fn connect(&self) -> Result<Box<dyn Link>, Failure> {
+        let limit = self.timeouts.connection.0;
+        let connected = timeout(limit, self.destination.connect(self.address, &mut Stages::default())).await;
+        connected.map_err(|_| Failure::connection_timeout(limit))?
+    }
+
+    /// Sends on `link`, or on a further one when batches run side by side.
+    pub async fn send(self, mut link: Option<Box<dyn Link>>, cargo: Cargo) -> Done {
+        let attempt = async {
+            // Intake has checked these too, but perhaps under other settings.
+            let unfit = cargo
+                .messages()
+                .iter()
+                .find_map(|message| self.destination.check_payload(message.payload()).err());
+            if let Some(reason) = unfit {
+                return Err(Failure::new(FailureKind::Refused, reason));
+            }
+            let link = match &mut link {
+                Some(link) => link,
+                None => link.insert(self.connect().await?),
+            };
+            let limit = self.timeouts.execution.0;
+            timeout(limit, link.send(cargo.messages()))
+                .await
+                .map_err(|_| Failure::execution_timeout(limit))?
+        };
+        let result = attempt.await;
+        Done::Sent(link, cargo, result)
+    }
+}
