@@ -1,0 +1,102 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::commands::log::ShowArguments;
+
+/// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
+#[derive(Parser)]
+#[command(name = "towline", version)]
+pub struct Arguments {
+    /// The configuration file
+    #[arg(short, long, global = true, default_value = "towline.yaml", value_name = "FILE")]
+    pub config: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a project: a configuration, a map and sample events
+    Init {
+        /// The folder for it [default: that of --config]
+        directory: Option<PathBuf>,
+    },
+    /// Check the configuration, without connecting or touching any data
+    Check(Report),
+    /// Print the configuration's JSON Schema, for editors
+    Schema,
+    /// Run the node until SIGTERM or Ctrl-C
+    Run,
+    /// Connect for real, stage by stage, and send no message
+    Validate {
+        /// The transport [default: all]
+        transport: Option<String>,
+        #[command(flatten)]
+        report: Report,
+    },
+    /// Accept events from a file; with no node running, also deliver them
+    Send(SendArguments),
+    /// Show each transport's state and each queue's ledger
+    Status(Report),
+    /// Start, stop, suspend or resume a transport; the choice outlasts a restart
+    Transport {
+        action: Action,
+        /// The transport
+        name: String,
+        #[command(flatten)]
+        report: Report,
+    },
+    /// Read the mapping log
+    #[command(subcommand)]
+    Log(LogCommand),
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Report {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct SendArguments {
+    /// The map that the events are for
+    pub map: String,
+    /// The events [default: standard input]
+    pub file: Option<PathBuf>,
+    /// The input format [default: by the file's extension, else jsonl]
+    #[arg(long)]
+    pub format: Option<InputFormat>,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum InputFormat {
+    /// One object, or an array of them
+    Json,
+    /// One object after another
+    #[value(alias = "ndjson")]
+    Jsonl,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Action {
+    /// Deliver, with the retry counts reset
+    Start,
+    /// Finish the batch in flight and disconnect; messages are still accepted
+    Stop,
+    /// The same, as a hold that `resume` lifts
+    Suspend,
+    /// Deliver again
+    Resume,
+}
+
+#[derive(Subcommand)]
+pub enum LogCommand {
+    /// Print the messages that match, oldest first
+    Show(ShowArguments),
+}

@@ -1,0 +1,27 @@
+//! `towline run`
+
+use tokio::signal::unix::{SignalKind, signal};
+use towline_node::{Echo, Project};
+
+use crate::error::{Error, Result};
+use crate::session::Session;
+
+pub async fn run(project: &Project) -> Result {
+    // Listening first means that a signal during recovery still ends the node cleanly.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let Session::Own(node) = Session::open(project, Echo::All, |_| true).await? else {
+        let directory = project.data_dir.display();
+        return Err(Error::Failed(format!(
+            "the data directory {directory} is in use: another node is already running on it"
+        )));
+    };
+    let served = node.serve().await;
+    if served.is_ok() {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    }
+    node.shut_down().await;
+    Ok(served?)
+}

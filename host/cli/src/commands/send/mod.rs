@@ -1,0 +1,169 @@
+//! `towline send`
+
+mod spool;
+
+use std::io::{self, Write};
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::Serialize;
+use towline_node::admin::{Request, Resumption};
+use towline_node::{Echo, FileProgress, Project, Status, TransportReport};
+use towline_transports::{Accepted, State};
+
+use self::spool::Spool;
+use crate::arguments::SendArguments;
+use crate::error::{Error, Result};
+use crate::output::{count, word};
+use crate::session::{Session, connect};
+
+const MAX_CHUNK_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize)]
+struct Outcome {
+    map: String,
+    /// By this run.
+    accepted: u64,
+    /// By an earlier run on the same file, which was interrupted.
+    accepted_earlier: u64,
+    node_running: bool,
+    transports: IndexMap<String, Delivery>,
+}
+
+/// What a transport did while the command ran.
+#[derive(Serialize)]
+struct Delivery {
+    address: String,
+    state: State,
+    delivered: u64,
+    dead_lettered: u64,
+    evicted: u64,
+    queued: u64,
+    last_error: Option<String>,
+    #[serde(skip)]
+    logged: bool,
+}
+
+pub async fn send(project: &Project, arguments: SendArguments) -> Result {
+    // With a node running, this shell may lack secrets that the whole configuration needs.
+    let config = match (project.compile(), connect(project)?) {
+        (Err(error), None) => return Err(error.into()),
+        (config, _) => config.ok(),
+    };
+    let (map, transports) = project.map(&arguments.map)?;
+    let checker = config.as_ref().map(|config| config.payload_checker(&transports));
+    let spool =
+        Spool::check(&arguments, &map, |payload| checker.as_ref().map_or(Ok(()), |check| check(payload)))?;
+    let delivers = |name: &str| transports.iter().any(|transport| transport == name);
+    let mut session = Session::open(project, Echo::ExceptTransports, delivers).await?;
+    let outcome = submit_and_deliver(&mut session, arguments.map, &transports, spool).await;
+    session.close().await;
+    // The events are accepted by now, and a failure would make a script send them twice.
+    _ = arguments.report.print(&outcome?, print);
+    Ok(())
+}
+
+async fn submit_and_deliver(
+    session: &mut Session,
+    map: String,
+    transports: &[String],
+    mut spool: Spool,
+) -> Result<Outcome> {
+    let before: Status = session.ask(Request::Status, Bytes::new()).await?;
+    let begin = Request::BeginFile { map: map.clone(), file: spool.identity.clone() };
+    let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
+    spool.skip(earlier)?;
+
+    let mut done = earlier;
+    while done < spool.events {
+        // A chunk must fit its queue even when the payloads are much larger than their events.
+        let (chunk, events) = spool.next_chunk(MAX_CHUNK_BYTES.min(smallest_queue_bytes / 16))?;
+        let progress =
+            FileProgress { file: spool.identity.clone(), from: done, to: done + events, total: spool.events };
+        match session.ask::<Accepted>(Request::Send(map.clone(), progress), chunk).await {
+            Ok(_) => done += events,
+            Err(error) if done == 0 => return Err(error),
+            Err(error) => {
+                let advice = "the same command goes on from there";
+                return Err(Error::Failed(format!(
+                    "{error}\n{done} of {} events are accepted; {advice}",
+                    spool.events
+                )));
+            }
+        }
+    }
+    if let Session::Own(node) = session {
+        for transport in transports {
+            node.drain(transport).await;
+        }
+    }
+    let after: Option<Status> = session.ask(Request::Status, Bytes::new()).await.ok();
+    let delivery = |name: &String| {
+        Some((
+            name.clone(),
+            Delivery::between(before.transports.get(name)?, after.as_ref()?.transports.get(name)?),
+        ))
+    };
+    let transports = transports.iter().filter_map(delivery).collect();
+    Ok(Outcome {
+        map,
+        accepted: done - earlier,
+        accepted_earlier: earlier,
+        node_running: before.running,
+        transports,
+    })
+}
+
+impl Delivery {
+    fn between(before: &TransportReport, after: &TransportReport) -> Self {
+        let (was, now) = (before.queue.ledger, after.queue.ledger);
+        Self {
+            address: after.status.address.clone(),
+            state: after.status.state,
+            delivered: now.delivered - was.delivered,
+            dead_lettered: now.dead_lettered - was.dead_lettered,
+            evicted: now.evicted - was.evicted,
+            queued: now.queued,
+            last_error: after.status.last_error.as_ref().map(|error| error.message.clone()),
+            logged: after.mapping_log_gaps.is_some(),
+        }
+    }
+}
+
+fn print(out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
+    write!(out, "accepted {} for map {}", count(outcome.accepted, "event"), outcome.map)?;
+    match outcome.accepted_earlier {
+        0 => writeln!(out)?,
+        earlier => writeln!(out, ", after the {earlier} that an interrupted send had accepted")?,
+    }
+    for (name, delivery) in &outcome.transports {
+        write!(out, "{name}: {} delivered to {}", delivery.delivered, delivery.address)?;
+        let others = [
+            (delivery.dead_lettered, "dead-lettered"),
+            (delivery.evicted, "evicted"),
+            (delivery.queued, "queued"),
+        ];
+        others
+            .iter()
+            .filter(|(number, _)| *number > 0)
+            .try_for_each(|(number, what)| write!(out, ", {number} {what}"))?;
+        writeln!(out)?;
+        if let Some(error) =
+            delivery.last_error.as_ref().filter(|_| delivery.queued + delivery.dead_lettered > 0)
+        {
+            writeln!(out, "  last error: {error}")?;
+        }
+        match delivery.state {
+            _ if delivery.queued == 0 => {}
+            State::Stopped | State::Suspended => {
+                writeln!(out, "  it is {}; `towline transport start {name}` starts it", word(delivery.state))?
+            }
+            _ if outcome.node_running => writeln!(out, "  the running node is delivering them")?,
+            _ => writeln!(out, "  they are safe on disk; `towline run` or the next `send` delivers them")?,
+        }
+    }
+    if outcome.transports.values().any(|delivery| delivery.logged) {
+        writeln!(out, "`towline log show` has each message's mapping log")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! What can be asked of a node. A command asks a running node through the socket in its data
+//! directory, or opens the node itself and asks it the same way.
+
+mod socket;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use towline_transports::{Control, Rejection, RejectionKind, Validation};
+
+pub use self::socket::Connection;
+pub(crate) use self::socket::serve;
+use crate::intake::unknown;
+use crate::{Config, FileProgress, Node, Project};
+
+/// A request, and in its documentation the type of its answer.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// A [`Status`](crate::Status).
+    Status,
+    /// [`Validations`] of one transport or of all, as the configuration file has them now.
+    Validate(Option<String>),
+    /// Starts, stops or suspends a transport, and gives its [`State`](towline_transports::State).
+    Control(String, Control),
+    /// The [`Resumption`] for sending a file to a map.
+    BeginFile {
+        /// The map.
+        map: String,
+        /// See [`FileProgress::file`].
+        file: String,
+    },
+    /// Accepts the JSON events in the request's body for a map, and gives an [`Accepted`](towline_transports::Accepted).
+    Send(String, FileProgress),
+}
+
+/// For each transport, the result at each of its addresses.
+pub type Validations = IndexMap<String, Vec<Validation>>;
+
+/// How to send a file.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Resumption {
+    /// How many of its events were accepted before an interruption.
+    pub accepted: u64,
+    /// The `max_storage` of the smallest queue that it goes to.
+    pub smallest_queue_bytes: u64,
+}
+
+impl Node {
+    /// Answers a request.
+    pub async fn answer(self: &Arc<Self>, request: Request, body: Bytes) -> Result<Value, Rejection> {
+        let answer = match request {
+            Request::Status => serde_json::to_value(self.status().await),
+            Request::Validate(transport) => {
+                let config = Project::open(&self.config_path).and_then(|project| project.compile());
+                let config = config.map_err(|error| Rejection::new(RejectionKind::Unknown, error))?;
+                serde_json::to_value(config.validate(transport.as_deref()).await?)
+            }
+            Request::Control(name, control) => {
+                let transport = &self.route(&name)?.transport;
+                transport
+                    .control(control)
+                    .await
+                    .map_err(|error| Rejection::new(RejectionKind::Unavailable, error))?;
+                serde_json::to_value(transport.status().borrow().state)
+            }
+            Request::BeginFile { map, file } => {
+                let smallest = self.mapping(&map)?.routes.iter().map(|route| route.max_bytes).min();
+                serde_json::to_value(Resumption {
+                    accepted: self.file_offset(&file),
+                    smallest_queue_bytes: smallest.unwrap_or(0),
+                })
+            }
+            Request::Send(map, progress) => {
+                serde_json::to_value(self.accept_chunk(map, progress, body).await?)
+            }
+        };
+        answer.map_err(|error| Rejection::new(RejectionKind::Unavailable, error))
+    }
+}
+
+impl Config {
+    /// Connects to one transport's destination, or to all of them side by side, and sends no message.
+    pub async fn validate(&self, only: Option<&str>) -> Result<Validations, Rejection> {
+        if let Some(name) = only.filter(|name| !self.transports.contains_key(*name)) {
+            return Err(unknown("transport", name, self.transports.keys()));
+        }
+        let mut running = Vec::new();
+        for (name, transport) in
+            self.transports.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
+        {
+            let (destination, timeouts) = (transport.destination.clone(), transport.rules.timeouts.clone());
+            running.push((
+                name,
+                tokio::spawn(async move { towline_transports::validate(&*destination, &timeouts).await }),
+            ));
+        }
+        let mut validations = Validations::new();
+        for (name, task) in running {
+            validations.insert(
+                name.clone(),
+                task.await.map_err(|error| Rejection::new(RejectionKind::Unavailable, error))?,
+            );
+        }
+        Ok(validations)
+    }
+}

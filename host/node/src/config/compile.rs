@@ -1,0 +1,188 @@
+//! Checks that the settings fit together, and builds what a node runs on.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use towline_mapping::{Map, MapSettings};
+use towline_queue::{Overflow, Policy};
+use towline_settings::{SettingsError, Tree, suggest};
+use towline_transports::{Control, DEAD_LETTER_QUEUE, Destination, ListenerSettings, Rules};
+
+use super::Project;
+use super::settings::*;
+
+const MAX_NAME_LENGTH: usize = 64;
+
+/// A configuration that has passed every check that needs no connection.
+pub struct Config {
+    pub(crate) listeners: IndexMap<String, ListenerSettings>,
+    pub(crate) transports: IndexMap<String, TransportConfig>,
+    pub(crate) queues: IndexMap<String, Policy>,
+    pub(crate) maps: IndexMap<String, (Map, Vec<String>)>,
+}
+
+pub(crate) struct TransportConfig {
+    pub destination: Arc<dyn Destination>,
+    pub rules: Rules,
+    pub initial_state: Control,
+    pub policy: Policy,
+    pub on_overflow: OnOverflow,
+    pub stores: bool,
+    pub mapping_log: Option<MappingLogSettings>,
+}
+
+impl Config {
+    /// Says why one of these transports could not carry a payload, if one could not.
+    pub fn payload_checker(&self, transports: &[String]) -> impl Fn(&[u8]) -> Result<(), String> {
+        let mut destinations: Vec<_> =
+            self.transports.iter().map(|(name, each)| (name, &*each.destination)).collect();
+        destinations.retain(|(name, _)| transports.contains(name));
+        move |payload| {
+            destinations.iter().try_for_each(|(name, destination)| check_payload(name, *destination, payload))
+        }
+    }
+}
+
+pub(crate) fn check_payload(
+    transport: &str,
+    destination: &dyn Destination,
+    payload: &[u8],
+) -> Result<(), String> {
+    destination
+        .check_payload(payload)
+        .map_err(|reason| format!("transport {transport} cannot take this: {reason}"))
+}
+
+impl Project {
+    /// Reads and checks everything.
+    pub fn compile(&self) -> Result<Config, SettingsError> {
+        let mut tree = self.tree.clone();
+        let dead_letters =
+            apply_defaults(&mut tree).map_err(|error| self.tree.locate(error.under("defaults")))?;
+        compile(tree.read()?, dead_letters).map_err(|error| tree.locate(error))
+    }
+}
+
+/// Hands `defaults` down, and gives the settings of a queue that is not declared.
+fn apply_defaults(tree: &mut Tree) -> Result<LocalQueue, SettingsError> {
+    let Some(mut defaults) = tree.take("defaults") else { return Ok(LocalQueue::default()) };
+    let undeclared = defaults.read_at("local")?.unwrap_or_default();
+    if let Some(local) = defaults.take("local") {
+        tree.members_mut("queues")
+            .filter_map(|queue| queue.get_mut("local"))
+            .for_each(|queue| queue.inherit(&local));
+    }
+    if defaults.get("to").is_some() {
+        return Err(SettingsError::new("each transport names its own destination").under("to"));
+    }
+    defaults.read::<TransportSettings>()?;
+    tree.members_mut("transports").for_each(|transport| transport.inherit(&defaults));
+    Ok(undeclared)
+}
+
+fn compile(mut settings: Settings, dead_letters: LocalQueue) -> Result<Config, SettingsError> {
+    settings.queues.entry(DEAD_LETTER_QUEUE.into()).or_insert(QueueSettings::Local(dead_letters));
+    let queues = section("queues", settings.queues, |_, QueueSettings::Local(local)| {
+        let max_depth = local.max_depth.0.unwrap_or(u64::MAX);
+        Ok(Policy { max_bytes: local.max_storage.0, max_depth, ..Policy::default() })
+    })?;
+    let transports = section("transports", settings.transports, |name, each| transport(name, each, &queues))?;
+    let maps = section("maps", settings.maps, |_, each| map(each, &transports))?;
+    let listeners = section("listeners", settings.listeners, |_, Listener { from }| {
+        from.check().map(|()| from).map_err(|error| error.under("from"))
+    })?;
+    Ok(Config { listeners, transports, queues, maps })
+}
+
+/// Builds each member of a section. Names end up in URLs and file names, so they are kept plain.
+fn section<S, T>(
+    key: &str,
+    members: IndexMap<String, S>,
+    build: impl Fn(&str, S) -> Result<T, SettingsError>,
+) -> Result<IndexMap<String, T>, SettingsError> {
+    let member = |(name, settings): (String, S)| {
+        let plain = name.chars().all(|each| each.is_ascii_alphanumeric() || "_-.".contains(each));
+        let built =
+            match plain && (1..=MAX_NAME_LENGTH).contains(&name.len()) && !name.starts_with(['.', '-']) {
+                true => build(&name, settings),
+                false => Err(SettingsError::new("this is not a usable name")
+                    .help(format!("a name has up to {MAX_NAME_LENGTH} letters, digits, `_`, `-` and `.`"))),
+            };
+        built.map(|built| (name.clone(), built)).map_err(|error| error.under(name).under(key))
+    };
+    members.into_iter().map(member).collect()
+}
+
+fn transport(
+    name: &str,
+    settings: TransportSettings,
+    queues: &IndexMap<String, Policy>,
+) -> Result<TransportConfig, SettingsError> {
+    let TransportSettings {
+        to, load_at_init, timeouts, retry, backout, on_refused, batch, concurrency, ..
+    } = settings;
+    if queues.contains_key(name) {
+        return Err(SettingsError::new("a queue has this name, and the transport's own queue needs it"));
+    }
+    if !queues.contains_key(&backout.queue) {
+        let error = SettingsError::new(format!("there is no queue `{}`", backout.queue));
+        let help = format!("declare it as `queues: {{{}: {{local: {{}}}}}}`", backout.queue);
+        return Err(error.help(help).under("queue").under("backout"));
+    }
+    let to = to.ok_or_else(|| SettingsError::new("`to` is missing"))?;
+    let StoreAndForward { enabled, ttl, max_storage, on_overflow, process_queue_first } =
+        settings.store_and_forward;
+    let rules =
+        Rules { load_at_init, timeouts, retry, backout, on_refused, batch, concurrency, process_queue_first };
+    rules.check()?;
+    let overflow =
+        if on_overflow == OnOverflow::DeleteOldest { Overflow::DeleteOldest } else { Overflow::Refuse };
+    Ok(TransportConfig {
+        destination: to.build().map_err(|error| error.under("to"))?,
+        rules,
+        initial_state: match settings.initial_state {
+            InitialState::Started => Control::Started,
+            InitialState::Stopped => Control::Stopped,
+        },
+        policy: Policy {
+            max_bytes: max_storage.0,
+            on_overflow: overflow,
+            ttl: ttl.unless_zero(),
+            ..Policy::default()
+        },
+        on_overflow,
+        stores: enabled,
+        mapping_log: settings.mapping_log.filter(|log| log.enabled),
+    })
+}
+
+fn map(
+    settings: MapSettings,
+    transports: &IndexMap<String, TransportConfig>,
+) -> Result<(Map, Vec<String>), SettingsError> {
+    let (map, names) = (Map::compile(&settings)?, settings.transport);
+    if names.is_empty() {
+        return Err(SettingsError::new("a map needs at least one transport").under("transport"));
+    }
+    for (index, name) in names.iter().enumerate() {
+        let error = match transports.get(name) {
+            None => SettingsError::new(format!("there is no transport `{name}`"))
+                .help(suggest(name, transports.keys().map(String::as_str))),
+            Some(_) if names[..index].contains(name) => {
+                SettingsError::new(format!("`{name}` is listed twice"))
+            }
+            Some(transport) if !transport.stores && names.len() > 1 => {
+                SettingsError::new(format!("`{name}` has store and forward off, so it cannot share a map"))
+                    .help(
+                        "only the queue can promise that all of a map's transports accept an event, or none",
+                    )
+            }
+            Some(transport) if transport.destination.needs_json() && !map.makes_json() => SettingsError::new(
+                format!("`{name}` sends a JSON array, so the map's payload must be `json`"),
+            ),
+            Some(_) => continue,
+        };
+        return Err(error.under(index.to_string()).under("transport"));
+    }
+    Ok((map, names))
+}

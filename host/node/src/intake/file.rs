@@ -1,0 +1,72 @@
+//! A file comes in chunks, each committed with how far it reaches, so that an interrupted one resumes.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use towline_queue::Transaction;
+use towline_transports::{Accepted, Rejection, Target};
+
+use super::{Admission, unavailable};
+use crate::Node;
+
+/// Where a chunk lies in its file, counted in events.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileProgress {
+    /// Tells this file, with this content, from any other.
+    pub file: String,
+    /// How many events come before the chunk.
+    pub from: u64,
+    /// How many come up to its end.
+    pub to: u64,
+    /// How many the file has.
+    pub total: u64,
+}
+
+fn offset_key(file: &str) -> String {
+    format!("file/{file}")
+}
+
+impl FileProgress {
+    /// A finished file is forgotten, so that sending it again sends it again.
+    pub(super) fn add_to(&self, change: &mut Transaction) {
+        change.set(offset_key(&self.file), (self.to < self.total).then(|| self.to.to_le_bytes().to_vec()));
+    }
+}
+
+impl Node {
+    /// How many of a file's events an interrupted send has had accepted.
+    pub(crate) fn file_offset(&self, file: &str) -> u64 {
+        self.store
+            .value(&offset_key(file))
+            .and_then(|value| value.try_into().ok())
+            .map_or(0, u64::from_le_bytes)
+    }
+
+    pub(crate) async fn accept_chunk(
+        self: &Arc<Self>,
+        map: String,
+        file: FileProgress,
+        events: Bytes,
+    ) -> Result<Accepted, Rejection> {
+        let prepared = self.prepare(Target::Map(map), events).await?;
+        // A file of one chunk has no offset to disagree about, so any number may be sent at once.
+        if file.from == 0 && file.to == file.total && self.file_offset(&file.file) == 0 {
+            return self.admit(Admission { prepared, key: None, file: Some(file) }).await;
+        }
+        let name = file.file.clone();
+        if !self.files_in_progress.lock().insert(name.clone()) {
+            return Err(overlap());
+        }
+        let result = match self.file_offset(&name) == file.from {
+            true => self.admit(Admission { prepared, key: None, file: Some(file) }).await,
+            false => Err(overlap()),
+        };
+        self.files_in_progress.lock().remove(&name);
+        result
+    }
+}
+
+fn overlap() -> Rejection {
+    unavailable("another `send` is at work on the same file")
+}

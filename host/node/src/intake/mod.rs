@@ -1,0 +1,172 @@
+//! Takes events in: maps them, commits them, logs them, and only then says yes.
+
+mod file;
+mod keys;
+mod prepare;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use towline_queue::{CommitError, Transaction};
+use towline_transports::{
+    Accepted, Attempt, FailureKind, Fate, Intake, Rejection, RejectionKind, Submission, Undelivered,
+};
+
+pub use self::file::FileProgress;
+pub(crate) use self::keys::{KEYS_QUEUE, Keys};
+use self::keys::{Lookup, Reservation};
+use self::prepare::Prepared;
+pub(crate) use self::prepare::{failed_counter, unknown};
+use crate::Node;
+use crate::config::OnOverflow;
+use crate::node::Route;
+
+/// The node, for listeners.
+pub(crate) struct Receiver(pub Arc<Node>);
+
+#[async_trait]
+impl Intake for Receiver {
+    async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection> {
+        let node = &self.0;
+        let key = match node.keys.look_up(&submission).await? {
+            Lookup::Seen(accepted) => return Ok(accepted),
+            Lookup::New(key) => key,
+        };
+        let prepared = node.prepare(submission.target, submission.body).await?;
+        node.admit(Admission { prepared, key, file: None }).await
+    }
+}
+
+/// Messages, and what is committed along with them.
+struct Admission {
+    prepared: Prepared,
+    key: Option<Reservation>,
+    file: Option<FileProgress>,
+}
+
+impl Admission {
+    fn transaction(&self, accepted: Accepted) -> Transaction {
+        let mut change = Transaction::default();
+        for part in self.prepared.parts.iter().filter(|part| part.route.stores) {
+            change.append(part.route.queue, part.messages.clone());
+        }
+        self.key.iter().for_each(|key| key.add_to(&mut change, accepted));
+        self.file.iter().for_each(|file| file.add_to(&mut change));
+        change
+    }
+}
+
+impl Node {
+    async fn admit(self: &Arc<Self>, admission: Admission) -> Result<Accepted, Rejection> {
+        let admission = Arc::new(admission);
+        let parts = &admission.prepared.parts;
+        if !parts.iter().all(|part| part.route.stores) {
+            // A caller with a key will ask again, so what it started must be seen through even if it goes.
+            let keyed = admission.key.is_some();
+            let delivery = self.clone().deliver(admission);
+            return if keyed { tokio::spawn(delivery).await.map_err(unavailable)? } else { delivery.await };
+        }
+        let mut stop = None;
+        loop {
+            // The commit goes ahead if the caller hangs up, so its log and its key must too.
+            let error = match tokio::spawn(self.clone().commit(admission.clone(), false))
+                .await
+                .map_err(unavailable)?
+            {
+                Ok(accepted) => return Ok(accepted),
+                Err(error) => error,
+            };
+            if let CommitError::QueueFull { queue } = &error
+                && let Some(part) = parts.iter().find(|part| part.route.name == *queue)
+            {
+                let room =
+                    self.wait_for_room(&part.route, part.messages.stored_size(), admission.file.is_some());
+                tokio::select! {
+                    found = room => if found { continue },
+                    _ = stop.get_or_insert_with(|| self.stop.subscribe()).changed() => {}
+                }
+            }
+            for part in parts {
+                self.count_refused(&part.route, part.messages.len());
+            }
+            let too_large = matches!(error, CommitError::TooLarge { .. });
+            return Err(if too_large {
+                Rejection::new(RejectionKind::TooLarge, error)
+            } else {
+                unavailable(error)
+            });
+        }
+    }
+
+    async fn commit(
+        self: Arc<Self>,
+        admission: Arc<Admission>,
+        delivered: bool,
+    ) -> Result<Accepted, CommitError> {
+        let accepted = Accepted { delivered, ..admission.prepared.accepted };
+        self.store.commit(admission.transaction(accepted)).await?;
+        admission.prepared.parts.iter().filter(|part| part.route.stores).for_each(prepare::Part::log);
+        admission.key.iter().for_each(|key| key.remember(accepted));
+        Ok(accepted)
+    }
+
+    /// Says whether room has come. Only `block` waits for it, and a file as long as its queue is draining.
+    async fn wait_for_room(&self, route: &Route, bytes: u64, is_file: bool) -> bool {
+        let (mut status, mut departures) = (route.transport.status(), self.store.departures(route.queue));
+        while route.on_overflow == OnOverflow::Block || (is_file && status.borrow_and_update().is_flowing()) {
+            if self.store.has_room(route.queue, bytes) {
+                return true;
+            }
+            tokio::select! {
+                _ = departures.changed() => {}
+                changed = status.changed() => if changed.is_err() { break },
+            }
+        }
+        false
+    }
+
+    /// Delivers while the caller waits, for a transport with store and forward off.
+    async fn deliver(self: Arc<Self>, admission: Arc<Admission>) -> Result<Accepted, Rejection> {
+        for part in admission.prepared.parts.iter().filter(|part| !part.messages.is_empty()) {
+            part.log();
+            let (route, messages) = (&part.route, part.messages.unqueued());
+            let Err(Undelivered { delivered, failure }) = route.transport.deliver(messages.clone()).await
+            else {
+                continue;
+            };
+            self.count_refused(route, messages.len() - delivered);
+            if let Some(log) = &route.log {
+                let ids = messages[delivered..].iter().map(|message| message.id()).collect();
+                log.record(&Attempt { ids: &ids, fate: Fate::Withdrawn, detail: &failure.message });
+            }
+            let kind = if failure.kind == FailureKind::Refused {
+                RejectionKind::Invalid
+            } else {
+                RejectionKind::Unavailable
+            };
+            let doubt = if failure.kind == FailureKind::InDoubt { ", and more may have arrived" } else { "" };
+            let told = format!(
+                "transport {} delivered {delivered} of {}{doubt}: {failure}",
+                route.name,
+                messages.len()
+            );
+            return Err(Rejection::new(kind, told));
+        }
+        let accepted = Accepted { delivered: true, ..admission.prepared.accepted };
+        if admission.key.is_some() || admission.file.is_some() {
+            // The messages have arrived whether or not this note of it can be kept.
+            _ = self.commit(admission, true).await;
+        }
+        Ok(accepted)
+    }
+
+    fn count_refused(&self, route: &Route, count: usize) {
+        let mut change = Transaction::default();
+        change.count_refused(route.queue, count as u64);
+        self.store.commit_later(change);
+    }
+}
+
+fn unavailable(cause: impl ToString) -> Rejection {
+    Rejection::new(RejectionKind::Unavailable, cause)
+}

@@ -1,0 +1,73 @@
+//! Formats `message` lines. This is on every event's path, so it writes straight into one buffer.
+
+use std::io::Write;
+
+use base64::Engine as _;
+use jiff::Timestamp;
+use towline_queue::MessageId;
+
+use super::MESSAGE_START;
+
+/// The lines for one request's messages.
+pub(crate) struct Lines {
+    /// What every line starts with.
+    prefix: Vec<u8>,
+    /// How much of an input or a payload is kept.
+    limit: usize,
+    pub(super) text: Vec<u8>,
+}
+
+// Writing to a vector cannot fail, so those results are dropped throughout.
+impl Lines {
+    pub(super) fn new(time: Timestamp, map: Option<&str>, limit: usize, input_size: usize) -> Self {
+        let mut prefix = Vec::with_capacity(128);
+        _ = write!(prefix, r#"{MESSAGE_START}"time":"{time:.6}","#);
+        if let Some(map) = map {
+            // A map's name has nothing in it that JSON would escape.
+            _ = write!(prefix, r#""map":"{map}","#);
+        }
+        prefix.extend_from_slice(br#""id":""#);
+        Self { prefix, limit, text: Vec::with_capacity(input_size.min(1 << 20) * 5 / 2 + 128) }
+    }
+
+    /// Adds a message, and the JSON event that it came from.
+    pub fn add(&mut self, id: MessageId, input: Option<&[u8]>, payload: &[u8]) {
+        self.text.extend_from_slice(&self.prefix);
+        self.text.extend_from_slice(&id.hex());
+        self.text.push(b'"');
+        match input {
+            Some(json) if json.len() <= self.limit => {
+                self.text.extend_from_slice(br#","input":"#);
+                let start = self.text.len();
+                self.text.extend_from_slice(json);
+                // In valid JSON a line break can only be white space.
+                memchr::memchr2_iter(b'\n', b'\r', json).for_each(|at| self.text[start + at] = b' ');
+            }
+            Some(json) => self.add_bytes("input", json),
+            None => {}
+        }
+        self.add_bytes("payload", payload);
+        self.text.extend_from_slice(b"}\n");
+    }
+
+    /// Adds `NAME` as text or else `NAME_base64`, and `NAME_size` if only the start is kept.
+    fn add_bytes(&mut self, name: &str, bytes: &[u8]) {
+        let kept = &bytes[..bytes.len().min(self.limit)];
+        match str::from_utf8(bytes) {
+            Ok(text) => {
+                [",\"", name, "\":"].iter().for_each(|part| self.text.extend_from_slice(part.as_bytes()));
+                _ = serde_json::to_writer(&mut self.text, &text[..text.floor_char_boundary(kept.len())]);
+            }
+            Err(_) => {
+                _ = write!(
+                    self.text,
+                    r#","{name}_base64":"{}""#,
+                    base64::prelude::BASE64_STANDARD.encode(kept)
+                )
+            }
+        }
+        if kept.len() < bytes.len() {
+            _ = write!(self.text, r#","{name}_size":{}"#, bytes.len());
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Starts and stops a node.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use towline_mapping::Map;
+use towline_queue::{IdSource, Layout, Loss, OpenError, OsDisk, QueueId, Reason, Store, SystemClock};
+use towline_transports::{Attempt, Destination, Fate, Journal, ListenerSettings, Transport, TransportSpec};
+
+use crate::config::{OnOverflow, TransportConfig};
+use crate::intake::{Keys, Receiver};
+use crate::mapping_log::MappingLog;
+use crate::{Config, Project, admin};
+
+/// Requests and batches in progress get this long to end, which leaves time to stop within 10 s.
+const GRACE: Duration = Duration::from_secs(6);
+
+/// Why a node did not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    /// Its data directory could not be opened.
+    #[error("cannot open the data directory {}: {source}", path.display())]
+    Data {
+        /// The directory.
+        path: PathBuf,
+        /// Why not.
+        source: OpenError,
+    },
+    /// A socket or a thread could not be had.
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+/// A data directory that this process has to itself.
+pub struct DataDir {
+    path: PathBuf,
+    disk: OsDisk,
+}
+
+impl DataDir {
+    /// Takes the directory, making it if it is missing.
+    pub fn lock(path: &Path) -> Result<Self, StartError> {
+        let disk = OsDisk::open(&path.join("queue"))
+            .map_err(|source| StartError::Data { path: path.into(), source })?;
+        Ok(Self { path: path.into(), disk })
+    }
+
+    /// Where the logs of the data directory at `path` are.
+    pub fn logs(path: &Path) -> PathBuf {
+        path.join("logs")
+    }
+}
+
+/// A transport, with what intake needs to know of it.
+pub(crate) struct Route {
+    pub name: String,
+    pub queue: QueueId,
+    pub transport: Transport,
+    pub destination: Arc<dyn Destination>,
+    pub stores: bool,
+    pub on_overflow: OnOverflow,
+    pub max_bytes: u64,
+    pub log: Option<Arc<MappingLog>>,
+}
+
+/// A map, and where its payloads go.
+pub(crate) struct Mapping {
+    pub name: String,
+    pub map: Map,
+    pub routes: Vec<Arc<Route>>,
+}
+
+/// A node at work.
+pub struct Node {
+    pub(crate) name: String,
+    pub(crate) config_path: PathBuf,
+    data_dir: PathBuf,
+    pub(crate) store: Arc<Store>,
+    pub(crate) ids: IdSource,
+    pub(crate) keys: Keys,
+    /// The files that have a chunk on its way to being committed.
+    pub(crate) files_in_progress: Mutex<HashSet<String>>,
+    pub(crate) routes: IndexMap<String, Arc<Route>>,
+    pub(crate) maps: IndexMap<String, Arc<Mapping>>,
+    pub(crate) local_queues: Vec<String>,
+    listeners: IndexMap<String, ListenerSettings>,
+    pub(crate) servers: Mutex<Vec<JoinHandle<()>>>,
+    pub(crate) stop: watch::Sender<()>,
+}
+
+impl Node {
+    /// Opens the store and starts the transports. Only those for which `delivers` holds will connect.
+    pub fn start(
+        project: &Project,
+        config: Config,
+        data: DataDir,
+        delivers: impl Fn(&str) -> bool,
+    ) -> Result<Arc<Self>, StartError> {
+        let open_log = |(name, transport): (&String, &TransportConfig)| {
+            let log = MappingLog::new(name, transport.mapping_log.clone()?, &data.path, &project.staging_dir);
+            Some((QueueId::of(name), Arc::new(log)))
+        };
+        let logs: HashMap<QueueId, Arc<MappingLog>> = config.transports.iter().filter_map(open_log).collect();
+        let observer = Box::new({
+            let logs = logs.clone();
+            move |loss: &Loss| logs.get(&loss.queue).into_iter().for_each(|log| log_loss(log, loss))
+        });
+        let store =
+            Store::open(Arc::new(data.disk), Arc::new(SystemClock::default()), Layout::default(), observer);
+        let store = Arc::new(store.map_err(|source| StartError::Data { path: data.path.clone(), source })?);
+
+        config.queues.iter().for_each(|(name, policy)| _ = store.declare(name, *policy));
+        let mut routes = IndexMap::new();
+        for (name, transport) in config.transports {
+            let log = logs.get(&QueueId::of(&name)).cloned();
+            routes.insert(
+                name.clone(),
+                Arc::new(Route::start(&name, transport, &store, log, delivers(&name))?),
+            );
+        }
+        let mapping = |(name, (map, transports)): (String, (Map, Vec<String>))| {
+            let routes = transports.iter().map(|name| routes[name].clone()).collect();
+            (name.clone(), Arc::new(Mapping { name, map, routes }))
+        };
+        Ok(Arc::new(Self {
+            name: project.name.clone(),
+            config_path: project.path.clone(),
+            data_dir: data.path,
+            ids: IdSource::new()?,
+            keys: Keys::new(store.clone()),
+            files_in_progress: Mutex::default(),
+            maps: config.maps.into_iter().map(mapping).collect(),
+            local_queues: config.queues.into_keys().collect(),
+            listeners: config.listeners,
+            servers: Mutex::default(),
+            stop: watch::Sender::default(),
+            routes,
+            store,
+        }))
+    }
+
+    /// Opens the admin socket and the listeners.
+    pub async fn serve(self: &Arc<Self>) -> Result<(), StartError> {
+        self.servers.lock().push(admin::serve(self.clone(), &self.data_dir)?);
+        for (name, listener) in &self.listeners {
+            let listening = listener.listen(Arc::new(Receiver(self.clone())), self.stop.subscribe()).await;
+            let (address, task) =
+                listening.map_err(|error| io::Error::other(format!("listener {name}: {error}")))?;
+            self.servers.lock().push(task);
+            tracing::info!("listener {name} is at {address}");
+        }
+        let status = self.status().await;
+        for (name, queue) in status.queues.iter().filter(|(_, queue)| !queue.declared) {
+            tracing::warn!(
+                "{} messages are kept for {name}, which the configuration no longer names",
+                queue.depth
+            );
+        }
+        tracing::info!("node {} is running", self.name);
+        Ok(())
+    }
+
+    /// Waits until a transport has delivered all that it can without waiting for its destination.
+    pub async fn drain(&self, transport: &str) {
+        let Some(route) = self.routes.get(transport) else { return };
+        let (mut status, mut departures) = (route.transport.status(), self.store.departures(route.queue));
+        while self.store.status(route.queue).ledger.queued > 0 && status.borrow_and_update().is_flowing() {
+            tokio::select! {
+                changed = status.changed() => if changed.is_err() { return },
+                _ = departures.changed() => {}
+            }
+        }
+    }
+
+    /// Stops taking events, lets what is in progress end, and closes the store. Anything unfinished
+    /// stays queued.
+    pub async fn shut_down(&self) {
+        self.stop.send_replace(());
+        let servers = std::mem::take(&mut *self.servers.lock());
+        let transports: Vec<_> = self.routes.values().map(|route| route.transport.finish()).collect();
+        let ended = async {
+            for transport in transports {
+                transport.await;
+            }
+            for server in servers {
+                _ = server.await;
+            }
+        };
+        _ = timeout(GRACE, ended).await;
+        self.store.close();
+    }
+}
+
+impl Route {
+    fn start(
+        name: &str,
+        config: TransportConfig,
+        store: &Arc<Store>,
+        log: Option<Arc<MappingLog>>,
+        delivers: bool,
+    ) -> io::Result<Self> {
+        let TransportConfig { destination, rules, initial_state, policy, on_overflow, stores, .. } = config;
+        let (name, queue) = (name.to_owned(), store.declare(name, policy));
+        let journal =
+            log.clone().map(|log| Box::new(move |attempt: &Attempt| log.record(attempt)) as Journal);
+        let spec = TransportSpec {
+            name: name.clone(),
+            queue,
+            destination: destination.clone(),
+            rules,
+            initial_state,
+            journal,
+        };
+        let transport = Transport::start(spec, store.clone(), delivers)?;
+        Ok(Self {
+            name,
+            queue,
+            transport,
+            destination,
+            stores,
+            on_overflow,
+            max_bytes: policy.max_bytes,
+            log,
+        })
+    }
+}
+
+fn log_loss(log: &MappingLog, loss: &Loss) {
+    let fate = match loss.reason {
+        Reason::Delivered => Fate::Delivered,
+        Reason::DeadLettered => Fate::DeadLettered,
+        Reason::Expired => Fate::Expired,
+        Reason::Evicted => Fate::Evicted,
+        Reason::Purged => Fate::Purged,
+        Reason::Damaged => Fate::Damaged,
+    };
+    log.record(&Attempt { ids: &loss.ids, fate, detail: &format!("{} message(s)", loss.count) });
+}

@@ -1,0 +1,120 @@
+//! `init`, `check`, `schema`, and the shipped project.
+
+use std::fs;
+
+use crate::support::*;
+
+#[test]
+fn the_shipped_project_and_a_new_one_do_the_main_job() {
+    let (shipped, new) = (Site::empty(), Site::empty());
+    let maps = fs::read_dir(repository().join("maps")).unwrap().map(|entry| entry.unwrap().file_name());
+    for file in maps.map(|name| format!("maps/{}", name.display())).chain(["towline.yaml".into()]) {
+        shipped.write(&file, fs::read(repository().join(&file)).unwrap());
+    }
+    new.ok("init");
+    for site in [&shipped, &new] {
+        assert_has(&site.ok("check"), &["is valid"]);
+        let said = site.ok("send torque maps/torque.sample.jsonl");
+        assert_has(&said, &["accepted 5 events", "5 delivered to out/torque.csv"]);
+        assert_eq!(site.read("out/torque.csv"), shipped.read("maps/torque.expected.txt"));
+        assert_eq!(site.log("mes --status delivered").len(), 5);
+    }
+    new.write("maps/torque.yaml", "mine");
+    assert_has(&new.fails(1, "init"), &["already exists"]);
+    assert_eq!(new.read("maps/torque.yaml"), "mine");
+}
+
+#[test]
+fn a_fault_names_its_file_line_text_and_remedy_and_touches_no_data() {
+    let file = "to: {file: {path: out}}";
+    let cases: [(String, &str, &[&str]); 14] = [
+        (
+            format!("{file}, timeouts: {{conection: 5}}"),
+            "",
+            &["towline.yaml:7:", "conection: 5", "did you mean `connection`"],
+        ),
+        (format!("{file}, timeouts: {{execution: 0}}"), "", &["t.timeouts.execution", "more than 0"]),
+        (
+            format!("{file}, store_and_forward: {{on_overflow: delete_old}}"),
+            "",
+            &["did you mean `delete_oldest`"],
+        ),
+        (format!("{file}, backout: {{queue: POISON}}"), "", &["towline.yaml:7:", "no queue `POISON`"]),
+        (format!("{file}, on_refused: hold, concurrency: 2"), "", &["strict order"]),
+        ("load_at_init: true".into(), "", &["transports.t", "`to` is missing"]),
+        ("to: {tcp: {host: h, port: 1}}".into(), "", &["`ack` is missing", "ack: none"]),
+        ("to: {http: {url: '${UNSET_ADDRESS}'}}".into(), "", &["UNSET_ADDRESS is not set"]),
+        ("to: {http: {url: 'http://h:99999/'}}".into(), "", &["t.to.http.url", "1 to 65535"]),
+        ("to: {http: {url: 'http://h/', body: array}}".into(), "", &["maps.m.transport", "must be `json`"]),
+        (file.into(), "transports:\n  t: {}", &["more.yaml:2:", "`t` is defined twice", "towline.yaml:7"]),
+        (file.into(), "queues:\n  ../up: {local: {}}", &["more.yaml:2:", "not a usable name"]),
+        (
+            file.into(),
+            "maps:\n  b:\n    transport: tt\n    inputs: {a: bool}\n    payload: {json: {}}",
+            &["more.yaml:3:", "did you mean `t`"],
+        ),
+        (
+            file.into(),
+            "maps:\n  b: {transport: t, inputs: {count: bool}, payload: {ascii: {fields: [cont]}}}",
+            &["did you mean `count`"],
+        ),
+    ];
+    let site = Site::empty();
+    site.write("events.jsonl", events(0..1));
+    for (transport, more, expected) in cases {
+        site.configure(&transport, more);
+        for command in ["check", "run", "status", "validate", "send m events.jsonl"] {
+            assert_has(&site.fails(2, command), expected);
+        }
+        assert!(!site.path("data").exists());
+    }
+    assert_has(&site.fails(2, "check --config other.yaml"), &["there is no other.yaml", "towline init"]);
+}
+
+#[test]
+fn transports_and_queues_inherit_defaults_key_by_key() {
+    let site = Site::empty();
+    let yaml = "
+defaults: {retry: {short_count: 7, long_count: 8}, mapping_log: {}, local: {max_depth: 1}}
+transports:
+  t: {to: {file: {path: a}}, retry: {long_count: 9}}
+  quiet: {to: {file: {path: b}}, mapping_log: {enabled: false}}";
+    site.write("towline.yaml", yaml);
+    let status = &site.status()["transports"];
+    assert_eq!(
+        [
+            &status["t"]["short_retries_left"],
+            &status["t"]["long_retries_left"],
+            &status["quiet"]["long_retries_left"]
+        ],
+        [7, 9, 8]
+    );
+    assert!(status["t"]["mapping_log_gaps"] == 0 && status["quiet"]["mapping_log_gaps"].is_null());
+    site.edit("short_count", "short_cont");
+    assert_has(&site.fails(2, "check"), &["towline.yaml:2:", "defaults.retry", "did you mean `short_count`"]);
+}
+
+#[test]
+fn paths_are_relative_to_the_file_that_names_them() {
+    let site = Site::empty();
+    site.write(
+        "a [1]/node.yaml",
+        "include: ['*.yaml', parts/*.yaml]\nmaps: {m: {transport: t, inputs: {n: int8}, payload: {json: }}}",
+    );
+    site.write("a [1]/parts/t.yaml", "transports: {t: {to: {file: {path: out.txt}}}}");
+    site.write("a [1]/parts/.#t.yaml", "an editor's litter: [");
+    site.write("events.jsonl", events(0..1));
+    assert_eq!(site.run_with(site.command("send m events.jsonl --config").arg("a [1]/node.yaml")).code, 0);
+    assert_eq!(site.read("a [1]/parts/out.txt"), "{\"n\":0}\n");
+    assert!(site.path("a [1]/data").is_dir());
+}
+
+#[test]
+fn the_schema_describes_every_setting_with_its_default() {
+    let schema: serde_json::Value = serde_json::from_str(&Site::empty().ok("schema")).unwrap();
+    let setting = &schema["definitions"]["StoreAndForward"]["properties"]["max_storage"];
+    assert_eq!(setting["default"], "1GB");
+    assert_has(setting["description"].as_str().unwrap(), &["bare number is MB"]);
+    assert_eq!(schema["definitions"]["TcpSettings"]["required"][0], "ack");
+    assert_eq!(schema["additionalProperties"], false);
+}

@@ -1,0 +1,61 @@
+//! The `file` transport.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::*;
+
+const TO_FILE: &str = "to: {file: {path: out/events.csv}}";
+
+#[test]
+fn a_message_is_confirmed_only_after_its_sync_and_a_failed_one_leaves_nothing() {
+    let mut site = Site::new(&format!("{TO_FILE}, store_and_forward: {{enabled: false}}"));
+    let faults = Faults::install(&mut site);
+    let node = site.start();
+    assert_eq!(node.post("/maps/m", events(0..1)).status(), 200);
+    faults.on("fail-sync");
+    assert_eq!(node.post("/maps/m", events(1..2)).status(), 503);
+    assert_eq!(site.read("out/events.csv"), "0,event\n");
+}
+
+#[test]
+fn half_a_line_left_by_a_crash_is_replaced_and_anyone_elses_is_kept() {
+    for (before, after) in
+        [("9,event\n1,ev", "9,event\n0,event\n1,event\n"), ("title", "title\n0,event\n1,event\n")]
+    {
+        let site = Site::new(TO_FILE);
+        site.write("out/events.csv", before);
+        site.send(0..2);
+        assert_eq!(site.read("out/events.csv"), after);
+    }
+}
+
+#[test]
+fn a_reader_may_take_the_file_away_and_a_blocked_path_holds_the_queue() {
+    let site = Site::new(TO_FILE);
+    assert_has(&site.ok("validate"), &["can be made"]);
+    let node = site.start();
+    node.accept(0..1);
+    site.wait_until("/ledger/delivered", 1);
+    fs::rename(site.path("out"), site.path("taken")).unwrap();
+    site.write("out", "in the way");
+    node.accept(1..2);
+    assert_eq!(site.wait_until("/state", "retrying")["last_error"]["kind"], "misconfigured");
+    assert_has(&site.fails(1, "validate"), &["FAILED destination"]);
+    fs::remove_file(site.path("out")).unwrap();
+    site.wait_until("/ledger/delivered", 2);
+    assert_eq!([site.read("taken/events.csv"), site.read("out/events.csv")], ["0,event\n", "1,event\n"]);
+}
+
+#[test]
+fn the_file_is_private_unless_readers_are_named() {
+    for (settings, modes) in [("", [0o700, 0o600]), (", readable_by: group", [0o750, 0o640])] {
+        let site = Site::new(&TO_FILE.replace(".csv", &format!(".csv{settings}")));
+        site.send(0..1);
+        assert_eq!(
+            ["out", "out/events.csv"]
+                .map(|path| site.path(path).metadata().unwrap().permissions().mode() & 0o777),
+            modes
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! What the `http` transport sends, and `validate` against it.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use crate::support::*;
+
+#[test]
+fn a_request_has_its_login_headers_length_and_key_and_no_secret_is_printed() {
+    let logins = [
+        ("basic: {user: app, password: '${SECRET}'}", "Basic YXBwOmh1bjogI3RlcjI="),
+        ("bearer: '${SECRET}'", "Bearer hun: #ter2"),
+    ];
+    for (auth, expected) in logins {
+        let sink = Sink::answering(|_| "401 No");
+        let url = format!("http://{}/in?key=ter2", sink.address);
+        let mut site = Site::new(&format!(
+            "to: {{http: {{url: '{url}', auth: {{{auth}}}, headers: {{X-Plant: 010}}}}}}, mapping_log: {{}}"
+        ));
+        site.set_env("SECRET", "hun: #ter2");
+        let printed = [
+            site.send(0..1),
+            site.ok("status"),
+            site.fails(1, "validate"),
+            site.ok("log show --json"),
+            site.read("data/logs/exceptions.log"),
+        ];
+        assert!(!printed.concat().contains("ter2"), "{printed:?}");
+        assert_has(&printed[2], &["FAILED login", "likely cause: the login"]);
+
+        let request = &sink.requests()[0];
+        assert_eq!((request.first_line.as_str(), request.text()), ("POST /in?key=ter2 HTTP/1.1", "0,event"));
+        let headers = ["authorization", "x-plant", "content-length", "content-type", "host"]
+            .map(|name| request.header(name).unwrap());
+        assert_eq!(headers, [expected, "010", "7", "text/plain; charset=utf-8", &sink.address.to_string()]);
+        assert_eq!(site.log("")[0]["id"], request.header("idempotency-key").unwrap());
+    }
+}
+
+#[test]
+fn a_batch_is_a_json_array_or_lines() {
+    let bodies = [
+        ("array", "application/json", "[{\"n\":0},{\"n\":1}]"),
+        ("lines", "application/x-ndjson", "{\"n\":0}\n{\"n\":1}\n"),
+    ];
+    for (body, content_type, expected) in bodies {
+        let sink = Sink::up();
+        let site = Site::new(&sink.to(body));
+        site.edit("ascii: {}", "json: {fields: [n]}");
+        site.send(0..2);
+        assert_eq!(
+            (sink.requests()[0].text(), sink.requests()[0].header("content-type")),
+            (expected, Some(content_type))
+        );
+    }
+}
+
+#[test]
+fn a_batch_in_doubt_goes_again_under_the_same_key_and_another_batch_has_another() {
+    let answered = AtomicBool::new(false);
+    let sink =
+        Sink::answering(move |_| if answered.swap(true, Ordering::Relaxed) { "200 OK" } else { "close" });
+    let site = Site::new(&sink.to("lines"));
+    let node = site.start();
+    node.accept(0..5);
+    eventually("it has been sent", || !sink.requests().is_empty());
+    node.accept(5..10);
+    assert_eq!(sink.wait_for(10), all(0..10));
+    let keys: Vec<String> =
+        sink.requests().iter().map(|request| request.header("idempotency-key").unwrap().into()).collect();
+    assert!(keys.len() == 3 && keys[0] == keys[1] && keys[1] != keys[2], "{keys:?}");
+}
+
+#[test]
+fn retry_after_is_waited_out() {
+    let answered = AtomicBool::new(false);
+    let sink = Sink::answering(move |_| {
+        if answered.swap(true, Ordering::Relaxed) { "200 OK" } else { "429 Later\r\nRetry-After: 1" }
+    });
+    let site = Site::new(&sink.to("single"));
+    let (node, began) = (site.start(), Instant::now());
+    node.accept(0..1);
+    sink.wait_for(1);
+    assert!(began.elapsed().as_secs() >= 1 && sink.requests().len() == 2);
+}
+
+#[test]
+fn a_server_that_closes_after_each_request_costs_no_retry() {
+    let sink = Sink::answering(|_| "200 OK\r\nConnection: close");
+    let site = Site::new(&format!("{}, retry: {{short_count: 0, long_count: 0}}", sink.to("single")));
+    assert_has(&site.send(0..50), &["50 delivered"]);
+    assert_eq!((sink.numbers(), sink.connections().0), (all(0..50), 50));
+}
+
+#[test]
+fn tls_verifies_the_server_and_presents_a_client_certificate() {
+    let (sink, authority, site) = (Sink::down(), Authority::new(), Site::empty());
+    sink.start(Some(authority.server(sink.address)));
+    authority.install(&site);
+    let configure = |tls: &str| {
+        site.configure(&format!("to: {{http: {{url: 'https://{}/', tls: {{{tls}}}}}}}", sink.address), "")
+    };
+    let faulty = [
+        ("", "`tls.ca_file`"),
+        ("ca_file: ca.pem, server_name: other.example", "for another name"),
+        ("ca_file: ca.pem", "wants a client certificate"),
+    ];
+    for (n, (tls, cause)) in (0..).zip(faulty) {
+        configure(tls);
+        assert_has(&site.fails(1, "validate t"), &["FAILED", cause]);
+        assert_has(&site.send(n..n + 1), &["0 delivered", cause]);
+    }
+    configure("ca_file: ca.pem, cert_file: client.pem, key_file: client.key");
+    let report: serde_json::Value = serde_json::from_str(&site.ok("validate --json")).unwrap();
+    let stages = report["transports"]["t"][0]["stages"].as_array().unwrap();
+    assert_eq!(
+        stages.iter().map(|stage| &stage["stage"]).collect::<Vec<_>>(),
+        ["lookup", "tcp", "tls", "login", "destination"]
+    );
+    assert!(stages.iter().all(|stage| stage["ok"] == true && stage["milliseconds"].is_f64()));
+    assert_eq!(sink.numbers(), [0; 0]);
+    site.send(3..4);
+    assert_eq!(sink.numbers(), all(0..4));
+}
+
+#[test]
+fn validate_finds_the_failing_stage_sends_no_message_and_touches_no_data() {
+    let sink = Sink::down();
+    let site = Site::new(&sink.to("single"));
+    assert_has(&site.fails(1, "validate"), &["ok     lookup", "FAILED tcp", "likely cause: nothing listens"]);
+    sink.start(None);
+    sink.answer(|_| "404 No");
+    assert_has(&site.fails(1, "validate"), &["FAILED destination", "see `url`"]);
+    sink.answer(
+        |request| if request.first_line.starts_with("OPTIONS") { "200 OK\r\nAllow: POST" } else { "404 No" },
+    );
+    site.ok("validate");
+    sink.answer(|_| "405 Only POST");
+    site.ok("validate");
+    assert!(
+        sink.requests().iter().all(|request| !request.first_line.starts_with("POST"))
+            && !site.path("data").exists()
+    );
+    assert_has(&site.fails(2, "validate tt"), &["did you mean `t`"]);
+
+    // The label is too long for any name server to be asked.
+    site.configure(&format!("to: {{http: {{url: 'http://{}.invalid/'}}}}", "x".repeat(70)), "");
+    assert_has(&site.fails(1, "validate"), &["FAILED lookup", "misspelt"]);
+}

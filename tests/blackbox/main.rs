@@ -1,0 +1,15 @@
+//! Tests of the real binary, against servers on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod configuration;
+mod delivery;
+mod durability;
+mod file_destination;
+mod http_destination;
+mod http_listener;
+mod mapping_log;
+mod operating;
+mod queue_limits;
+mod send;
+mod support;
+mod tcp_destination;

@@ -1,0 +1,98 @@
+//! The `send` command.
+
+use std::fs::File;
+
+use crate::support::*;
+
+#[test]
+fn with_the_destination_down_it_says_what_is_queued_and_the_next_send_delivers_it() {
+    let sink = Sink::down();
+    let site = Site::new(&sink.to("lines"));
+    assert_has(&site.send(0..3), &["accepted 3 events", "3 queued", "nothing listens", "safe on disk"]);
+    sink.start(None);
+    site.write("more", events(3..5));
+    let output = site.run_with(site.command("send m --json").stdin(File::open(site.path("more")).unwrap()));
+    let report: serde_json::Value = serde_json::from_str(&output.stdout).unwrap();
+    assert_eq!([&report["accepted"], &report["transports"]["t"]["delivered"]], [2, 5]);
+    site.ok("send m more");
+    assert_eq!(sink.numbers(), [0, 1, 2, 3, 4, 3, 4]);
+}
+
+#[test]
+fn it_goes_through_a_running_node_even_without_that_nodes_secrets() {
+    let sink = Sink::up();
+    let mut site = Site::new(&sink.to("lines, auth: {bearer: '${TOKEN}'}"));
+    site.set_env("TOKEN", "x");
+    let _node = site.start();
+    site.set_env("TOKEN", "");
+    site.send(0..100_000);
+    assert_eq!(sink.wait_for(100_000), all(0..100_000));
+    site.ok("validate");
+    site.wait_until("/ledger/delivered", 100_000);
+}
+
+#[test]
+fn a_bad_event_at_the_end_of_a_long_file_stores_nothing() {
+    let site = Site::new(&Sink::up().to("lines"));
+    site.write("events.jsonl", events(0..200_000) + "{\"n\": 1.5, \"text\": \"\"}\n");
+    assert_has(
+        &site.fails(1, "send m events.jsonl"),
+        &["events.jsonl: line 200001: field `n`", "nothing was accepted"],
+    );
+    assert!(!site.path("data").exists());
+    assert_has(&site.fails(1, "send m missing.jsonl"), &["cannot read missing.jsonl"]);
+    assert_has(&site.fails(2, "send mm events.jsonl"), &["did you mean `m`"]);
+}
+
+#[test]
+fn files_as_people_save_them_give_the_same_payloads() {
+    let clean = "{\"n\": 1, \"text\": \"größe\"}\n{\"n\": 2, \"text\": \"b\"}\n";
+    let windows = format!("\u{feff}{}\r\n", clean.replace('\n', "\r\n"));
+    let pretty =
+        "[\r\n  {\r\n    \"n\": 1,\r\n    \"text\": \"größe\"\r\n  },\r\n  {\"text\": \"b\", \"n\": 2}\r\n]";
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for saved in [clean.trim_end().as_bytes(), windows.as_bytes(), pretty.as_bytes(), &utf16] {
+        let site = Site::new("to: {file: {path: out}}");
+        site.write("events.JSON", saved);
+        site.ok("send m events.JSON");
+        assert_eq!(site.read("out"), "1,größe\n2,b\n");
+    }
+}
+
+#[test]
+fn a_file_larger_than_its_queue_resumes_where_it_stopped_and_then_flows_through() {
+    let sink = Sink::down();
+    let site = Site::new(&format!("{}, store_and_forward: {{max_storage: 100KB}}", sink.to("lines")));
+    site.write("events.jsonl", events(0..10_000));
+    assert_has(&site.fails(1, "send m events.jsonl"), &["queue t is full", "of 10000 events are accepted"]);
+    sink.start(None);
+    assert_has(
+        &site.ok("send m events.jsonl"),
+        &["that an interrupted send had accepted", "10000 delivered"],
+    );
+    assert_eq!(sink.numbers(), all(0..10_000));
+}
+
+#[test]
+fn a_send_that_is_killed_resumes_without_doubling_an_event() {
+    let sink = Sink::answering(|_| "503 Busy");
+    let site = Site::new(&format!(
+        "{}, store_and_forward: {{max_storage: 1MB, on_overflow: block}}",
+        sink.to("lines")
+    ));
+    site.write("events.jsonl", events(0..50_000));
+    let mut sending = site.command("send m events.jsonl").spawn().unwrap();
+    eventually("it is under way", || !sink.requests().is_empty());
+    sending.kill().and(sending.wait()).unwrap();
+    sink.answer(|_| "200 OK");
+    assert_has(&site.ok("send m events.jsonl"), &["interrupted"]);
+    assert_eq!(sink.numbers(), all(0..50_000));
+}
+
+#[test]
+fn several_sends_at_once_take_turns() {
+    let site = Site::new("to: {file: {path: out}}");
+    site.write("events.jsonl", events(0..10));
+    std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(|| site.ok("send m events.jsonl"))));
+    assert_eq!(numbers(&site.read("out")), all(0..10).repeat(6));
+}

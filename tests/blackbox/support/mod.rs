@@ -1,0 +1,55 @@
+mod faults;
+mod http;
+mod sink;
+mod site;
+mod tls;
+
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
+
+pub use self::faults::Faults;
+pub use self::http::{Client, Message};
+pub use self::sink::{Sink, Stream, serve};
+pub use self::site::{Node, Site, repository};
+pub use self::tls::Authority;
+
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "`{part}` is not in:\n{text}");
+    }
+}
+
+/// A loopback address that no other test has, so that it stays refused until something binds it.
+pub fn free_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(10_000);
+    let [.., high, low] = std::process::id().to_be_bytes();
+    ([127, high.max(1), low, 1], NEXT.fetch_add(1, Ordering::Relaxed)).into()
+}
+
+/// Events for the map `m` that every [`Site`] has.
+pub fn events(numbers: Range<u64>) -> String {
+    numbers.map(|n| format!("{{\"n\":{n},\"text\":\"event\"}}\n")).collect()
+}
+
+/// The numbers in payloads made from such events, one payload on each line.
+pub fn numbers(payloads: &str) -> Vec<u64> {
+    payloads.lines().map(|line| line.split_once(',').unwrap().0.parse().unwrap()).collect()
+}
+
+pub fn all(numbers: Range<u64>) -> Vec<u64> {
+    numbers.collect()
+}

@@ -1,0 +1,226 @@
+//! A scratch folder with a configuration, and the binary run in it.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Client, Message, events, eventually};
+
+/// Quick retries, a listener on any port, and a map `m` to the transport `t`.
+const COMMON: &str = "
+defaults: {retry: {short_interval: 20ms, long_interval: 50ms, message_interval: 20ms}, backout: {interval: 1ms}}
+listeners: {intake: {from: {http: {bind: '127.0.0.1:0'}}}}
+maps: {m: {transport: t, inputs: {n: int64, text: string}, payload: {ascii: {}}}}
+";
+
+pub fn repository() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub struct Site {
+    folder: TempDir,
+    env: Vec<(String, String)>,
+}
+
+pub struct Output {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Site {
+    pub fn empty() -> Self {
+        Self { folder: tempfile::tempdir().unwrap(), env: Vec::new() }
+    }
+
+    /// A site whose transport `t` has these settings, in YAML's flow style.
+    pub fn new(transport: &str) -> Self {
+        let site = Self::empty();
+        site.configure(transport, "");
+        site
+    }
+
+    /// Rewrites the configuration. `more` is an included file.
+    pub fn configure(&self, transport: &str, more: &str) {
+        self.write(
+            "towline.yaml",
+            format!("{COMMON}include: more.yaml\ntransports:\n  t: {{{transport}}}\n"),
+        );
+        self.write("more.yaml", more);
+    }
+
+    /// Replaces some text in the main file.
+    pub fn edit(&self, old: &str, new: &str) {
+        assert!(self.read("towline.yaml").contains(old));
+        self.write("towline.yaml", self.read("towline.yaml").replace(old, new));
+    }
+
+    pub fn set_env(&mut self, name: &str, value: &str) {
+        self.env.retain(|(other, _)| other != name);
+        self.env.extend((!value.is_empty()).then(|| (name.into(), value.into())));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    /// The files in a folder, in order.
+    pub fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let mut files: Vec<_> = fs::read_dir(self.path(folder))
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path())
+            .collect();
+        files.sort();
+        files
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_towline"));
+        command
+            .args(arguments.split(' '))
+            .current_dir(self.folder.path())
+            .envs(self.env.clone())
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn run(&self, arguments: &str) -> Output {
+        self.run_with(&mut self.command(arguments))
+    }
+
+    pub fn run_with(&self, command: &mut Command) -> Output {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Output { code: output.status.code().unwrap(), stdout, stderr }
+    }
+
+    /// Runs a command that must succeed, and gives its output.
+    #[track_caller]
+    pub fn ok(&self, arguments: &str) -> String {
+        let output = self.run(arguments);
+        assert_eq!(output.code, 0, "towline {arguments}: {}{}", output.stdout, output.stderr);
+        output.stdout
+    }
+
+    /// Runs a command that must fail with this code, and gives all that it printed.
+    #[track_caller]
+    pub fn fails(&self, code: i32, arguments: &str) -> String {
+        let output = self.run(arguments);
+        assert_eq!(output.code, code, "towline {arguments}: {}{}", output.stdout, output.stderr);
+        output.stdout + &output.stderr
+    }
+
+    /// Sends events with the `send` command.
+    #[track_caller]
+    pub fn send(&self, numbers: Range<u64>) -> String {
+        self.write("events.jsonl", events(numbers));
+        self.ok("send m events.jsonl")
+    }
+
+    /// The node's status, with every ledger checked for balance.
+    pub fn status(&self) -> Value {
+        let status: Value = serde_json::from_str(&self.ok("status --json")).unwrap();
+        for queue in
+            ["transports", "queues"].iter().flat_map(|section| status[section].as_object().unwrap().values())
+        {
+            let parts = ["delivered", "queued", "dead_lettered", "expired", "evicted", "purged", "damaged"];
+            let sum: u64 = parts.iter().map(|part| queue["ledger"][part].as_u64().unwrap()).sum();
+            assert_eq!(queue["ledger"]["accepted"], sum);
+        }
+        status
+    }
+
+    /// The status of the transport `t`.
+    pub fn transport(&self) -> Value {
+        self.status()["transports"]["t"].take()
+    }
+
+    /// Waits until a part of that status, such as `/ledger/queued`, has a value, and gives the status.
+    #[track_caller]
+    pub fn wait_until(&self, pointer: &str, value: impl Into<Value>) -> Value {
+        let (value, mut transport) = (value.into(), Value::Null);
+        eventually(&format!("{pointer} is {value}"), || {
+            transport = self.transport();
+            transport.pointer(pointer) == Some(&value)
+        });
+        transport
+    }
+
+    /// The mapping log, filtered by these options.
+    pub fn log(&self, options: &str) -> Vec<Value> {
+        self.ok(format!("log show --json {options}").trim())
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+
+    /// Runs the node, and waits until it listens.
+    pub fn start(&self) -> Node {
+        let child = self.command("run").stderr(File::create(self.path("stderr")).unwrap()).spawn().unwrap();
+        let mut node = Node { child, address: ([127, 0, 0, 1], 0).into() };
+        eventually("the node is running", || {
+            assert!(node.child.try_wait().unwrap().is_none(), "{}", self.read("stderr"));
+            self.read("stderr").contains(" is running\n")
+        });
+        let said = self.read("stderr");
+        node.address = said.split_once(" is at http://").unwrap().1.lines().next().unwrap().parse().unwrap();
+        node
+    }
+}
+
+/// A running node. Dropping it is `kill -9`.
+pub struct Node {
+    pub child: Child,
+    pub address: SocketAddr,
+}
+
+impl Node {
+    pub fn client(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    pub fn post(&self, path: &str, body: impl AsRef<[u8]>) -> Message {
+        self.client().post(path, "", body).unwrap()
+    }
+
+    /// Posts events that must be accepted, in one request.
+    #[track_caller]
+    pub fn accept(&self, numbers: Range<u64>) {
+        let answer = self.post("/maps/m", events(numbers));
+        assert_eq!(answer.status(), 202, "{}", answer.text());
+    }
+
+    /// Sends SIGTERM, and waits for a clean exit.
+    pub fn stop(mut self) {
+        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+        let mut status = None;
+        eventually("the node has ended", || {
+            status = self.child.try_wait().unwrap();
+            status.is_some()
+        });
+        assert!(status.as_ref().is_some_and(ExitStatus::success));
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+}

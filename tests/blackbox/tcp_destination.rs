@@ -1,0 +1,149 @@
+//! The `tcp` transport.
+
+use std::io::{BufRead, Read, Write};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use crate::support::*;
+
+fn to(address: SocketAddr, settings: &str) -> String {
+    format!("to: {{tcp: {{host: {}, port: {}, {settings}}}}}", address.ip(), address.port())
+}
+
+/// What each connection brought before it was closed.
+fn recorder(address: SocketAddr, tls: Option<Arc<rustls::ServerConfig>>) -> Arc<Mutex<Vec<Vec<u8>>>> {
+    let streams = Arc::new(Mutex::new(Vec::new()));
+    let record = streams.clone();
+    serve(address, tls, move |mut stream| {
+        let mut bytes = Vec::new();
+        _ = stream.read_to_end(&mut bytes);
+        record.lock().unwrap().extend(Some(bytes).filter(|bytes| !bytes.is_empty()));
+    });
+    streams
+}
+
+/// Answers each line as `reply` says, or hangs up. Gives the lines.
+fn replier(
+    address: SocketAddr,
+    reply: impl Fn(&str, usize) -> Option<&'static str> + Send + Sync + 'static,
+) -> Arc<Mutex<Vec<String>>> {
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let record = lines.clone();
+    serve(address, None, move |mut stream: Stream| {
+        let mut line = String::new();
+        while stream.read_line(&mut line).is_ok_and(|count| count > 0) {
+            let mut lines = record.lock().unwrap();
+            let answer = reply(&line, lines.iter().filter(|earlier| **earlier == line).count());
+            lines.push(std::mem::take(&mut line));
+            if answer.is_none_or(|answer| stream.get_mut().write_all(answer.as_bytes()).is_err()) {
+                break;
+            }
+        }
+    });
+    lines
+}
+
+#[test]
+fn each_framing_puts_the_stated_bytes_on_the_wire() {
+    let cases: [(&str, &[&[u8]]); 6] = [
+        ("", &[b"0,event\n1,event\n"]),
+        ("framing: {terminator: $END$}", &[b"0,event$END$1,event$END$"]),
+        ("framing: length_prefix", &[b"\0\0\0\x070,event\0\0\0\x071,event"]),
+        ("framing: {length_prefix: {bytes: 2, little_endian: true}}", &[b"\x07\x000,event\x07\x001,event"]),
+        ("framing: devicewise", &[b"\0\0\0\x07\0\0\0\x000,event\0\0\0\x07\0\0\0\x001,event"]),
+        ("connection: per_message", &[b"0,event\n", b"1,event\n"]),
+    ];
+    for (settings, expected) in cases {
+        let address = free_address();
+        let streams = recorder(address, None);
+        Site::new(&to(address, &format!("ack: none, {settings}"))).send(0..2);
+        eventually("the connections have closed", || streams.lock().unwrap().len() == expected.len());
+        streams.lock().unwrap().sort();
+        assert_eq!(*streams.lock().unwrap(), expected);
+    }
+}
+
+#[test]
+fn only_the_acknowledgement_confirms() {
+    let acks = [
+        (
+            "reply: {confirmed: OK, refused: NAK, not_now: BUSY}",
+            ["OK 17\r\n", "NAK too long\n", "BUSY\n", "OKAY\n"],
+        ),
+        (r#"bytes: {confirmed: "\x06", refused: "\x15", not_now: WAIT}"#, ["\x06", "\x15", "WAIT", "?"]),
+    ];
+    for (ack, [confirmed, refused, busy, unknown]) in acks {
+        let address = free_address();
+        let lines = replier(address, move |line, earlier| match (numbers(line)[0], earlier) {
+            (1, 0) => None,
+            (2, _) => Some(refused),
+            (3, 0..4) => Some(busy),
+            (4, 0) => Some(unknown),
+            _ => Some(confirmed),
+        });
+        let site = Site::new(&to(address, &format!("ack: {{{ack}}}")));
+        let node = site.start();
+        node.accept(0..6);
+        let ledger = &site.wait_until("/depth", 0)["ledger"];
+        assert_eq!([&ledger["delivered"], &ledger["dead_lettered"]], [5, 1]);
+        assert_eq!(numbers(&lines.lock().unwrap().concat()), [0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5]);
+    }
+}
+
+#[test]
+fn a_reply_is_read_in_the_transports_own_framing() {
+    let address = free_address();
+    serve(address, None, |mut stream| {
+        while stream.read_exact(&mut [0; 15]).is_ok() {
+            stream.get_mut().write_all(b"\0\0\0\x02\0\0\0\0OK").unwrap();
+        }
+    });
+    assert_has(
+        &Site::new(&to(address, "framing: devicewise, ack: {reply: {confirmed: OK}}")).send(0..3),
+        &["3 delivered"],
+    );
+}
+
+#[test]
+fn without_an_acknowledgement_a_link_closed_while_idle_still_loses_nothing() {
+    let address = free_address();
+    let lines = Arc::new(Mutex::new(String::new()));
+    let record = lines.clone();
+    serve(address, None, move |mut stream| {
+        let mut line = String::new();
+        _ = stream.read_line(&mut line);
+        drop(stream);
+        record.lock().unwrap().push_str(&line);
+    });
+    let site = Site::new(&to(address, "ack: none"));
+    let node = site.start();
+    for n in 0..5 {
+        node.accept(n..n + 1);
+        eventually("it has arrived", || numbers(&lines.lock().unwrap()) == all(0..n + 1));
+    }
+}
+
+#[test]
+fn a_value_cannot_break_the_framing() {
+    let site = Site::new(&to(free_address(), "ack: none, framing: {terminator: $END$}"));
+    for text in ["a$END$b", "a$END"] {
+        site.write("events.jsonl", events(0..1) + &events(1..2).replace("event", text));
+        assert_has(&site.fails(1, "send m events.jsonl"), &["line 2", "terminator"]);
+    }
+    site.edit("terminator: $END$", "length_prefix: {bytes: 1}");
+    assert_eq!(site.start().post("/transports/t", [b'x'; 256]).status(), 422);
+    assert_eq!(site.transport()["ledger"]["accepted"], 0);
+}
+
+#[test]
+fn over_tls_a_missing_client_certificate_holds_the_queue_even_without_an_acknowledgement() {
+    let (address, authority) = (free_address(), Authority::new());
+    let streams = recorder(address, Some(authority.server(address)));
+    let site = Site::new(&to(address, "ack: none, tls: {ca_file: ca.pem}"));
+    authority.install(&site);
+    assert_has(&site.send(0..1), &["1 queued", "client certificate"]);
+    site.edit("ca.pem", "ca.pem, cert_file: client.pem, key_file: client.key");
+    assert_has(&site.ok("validate"), &["ok     tls", "ok     destination"]);
+    site.send(1..2);
+    eventually("they have arrived", || *streams.lock().unwrap() == [b"0,event\n1,event\n"]);
+}
