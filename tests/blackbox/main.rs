@@ -3,6 +3,7 @@
 
 mod configuration;
 mod delivery;
+mod docs;
 mod durability;
 mod file_destination;
 mod http_destination;

@@ -37,9 +37,7 @@ pub struct HttpSettings {
     /// The login.
     auth: Option<Auth>,
     /// Headers for every request. Their values are never printed.
-    #[serde(default)]
-    #[schemars(!default)]
-    headers: IndexMap<String, Secret>,
+    headers: Option<IndexMap<String, Secret>>,
     /// Authorities and a client certificate, for `https://`.
     tls: Option<TlsSettings>,
 }
@@ -127,7 +125,7 @@ impl HttpSettings {
             header::USER_AGENT,
             HeaderValue::from_static(concat!("towline/", env!("CARGO_PKG_VERSION"))),
         );
-        for (name, text) in &self.headers {
+        for (name, text) in self.headers.iter().flatten() {
             let located = |error: SettingsError| error.under(name).under("headers");
             let parsed = HeaderName::try_from(name)
                 .map_err(|_| located(SettingsError::new("this is not a header name")))?;

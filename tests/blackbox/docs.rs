@@ -1,0 +1,132 @@
+//! Keeps the documentation true: the settings page comes from the schema, and every example loads.
+
+use std::fmt::Write;
+use std::fs;
+
+use serde_json::Value;
+
+use crate::support::*;
+
+const INTRODUCTION: &str = "# Settings
+
+Every key of `towline.yaml`, generated from the program's own types. [Configuration](configuration.md) explains the
+kinds of value. Where a key says \"one of\", it takes exactly one of the keys or words below it.
+";
+
+struct Page {
+    schema: Value,
+    text: String,
+}
+
+impl Page {
+    /// The type that a property refers to, without its "or null".
+    fn resolve(&self, property: &Value) -> Value {
+        let inner = [&property["allOf"][0], &property["anyOf"][0], property]
+            .into_iter()
+            .find(|each| each.is_object())
+            .unwrap();
+        match inner["$ref"].as_str() {
+            Some(path) => self.schema.pointer(&path[1..]).unwrap().clone(),
+            None => inner.clone(),
+        }
+    }
+
+    fn row(&mut self, key: &str, property: &Value, required: bool) {
+        let kind = self.resolve(property);
+        let description =
+            [property, &kind].iter().find_map(|each| each["description"].as_str()).unwrap_or_default();
+        let choices = kind["oneOf"].as_array().cloned().unwrap_or_default();
+        let words = kind["enum"]
+            .as_array()
+            .map(|words| words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join("`, `"));
+        let offer = words.map_or(if choices.is_empty() { "" } else { " One of:" }.into(), |words| {
+            format!(" One of `{words}`.")
+        });
+        let default = match &property["default"] {
+            _ if required => "required".into(),
+            Value::String(text) => format!("`{text}`"),
+            default @ (Value::Bool(_) | Value::Number(_)) => format!("`{default}`"),
+            _ => String::new(),
+        };
+        writeln!(
+            self.text,
+            "| `{key}` | {default} | {} |",
+            format!("{}{offer}", description.replace('\n', " ")).trim()
+        )
+        .unwrap();
+        for choice in &choices {
+            match choice["const"].as_str() {
+                Some(word) => self.row(&format!("{key}: {word}"), choice, false),
+                None => {
+                    let (name, settings) = choice["properties"].as_object().unwrap().iter().next().unwrap();
+                    let mut settings = settings.clone();
+                    choice.get("description").inspect(|text| settings["description"] = (*text).clone());
+                    self.row(&format!("{key}.{name}"), &settings, false);
+                }
+            }
+        }
+        self.rows(&format!("{key}."), &kind);
+    }
+
+    fn rows(&mut self, prefix: &str, kind: &Value) {
+        for (name, property) in kind["properties"].as_object().into_iter().flatten() {
+            let required =
+                kind["required"].as_array().is_some_and(|names| names.contains(&name.as_str().into()));
+            self.row(&format!("{prefix}{name}"), property, required);
+        }
+        if kind["additionalProperties"].get("$ref").is_some() {
+            self.row(&format!("{prefix}NAME"), &kind["additionalProperties"], false);
+        }
+    }
+
+    fn section(&mut self, name: &str, property: &Value) {
+        writeln!(
+            self.text,
+            "\n## {name}\n\n{}",
+            property["description"].as_str().unwrap().replace('\n', " ")
+        )
+        .unwrap();
+        if ["include", "defaults"].contains(&name) {
+            return;
+        }
+        self.text.push_str("\n| Key | Default | Meaning |\n|---|---|---|\n");
+        let kind = self.resolve(
+            Some(&property["additionalProperties"]).filter(|each| each.is_object()).unwrap_or(property),
+        );
+        self.rows("", &kind);
+        kind["oneOf"].as_array().into_iter().flatten().for_each(|choice| self.rows("", choice));
+    }
+}
+
+#[test]
+fn the_settings_page_matches_the_schema() {
+    let schema: Value = serde_json::from_str(&Site::empty().ok("schema")).unwrap();
+    let mut page = Page { schema: schema.clone(), text: INTRODUCTION.into() };
+    schema["properties"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .for_each(|(name, property)| page.section(name, property));
+    let path = repository().join("docs/settings.md");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        fs::write(&path, &page.text).unwrap();
+    }
+    assert!(fs::read_to_string(path).unwrap() == page.text, "run `UPDATE_DOCS=1 cargo test` to rewrite it");
+}
+
+#[test]
+fn every_yaml_example_passes_check() {
+    let mut site = Site::empty();
+    ["MES_TOKEN", "MES_PASSWORD"].iter().for_each(|name| site.set_env(name, "x"));
+    let pages = fs::read_dir(repository().join("docs"))
+        .unwrap()
+        .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
+    let text: String = pages.collect();
+    let examples: Vec<&str> =
+        text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    assert!(examples.len() >= 5);
+    for example in examples {
+        site.write("towline.yaml", example);
+        site.ok("check");
+    }
+}
