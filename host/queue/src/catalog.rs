@@ -173,17 +173,22 @@ impl Queue {
         QueueStatus { name: self.name.clone(), ledger: self.ledger, bytes: self.bytes }
     }
 
-    fn place(&mut self, priority: u8, segment: SegmentId, block: &Block) {
+    /// Accepts a lane's messages up to `next_seq`. Any that damage took are counted when they are read.
+    pub fn accept_up_to(&mut self, priority: u8, next_seq: u64, bytes: u64) {
         let lane = self.lanes.entry(priority).or_default();
-        if block.seqs.end > lane.next_seq {
-            // Numbers skipped here were in a commit that damage took. Reading will count them as damaged.
-            let new = lane.next_seq..block.seqs.end;
+        if next_seq > lane.next_seq {
+            let new = lane.next_seq..next_seq;
             self.ledger.enter(lane.live.insert_range(new.clone()));
-            self.bytes += block.bytes;
+            self.bytes += bytes;
             lane.unclaimed.insert_range(new);
-            lane.next_seq = block.seqs.end;
+            lane.next_seq = next_seq;
             self.arrivals.send_replace(());
         }
+    }
+
+    fn place(&mut self, priority: u8, segment: SegmentId, block: &Block) {
+        self.accept_up_to(priority, block.seqs.end, block.bytes);
+        let lane = self.lanes.entry(priority).or_default();
         lane.index.place(segment, block);
         lane.index.recount(&block.seqs, &lane.live);
     }

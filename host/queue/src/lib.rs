@@ -18,7 +18,9 @@
 //! | `NUMBER-SALT.seg` | a header, a summary, then groups: messages followed by their commit |
 //! | `spare-SALT` | space for the next segments, which lets a full disk drain |
 //! | `checkpoint` | the cached index |
+//! | `stopped` | how far the log had got at the last clean stop |
 //! | `damaged-NUMBER-OFFSET` | bytes that failed their checksum, set aside |
+//! | `trimmed-NUMBER-OFFSET` | a torn tail, set aside |
 //! | `lock` | nothing; the process that has the store open holds a lock on it |
 //!
 //! `segment.rs`, `entry.rs` and `message.rs` give the byte layouts. All integers are little-endian.
@@ -42,6 +44,7 @@ mod recovery;
 mod scan;
 mod segment;
 mod shared;
+mod stop_mark;
 mod store;
 #[cfg(test)]
 mod tests;

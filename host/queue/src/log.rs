@@ -10,6 +10,7 @@ use crate::group::Group;
 use crate::op::Op;
 use crate::segment::{FORMAT_VERSION, Header, SegmentId};
 use crate::shared::Shared;
+use crate::stop_mark::StopMark;
 use crate::{DiskFile, id};
 
 /// New messages are accepted only with this many spares in hand. When the disk fills up, one becomes
@@ -41,6 +42,7 @@ struct Head {
     file: Box<dyn DiskFile>,
     end: u64,
     sealed: bool,
+    has_grown: bool,
 }
 
 pub(crate) struct Log {
@@ -92,7 +94,13 @@ impl Log {
     /// Goes on writing in the base segment, at `end`.
     pub fn resume(&mut self, end: u64) -> io::Result<()> {
         if let Some(id) = self.base {
-            self.head = Some(Head { id, file: self.shared.disk.open(&id.file_name())?, end, sealed: false });
+            self.head = Some(Head {
+                id,
+                file: self.shared.disk.open(&id.file_name())?,
+                end,
+                sealed: false,
+                has_grown: false,
+            });
         }
         Ok(())
     }
@@ -140,7 +148,7 @@ impl Log {
                 head.seal();
                 return Err(error);
             }
-            head.end = end;
+            (head.end, head.has_grown) = (end, true);
             self.shared.catalog.lock().apply(head.id, &commit);
             let written = (head.id, self.buffer.len() as u64);
             self.head = Some(head);
@@ -156,6 +164,21 @@ impl Log {
         if let Some(head) = &mut self.head {
             head.seal();
         }
+    }
+
+    /// Seals the head, and notes how far it reaches in a file apart from it.
+    pub fn mark_stop(&mut self) -> io::Result<()> {
+        self.seal();
+        let Some(head) = self.head.as_ref().filter(|head| head.has_grown) else { return Ok(()) };
+        let mark = StopMark::of(&self.shared.catalog.lock(), head.end);
+        mark.write(&*self.shared.disk, head.id)
+    }
+
+    /// Whether huge messages have taken a segment so far past its size that it must not be kept for long.
+    pub fn is_oversized(&self, segment: Option<SegmentId>) -> bool {
+        let content =
+            |id| Some(self.segments.get(&id)?.saturating_sub(*self.overheads.get(&id).unwrap_or(&0)));
+        segment.and_then(content).is_some_and(|size| size > self.layout.segment_size * 3 / 2)
     }
 
     /// Gives up a segment that holds nothing queued. Reusing its file makes later syncs cheaper.
@@ -201,7 +224,7 @@ impl Log {
     }
 
     /// Starts a new segment with a summary of the catalog.
-    fn roll(&mut self) -> io::Result<()> {
+    pub fn roll(&mut self) -> io::Result<()> {
         if self.spares.is_empty() {
             self.keep_as_spare(spare_name(id::random()? as u64))?;
         }
@@ -252,7 +275,7 @@ impl Log {
         Header { version: FORMAT_VERSION, reserved: self.layout.segment_size }.write(&mut bytes);
         Entry::Summary(summary).write(id.salt, &mut bytes);
         let file = self.shared.disk.open(&id.file_name())?;
-        let head = Head { id, file, end: bytes.len() as u64, sealed: false };
+        let head = Head { id, file, end: bytes.len() as u64, sealed: false, has_grown: false };
         self.make_room(&head, head.end + EMPTY_SIZE as u64)?;
         head.file.write_at(&bytes, 0)?;
         head.file.sync()?;

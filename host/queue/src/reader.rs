@@ -14,7 +14,7 @@ use crate::index::Extent;
 use crate::message::{expiry_ms, id_of};
 use crate::op::Seqs;
 use crate::segment::SegmentId;
-use crate::shared::{Condemned, Shared, set_aside};
+use crate::shared::{Condemned, Shared, report_damage};
 use crate::{Batch, Bookmark, Message, Position, QueueId, Reason};
 
 /// A scratch buffer that one huge message has grown past this is not kept.
@@ -291,7 +291,7 @@ impl Reader {
             .condemn(&mut catalog, Condemned { seqs, bytes, ..Condemned::none(lane, Reason::Damaged) });
         drop(catalog);
         if damaged {
-            set_aside(&*self.shared.disk, extent.segment, start, &self.scratch);
+            report_damage(&*self.shared.disk, extent.segment, start, &self.scratch);
         }
         if self.scratch.capacity() > MAX_IDLE_SCRATCH {
             self.scratch = Vec::new();

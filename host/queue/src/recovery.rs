@@ -1,6 +1,7 @@
 //! Rebuilds the catalog from whatever a crash, or worse, has left on disk.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use crate::catalog::Catalog;
 use crate::checkpoint::{self, Checkpoint};
@@ -8,7 +9,8 @@ use crate::disk::read_file;
 use crate::op::Op;
 use crate::scan::{Contents, scan};
 use crate::segment::{FORMAT_VERSION, Header, SegmentId};
-use crate::shared::set_aside;
+use crate::shared::{report_damage, set_aside};
+use crate::stop_mark::{self, StopMark};
 use crate::{Disk, OpenError, id};
 
 pub(crate) struct Recovered {
@@ -25,10 +27,11 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
     let named = files.iter().filter_map(|(name, size)| Some((SegmentId::from_file_name(name)?, *size)));
     let segments: BTreeMap<SegmentId, u64> = named.collect();
 
+    let stop_mark = read_listed(disk, files, stop_mark::FILE_NAME)?.unwrap_or_default();
     let mut to_replay = Vec::new();
     let mut summary = None;
     for (&segment, &size) in segments.iter().rev() {
-        let mut contents = read_segment(disk, segment, size)?;
+        let mut contents = read_segment(disk, segment, size, &stop_mark)?;
         summary = contents.summary.take();
         to_replay.push((segment, contents));
         if summary.is_some() {
@@ -46,7 +49,7 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
         None => Catalog { store_id: id::random()?, ..Catalog::default() },
     };
     if let Some(base) = base {
-        index_older_segments(disk, files, &segments, base, &mut catalog)?;
+        index_older_segments(disk, files, &segments, base, &stop_mark, &mut catalog)?;
     }
     for lane in catalog.lanes_mut() {
         lane.unclaimed = lane.live.clone();
@@ -58,6 +61,9 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
                 commit.stamp = catalog.stamp;
             }
             catalog.apply(*segment, commit);
+        }
+        for (lane, next_seq) in StopMark::read(&stop_mark, *segment).next_seqs {
+            catalog.queue(lane.queue).accept_up_to(lane.priority, next_seq, 0);
         }
         settle(disk, *segment, contents)?;
     }
@@ -71,7 +77,16 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
     Ok(Recovered { catalog, segments, base, resume_at })
 }
 
-fn read_segment(disk: &dyn Disk, segment: SegmentId, size: u64) -> Result<Contents, OpenError> {
+fn read_listed(disk: &dyn Disk, files: &[(String, u64)], name: &str) -> io::Result<Option<Vec<u8>>> {
+    files.iter().find(|(listed, _)| listed == name).map(|(_, size)| read_file(disk, name, *size)).transpose()
+}
+
+fn read_segment(
+    disk: &dyn Disk,
+    segment: SegmentId,
+    size: u64,
+    stop_mark: &[u8],
+) -> Result<Contents, OpenError> {
     let file = segment.file_name();
     let bytes = read_file(disk, &file, size)?;
     if let Some(Header { version, .. }) =
@@ -79,12 +94,12 @@ fn read_segment(disk: &dyn Disk, segment: SegmentId, size: u64) -> Result<Conten
     {
         return Err(OpenError::NewerFormat { file, version });
     }
-    let contents = scan(&bytes, segment.salt);
+    let contents = scan(&bytes, segment.salt, StopMark::read(stop_mark, segment).synced_to);
     if contents.cut {
         tracing::warn!("queue file {file} has been cut short; using what is left of it");
     }
     for damage in &contents.damage {
-        set_aside(disk, segment, damage.start, &bytes[damage.start as usize..damage.end as usize]);
+        report_damage(disk, segment, damage.start, &bytes[damage.start as usize..damage.end as usize]);
     }
     Ok(contents)
 }
@@ -95,12 +110,12 @@ fn index_older_segments(
     files: &[(String, u64)],
     segments: &BTreeMap<SegmentId, u64>,
     base: SegmentId,
+    stop_mark: &[u8],
     catalog: &mut Catalog,
 ) -> Result<(), OpenError> {
     let mut first_unindexed = 0;
-    if let Some((name, size)) = files.iter().find(|(name, _)| name == checkpoint::FILE_NAME) {
-        let checkpoint = Checkpoint::decode(&read_file(disk, name, *size)?);
-        match checkpoint.filter(|checkpoint| checkpoint.fits(segments, base)) {
+    if let Some(bytes) = read_listed(disk, files, checkpoint::FILE_NAME)? {
+        match Checkpoint::decode(&bytes).filter(|checkpoint| checkpoint.fits(segments, base)) {
             Some(checkpoint) => {
                 first_unindexed = checkpoint.next_number;
                 for (lane, mut index) in checkpoint.indexes {
@@ -112,7 +127,8 @@ fn index_older_segments(
         }
     }
     for (&segment, &size) in segments.range(..base).filter(|(segment, _)| segment.number >= first_unindexed) {
-        for op in read_segment(disk, segment, size)?.commits.iter().flat_map(|commit| &commit.ops) {
+        for op in read_segment(disk, segment, size, stop_mark)?.commits.iter().flat_map(|commit| &commit.ops)
+        {
             if let Op::Place { lane, block } = op {
                 catalog.lane(*lane).index.place(segment, block);
             }
@@ -126,11 +142,12 @@ fn index_older_segments(
 fn settle(disk: &dyn Disk, segment: SegmentId, contents: &Contents) -> Result<(), OpenError> {
     let file = disk.open(&segment.file_name())?;
     if let Some(torn_end) = contents.torn_end {
-        tracing::warn!(
-            "trimming an unfinished, unacknowledged write from queue file {}",
-            segment.file_name()
-        );
-        file.write_at(&vec![0; (torn_end - contents.end) as usize], contents.end)?;
+        let mut torn = vec![0; (torn_end - contents.end) as usize];
+        file.read_at(&mut torn, contents.end)?;
+        let copy = set_aside(disk, "trimmed", segment, contents.end, &torn);
+        tracing::warn!("trimming an unfinished write from queue file {}; {copy}", segment.file_name());
+        torn.fill(0);
+        file.write_at(&torn, contents.end)?;
     }
     Ok(file.sync()?)
 }

@@ -33,7 +33,8 @@ struct Unproven {
     commit: Option<Commit>,
 }
 
-pub(crate) fn scan(bytes: &[u8], salt: u64) -> Contents {
+/// `synced_to` is how far the segment is otherwise known to have been synced.
+pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
     let mut contents = Contents { end: HEADER_SIZE as u64, ..Contents::default() };
     let mut unproven = Unproven::default();
     let mut at = contents.end;
@@ -80,7 +81,11 @@ pub(crate) fn scan(bytes: &[u8], salt: u64) -> Contents {
     contents.cut = Header::read(bytes).is_some_and(|header| (bytes.len() as u64) < header.reserved);
     if contents.cut && !sealed {
         contents.accept(&mut unproven, at);
-    } else if !sealed && at > contents.end {
+    } else if contents.end < synced_to {
+        unproven.broken.extend((at < synced_to).then_some(at..synced_to));
+        contents.accept(&mut unproven, synced_to.min(bytes.len() as u64));
+    }
+    if !sealed && at > contents.end {
         contents.torn_end = Some(at);
     }
     contents

@@ -43,22 +43,27 @@ impl Shared {
     }
 }
 
-/// Copies damaged bytes to a file of their own, since their segment will be reused.
-pub(crate) fn set_aside(disk: &dyn Disk, segment: SegmentId, offset: u64, bytes: &[u8]) {
-    let (file, name) = (segment.file_name(), format!("damaged-{:020}-{offset}", segment.number));
+/// Copies broken bytes to a file of their own, since their segment will be reused. Says where they are.
+pub(crate) fn set_aside(
+    disk: &dyn Disk,
+    label: &str,
+    segment: SegmentId,
+    offset: u64,
+    bytes: &[u8],
+) -> String {
+    let name = format!("{label}-{:020}-{offset}", segment.number);
     let copied = disk.create(&name).and_then(|copy| {
         copy.write_at(bytes, 0)?;
         copy.sync()?;
         disk.sync_names()
     });
-    match copied {
-        Ok(()) => {
-            tracing::error!("queue file {file} is damaged near byte {offset}; a copy is kept in {name}")
-        }
-        Err(error) => {
-            tracing::error!(
-                "queue file {file} is damaged near byte {offset}; no copy could be kept: {error}"
-            );
-        }
-    }
+    copied.map_or_else(
+        |error| format!("no copy could be kept: {error}"),
+        |()| format!("a copy is kept in {name}"),
+    )
+}
+
+pub(crate) fn report_damage(disk: &dyn Disk, segment: SegmentId, offset: u64, bytes: &[u8]) {
+    let copy = set_aside(disk, "damaged", segment, offset, bytes);
+    tracing::error!("queue file {} is damaged near byte {offset}; {copy}", segment.file_name());
 }

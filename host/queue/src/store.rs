@@ -28,6 +28,7 @@ const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
 struct Inbox {
     waiting: VecDeque<Pending>,
     due: Option<Instant>,
+    expire_first: bool,
     closed: bool,
 }
 
@@ -108,8 +109,9 @@ impl Store {
         self.mailbox.post(Pending { transaction, reply: None }, LINGER);
     }
 
-    /// Commits now whatever was left for later.
-    pub fn flush(&self) -> Receipt {
+    /// Brings the ledgers up to date: removes what has expired, and commits what was left for later.
+    pub fn settle(&self) -> Receipt {
+        self.mailbox.inbox.lock().expire_first = true;
         self.commit(Transaction::default())
     }
 
@@ -226,6 +228,9 @@ fn run(mut writer: Writer, mailbox: &Mailbox) {
     loop {
         let closing = mailbox.collect(next_upkeep, &mut waiting);
         let base = writer.log.base;
+        if std::mem::take(&mut mailbox.inbox.lock().expire_first) {
+            _ = writer.expire_all();
+        }
         let mut to_retry = Vec::new();
         while !waiting.is_empty() {
             to_retry.extend(writer.commit_group(&mut waiting));

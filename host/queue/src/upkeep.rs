@@ -36,12 +36,26 @@ impl Writer {
         if !std::mem::take(&mut self.changed) && self.shortage.is_none() {
             return Ok(more_expired);
         }
+        if self.log.is_oversized(self.log.base) {
+            self.log.roll()?;
+        }
         let usage = self.reclaim_space();
         let compacted = match self.choose_victim(&usage) {
             Some(victim) => self.compact(victim)?,
             None => false,
         };
         Ok(more_expired || compacted)
+    }
+
+    /// Removes all that has expired, however long that takes.
+    pub fn expire_all(&mut self) -> io::Result<()> {
+        loop {
+            let more = self.sweep_expired()?;
+            self.remove_condemned()?;
+            if !more {
+                return Ok(());
+            }
+        }
     }
 
     /// Leaves the files so that the next start finds everything counted and the ages true.
@@ -52,7 +66,7 @@ impl Writer {
         if unrecorded_ms > MAX_CLOCK_DRIFT_MS {
             _ = self.commit(&[], |_| {});
         }
-        self.log.seal();
+        _ = self.log.mark_stop();
         self.reclaim_space();
     }
 
@@ -81,10 +95,11 @@ impl Writer {
         usage
     }
 
-    /// The segments that recovery does not need for their summaries and commits. A full disk gives up
-    /// the second summary.
+    /// The segments that recovery does not need for their summaries and commits. The second summary
+    /// is given up when its segment's space is needed.
     fn expendable(&self) -> impl Iterator<Item = (SegmentId, u64)> {
-        let keep_from = if self.shortage.is_some() { self.log.base } else { self.log.previous_base };
+        let needs_space = self.shortage.is_some() || self.log.is_oversized(self.log.previous_base);
+        let keep_from = if needs_space { self.log.base } else { self.log.previous_base };
         self.log
             .segments
             .iter()

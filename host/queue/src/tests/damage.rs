@@ -116,6 +116,20 @@ fn two_torn_writes_at_one_place_never_add_up_to_a_transaction() {
 }
 
 #[test]
+fn a_lost_last_sector_after_a_clean_stop_costs_only_the_messages_in_it() {
+    let mut rig = backlog(ONE_SEGMENT, 2, 500).restart_after(|disk| {
+        let (name, at) = find(disk, 990).unwrap();
+        let mut bytes = disk.read(&name);
+        bytes[at..].fill(0);
+        disk.replace(&name, &bytes);
+    });
+    rig.put(queue("q"), 1000..1001).unwrap();
+    let mut rig = rig.restart();
+    assert_eq!(drain(&mut rig), (0..990).chain([1000]).collect::<Vec<_>>());
+    assert_eq!(rig.ledger(queue("q")).damaged, 10);
+}
+
+#[test]
 fn an_old_empty_or_missing_checkpoint_changes_nothing() {
     let mut rig = backlog(SMALL, 50, 10);
     let old = rig.disk.read("checkpoint");

@@ -61,6 +61,20 @@ fn stuck_messages_do_not_pin_the_space_of_those_that_flow() {
 }
 
 #[test]
+fn a_huge_request_leaves_no_huge_file_behind() {
+    let mut rig = Rig::new(SMALL);
+    for _ in 0..2 {
+        rig.put(queue("q"), 0..2000).unwrap();
+    }
+    rig.deliver(queue("q"), usize::MAX);
+    rig.put(queue("q"), 0..2000).unwrap();
+    rig.settle().unwrap();
+    rig.deliver(queue("q"), usize::MAX);
+    rig.settle().unwrap();
+    assert!(rig.disk.state().used() <= SLACK);
+}
+
+#[test]
 fn a_full_disk_refuses_new_messages_yet_drains_dead_letters_and_recovers() {
     let mut rig = Rig::new(SMALL);
     rig.disk.state().capacity = Some(300_000);
