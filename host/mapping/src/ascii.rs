@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_settings::SettingsError;
+use towline_settings::{Marker, SettingsError};
 
 use crate::inputs::Inputs;
 use crate::{Event, Value};
@@ -15,12 +15,12 @@ pub struct AsciiSettings {
     /// The inputs to write, in order. Without this, all of them.
     fields: Option<Vec<String>>,
     /// What stands between values.
-    delimiter: String,
+    delimiter: Marker,
 }
 
 impl Default for AsciiSettings {
     fn default() -> Self {
-        Self { fields: None, delimiter: ",".into() }
+        Self { fields: None, delimiter: Marker(b",".into()) }
     }
 }
 
@@ -37,9 +37,11 @@ pub(crate) struct Ascii {
 
 impl Ascii {
     pub fn compile(settings: &AsciiSettings, inputs: &Inputs) -> Result<Self, SettingsError> {
-        let delimiter = settings.delimiter.as_bytes().to_vec();
-        if delimiter.is_empty() || delimiter.contains(&b'"') {
-            return Err(SettingsError::new("a delimiter cannot be empty or hold a quote").under("delimiter"));
+        let delimiter = settings.delimiter.0.clone();
+        if str::from_utf8(&delimiter).is_err() || delimiter.contains(&b'"') {
+            return Err(
+                SettingsError::new("a delimiter must be text, with no quote in it").under("delimiter")
+            );
         }
         Ok(Self {
             slots: inputs.slots(settings.fields.as_deref())?,

@@ -141,15 +141,15 @@ impl serde::de::Error for SettingsError {
         Self::new(format!("unknown key `{field}`")).help(suggest(field, expected.iter().copied()))
     }
 
+    // None of the rest repeats the value, which may have come from a secret.
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
-        Self::new(format!("unknown choice `{variant}`")).help(suggest(variant, expected.iter().copied()))
+        Self::new("this is not one of the choices").help(suggest(variant, expected.iter().copied()))
     }
 
     fn missing_field(field: &'static str) -> Self {
         Self::new(format!("`{field}` is missing"))
     }
 
-    // Neither of these repeats the value, which may have come from a secret.
     fn invalid_type(_: serde::de::Unexpected, expected: &dyn serde::de::Expected) -> Self {
         Self::new(format!("expected {expected}"))
     }

@@ -59,7 +59,9 @@ impl TryFrom<String> for Period {
     fn try_from(text: String) -> Result<Self, Self::Error> {
         let time = match text.trim().parse() {
             Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            // In lower case, `5M` is minutes, as its writer meant, and not months.
+            Err(_) if text.split(|each: char| !each.is_alphabetic()).any(|unit| unit == "M") => {
+                return Err("`M` could be minutes or months; write `5m` or `30d`");
+            }
             Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
         };
         time.filter(|time| *time <= MAX_TIME)
@@ -103,6 +105,49 @@ impl<const BARE: u64> fmt::Display for Size<BARE> {
         let (unit, name) =
             units.into_iter().find(|(unit, _)| self.0.is_multiple_of(*unit)).unwrap_or((1, "B"));
         write!(f, "{}{name}", self.0 / unit)
+    }
+}
+
+/// Bytes that mark something on the wire, such as a delimiter. It is taken as written, unless it is
+/// nothing but escapes: `\t`, `\r`, `\n`, `\x03` or `0x03`. So it makes no difference how it is quoted.
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Marker(pub Vec<u8>);
+
+impl TryFrom<String> for Marker {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
+        let hex = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
+        loop {
+            let (byte, length) = match rest {
+                [] if bytes.is_empty() => return Err("this cannot be empty"),
+                [] => return Ok(Self(bytes)),
+                [b'\\', b't', ..] => (Some(b'\t'), 2),
+                [b'\\', b'r', ..] => (Some(b'\r'), 2),
+                [b'\\', b'n', ..] => (Some(b'\n'), 2),
+                [b'\\' | b'0', b'x', _, _, ..] => (hex(&rest[2..4]), 4),
+                _ => (None, 0),
+            };
+            let Some(byte) = byte else {
+                let mixed = !bytes.is_empty()
+                    || ["\\r", "\\n", "\\t", "\\x"].iter().any(|escape| text.contains(escape));
+                return if mixed {
+                    Err("text with escapes in it needs double quotes")
+                } else {
+                    Ok(Self(text.into_bytes()))
+                };
+            };
+            bytes.push(byte);
+            rest = &rest[length..];
+        }
+    }
+}
+
+impl fmt::Display for Marker {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.escape_ascii().fmt(f)
     }
 }
 
@@ -155,4 +200,4 @@ macro_rules! text_or_number {
     )*};
 }
 
-text_or_number!([] Period: "time", [const BARE: u64] Size<BARE>: "size", [] Count: "count");
+text_or_number!([] Period: "time", [const BARE: u64] Size<BARE>: "size", [] Count: "count", [] Marker: "marker");

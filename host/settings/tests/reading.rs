@@ -45,7 +45,7 @@ fn values_are_read_by_their_type() {
     assert_eq!((sample.port, sample.enabled, sample.timeout.0), (1414, true, Duration::from_millis(1500)));
     assert_eq!((sample.storage, sample.names), (Some(Size(20_000_000)), vec!["one".into()]));
     assert_eq!(sample.path.unwrap().0, Path::new("conf/data"));
-    for (text, seconds) in [("10 s", 10), ("5M", 300), ("1h 30m", 5400), ("7d", 604_800), ("0", 0)] {
+    for (text, seconds) in [("10 s", 10), ("5 Min", 300), ("1h 30m", 5400), ("7d", 604_800), ("0", 0)] {
         assert_eq!(read(format!("timeout: {text}")).unwrap().timeout, Period::seconds(seconds));
     }
     for (text, bytes) in [("20mb", 20_000_000), ("1 GiB", 1 << 30), ("0.5", 500_000), ("1.5KB", 1500)] {
@@ -62,6 +62,23 @@ fn values_are_read_by_their_type() {
     ] {
         assert!(read(bad).unwrap_err().contains("expected"), "{bad}");
     }
+}
+
+#[test]
+fn a_capital_m_is_not_guessed_at() {
+    assert!(read("timeout: 1M").unwrap_err().contains("minutes or months"));
+}
+
+#[test]
+fn a_marker_means_the_same_however_it_is_quoted() {
+    let marker = |yaml: &str| {
+        Tree::parse(Path::new("a"), yaml.as_bytes()).unwrap().read::<Marker>().map(|marker| marker.0).ok()
+    };
+    for yaml in [r#""\r\n""#, r"'\r\n'", r"\x0d\x0A", "0x0d0x0a"] {
+        assert_eq!(marker(yaml).unwrap(), b"\r\n");
+    }
+    assert_eq!(["0x06", "$END$", r"\"].map(|yaml| marker(yaml).unwrap()), [&b"\x06"[..], b"$END$", b"\\"]);
+    assert_eq!(["''", r"END\n", "0x0d0a"].map(marker), [None, None, None]);
 }
 
 #[test]
