@@ -273,3 +273,23 @@ fn with_store_and_forward_off_the_caller_hears_the_outcome_and_nothing_is_sent_l
     assert_eq!([&ledger["accepted"], &ledger["delivered"], &ledger["refused"]], [3, 3, 5]);
     assert_eq!((sink.numbers(), site.log("--status withdrawn").len()), (all(2..5), 5));
 }
+
+#[test]
+fn refusals_in_a_row_are_counted_across_restarts() {
+    let site = Site::new(&Sink::answering(|_| "400 Bad").to("single"));
+    (0..4).for_each(|round| _ = site.send(round * 5..round * 5 + 5));
+    let ledger = &site.transport()["ledger"];
+    assert_eq!([&ledger["dead_lettered"], &ledger["queued"]], [5, 15]);
+}
+
+#[test]
+fn with_store_and_forward_off_a_keyed_retry_sends_only_what_did_not_arrive() {
+    let sink =
+        Sink::answering(|request| if request.text().starts_with("2,") { "503 Busy" } else { "200 OK" });
+    let site = Site::new(&format!("{}, store_and_forward: {{enabled: false}}", sink.to("single")));
+    let post =
+        || site.start().client().post("/maps/m", "Idempotency-Key: a\r\n", events(0..4)).unwrap().status();
+    assert_eq!(post(), 503);
+    sink.answer(|_| "200 OK");
+    assert_eq!((post(), post(), sink.numbers()), (200, 200, all(0..4)));
+}

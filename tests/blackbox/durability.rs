@@ -146,11 +146,7 @@ fn a_flipped_bit_and_an_emptied_checkpoint_cost_one_message_and_say_so() {
 
 #[test]
 fn sigterm_ends_a_node_whose_send_hangs_and_the_message_stays_queued() {
-    let hung = Sink::answering(|_| {
-        loop {
-            std::thread::park();
-        }
-    });
+    let hung = Sink::hung();
     let site = Site::new(&format!("{}, timeouts: {{execution: 1h}}", hung.to("single")));
     let node = site.start();
     node.accept(0..1);

@@ -20,13 +20,12 @@ fn a_message_is_confirmed_only_after_its_sync_and_a_failed_one_leaves_nothing() 
 
 #[test]
 fn half_a_line_left_by_a_crash_is_replaced_and_anyone_elses_is_kept() {
-    for (before, after) in
-        [("9,event\n1,ev", "9,event\n0,event\n1,event\n"), ("title", "title\n0,event\n1,event\n")]
-    {
+    let filler = format!("{}\n", "x".repeat(507));
+    for (before, kept) in [(filler.clone() + "1,ev", filler.as_str()), ("1,ev".into(), "1,ev\n")] {
         let site = Site::new(TO_FILE);
         site.write("out/events.csv", before);
         site.send(0..2);
-        assert_eq!(site.read("out/events.csv"), after);
+        assert_eq!(site.read("out/events.csv"), format!("{kept}0,event\n1,event\n"));
     }
 }
 
@@ -58,4 +57,19 @@ fn the_file_is_private_unless_readers_are_named() {
             modes
         );
     }
+}
+
+#[test]
+fn a_reader_that_locks_and_then_deletes_the_file_costs_no_message_and_doubles_none() {
+    let site = Site::new(&format!("{TO_FILE}, timeouts: {{execution: 1s}}"));
+    site.write("out/events.csv", "");
+    let reader = fs::File::open(site.path("out/events.csv")).unwrap();
+    reader.lock().unwrap();
+    let node = site.start();
+    node.accept(0..3);
+    assert_eq!(site.wait_until("/state", "paused")["last_error"]["kind"], "not_now");
+    fs::remove_file(site.path("out/events.csv")).unwrap();
+    drop(reader);
+    site.wait_until("/ledger/delivered", 3);
+    assert_eq!(numbers(&site.read("out/events.csv")), [0, 1, 2]);
 }

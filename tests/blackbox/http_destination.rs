@@ -1,6 +1,7 @@
 //! What the `http` transport sends, and `validate` against it.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use crate::support::*;
@@ -146,4 +147,40 @@ fn validate_finds_the_failing_stage_sends_no_message_and_touches_no_data() {
     // The label is too long for any name server to be asked.
     site.configure(&format!("to: {{http: {{url: 'http://{}.invalid/'}}}}", "x".repeat(70)), "");
     assert_has(&site.fails(1, "validate"), &["FAILED lookup", "misspelt"]);
+}
+
+#[test]
+fn a_secret_that_the_server_echoes_is_starred_out() {
+    let address = free_address();
+    serve(address, None, |mut stream| {
+        while let Ok(request) = Message::read(&mut stream) {
+            let body = format!(
+                "{} {:?}",
+                request.first_line,
+                ["authorization", "x-key"].map(|name| request.header(name))
+            );
+            _ = write!(stream.get_mut(), "HTTP/1.1 401 No\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        }
+    });
+    let http = format!(
+        "url: 'http://{address}/?a=1&code=hunter2', auth: {{bearer: hunter3}}, headers: {{X-Key: hunter4}}"
+    );
+    let site = Site::new(&format!("to: {{http: {{{http}}}}}"));
+    let said = site.send(0..1);
+    assert!(said.contains("Bearer ***") && !said.contains("hunter"), "{said}");
+    site.edit("{bearer: hunter3}", "hunter3");
+    assert!(!site.fails(2, "check").contains("hunter"));
+}
+
+#[test]
+fn a_conflict_is_a_refusal_unless_the_server_may_still_be_at_work_on_that_key() {
+    let calls = AtomicUsize::new(0);
+    let answers = ["close", "409 Busy", "409 Busy", "409 Busy", "409 Busy", "200 OK"];
+    let sink =
+        Sink::answering(move |_| answers.get(calls.fetch_add(1, Ordering::Relaxed)).unwrap_or(&"409 Exists"));
+    let site = Site::new(&sink.to("single"));
+    let node = site.start();
+    node.accept(0..2);
+    site.wait_until("/ledger/dead_lettered", 1);
+    assert_eq!(sink.numbers(), [0]);
 }

@@ -96,3 +96,10 @@ fn a_map_feeds_all_of_its_transports_or_none() {
     assert_eq!(second.wait_for(3), [0, 1, 3]);
     assert_ne!(first.requests()[0].header("idempotency-key"), second.requests()[0].header("idempotency-key"));
 }
+
+#[test]
+fn expiry_is_counted_with_no_node_running() {
+    let site = Site::new(&format!("{}, store_and_forward: {{ttl: 300ms}}", Sink::down().to("lines")));
+    site.send(0..3);
+    site.wait_until("/ledger/expired", 3);
+}

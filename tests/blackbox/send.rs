@@ -96,3 +96,20 @@ fn several_sends_at_once_take_turns() {
     std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(|| site.ok("send m events.jsonl"))));
     assert_eq!(numbers(&site.read("out")), all(0..10).repeat(6));
 }
+
+#[test]
+fn a_send_that_is_delivering_answers_status_and_if_killed_is_not_accepted_twice() {
+    let hung = Sink::hung();
+    let site = Site::new(&format!("{}, timeouts: {{execution: 1h}}", hung.to("lines")));
+    site.write("events.jsonl", events(0..50));
+    let mut sending = site.command("send m events.jsonl").spawn().unwrap();
+    eventually("it is delivering", || !hung.requests().is_empty());
+    assert_eq!((&site.transport()["state"], &site.status()["running"]), (&"running".into(), &false.into()));
+    sending.kill().and(sending.wait()).unwrap();
+
+    let sink = Sink::up();
+    site.configure(&sink.to("lines"), "");
+    assert_has(&site.ok("send m events.jsonl"), &["accepted 0 events", "50 delivered"]);
+    site.ok("send m events.jsonl");
+    assert_eq!(sink.numbers(), all(0..50).repeat(2));
+}

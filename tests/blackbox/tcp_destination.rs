@@ -70,15 +70,15 @@ fn only_the_acknowledgement_confirms() {
             "reply: {confirmed: OK, refused: NAK, not_now: BUSY}",
             ["OK 17\r\n", "NAK too long\n", "BUSY\n", "OKAY\n"],
         ),
-        (r#"bytes: {confirmed: "\x06", refused: "\x15", not_now: WAIT}"#, ["\x06", "\x15", "WAIT", "?"]),
+        (r#"bytes: {confirmed: 0x06, refused: "\x15", not_now: WAIT}"#, ["\x06", "\x15", "WAIT", "?"]),
     ];
     for (ack, [confirmed, refused, busy, unknown]) in acks {
         let address = free_address();
         let lines = replier(address, move |line, earlier| match (numbers(line)[0], earlier) {
             (1, 0) => None,
             (2, _) => Some(refused),
-            (3, 0..4) => Some(busy),
-            (4, 0) => Some(unknown),
+            (4, 0..4) => Some(busy),
+            (5, 0) => Some(unknown),
             _ => Some(confirmed),
         });
         let site = Site::new(&to(address, &format!("ack: {{{ack}}}")));
@@ -86,7 +86,7 @@ fn only_the_acknowledgement_confirms() {
         node.accept(0..6);
         let ledger = &site.wait_until("/depth", 0)["ledger"];
         assert_eq!([&ledger["delivered"], &ledger["dead_lettered"]], [5, 1]);
-        assert_eq!(numbers(&lines.lock().unwrap().concat()), [0, 1, 1, 2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 5]);
+        assert_eq!(numbers(&lines.lock().unwrap().concat()), [0, 1, 1, 2, 2, 2, 3, 4, 4, 4, 4, 4, 5, 5]);
     }
 }
 
@@ -146,4 +146,51 @@ fn over_tls_a_missing_client_certificate_holds_the_queue_even_without_an_acknowl
     assert_has(&site.ok("validate"), &["ok     tls", "ok     destination"]);
     site.send(1..2);
     eventually("they have arrived", || *streams.lock().unwrap() == [b"0,event\n1,event\n"]);
+}
+
+#[test]
+fn a_late_greeting_confirms_nothing() {
+    for lifetime in ["kept", "per_message"] {
+        let address = free_address();
+        serve(address, None, |mut stream| {
+            std::thread::sleep(std::time::Duration::from_millis(30));
+            let (mut answer, mut line) = ("OK ready\n", String::new());
+            while stream.get_mut().write_all(answer.as_bytes()).is_ok()
+                && stream.read_line(&mut line).is_ok_and(|count| count > 0)
+            {
+                answer = if std::mem::take(&mut line).starts_with("1,") { "NAK\n" } else { "OK\n" };
+            }
+        });
+        let settings = format!("connection: {lifetime}, ack: {{reply: {{confirmed: OK, refused: NAK}}}}");
+        let site = Site::new(&format!("{}, mapping_log: {{}}", to(address, &settings)));
+        assert_has(&site.send(0..3), &["2 delivered", "1 dead-lettered"]);
+        assert_eq!(site.log("--status dead_lettered")[0]["payload"], "1,event");
+    }
+}
+
+#[test]
+fn without_an_acknowledgement_a_receiver_that_talks_back_still_gets_everything() {
+    let address = free_address();
+    let lines = replier(address, |_, _| Some("noted\n"));
+    Site::new(&to(address, "ack: none")).send(0..5000);
+    assert_eq!(numbers(&lines.lock().unwrap().concat()), all(0..5000));
+}
+
+#[test]
+fn with_store_and_forward_off_a_link_closed_while_idle_is_just_opened_again() {
+    let (address, (closed, was_closed)) = (free_address(), std::sync::mpsc::channel());
+    serve(address, None, move |mut stream| {
+        _ = stream.read_line(&mut String::new()).and_then(|_| stream.get_mut().write_all(b"OK\n"));
+        drop(stream);
+        _ = closed.send(());
+    });
+    let site = Site::new(&format!(
+        "{}, store_and_forward: {{enabled: false}}",
+        to(address, "ack: {reply: {confirmed: OK}}")
+    ));
+    let node = site.start();
+    for n in 0..4 {
+        assert_eq!(node.post("/maps/m", events(n..n + 1)).status(), 200);
+        was_closed.recv_timeout(PATIENCE).unwrap();
+    }
 }

@@ -1,5 +1,6 @@
 //! Reaches the node: the running one, or else one opened for this command.
 
+use std::io::{self, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -7,14 +8,15 @@ use bytes::Bytes;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
-use towline_node::admin::{Connection, Request};
+use towline_node::admin::{Connection, Host, Request};
 use towline_node::{DataDir, Echo, Node, Project, StartError, log_exceptions};
 use towline_queue::OpenError;
 
 use crate::error::{Error, Result};
 
-/// How long to wait for another command, or for a node that is starting or stopping, to let go.
+/// How long a question waits for a node that is starting or stopping.
 const PATIENCE: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub enum Session {
     Running(Connection),
@@ -22,34 +24,56 @@ pub enum Session {
 }
 
 impl Session {
-    /// In a node of our own, only the transports for which `delivers` holds will connect.
+    /// In a node of our own, only the transports for which `delivers` holds will connect. If another command
+    /// has the data directory, this waits for it to finish.
     pub async fn open(project: &Project, echo: Echo, delivers: impl Fn(&str) -> bool) -> Result<Self> {
+        let (began, mut told) = (Instant::now(), false);
+        loop {
+            if let Some(session) = Self::try_open(project, echo, &delivers)? {
+                return Ok(session);
+            }
+            if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut told, true) {
+                _ = writeln!(
+                    io::stderr(),
+                    "waiting for another process to finish with {}",
+                    project.data_dir.display()
+                );
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    fn try_open(project: &Project, echo: Echo, delivers: impl Fn(&str) -> bool) -> Result<Option<Self>> {
         if let Some(connection) = connect(project)? {
-            return Ok(Self::Running(connection));
+            return Ok(Some(Self::Running(connection)));
         }
         let config = project.compile()?;
         prepare_process();
-        let began = Instant::now();
-        let data = loop {
-            match DataDir::lock(&project.data_dir) {
-                Err(StartError::Data { source: OpenError::InUse, .. }) if began.elapsed() < PATIENCE => {}
-                result => break result?,
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-            if let Some(connection) = connect(project)? {
-                return Ok(Self::Running(connection));
-            }
+        let data = match DataDir::lock(&project.data_dir) {
+            Err(StartError::Data { source: OpenError::InUse, .. }) => return Ok(None),
+            result => result?,
         };
         log_exceptions(&DataDir::logs(&project.data_dir), echo);
-        Ok(Self::Own(Node::start(project, config, data, delivers)?))
+        Ok(Some(Self::Own(Node::start(project, config, data, delivers)?)))
     }
 
-    /// Asks one question of a node that is to deliver nothing on our account.
+    /// Asks one question, which is safe to repeat, of a node that is to deliver nothing on our account.
     pub async fn ask_once<T: DeserializeOwned>(project: &Project, request: Request) -> Result<T> {
-        let mut session = Self::open(project, Echo::ExceptTransports, |_| false).await?;
-        let answer = session.ask(request, Bytes::new()).await;
-        session.close().await;
-        answer
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            if let Some(mut session) = Self::try_open(project, Echo::ExceptTransports, |_| false)? {
+                let answer = session.ask(request, Bytes::new()).await;
+                session.close().await;
+                return answer;
+            }
+            if let Ok(Some(mut command)) = Connection::open(&project.data_dir, Host::Command)
+                && let Ok(answer) = command.ask(&request, &[]).await
+            {
+                return read_answer(answer?);
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Err(StartError::Data { path: project.data_dir.clone(), source: OpenError::InUse }.into())
     }
 
     pub async fn ask<T: DeserializeOwned>(&mut self, request: Request, body: Bytes) -> Result<T> {
@@ -60,8 +84,7 @@ impl Session {
                 .await
                 .map_err(|error| Error::Failed(format!("the running node stopped answering: {error}")))?,
         };
-        serde_json::from_value(answer?)
-            .map_err(|_| Error::Failed("the running node is of another version; restart it".into()))
+        read_answer(answer?)
     }
 
     pub async fn close(self) {
@@ -71,11 +94,16 @@ impl Session {
     }
 }
 
+fn read_answer<T: DeserializeOwned>(answer: serde_json::Value) -> Result<T> {
+    serde_json::from_value(answer)
+        .map_err(|_| Error::Failed("the running node is of another version; restart it".into()))
+}
+
 pub fn connect(project: &Project) -> Result<Option<Connection>> {
     let unreachable = |error| {
         Error::Failed(format!("cannot reach the data directory {}: {error}", project.data_dir.display()))
     };
-    Connection::open(&project.data_dir).map_err(unreachable)
+    Connection::open(&project.data_dir, Host::Node).map_err(unreachable)
 }
 
 /// Makes everything that the node writes private, and lets it hold as many connections as it may.

@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -15,6 +16,7 @@ use towline_mapping::Map;
 use towline_queue::{IdSource, Layout, Loss, OpenError, OsDisk, QueueId, Reason, Store, SystemClock};
 use towline_transports::{Attempt, Destination, Fate, Journal, ListenerSettings, Transport, TransportSpec};
 
+use crate::admin::Host;
 use crate::config::{OnOverflow, TransportConfig};
 use crate::intake::{Keys, Receiver};
 use crate::mapping_log::MappingLog;
@@ -92,7 +94,9 @@ pub struct Node {
     pub(crate) maps: IndexMap<String, Arc<Mapping>>,
     pub(crate) local_queues: Vec<String>,
     listeners: IndexMap<String, ListenerSettings>,
-    pub(crate) servers: Mutex<Vec<JoinHandle<()>>>,
+    /// Whether it serves as a node, rather than being open for one command.
+    pub(crate) running: AtomicBool,
+    servers: Mutex<Vec<JoinHandle<()>>>,
     pub(crate) stop: watch::Sender<()>,
 }
 
@@ -140,6 +144,7 @@ impl Node {
             maps: config.maps.into_iter().map(mapping).collect(),
             local_queues: config.queues.into_keys().collect(),
             listeners: config.listeners,
+            running: AtomicBool::new(false),
             servers: Mutex::default(),
             stop: watch::Sender::default(),
             routes,
@@ -149,7 +154,8 @@ impl Node {
 
     /// Opens the admin socket and the listeners.
     pub async fn serve(self: &Arc<Self>) -> Result<(), StartError> {
-        self.servers.lock().push(admin::serve(self.clone(), &self.data_dir)?);
+        self.servers.lock().push(admin::serve(self.clone(), &self.data_dir, Host::Node)?);
+        self.running.store(true, Ordering::Relaxed);
         for (name, listener) in &self.listeners {
             let listening = listener.listen(Arc::new(Receiver(self.clone())), self.stop.subscribe()).await;
             let (address, task) =
@@ -165,6 +171,12 @@ impl Node {
             );
         }
         tracing::info!("node {} is running", self.name);
+        Ok(())
+    }
+
+    /// Lets other commands ask for its status while a command has it open.
+    pub fn serve_commands(self: &Arc<Self>) -> io::Result<()> {
+        self.servers.lock().push(admin::serve(self.clone(), &self.data_dir, Host::Command)?);
         Ok(())
     }
 

@@ -62,7 +62,7 @@ impl Node {
     /// Reports on every transport, queue and map.
     pub async fn status(&self) -> Status {
         // Recent deliveries are counted once committed, but a hung disk must not hide the report.
-        _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.store.flush()).await;
+        _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.store.settle()).await;
         let mut reader = self.store.reader();
         let mut queues: IndexMap<String, QueueReport> = IndexMap::new();
         for queue in self.store.statuses().into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
@@ -93,7 +93,7 @@ impl Node {
             .map(|name| (name.clone(), MapReport { failed: self.store.counter(&failed_counter(name)) }));
         Status {
             node: self.name.clone(),
-            running: !self.servers.lock().is_empty(),
+            running: self.running.load(std::sync::atomic::Ordering::Relaxed),
             transports,
             queues,
             maps: maps.collect(),

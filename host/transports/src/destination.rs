@@ -35,6 +35,9 @@ pub trait Link: Send {
     /// Sends a batch. Success means that the destination has confirmed all of it, and carries its reply.
     async fn send(&mut self, messages: &[Message]) -> Result<String, Failure>;
 
+    /// Ends the connection in good order, where merely dropping it would do harm.
+    async fn close(&mut self) {}
+
     /// Checks the login and the destination as far as that can be done without sending a message.
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure>;
 }

@@ -1,9 +1,10 @@
 //! The `file` destination.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use rustix::fs::Access;
@@ -14,6 +15,11 @@ use towline_settings::{FilePath, SettingsError};
 
 use crate::stages::Stages;
 use crate::{Destination, Failure, FailureKind, Link, lines};
+
+const LOCK_ATTEMPTS: u32 = 50;
+const LOCK_INTERVAL: Duration = Duration::from_millis(4);
+/// A write that a crash cuts short ends at a multiple of this.
+const SECTOR_SIZE: u64 = 512;
 
 /// Appends each payload to a file, on a line of its own. A batch is confirmed after its sync.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -92,11 +98,33 @@ impl Link for FileDestination {
 
 impl FileDestination {
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut file = self.open()?;
-        // A write that timed out may still be running, and other transports may share the file.
-        file.lock()?;
+        let mut file = self.open_locked()?;
         let start = end_last_line(&mut file, bytes)?;
         file.write_all(bytes).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(start))
+    }
+
+    /// The lock keeps out readers, other transports, and a write of ours that timed out. Waiting long for it
+    /// would let retries pile up behind it, and all write in the end.
+    fn open_locked(&self) -> io::Result<File> {
+        for _ in 0..LOCK_ATTEMPTS {
+            let file = self.open()?;
+            match file.try_lock() {
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_INTERVAL),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Ok(()) => {
+                    // A reader may have taken the file away between our opening it and locking it.
+                    let ours = file.metadata()?;
+                    if self
+                        .path
+                        .metadata()
+                        .is_ok_and(|named| (named.dev(), named.ino()) == (ours.dev(), ours.ino()))
+                    {
+                        return Ok(file);
+                    }
+                }
+            }
+        }
+        Err(io::Error::new(io::ErrorKind::WouldBlock, "the file is locked"))
     }
 
     fn open(&self) -> io::Result<File> {
@@ -120,8 +148,8 @@ impl FileDestination {
     }
 }
 
-/// Makes the file end with a whole line, and gives its length. An unfinished line that starts one of
-/// the lines in `next` is what a crash left of it, and is cut off. Any other is kept and ended.
+/// Makes the file end with a whole line, and gives its length. An unfinished line that ends with a
+/// sector and starts one of the lines in `next` is what a crash left of it, and is cut off. Any other is ended.
 fn end_last_line(file: &mut File, next: &[u8]) -> io::Result<u64> {
     let length = file.metadata()?.len();
     let read_tail = |size: u64| {
@@ -133,7 +161,9 @@ fn end_last_line(file: &mut File, next: &[u8]) -> io::Result<u64> {
     }
     let tail = read_tail(next.len() as u64)?;
     let unfinished = &tail[memchr::memrchr(b'\n', &tail).map_or(0, |at| at + 1)..];
-    if next.split(|byte| *byte == b'\n').any(|line| line.starts_with(unfinished)) {
+    if length.is_multiple_of(SECTOR_SIZE)
+        && next.split(|byte| *byte == b'\n').any(|line| line.starts_with(unfinished))
+    {
         file.set_len(length - unfinished.len() as u64)?;
         return Ok(length - unfinished.len() as u64);
     }
@@ -146,6 +176,7 @@ fn failure(error: io::Error) -> Failure {
         StorageFull | QuotaExceeded | FileTooLarge => {
             (FailureKind::NotNow, "there is no room for the file to grow")
         }
+        WouldBlock => (FailureKind::NotNow, "another program is holding it"),
         PermissionDenied | ReadOnlyFilesystem => {
             (FailureKind::Misconfigured, "Towline's user may not write there")
         }

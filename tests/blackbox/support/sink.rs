@@ -68,6 +68,15 @@ impl Sink {
         sink
     }
 
+    /// Takes requests and never answers.
+    pub fn hung() -> Self {
+        Self::answering(|_| {
+            loop {
+                std::thread::park();
+            }
+        })
+    }
+
     pub fn answer(&self, script: impl Fn(&Message) -> &'static str + Send + Sync + 'static) {
         self.seen.lock().unwrap().script = Some(Arc::new(script));
     }

@@ -1,5 +1,7 @@
 //! `towline run`
 
+use std::pin::pin;
+
 use tokio::signal::unix::{SignalKind, signal};
 use towline_node::{Echo, Project};
 
@@ -9,7 +11,17 @@ use crate::session::Session;
 pub async fn run(project: &Project) -> Result {
     // Listening first means that a signal during recovery still ends the node cleanly.
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let Session::Own(node) = Session::open(project, Echo::All, |_| true).await? else {
+    let mut signalled = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
+    let session = tokio::select! {
+        session = Session::open(project, Echo::All, |_| true) => session?,
+        () = &mut signalled => return Ok(()),
+    };
+    let Session::Own(node) = session else {
         let directory = project.data_dir.display();
         return Err(Error::Failed(format!(
             "the data directory {directory} is in use: another node is already running on it"
@@ -17,10 +29,7 @@ pub async fn run(project: &Project) -> Result {
     };
     let served = node.serve().await;
     if served.is_ok() {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
+        signalled.await;
     }
     node.shut_down().await;
     Ok(served?)

@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use towline_transports::{Control, Rejection, RejectionKind, Validation};
 
-pub use self::socket::Connection;
 pub(crate) use self::socket::serve;
+pub use self::socket::{Connection, Host};
 use crate::intake::unknown;
 use crate::{Config, FileProgress, Node, Project};
 

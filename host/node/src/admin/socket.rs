@@ -16,26 +16,41 @@ use towline_transports::{Rejection, RejectionKind};
 use super::Request;
 use crate::Node;
 
-const FILE_NAME: &str = "admin.sock";
 const MAX_FRAME_BYTES: u32 = 128_000_000;
 /// The longest socket path that every Unix takes.
 const MAX_PATH_BYTES: usize = 100;
 
+/// Who is at the other end of a socket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Host {
+    /// `towline run`.
+    Node,
+    /// A command that has the data directory open for a while. It may end at any moment, so it is no place
+    /// to send events to.
+    Command,
+}
+
+impl Host {
+    fn file_name(self) -> &'static str {
+        if self == Self::Node { "admin.sock" } else { "command.sock" }
+    }
+}
+
 /// Calls `use_path` with a path to the socket that is short enough, however deep the directory lies.
-fn with_path<T>(data_dir: &Path, use_path: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let path = data_dir.join(FILE_NAME);
+fn with_path<T>(data_dir: &Path, host: Host, use_path: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let path = data_dir.join(host.file_name());
     if path.as_os_str().len() <= MAX_PATH_BYTES {
         return use_path(&path);
     }
     let directory = File::open(data_dir)?;
-    use_path(Path::new(&format!("/proc/self/fd/{}/{FILE_NAME}", directory.as_raw_fd())))
+    use_path(Path::new(&format!("/proc/self/fd/{}/{}", directory.as_raw_fd(), host.file_name())))
 }
 
 /// Listens until the node stops. The caller holds the data directory, so any socket there is stale.
-pub(crate) fn serve(node: Arc<Node>, data_dir: &Path) -> io::Result<JoinHandle<()>> {
-    let path = data_dir.join(FILE_NAME);
+pub(crate) fn serve(node: Arc<Node>, data_dir: &Path, host: Host) -> io::Result<JoinHandle<()>> {
+    let path = data_dir.join(host.file_name());
     _ = std::fs::remove_file(&path);
-    let listener = with_path(data_dir, |path| UnixListener::bind(path)).map_err(|error| {
+    let listener = with_path(data_dir, host, |path| UnixListener::bind(path)).map_err(|error| {
         io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display()))
     })?;
     let mut stop = node.stop.subscribe();
@@ -81,9 +96,9 @@ async fn session(node: Arc<Node>, mut connection: Connection) -> io::Result<()> 
 pub struct Connection(UnixStream);
 
 impl Connection {
-    /// Connects to the node that runs on a data directory, if one does.
-    pub fn open(data_dir: &Path) -> io::Result<Option<Self>> {
-        match with_path(data_dir, |path| std::os::unix::net::UnixStream::connect(path)) {
+    /// Connects to whoever has a data directory, if that is a `host`.
+    pub fn open(data_dir: &Path, host: Host) -> io::Result<Option<Self>> {
+        match with_path(data_dir, host, |path| std::os::unix::net::UnixStream::connect(path)) {
             Ok(stream) => {
                 stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream)).map(Self).map(Some)
             }

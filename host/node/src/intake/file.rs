@@ -19,8 +19,8 @@ pub struct FileProgress {
     pub from: u64,
     /// How many come up to its end.
     pub to: u64,
-    /// How many the file has.
-    pub total: u64,
+    /// Whether its send ends with it. The file is then forgotten, so that sending it again sends it again.
+    pub is_last_step: bool,
 }
 
 fn offset_key(file: &str) -> String {
@@ -28,9 +28,8 @@ fn offset_key(file: &str) -> String {
 }
 
 impl FileProgress {
-    /// A finished file is forgotten, so that sending it again sends it again.
     pub(super) fn add_to(&self, change: &mut Transaction) {
-        change.set(offset_key(&self.file), (self.to < self.total).then(|| self.to.to_le_bytes().to_vec()));
+        change.set(offset_key(&self.file), (!self.is_last_step).then(|| self.to.to_le_bytes().to_vec()));
     }
 }
 
@@ -51,7 +50,7 @@ impl Node {
     ) -> Result<Accepted, Rejection> {
         let prepared = self.prepare(Target::Map(map), events).await?;
         // A file of one chunk has no offset to disagree about, so any number may be sent at once.
-        if file.from == 0 && file.to == file.total && self.file_offset(&file.file) == 0 {
+        if file.from == 0 && file.is_last_step && self.file_offset(&file.file) == 0 {
             return self.admit(Admission { prepared, key: None, file: Some(file) }).await;
         }
         let name = file.file.clone();

@@ -27,6 +27,8 @@ const MAX_KEYS: usize = 100_000;
 struct Outcome {
     body_hash: u64,
     accepted: Accepted,
+    /// With store and forward off: so many of its messages were delivered, and the rest failed.
+    delivered_part: Option<usize>,
 }
 
 #[derive(Default)]
@@ -79,6 +81,8 @@ pub(super) struct Reservation {
     queue: QueueId,
     key: MessageId,
     body_hash: u64,
+    /// How many of its messages an earlier attempt delivered.
+    pub delivered: usize,
 }
 
 impl Keys {
@@ -106,24 +110,26 @@ impl Keys {
             {
                 let mut table = keys.table.lock();
                 table.forget_lapsed();
-                match table.outcomes.get(&key) {
-                    Some(seen) if seen.body_hash == body_hash => {
-                        return Ok(Lookup::Seen(Accepted { duplicate: true, ..seen.accepted }));
-                    }
+                let delivered = match table.outcomes.get(&key) {
+                    Some(seen) if seen.body_hash == body_hash => match seen.delivered_part {
+                        Some(delivered) => delivered,
+                        None => return Ok(Lookup::Seen(Accepted { duplicate: true, ..seen.accepted })),
+                    },
                     Some(_) => {
                         return Err(Rejection::new(
                             RejectionKind::Invalid,
                             "this Idempotency-Key was used for another body",
                         ));
                     }
-                    None => {}
-                }
+                    None => 0,
+                };
                 if table.in_progress.insert(key) {
                     return Ok(Lookup::New(Some(Reservation {
                         keys: keys.clone(),
                         queue: self.queue,
                         key,
                         body_hash,
+                        delivered,
                     })));
                 }
             }
@@ -148,19 +154,19 @@ impl Keys {
 }
 
 impl Reservation {
-    pub fn add_to(&self, change: &mut Transaction, accepted: Accepted) {
-        let outcome =
-            serde_json::to_vec(&Outcome { body_hash: self.body_hash, accepted }).unwrap_or_default();
+    pub fn add_to(&self, change: &mut Transaction, accepted: Accepted, delivered_part: Option<usize>) {
+        let outcome = serde_json::to_vec(&Outcome { body_hash: self.body_hash, accepted, delivered_part })
+            .unwrap_or_default();
         let mut record = Messages::default();
         record.push(&Draft::new(self.key, 0, Content::Json), &outcome);
         change.append(self.queue, Arc::new(record));
     }
 
     /// Makes the key known, once its transaction is committed.
-    pub fn remember(&self, accepted: Accepted) {
+    pub fn remember(&self, accepted: Accepted, delivered_part: Option<usize>) {
         self.keys.table.lock().insert(
             self.key,
-            Outcome { body_hash: self.body_hash, accepted },
+            Outcome { body_hash: self.body_hash, accepted, delivered_part },
             Duration::ZERO,
         );
     }

@@ -7,7 +7,7 @@ mod prepare;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use towline_queue::{CommitError, Transaction};
+use towline_queue::{CommitError, Message, Transaction};
 use towline_transports::{
     Accepted, Attempt, FailureKind, Fate, Intake, Rejection, RejectionKind, Submission, Undelivered,
 };
@@ -50,7 +50,7 @@ impl Admission {
         for part in self.prepared.parts.iter().filter(|part| part.route.stores) {
             change.append(part.route.queue, part.messages.clone());
         }
-        self.key.iter().for_each(|key| key.add_to(&mut change, accepted));
+        self.key.iter().for_each(|key| key.add_to(&mut change, accepted, None));
         self.file.iter().for_each(|file| file.add_to(&mut change));
         change
     }
@@ -106,7 +106,7 @@ impl Node {
         let accepted = Accepted { delivered, ..admission.prepared.accepted };
         self.store.commit(admission.transaction(accepted)).await?;
         admission.prepared.parts.iter().filter(|part| part.route.stores).for_each(prepare::Part::log);
-        admission.key.iter().for_each(|key| key.remember(accepted));
+        admission.key.iter().for_each(|key| key.remember(accepted, None));
         Ok(accepted)
     }
 
@@ -127,17 +127,24 @@ impl Node {
 
     /// Delivers while the caller waits, for a transport with store and forward off.
     async fn deliver(self: Arc<Self>, admission: Arc<Admission>) -> Result<Accepted, Rejection> {
-        for part in admission.prepared.parts.iter().filter(|part| !part.messages.is_empty()) {
+        let earlier = admission.key.as_ref().map_or(0, |key| key.delivered);
+        for part in admission.prepared.parts.iter().filter(|part| part.messages.len() > earlier) {
             part.log();
             let (route, messages) = (&part.route, part.messages.unqueued());
-            let Err(Undelivered { delivered, failure }) = route.transport.deliver(messages.clone()).await
+            withdraw(route, &messages[..earlier], "an earlier request with the same key delivered it");
+            let Err(Undelivered { delivered, failure }) =
+                route.transport.deliver(messages[earlier..].to_vec()).await
             else {
                 continue;
             };
+            let delivered = earlier + delivered;
             self.count_refused(route, messages.len() - delivered);
-            if let Some(log) = &route.log {
-                let ids = messages[delivered..].iter().map(|message| message.id()).collect();
-                log.record(&Attempt { ids: &ids, fate: Fate::Withdrawn, detail: &failure.message });
+            withdraw(route, &messages[delivered..], &failure.message);
+            if let Some(key) = admission.key.as_ref().filter(|_| delivered > earlier) {
+                let mut change = Transaction::default();
+                key.add_to(&mut change, admission.prepared.accepted, Some(delivered));
+                _ = self.store.commit(change).await;
+                key.remember(admission.prepared.accepted, Some(delivered));
             }
             let kind = if failure.kind == FailureKind::Refused {
                 RejectionKind::Invalid
@@ -164,6 +171,16 @@ impl Node {
         let mut change = Transaction::default();
         change.count_refused(route.queue, count as u64);
         self.store.commit_later(change);
+    }
+}
+
+fn withdraw(route: &Route, messages: &[Message], detail: &str) {
+    if let Some(log) = route.log.as_ref().filter(|_| !messages.is_empty()) {
+        log.record(&Attempt {
+            ids: &messages.iter().map(Message::id).collect(),
+            fate: Fate::Withdrawn,
+            detail,
+        });
     }
 }
 

@@ -79,6 +79,8 @@ pub(crate) struct Sent {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Keep,
+    /// Keep it. The link is being opened again at once.
+    Reconnecting,
     /// Keep it and count a backout. `last` says that it has reached the threshold.
     BackOut {
         last: bool,
@@ -121,7 +123,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub fn new(rules: Rules, addresses: usize, control: Control) -> Self {
+    pub fn new(rules: Rules, addresses: usize, control: Control, moved_in_a_row: u32) -> Self {
         Self {
             control,
             link: Link::Down,
@@ -138,7 +140,7 @@ impl Engine {
             hold_delay: Duration::ZERO,
             batch_limit: rules.batch.max_messages.get() as usize,
             resend: None,
-            refusals: Refusals::default(),
+            refusals: Refusals::resuming(moved_in_a_row),
             rules,
         }
     }
@@ -199,7 +201,7 @@ impl Engine {
         if control == Control::Started {
             self.recover();
             self.retry_now();
-            self.refusals = Refusals::default();
+            self.refusals = Refusals::resuming(self.moved_in_a_row());
             self.connect_when_idle = self.rules.load_at_init && !matches!(self.link, Link::Up { .. });
         }
     }
@@ -261,11 +263,12 @@ impl Engine {
         self.in_flight -= 1;
         // Batches that were in flight together fail together, and that is one failure.
         let Link::Up { has_confirmed, .. } = self.link else { return Verdict::Keep };
-        let doubted_again = self.trouble.replace(failure.kind) == Some(FailureKind::InDoubt);
+        let repeated = self.trouble.replace(failure.kind) == Some(failure.kind);
         if failure.kind == FailureKind::Refused {
             return self.refused(now, sent, failure);
         }
-        if failure.timed_out || (doubted_again && failure.kind == FailureKind::InDoubt) {
+        self.refusals.interrupted();
+        if failure.timed_out || (repeated && failure.kind == FailureKind::InDoubt) {
             self.batch_limit = (sent.count / 2).max(1);
         } else {
             self.resend = Some(sent.count);
@@ -273,6 +276,9 @@ impl Engine {
         self.storing = true;
         if failure.kind == FailureKind::NotNow {
             self.pause(now, failure.retry_after);
+            if repeated && self.addresses > 1 {
+                (self.link, self.address) = (Link::Broken, (self.address + 1) % self.addresses);
+            }
             return Verdict::Keep;
         }
         self.link = Link::Broken;
@@ -281,7 +287,7 @@ impl Engine {
         match failure.kind {
             FailureKind::Misconfigured => self.hold(now),
             // A link that was working has most likely just been closed while idle.
-            _ if has_confirmed && !failure.timed_out => {}
+            _ if has_confirmed && !failure.timed_out => return Verdict::Reconnecting,
             _ => self.use_a_retry(now),
         }
         Verdict::Keep
@@ -302,9 +308,10 @@ impl Engine {
         };
         match reaction {
             Reaction::BackOut => {
-                self.resume_at = now + if last { Duration::ZERO } else { self.rules.backout.interval.0 };
+                self.resume_at = now + self.rules.backout.interval.0;
                 return Verdict::BackOut { last };
             }
+            Reaction::BackOutAndGoOn => return Verdict::BackOut { last },
             Reaction::Hold => self.hold(now),
             Reaction::GoOn => {}
         }
@@ -321,7 +328,7 @@ impl Engine {
     /// Stops until an operator starts the transport again.
     pub fn halt(&mut self) {
         self.control = Control::Stopped;
-        self.refusals = Refusals::default();
+        self.refusals = Refusals::resuming(self.moved_in_a_row());
     }
 
     fn use_a_retry(&mut self, now: Duration) {
@@ -382,6 +389,11 @@ impl Engine {
     /// Whether so many messages in a row were refused that they cannot be to blame.
     pub fn suspects_settings(&self) -> bool {
         self.refusals.is_holding()
+    }
+
+    /// How many messages have been moved aside since one was confirmed. It must outlast a restart.
+    pub fn moved_in_a_row(&self) -> u32 {
+        self.refusals.moved_in_a_row
     }
 
     pub fn address(&self) -> usize {

@@ -50,7 +50,7 @@ struct World {
 impl World {
     fn new(rules: Rules, addresses: usize, messages: u64) -> Self {
         let (engine, queue) =
-            (Engine::new(rules, addresses, Control::Started), (0..messages).map(|seq| (seq, 0)).collect());
+            (Engine::new(rules, addresses, Control::Started, 0), (0..messages).map(|seq| (seq, 0)).collect());
         let (delivered, dead, connects, batches) = Default::default();
         Self { engine, now: Duration::ZERO, queue, delivered, dead, connects, batches, connected: false }
     }
@@ -100,7 +100,7 @@ impl World {
                 self.delivered.extend(batch.iter().inspect(|seq| _ = self.queue.remove(seq)));
             }
             Err(failure) => {
-                if self.engine.failed(self.now, sent, &failure) != Verdict::Keep {
+                if let Verdict::BackOut { .. } = self.engine.failed(self.now, sent, &failure) {
                     *self.queue.get_mut(&first).unwrap() += 1;
                 }
             }
@@ -242,6 +242,35 @@ fn a_destination_that_refuses_everything_dead_letters_nothing() {
 }
 
 #[test]
+fn a_short_spell_of_refusals_costs_no_message_and_no_order() {
+    for spell_ms in (0..4000).step_by(50) {
+        let mut world = World::new(rules(), 1, 50);
+        world.run_for(Duration::from_millis(spell_ms), refusing(|_| true));
+        world.run_for(WEEK, |_| Ok(()));
+        world.assert_all_delivered_in_order(50);
+    }
+}
+
+#[test]
+fn messages_that_trickle_in_are_held_from_the_tenth_refusal_on() {
+    let mut world = World::new(rules(), 1, 0);
+    for seq in 0..20 {
+        world.queue.insert(seq, 0);
+        world.run_for(60 * SECOND, refusing(|_| true));
+    }
+    assert_eq!((world.dead.len(), world.queue.len()), (9, 11));
+}
+
+#[test]
+fn an_address_that_stays_busy_gives_way_to_the_next() {
+    let mut world = World::new(rules(), 2, 1);
+    world.run_for(3 * SECOND, |call| {
+        if call.address == 0 && !call.batch.is_empty() { fail(NotNow) } else { Ok(()) }
+    });
+    world.assert_all_delivered_in_order(1);
+}
+
+#[test]
 fn a_long_run_of_bad_messages_is_found_out_by_probing() {
     let mut world = World::new(rules(), 1, 60);
     world.run_for(WEEK, refusing(|seq| (5..45).contains(&seq)));
@@ -297,7 +326,7 @@ fn it_connects_at_the_first_message_or_at_start_and_disconnects_when_inactive() 
 #[test]
 fn concurrent_batches_that_fail_together_cost_one_retry_and_a_stop_waits_for_them() {
     let mut engine =
-        Engine::new(Rules { concurrency: 3.try_into().unwrap(), ..rules() }, 1, Control::Started);
+        Engine::new(Rules { concurrency: 3.try_into().unwrap(), ..rules() }, 1, Control::Started, 0);
     let now = Duration::ZERO;
     assert_eq!(engine.next(now, true), Step::Connect { address: 0 });
     engine.connected(now);

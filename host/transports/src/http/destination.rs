@@ -1,6 +1,8 @@
 //! The `http` destination.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use base64::Engine as _;
@@ -9,6 +11,7 @@ use http_body_util::Full;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -19,9 +22,12 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::client::Client;
 use crate::net::{Address, Endpoint, TlsSettings};
 use crate::stages::Stages;
-use crate::{Destination, Failure, Link, lines};
+use crate::{Destination, Failure, FailureKind, Link, lines};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// How long after a request went unanswered a 409 for it means "not now".
+const IN_PROGRESS_PATIENCE: Duration = Duration::from_secs(120);
 
 /// POSTs payloads to a URL. Any 2xx confirms them.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -75,6 +81,9 @@ struct Template {
     target: Uri,
     headers: HeaderMap,
     body: BodyFormat,
+    secrets: Vec<String>,
+    /// When each request that had no answer was sent, by its key.
+    unanswered: Mutex<HashMap<MessageId, Instant>>,
 }
 
 pub(crate) struct HttpDestination {
@@ -107,12 +116,32 @@ impl HttpSettings {
             Some(list) => Address::parse_list(list, Some(port))?,
             None => vec![Address::new(host, port).map_err(|error| error.under("url"))?],
         };
+        let headers = self.headers()?;
+        let (secrets, unanswered) = (self.secrets(&url, &headers), Mutex::default());
         let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
         let target = format!("{}{query}", url.path()).parse().map_err(|_| bad_url("this is not a URL"))?;
         Ok(HttpDestination {
             endpoints: addresses.into_iter().map(|address| Endpoint { address, tls: tls.clone() }).collect(),
-            template: Arc::new(Template { target, headers: self.headers()?, body: self.body }),
+            template: Arc::new(Template { target, headers, body: self.body, secrets, unanswered }),
         })
+    }
+
+    /// What must not be repeated from a server's answer, longest first.
+    fn secrets(&self, url: &Uri, headers: &HeaderMap) -> Vec<String> {
+        let login = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let password =
+            if let Some(Auth::Basic { password, .. }) = &self.auth { password.reveal() } else { "" };
+        let query = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .flat_map(|pair| [pair, pair.split_once('=').unwrap_or_default().1]);
+        let values = self.headers.iter().flatten().map(|(_, value)| value.reveal());
+        let all = query.chain(values).chain([password, login.unwrap_or_default().1]);
+        // Starring out the likes of `1` would only garble the answer.
+        let mut secrets: Vec<String> = all.filter(|secret| secret.len() >= 4).map(Into::into).collect();
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets
     }
 
     fn headers(&self) -> Result<HeaderMap, SettingsError> {
@@ -223,10 +252,25 @@ impl Link for HttpLink {
         headers
             .entry(header::CONTENT_TYPE)
             .or_insert(HeaderValue::from_static(content_type(self.template.body, messages)));
-        headers.extend(
-            HeaderValue::from_bytes(&idempotency_key(messages).hex()).map(|key| (IDEMPOTENCY_KEY, key)),
-        );
-        self.client.request(request).await?.judge()
+        let key = idempotency_key(messages);
+        headers.extend(HeaderValue::from_bytes(&key.hex()).map(|key| (IDEMPOTENCY_KEY, key)));
+
+        let Template { unanswered, secrets, .. } = &*self.template;
+        let doubted_since = {
+            let mut unanswered = unanswered.lock();
+            unanswered.retain(|_, sent| sent.elapsed() < IN_PROGRESS_PATIENCE);
+            unanswered.insert(key, Instant::now())
+        };
+        let answer = self.client.request(request).await?;
+        unanswered.lock().remove(&key);
+        match (answer.judge(secrets), doubted_since) {
+            // This is how a server says that it is still at work on the same key.
+            (Err(failure), Some(sent)) if answer.status == StatusCode::CONFLICT => {
+                unanswered.lock().insert(key, sent);
+                Err(Failure { kind: FailureKind::NotNow, ..failure })
+            }
+            (result, _) => result,
+        }
     }
 
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {
@@ -238,7 +282,7 @@ impl Link for HttpLink {
                 .contains(&status)
         };
         match answer.status.as_u16() {
-            401 | 403 | 407 => return answer.judge().map(drop),
+            401 | 403 | 407 => return answer.judge(&self.template.secrets).map(drop),
             _ if !self.headers.contains_key(header::AUTHORIZATION) => {
                 stages.pass("none is set, and none was asked for")
             }
@@ -258,7 +302,7 @@ impl Link for HttpLink {
             }
         }
         if !post_only(answer.status) {
-            answer.judge()?;
+            answer.judge(&self.template.secrets)?;
         }
         stages.pass(format!(
             "the server answers at this path (HTTP {} with no message)",

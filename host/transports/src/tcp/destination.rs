@@ -1,6 +1,7 @@
 //! The `tcp` destination.
 
 use std::io;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
 use towline_queue::Message;
-use towline_settings::SettingsError;
+use towline_settings::{Marker, SettingsError};
 
 use super::framing::Framing;
 use crate::failure::excerpt;
@@ -18,8 +19,11 @@ use crate::stages::Stages;
 use crate::{Destination, Failure, FailureKind, Link};
 
 const MAX_REPLY_BYTES: usize = 64 * 1024;
-/// How long a new connection is watched for a refusal that comes only after the handshake.
+/// How long a new connection is watched for a greeting, or for a refusal that comes after the handshake.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
+/// How long to wait for a greeting from a receiver that is known to give one, and then for the rest of it.
+const GREETING_PATIENCE: Duration = Duration::from_secs(2);
+const GREETING_LENGTH: Duration = Duration::from_millis(20);
 
 /// Writes each payload to a TCP stream.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -52,7 +56,7 @@ enum Ack {
     None,
     /// It answers each message with a framed reply, which starts with one of these words.
     Reply(Words),
-    /// It answers each message with one of these words, unframed, such as the single byte "\x06".
+    /// It answers each message with one of these words, unframed, such as the single byte `0x06`.
     Bytes(Words),
 }
 
@@ -61,11 +65,11 @@ enum Ack {
 #[serde(deny_unknown_fields)]
 struct Words {
     /// The message was taken.
-    confirmed: String,
+    confirmed: Marker,
     /// The message is bad.
-    refused: Option<String>,
+    refused: Option<Marker>,
     /// The receiver is busy.
-    not_now: Option<String>,
+    not_now: Option<Marker>,
 }
 
 /// How long a connection lasts.
@@ -82,6 +86,8 @@ struct Protocol {
     ack: Ack,
     framing: Framing,
     lifetime: Lifetime,
+    /// Whether the receiver speaks first, once a connection has shown that.
+    greets: Arc<OnceLock<bool>>,
 }
 
 pub(crate) struct TcpDestination {
@@ -103,17 +109,17 @@ impl TcpSettings {
                 "use `ack: {reply: {confirmed: OK}}`, or `ack: none` to accept losses when the link breaks",
             )
         })?;
-        if let Ack::Reply(words) | Ack::Bytes(words) = &ack
-            && words.meanings().any(|(word, _)| word.is_empty())
-        {
-            return Err(SettingsError::new("an answer cannot be empty").under("ack"));
-        }
         self.framing.check().map_err(|error| error.under("framing"))?;
         let tls =
             self.tls.as_ref().map(TlsSettings::build).transpose().map_err(|error| error.under("tls"))?;
         Ok(TcpDestination {
             endpoints: addresses.into_iter().map(|address| Endpoint { address, tls: tls.clone() }).collect(),
-            protocol: Protocol { ack, framing: self.framing.clone(), lifetime: self.connection },
+            protocol: Protocol {
+                ack,
+                framing: self.framing.clone(),
+                lifetime: self.connection,
+                greets: Arc::default(),
+            },
         })
     }
 }
@@ -126,7 +132,7 @@ impl Words {
             (self.not_now.as_ref(), Some(FailureKind::NotNow)),
             (Some(&self.confirmed), None),
         ];
-        words.into_iter().filter_map(|(word, kind)| Some((word?.as_bytes(), kind)))
+        words.into_iter().filter_map(|(word, kind)| Some((&word?.0[..], kind)))
     }
 
     fn judge(&self, reply: &[u8]) -> Result<String, Failure> {
@@ -169,7 +175,7 @@ impl Destination for TcpDestination {
 
     async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Box<dyn Link>, Failure> {
         let endpoint = self.endpoints[address].clone();
-        let mut stream = BufReader::new(endpoint.dial(stages).await?);
+        let mut stream = self.protocol.dial(&endpoint, stages).await?;
         // With no acknowledgement, nothing else would show that a client certificate was turned down.
         if endpoint.tls.is_some() && matches!(self.protocol.ack, Ack::None) {
             stages.begin("login");
@@ -188,28 +194,48 @@ struct TcpLink {
     stream: Option<Connection>,
 }
 
-/// Drops what the receiver says unasked within `patience`, so that a greeting or a stray reply cannot
-/// confirm the next message. Fails if it has closed the connection.
-async fn discard_input(stream: &mut Connection, patience: Duration) -> Result<(), Failure> {
-    let discard = async {
-        loop {
-            match stream.fill_buf().await.map(<[u8]>::len) {
-                Ok(0) => return io::ErrorKind::UnexpectedEof.into(),
-                Ok(count) => stream.consume(count),
-                Err(error) => return error,
-            }
+impl Protocol {
+    /// Connects, and gets any greeting out of the way, where it could be taken for an acknowledgement.
+    async fn dial(&self, endpoint: &Endpoint, stages: &mut Stages) -> Result<Connection, Failure> {
+        let mut stream = BufReader::new(endpoint.dial(stages).await?);
+        if matches!(self.ack, Ack::None) || self.greets.get() == Some(&false) {
+            return Ok(stream);
         }
+        stages.begin("destination");
+        let patience = if self.greets.get().is_some() { GREETING_PATIENCE } else { SETTLING_TIME };
+        let greeted = timeout(patience, stream.fill_buf())
+            .await
+            .is_ok_and(|input| input.is_ok_and(|input| !input.is_empty()));
+        discard_input(&mut stream, if greeted { GREETING_LENGTH } else { Duration::ZERO }).await?;
+        _ = self.greets.set(greeted);
+        Ok(stream)
+    }
+}
+
+/// Drops what the receiver says unasked within `patience`, so that it cannot confirm the next message.
+/// Fails if the receiver has closed the connection.
+async fn discard_input(stream: &mut Connection, patience: Duration) -> Result<(), Failure> {
+    let waited = async {
+        // Yielding lets the runtime notice what has come in on the socket.
+        if patience.is_zero() { tokio::task::yield_now().await } else { tokio::time::sleep(patience).await }
     };
-    let closed: Option<io::Error> = match patience {
-        Duration::ZERO => tokio::select! {
-            biased;
-            error = discard => Some(error),
-            // Yielding lets the runtime notice what has come in on the socket.
-            () = tokio::task::yield_now() => None,
-        },
-        _ => timeout(patience, discard).await.ok(),
-    };
-    closed.map_or(Ok(()), |error| Err(broken(FailureKind::LinkDown, &error)))
+    tokio::select! {
+        biased;
+        error = until_closed(stream) => Err(broken(FailureKind::LinkDown, &error)),
+        () = waited => Ok(()),
+    }
+}
+
+async fn until_closed(stream: &mut Connection) -> io::Error {
+    let ended = tokio::io::copy_buf(stream, &mut tokio::io::sink()).await;
+    ended.err().unwrap_or(io::ErrorKind::UnexpectedEof.into())
+}
+
+/// Waits for the receiver to read to the end. Closing sooner resets the connection if the receiver says
+/// anything, and that destroys what it has not read yet.
+async fn close(mut stream: Connection) {
+    _ = stream.shutdown().await;
+    until_closed(&mut stream).await;
 }
 
 #[async_trait]
@@ -217,11 +243,11 @@ impl Link for TcpLink {
     async fn send(&mut self, messages: &[Message]) -> Result<String, Failure> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
-            None => BufReader::new(self.endpoint.dial(&mut Stages::default()).await?),
+            None => self.protocol.dial(&self.endpoint, &mut Stages::default()).await?,
         };
         discard_input(&mut stream, Duration::ZERO).await?;
 
-        let Protocol { ack, framing, lifetime } = &self.protocol;
+        let Protocol { ack, framing, lifetime, .. } = &self.protocol;
         let mut bytes = Vec::new();
         messages.iter().for_each(|message| framing.write(message.payload(), &mut bytes));
         let exchange = async {
@@ -236,9 +262,18 @@ impl Link for TcpLink {
         let answer = exchange.await.map_err(|error| broken(FailureKind::InDoubt, &error))?;
         match lifetime {
             Lifetime::Kept => self.stream = Some(stream),
+            Lifetime::PerMessage if matches!(ack, Ack::None) => {
+                _ = timeout(SETTLING_TIME, close(stream)).await
+            }
             Lifetime::PerMessage => _ = stream.shutdown().await,
         }
         answer
+    }
+
+    async fn close(&mut self) {
+        if let Some(stream) = self.stream.take().filter(|_| matches!(self.protocol.ack, Ack::None)) {
+            close(stream).await;
+        }
     }
 
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {

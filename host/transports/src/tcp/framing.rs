@@ -5,14 +5,14 @@ use std::io;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncReadExt};
-use towline_settings::SettingsError;
+use towline_settings::{Marker, SettingsError};
 
 /// How messages are set apart.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Framing {
-    /// This text follows each message. Write other bytes as YAML escapes, such as "\x03".
-    Terminator(String),
+    /// This follows each message: text, or bytes such as `0x0d0x0a`.
+    Terminator(Marker),
     /// Each message follows its length, which does not count the prefix.
     LengthPrefix {
         /// The size of the prefix: 1, 2, 4 or 8.
@@ -32,23 +32,13 @@ fn four() -> u8 {
 
 impl Default for Framing {
     fn default() -> Self {
-        Self::Terminator("\n".into())
+        Self::Terminator(Marker(b"\n".into()))
     }
 }
 
 impl Framing {
     pub fn check(&self) -> Result<(), SettingsError> {
         match self {
-            Self::Terminator(text) if text.is_empty() => {
-                Err(SettingsError::new("this is empty").under("terminator"))
-            }
-            // These are what single quotes, or a habit from deviceWISE, make of a control character.
-            Self::Terminator(text) if text.starts_with("0x") || text.starts_with('\\') => {
-                let error = SettingsError::new("this would be sent letter by letter");
-                Err(error
-                    .help(r#"write control characters in double quotes, as "\r\n" or "\x03""#)
-                    .under("terminator"))
-            }
             Self::LengthPrefix { bytes: 1 | 2 | 4 | 8, .. } | Self::Terminator(_) | Self::Devicewise => {
                 Ok(())
             }
@@ -68,7 +58,7 @@ impl Framing {
     }
 
     pub fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
-        let Self::Terminator(terminator) = self else {
+        let Self::Terminator(Marker(terminator)) = self else {
             let fits = (payload.len() as u128) < 1 << (8 * self.header().0);
             return if fits {
                 Ok(())
@@ -79,7 +69,7 @@ impl Framing {
         // The end of a payload may also combine with the real terminator into an earlier one.
         let mut framed = Vec::new();
         self.write(payload, &mut framed);
-        match memchr::memmem::find(&framed, terminator.as_bytes()) == Some(framed.len() - terminator.len()) {
+        match memchr::memmem::find(&framed, terminator) == Some(framed.len() - terminator.len()) {
             true => Ok(()),
             false => Err("the payload has the transport's terminator in it"),
         }
@@ -94,10 +84,10 @@ impl Framing {
         }
         out.extend_from_slice(&[0; 4][..padding]);
         out.extend_from_slice(payload);
-        if let Self::Terminator(terminator) = self
-            && !payload.ends_with(terminator.as_bytes())
+        if let Self::Terminator(Marker(terminator)) = self
+            && !payload.ends_with(terminator)
         {
-            out.extend_from_slice(terminator.as_bytes());
+            out.extend_from_slice(terminator);
         }
     }
 
@@ -106,8 +96,8 @@ impl Framing {
         let too_long =
             || io::Error::new(io::ErrorKind::InvalidData, format!("a frame is longer than {limit} bytes"));
         let mut frame = Vec::new();
-        if let Self::Terminator(terminator) = self {
-            while !frame.ends_with(terminator.as_bytes()) {
+        if let Self::Terminator(Marker(terminator)) = self {
+            while !frame.ends_with(terminator) {
                 if frame.len() >= limit + terminator.len() {
                     return Err(too_long());
                 }

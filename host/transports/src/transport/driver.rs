@@ -24,7 +24,10 @@ pub(super) struct Driver {
     epoch: Instant,
     idle_links: Vec<Box<dyn Link>>,
     jobs: JoinSet<Done>,
+    closing: JoinSet<()>,
     directs: VecDeque<Direct>,
+    /// What the store has of [`Engine::moved_in_a_row`].
+    saved_moves: u32,
     /// Whether the queue was found empty and nothing has arrived since.
     drained: bool,
     /// Where the backlog ends and live messages start, and whose turn it is, for `process_queue_first: false`.
@@ -46,8 +49,14 @@ impl Driver {
         }
         let addresses = spec.destination.addresses();
         let (status, watcher) = watch::channel(TransportStatus::default());
+        let saved_moves = store
+            .value(&moves_key(&spec))
+            .and_then(|value| value.try_into().ok())
+            .map_or(0, u32::from_le_bytes);
         let driver = Self {
-            engine: Engine::new(spec.rules.clone(), addresses.len(), control),
+            engine: Engine::new(spec.rules.clone(), addresses.len(), control, saved_moves),
+            saved_moves,
+            closing: JoinSet::new(),
             reader: store.reader(),
             backlog_end: store.end(spec.queue),
             epoch: Instant::now(),
@@ -76,7 +85,9 @@ impl Driver {
         loop {
             let wake_at = if active { self.work().await.map(|time| self.epoch + time) } else { None };
             self.publish();
+            self.save_moves();
             if finishing && self.jobs.is_empty() {
+                while self.closing.join_next().await.is_some() {}
                 return;
             }
             tokio::select! {
@@ -118,7 +129,12 @@ impl Driver {
                 Step::Send { limit, after } => self.dispatch(limit, after),
                 Step::MoveAside(poison) => self.move_aside(&poison).await,
                 Step::Disconnect => {
-                    self.idle_links.clear();
+                    while self.closing.try_join_next().is_some() {}
+                    for mut link in self.idle_links.drain(..) {
+                        let limit = self.spec.rules.timeouts.execution.0;
+                        self.closing
+                            .spawn(async move { _ = tokio::time::timeout(limit, link.close()).await });
+                    }
                     // No batch is in flight, so this abandons at most an attempt to connect.
                     self.jobs = JoinSet::new();
                 }
@@ -235,6 +251,13 @@ impl Driver {
 
     async fn failed(&mut self, now: Duration, cargo: Cargo, mut failure: Failure) {
         let verdict = self.engine.failed(now, cargo.sent(), &failure);
+        if verdict == Verdict::Reconnecting && failure.kind == FailureKind::LinkDown {
+            // Nothing was sent, and a link that was closed while idle is no news.
+            if let Cargo::Direct(direct, _) = cargo {
+                self.directs.push_front(direct);
+            }
+            return;
+        }
         self.record(cargo.messages(), Fate::Failed(failure.kind), &failure.message);
         if failure.kind != FailureKind::Refused {
             self.fail_directs(&failure);
@@ -265,7 +288,7 @@ impl Driver {
                     self.halt("its backout queue and the dead-letter queue are full", &failure.message);
                 }
             }
-            (Cargo::Queued(_), Verdict::Keep) => {}
+            (Cargo::Queued(_), _) => {}
         }
     }
 
@@ -302,6 +325,15 @@ impl Driver {
             format!("{control:?}").to_lowercase()
         );
         self.publish();
+    }
+
+    fn save_moves(&mut self) {
+        let moves = self.engine.moved_in_a_row();
+        if std::mem::replace(&mut self.saved_moves, moves) != moves {
+            let mut change = Transaction::default();
+            change.set(moves_key(&self.spec), (moves > 0).then(|| moves.to_le_bytes().into()));
+            self.store.commit_later(change);
+        }
     }
 
     fn fail_directs(&mut self, failure: &Failure) {
@@ -345,4 +377,8 @@ impl Driver {
             (status.short_retries_left, status.long_retries_left) = self.engine.retries_left();
         });
     }
+}
+
+fn moves_key(spec: &TransportSpec) -> String {
+    format!("transport/{}/moved-in-a-row", spec.name)
 }

@@ -56,6 +56,10 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
         Spool::check(&arguments, &map, |payload| checker.as_ref().map_or(Ok(()), |check| check(payload)))?;
     let delivers = |name: &str| transports.iter().any(|transport| transport == name);
     let mut session = Session::open(project, Echo::ExceptTransports, delivers).await?;
+    if let Session::Own(node) = &session {
+        // Without this socket, `status` merely has to wait.
+        _ = node.serve_commands();
+    }
     let outcome = submit_and_deliver(&mut session, arguments.map, &transports, spool).await;
     session.close().await;
     // The events are accepted by now, and a failure would make a script send them twice.
@@ -74,12 +78,14 @@ async fn submit_and_deliver(
     let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
     spool.skip(earlier)?;
 
+    let delivers_itself = matches!(session, Session::Own(_));
+    let file = spool.identity.clone();
+    let progress = |from, to, is_last_step| FileProgress { file: file.clone(), from, to, is_last_step };
     let mut done = earlier;
     while done < spool.events {
         // A chunk must fit its queue even when the payloads are much larger than their events.
         let (chunk, events) = spool.next_chunk(MAX_CHUNK_BYTES.min(smallest_queue_bytes / 16))?;
-        let progress =
-            FileProgress { file: spool.identity.clone(), from: done, to: done + events, total: spool.events };
+        let progress = progress(done, done + events, done + events == spool.events && !delivers_itself);
         match session.ask::<Accepted>(Request::Send(map.clone(), progress), chunk).await {
             Ok(_) => done += events,
             Err(error) if done == 0 => return Err(error),
@@ -96,6 +102,12 @@ async fn submit_and_deliver(
         for transport in transports {
             node.drain(transport).await;
         }
+    }
+    // Until here the file is remembered, so that a send interrupted while delivering is not accepted twice.
+    if done > 0 && (delivers_itself || done == earlier) {
+        _ = session
+            .ask::<Accepted>(Request::Send(map.clone(), progress(done, done, true)), "[]".into())
+            .await;
     }
     let after: Option<Status> = session.ask(Request::Status, Bytes::new()).await.ok();
     let delivery = |name: &String| {
