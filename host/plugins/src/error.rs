@@ -1,0 +1,50 @@
+//! How a call to a plugin can fail.
+
+use std::time::Duration;
+
+use towline_settings::Size;
+
+/// What went wrong in one call.
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// It answered with an error of its own.
+    #[error("{0}")]
+    Rejected(String),
+    /// It was stopped at its deadline.
+    #[error("it ran past its `timeout` of {0:?}")]
+    TimedOut(Duration),
+    /// It asked for more memory than it may have.
+    #[error("it needs more than its `max_memory` of {0}")]
+    OutOfMemory(Size),
+    /// Its reply was too long.
+    #[error("its output is larger than its `max_output` of {0}")]
+    TooMuchOutput(Size),
+    /// It trapped, or its process died.
+    #[error("it crashed: {0}")]
+    Crashed(String),
+    /// It does not keep to the contract.
+    #[error("{0}")]
+    Contract(String),
+    /// The machine could not give it a process or memory. That is no event's fault.
+    #[error("it cannot be started: {0}")]
+    Unavailable(String),
+}
+
+impl Fault {
+    pub(crate) fn contract(message: impl Into<String>) -> Self {
+        Self::Contract(message.into())
+    }
+
+    pub(crate) fn unavailable(cause: impl ToString) -> Self {
+        Self::Unavailable(cause.to_string())
+    }
+}
+
+/// Why a batch stopped, and at which of its events.
+#[derive(Debug)]
+pub enum Failed<E> {
+    /// The plugin failed.
+    Plugin(usize, Fault),
+    /// The caller would not take a reply.
+    Caller(usize, E),
+}

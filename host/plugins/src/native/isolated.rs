@@ -1,0 +1,112 @@
+//! Calls a native library in a worker process, a batch at a time.
+//!
+//! The node sends the library's bytes, and gets an empty frame or the reason why it does not load. After
+//! that it sends a frame of requests, and gets a frame for each.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use towline_plugin::wire::{kind, put};
+use towline_settings::Size;
+use towline_worker::{Ended, Parent, Worker};
+
+use super::Library;
+use crate::instance::{Instance, OnReply};
+use crate::log::Log;
+use crate::settings::Limits;
+use crate::{Fault, request};
+
+/// What a plugin's worker is started as.
+pub const WORKER_ROLE: &str = "plugin";
+/// The worker holds replies back for at most this long, so silence means that one call is taking its time.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(5);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub(crate) struct Isolated {
+    worker: Worker,
+    limits: Limits,
+    reply: Vec<u8>,
+    sound: bool,
+}
+
+impl Isolated {
+    pub fn start(library: &[u8], limits: Limits, log: &Log) -> Result<Self, Fault> {
+        let worker = Worker::spawn(WORKER_ROLE, limits.max_memory.0, LOAD_TIMEOUT, log.printed())
+            .map_err(Fault::unavailable)?;
+        let mut isolated = Self { worker, limits, reply: Vec::new(), sound: true };
+        let loaded = isolated
+            .worker
+            .send(library)
+            .and_then(|()| isolated.worker.receive(&mut isolated.reply, 64 * 1024));
+        loaded.map_err(|ended| fault(ended, Limits { timeout: LOAD_TIMEOUT, ..limits }))?;
+        if !isolated.reply.is_empty() {
+            return Err(Fault::contract(String::from_utf8_lossy(&isolated.reply)));
+        }
+        isolated.worker.set_patience(limits.timeout + FLUSH_INTERVAL).map_err(Fault::unavailable)?;
+        Ok(isolated)
+    }
+}
+
+impl Instance for Isolated {
+    fn call_all(&mut self, requests: &[u8], on_reply: OnReply) -> Result<(), Fault> {
+        self.sound = false;
+        self.worker.send(requests).map_err(|ended| fault(ended, self.limits))?;
+        let mut unanswered = request::each(requests).count();
+        while unanswered > 0 {
+            let received = self.worker.receive(&mut self.reply, self.limits.max_output.0 as usize);
+            received.map_err(|ended| fault(ended, self.limits))?;
+            unanswered -= 1;
+            if on_reply(&self.reply).is_break() {
+                break;
+            }
+        }
+        // Starting another worker is quicker than waiting for replies that nobody wants.
+        self.sound = unanswered == 0;
+        Ok(())
+    }
+
+    fn is_sound(&self) -> bool {
+        self.sound
+    }
+
+    fn replies_at_once(&self) -> bool {
+        false
+    }
+}
+
+fn fault(ended: Ended, limits: Limits) -> Fault {
+    match ended {
+        Ended::TimedOut => Fault::TimedOut(limits.timeout),
+        Ended::TooLong => Fault::TooMuchOutput(limits.max_output),
+        Ended::Died(how) => Fault::Crashed(how),
+    }
+}
+
+/// Is the worker, until the node goes.
+pub fn serve_worker() -> io::Result<()> {
+    let (mut parent, mut frame) = (Parent::connect()?, Vec::new());
+    parent.receive(&mut frame)?;
+    // The node applies the output limit as it reads.
+    let mut library = match Library::load(&std::mem::take(&mut frame), Size(u64::MAX)) {
+        Ok(library) => parent.send(b"").map(|()| library)?,
+        Err(fault) => return parent.send(fault.to_string().as_bytes()).and_then(|()| parent.flush()),
+    };
+    loop {
+        parent.receive(&mut frame)?;
+        let mut flushed = Instant::now();
+        for request in request::each(&frame) {
+            match library.call(request) {
+                Ok(reply) => parent.send(reply)?,
+                Err(fault) => {
+                    let mut reply = Vec::new();
+                    put(&mut reply, kind::ERROR, b"", fault.to_string().as_bytes());
+                    parent.send(&reply)?;
+                }
+            }
+            if flushed.elapsed() >= FLUSH_INTERVAL {
+                parent.flush()?;
+                flushed = Instant::now();
+            }
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What a plugin says back. None of it is trusted until [`Reply::check`] has been through it.
+
+use towline_plugin::wire::{Item, Items, kind};
+
+use crate::Fault;
+use crate::log::Log;
+
+const MAX_MESSAGE_BYTES: usize = 1024;
+const MAX_HEADER_BYTES: usize = 32 * 1024;
+
+/// What a payload is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PayloadKind {
+    /// UTF-8 text.
+    Text,
+    /// Any bytes.
+    Bytes,
+    /// JSON.
+    Json,
+}
+
+/// One payload from a plugin.
+#[derive(Debug)]
+pub struct Payload<'a> {
+    /// What it is.
+    pub kind: PayloadKind,
+    /// Its bytes.
+    pub bytes: &'a [u8],
+    /// Its headers.
+    pub headers: Vec<(String, String)>,
+}
+
+/// The payloads for one event. There are none if the event was filtered out.
+#[derive(Debug, Clone, Copy)]
+pub struct Reply<'a>(Items<'a>);
+
+impl<'a> Reply<'a> {
+    /// Checks a reply's form, and passes its log lines on.
+    #[inline]
+    pub(crate) fn check(bytes: &'a [u8], log: &Log) -> Result<Self, Fault> {
+        let (mut items, mut fault, mut header_bytes) = (Items(bytes), None, 0);
+        for item in items.by_ref() {
+            let problem = match item.kind {
+                kind::TEXT | kind::JSON if str::from_utf8(item.data).is_err() => {
+                    Fault::contract("it gave text that is not UTF-8")
+                }
+                kind::TEXT | kind::JSON | kind::BYTES => {
+                    header_bytes = 0;
+                    continue;
+                }
+                kind::HEADER => {
+                    header_bytes += item.name.len() + item.data.len();
+                    match check_header(item, header_bytes) {
+                        Ok(()) => continue,
+                        Err(fault) => fault,
+                    }
+                }
+                kind::LOG => {
+                    log.line(&message(item.data));
+                    continue;
+                }
+                kind::ERROR => Fault::Rejected(message(item.data)),
+                other => Fault::contract(format!("its reply has an item of the unknown kind {other}")),
+            };
+            fault.get_or_insert(problem);
+        }
+        match fault {
+            None if !items.0.is_empty() => Err(Fault::contract("its reply ends in the middle of an item")),
+            None => Ok(Self(Items(bytes))),
+            Some(fault) => Err(fault),
+        }
+    }
+}
+
+impl<'a> Iterator for Reply<'a> {
+    type Item = Payload<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Payload<'a>> {
+        let mut headers = Vec::new();
+        loop {
+            let item = self.0.next()?;
+            let kind = match item.kind {
+                kind::TEXT => PayloadKind::Text,
+                kind::BYTES => PayloadKind::Bytes,
+                kind::JSON => PayloadKind::Json,
+                kind::HEADER => {
+                    headers.push((
+                        String::from_utf8_lossy(item.name).into(),
+                        String::from_utf8_lossy(item.data).into(),
+                    ));
+                    continue;
+                }
+                _ => continue,
+            };
+            return Some(Payload { kind, bytes: item.data, headers });
+        }
+    }
+}
+
+/// A header made from an event's text must not be able to add another.
+fn check_header(header: Item, total_bytes: usize) -> Result<(), Fault> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+    let problem = if header.name.is_empty() || !header.name.iter().all(is_plain) {
+        "has a name with more than letters, digits, `-`, `_` and `.`"
+    } else if !str::from_utf8(header.data).is_ok_and(|value| !value.contains(char::is_control)) {
+        "has a control character in it, or is not UTF-8"
+    } else if total_bytes > MAX_HEADER_BYTES {
+        "takes the payload's headers past 32 KiB"
+    } else {
+        return Ok(());
+    };
+    Err(Fault::contract(format!("its header `{}` {problem}", message(header.name))))
+}
+
+fn message(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_MESSAGE_BYTES)]).replace(char::is_control, " ")
+}

@@ -1,0 +1,102 @@
+//! One transform with its config, and the instances that run it.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::instance::{Instance, ask};
+use crate::settings::Limits;
+use crate::{Failed, Fault, Isolation, Plugin, PluginSettings, Reply, Requests, request};
+
+/// A transform that is ready for events. It keeps as many instances as have run at once.
+pub struct Transform {
+    /// Its plugin.
+    pub plugin: Arc<Plugin>,
+    /// Its name.
+    pub name: String,
+    open_request: Vec<u8>,
+    limits: Limits,
+    isolation: Isolation,
+    idle: Mutex<Vec<Box<dyn Instance>>>,
+}
+
+impl Transform {
+    pub(crate) fn open(
+        plugin: Arc<Plugin>,
+        name: &str,
+        settings: &PluginSettings,
+        limits: Limits,
+        isolation: Isolation,
+        mut instance: Box<dyn Instance>,
+    ) -> Result<Self, Fault> {
+        let open_request = request::open(name, settings.config.as_ref());
+        ask(&mut *instance, &open_request, &plugin.log)?;
+        Ok(Self {
+            plugin,
+            name: name.into(),
+            open_request,
+            limits,
+            isolation,
+            idle: Mutex::new(vec![instance]),
+        })
+    }
+
+    /// Runs a batch, and hands `take` each event's reply in order. It stops at the first that fails.
+    /// This blocks, for as long as the plugin's time limit allows.
+    pub fn run<E>(
+        &self,
+        requests: &Requests,
+        mut take: impl FnMut(usize, Reply) -> Result<(), E>,
+    ) -> Result<(), Failed<E>> {
+        let mut done = 0;
+        let (mut one_by_one, mut needs_fresh) = (false, false);
+        let mut rest = &requests.bytes[..];
+        while done < requests.count {
+            let used = if needs_fresh { None } else { self.idle.lock().pop() };
+            let is_fresh = used.is_none();
+            let mut instance =
+                used.map_or_else(|| self.start(), Ok).map_err(|fault| Failed::Plugin(done, fault))?;
+            let batch = if one_by_one { request::each(rest).next().unwrap_or(rest) } else { rest };
+
+            let (first, mut failed) = (done, None);
+            let called = instance.call_all(batch, &mut |reply| {
+                failed = match Reply::check(reply, &self.plugin.log) {
+                    Ok(reply) => take(done, reply).err().map(|error| Failed::Caller(done, error)),
+                    Err(fault) => Some(Failed::Plugin(done, fault)),
+                };
+                done += 1;
+                if failed.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            });
+            let is_sure = instance.replies_at_once() || one_by_one || done + 1 == requests.count;
+            if instance.is_sound() {
+                self.idle.lock().push(instance);
+            }
+            failed.map_or(Ok(()), Err)?;
+            needs_fresh = match called {
+                Ok(()) => false,
+                Err(_) if !is_sure => {
+                    one_by_one = true;
+                    true
+                }
+                // A leak or a corruption may be earlier events' doing, so this one gets a fair trial.
+                Err(Fault::Crashed(_) | Fault::OutOfMemory(_)) if !is_fresh || done > first => true,
+                Err(fault) => return Err(Failed::Plugin(done, fault)),
+            };
+            if done < requests.count {
+                rest = &rest[request::each(rest).take(done - first).map(<[u8]>::len).sum()..];
+            }
+        }
+        Ok(())
+    }
+
+    /// It started once, so if it fails to now the machine is at fault, and not the event.
+    fn start(&self) -> Result<Box<dyn Instance>, Fault> {
+        let started = self.plugin.instance(self.limits, self.isolation).and_then(|mut instance| {
+            ask(&mut *instance, &self.open_request, &self.plugin.log).map(|_| instance)
+        });
+        started.map_err(
+            |fault| if let Fault::Unavailable(_) = fault { fault } else { Fault::unavailable(fault) },
+        )
+    }
+}

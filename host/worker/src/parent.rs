@@ -1,0 +1,131 @@
+//! The node's end.
+
+use std::io::{self, BufReader, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit};
+
+use crate::{Printed, read_frame, write_frame};
+
+/// The rest of the node's environment may hold its secrets.
+const PASSED_VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR"];
+const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(200);
+
+/// Why a worker is gone.
+#[derive(Debug)]
+pub enum Ended {
+    /// It was silent for too long, and has been killed.
+    TimedOut,
+    /// It sent a frame beyond the limit, and has been killed.
+    TooLong,
+    /// It died. This says how, and what it printed last.
+    Died(String),
+}
+
+/// A child process. Dropping it kills it, so that none of its exit handlers run.
+pub struct Worker {
+    child: Child,
+    socket: BufReader<UnixStream>,
+    printed: Arc<Mutex<Printed>>,
+    /// Closes when its output does.
+    silent: mpsc::Receiver<()>,
+}
+
+impl Worker {
+    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `patience`.
+    pub fn spawn(role: &str, max_memory: u64, patience: Duration, printed: Printed) -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let (mut output, output_end) = io::pipe()?;
+        // This path still names the running program after an upgrade has replaced its file.
+        let child = Command::new("/proc/self/exe")
+            .arg0("towline")
+            .args(["worker", role])
+            .env_clear()
+            .envs(PASSED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .stdin(OwnedFd::from(theirs))
+            .stdout(output_end.try_clone()?)
+            .stderr(output_end)
+            // In a group of its own it does not hear Ctrl-C, which is for the node to act on.
+            .process_group(0)
+            .spawn()?;
+        let (printed, (speaking, silent)) = (Arc::new(Mutex::new(printed)), mpsc::channel());
+        let mut worker = Self {
+            child,
+            socket: BufReader::with_capacity(64 * 1024, ours),
+            printed: printed.clone(),
+            silent,
+        };
+        worker.set_patience(patience)?;
+        // It runs no foreign code before its first frame, so these limits come in time.
+        for (resource, limit) in [(Resource::Data, max_memory), (Resource::Core, 0)] {
+            prlimit(
+                Some(Pid::from_child(&worker.child)),
+                resource,
+                Rlimit { current: Some(limit), maximum: Some(limit) },
+            )?;
+        }
+        std::thread::Builder::new().name("worker output".into()).spawn(move || {
+            let (mut buffer, _speaking) = ([0; 4096], speaking);
+            while let Ok(count @ 1..) = output.read(&mut buffer) {
+                printed.lock().write(&buffer[..count]);
+            }
+        })?;
+        Ok(worker)
+    }
+
+    /// Changes how long it may be silent.
+    pub fn set_patience(&mut self, patience: Duration) -> io::Result<()> {
+        self.socket.get_ref().set_read_timeout(Some(patience))?;
+        self.socket.get_ref().set_write_timeout(Some(patience))
+    }
+
+    /// Sends a frame.
+    pub fn send(&mut self, frame: &[u8]) -> Result<(), Ended> {
+        self.printed.lock().forget();
+        write_frame(self.socket.get_mut(), frame).map_err(|error| self.end(&error))
+    }
+
+    /// Waits for a frame of at most `limit` bytes.
+    pub fn receive(&mut self, frame: &mut Vec<u8>, limit: usize) -> Result<(), Ended> {
+        read_frame(&mut self.socket, frame, limit).map_err(|error| self.end(&error))
+    }
+
+    fn end(&mut self, error: &io::Error) -> Ended {
+        self.kill();
+        match error.kind() {
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => return Ended::TimedOut,
+            io::ErrorKind::FileTooLarge => return Ended::TooLong,
+            _ => _ = self.silent.recv_timeout(LAST_WORDS_PATIENCE),
+        }
+        let status = self.child.wait().unwrap_or_default();
+        let how = match status.signal().and_then(Signal::from_named_raw) {
+            Some(Signal::SEGV | Signal::BUS) => "segmentation fault".into(),
+            Some(Signal::ABORT) => "aborted".into(),
+            _ => status.to_string(),
+        };
+        Ended::Died(match self.printed.lock().last_words() {
+            words if words.is_empty() => how,
+            words => format!("{how}: {words}"),
+        })
+    }
+
+    /// Kills it and any processes that it started, unless its id may already belong to another.
+    fn kill(&mut self) {
+        if matches!(self.child.try_wait(), Ok(None)) {
+            _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
+            _ = self.child.kill().and_then(|()| self.child.wait());
+        }
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

@@ -1,0 +1,64 @@
+//! What foreign code prints: passed on line by line, with the latest kept to explain a crash.
+
+use std::collections::VecDeque;
+
+const MAX_LINE_BYTES: usize = 1024;
+const MAX_LAST_WORDS: usize = 2;
+
+/// Splits output into lines that are safe to log.
+pub struct Printed {
+    on_line: Box<dyn Fn(&str) + Send>,
+    line: Vec<u8>,
+    last_words: VecDeque<String>,
+    /// A panic has been announced, and the rest is its stack trace.
+    panicked: bool,
+}
+
+impl Printed {
+    /// Passes each line to `on_line`.
+    pub fn new(on_line: impl Fn(&str) + Send + 'static) -> Self {
+        Self { on_line: Box::new(on_line), line: Vec::new(), last_words: VecDeque::new(), panicked: false }
+    }
+
+    /// Takes more output. A long line is cut.
+    pub fn write(&mut self, bytes: &[u8]) {
+        for part in bytes.split_inclusive(|byte| *byte == b'\n') {
+            self.line.extend_from_slice(&part[..part.len().min(MAX_LINE_BYTES - self.line.len())]);
+            if part.ends_with(b"\n") {
+                self.end_line();
+            }
+        }
+    }
+
+    /// Forgets what has been printed, since the call that printed it went well.
+    #[inline]
+    pub fn forget(&mut self) {
+        if !self.line.is_empty() || !self.last_words.is_empty() {
+            self.last_words();
+        }
+    }
+
+    /// The last lines, or the one that announced a panic.
+    pub fn last_words(&mut self) -> String {
+        self.end_line();
+        self.panicked = false;
+        Vec::from(std::mem::take(&mut self.last_words)).join("; ")
+    }
+
+    fn end_line(&mut self) {
+        let line = String::from_utf8_lossy(&self.line).trim().replace(char::is_control, " ");
+        self.line.clear();
+        if line.is_empty() {
+            return;
+        }
+        (self.on_line)(&line);
+        if self.panicked {
+            return;
+        }
+        // These are how Go's runtime starts to explain itself.
+        self.panicked = line.starts_with("panic: ") || line.starts_with("fatal error: ");
+        self.last_words.push_back(line);
+        let kept = if self.panicked { 1 } else { MAX_LAST_WORDS };
+        self.last_words.drain(..self.last_words.len().saturating_sub(kept));
+    }
+}

@@ -1,0 +1,3 @@
+module towline
+
+go 1.24

@@ -1,0 +1,114 @@
+//! What a transform can return.
+
+use std::fmt::Display;
+
+use serde::Serialize;
+
+use crate::wire::{kind, put, put_with};
+
+/// A transform's result.
+///
+/// | Type | Gives |
+/// |---|---|
+/// | `String` | one text payload |
+/// | `Vec<u8>` | one binary payload |
+/// | [`Json`] | one JSON payload |
+/// | [`Payload`] | one payload with headers |
+/// | `Option<T>` | that, or none: the event is filtered out |
+/// | `Vec<T>` | any number |
+/// | `Result<T, E>` | that, or an error with `E`'s text, which rejects the event |
+pub trait Output {
+    /// Adds its payloads to a reply.
+    #[doc(hidden)]
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String>;
+}
+
+/// A value to send as JSON. It is also how a decoder gives each event's fields.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Json<T>(pub T);
+
+/// A payload with headers.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Payload<T> {
+    /// The payload: a `String`, a `Vec<u8>` or a [`Json`].
+    pub body: T,
+    /// Its headers' names and values.
+    pub headers: Vec<(String, String)>,
+}
+
+impl<T> Payload<T> {
+    /// A payload with no headers yet.
+    pub fn new(body: T) -> Self {
+        Self { body, headers: Vec::new() }
+    }
+
+    /// Adds a header.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+}
+
+impl Output for &str {
+    #[inline]
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        put(reply, kind::TEXT, b"", self.as_bytes());
+        Ok(())
+    }
+}
+
+impl Output for String {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        self.as_str().write(reply)
+    }
+}
+
+impl Output for &[u8] {
+    #[inline]
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        put(reply, kind::BYTES, b"", self);
+        Ok(())
+    }
+}
+
+impl Output for Vec<u8> {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        self.as_slice().write(reply)
+    }
+}
+
+impl<T: Serialize> Output for Json<T> {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        let mut result = Ok(());
+        put_with(reply, kind::JSON, b"", |data| result = serde_json::to_writer(data, &self.0));
+        result.map_err(|error| error.to_string())
+    }
+}
+
+impl<T: Output> Output for Payload<T> {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        self.headers
+            .iter()
+            .for_each(|(name, value)| put(reply, kind::HEADER, name.as_bytes(), value.as_bytes()));
+        self.body.write(reply)
+    }
+}
+
+impl<T: Output> Output for Option<T> {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        self.map_or(Ok(()), |output| output.write(reply))
+    }
+}
+
+impl<T: Output> Output for Vec<T> {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        self.into_iter().try_for_each(|output| output.write(reply))
+    }
+}
+
+impl<T: Output, E: Display> Output for Result<T, E> {
+    fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
+        self.map_err(|error| error.to_string())?.write(reply)
+    }
+}

@@ -1,0 +1,70 @@
+//! The byte contract, which the node and this crate share. Everything in it is an item:
+//! a kind (1 byte), the name's length (4), the data's length (4), the name, and the data.
+
+/// The version of the contract.
+pub const CONTRACT: u32 = 1;
+const HEADER_SIZE: usize = 9;
+
+/// The kinds of item.
+pub mod kind {
+    pub const NULL: u8 = 0;
+    pub const BOOL: u8 = 1;
+    pub const INT: u8 = 2;
+    pub const UINT: u8 = 3;
+    pub const FLOAT: u8 = 4;
+    pub const TEXT: u8 = 5;
+    pub const BYTES: u8 = 6;
+    pub const TIME: u8 = 7;
+    pub const LIST: u8 = 8;
+    pub const MAP: u8 = 9;
+    pub const JSON: u8 = 10;
+    pub const DESCRIBE: u8 = 16;
+    pub const OPEN: u8 = 17;
+    pub const EVENT: u8 = 18;
+    pub const HEADER: u8 = 32;
+    pub const LOG: u8 = 33;
+    pub const ERROR: u8 = 34;
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Item<'a> {
+    pub kind: u8,
+    pub name: &'a [u8],
+    pub data: &'a [u8],
+}
+
+/// The items in some bytes. What is left when it ends is not an item.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Items<'a>(pub &'a [u8]);
+
+impl<'a> Iterator for Items<'a> {
+    type Item = Item<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Item<'a>> {
+        let (&[kind, a, b, c, d, e, f, g, h], rest) = self.0.split_first_chunk::<HEADER_SIZE>()?;
+        let (name, rest) = rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)?;
+        let (data, rest) = rest.split_at_checked(u32::from_le_bytes([e, f, g, h]) as usize)?;
+        self.0 = rest;
+        Some(Item { kind, name, data })
+    }
+}
+
+#[inline]
+pub fn put(out: &mut Vec<u8>, kind: u8, name: &[u8], data: &[u8]) {
+    let ([a, b, c, d], [e, f, g, h]) = ((name.len() as u32).to_le_bytes(), (data.len() as u32).to_le_bytes());
+    out.extend_from_slice(&[kind, a, b, c, d, e, f, g, h]);
+    out.extend_from_slice(name);
+    out.extend_from_slice(data);
+}
+
+/// Adds an item whose data `fill` writes.
+#[inline]
+pub fn put_with(out: &mut Vec<u8>, kind: u8, name: &[u8], fill: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    put(out, kind, name, &[]);
+    let data_start = out.len();
+    fill(out);
+    let length = (out.len() - data_start) as u32;
+    out[start + 5..start + HEADER_SIZE].copy_from_slice(&length.to_le_bytes());
+}
