@@ -1,7 +1,7 @@
 # A tightening result from a torque tool, as one comma-separated record.
 maps:
   torque:
-    transport: mes
+    transport: [mes, cloud]
     inputs:
       serial: string
       station: string

@@ -8,7 +8,10 @@ use crate::support::*;
 fn the_shipped_project_and_a_new_one_do_the_main_job() {
     let (shipped, new) = (Site::empty(), Site::empty());
     let maps = fs::read_dir(repository().join("maps")).unwrap().map(|entry| entry.unwrap().file_name());
-    for file in maps.map(|name| format!("maps/{}", name.display())).chain(["towline.yaml".into()]) {
+    for file in maps
+        .map(|name| format!("maps/{}", name.display()))
+        .chain(["towline.yaml", "staging/cloudevents.wasm"].map(Into::into))
+    {
         shipped.write(&file, fs::read(repository().join(&file)).unwrap());
     }
     new.ok("init");
@@ -19,6 +22,9 @@ fn the_shipped_project_and_a_new_one_do_the_main_job() {
         assert_eq!(site.read("out/torque.csv"), shipped.read("maps/torque.expected.txt"));
         assert_eq!(site.log("mes --status delivered").len(), 5);
     }
+    let envelope: serde_json::Value =
+        serde_json::from_str(shipped.read("out/events.jsonl").lines().next().unwrap()).unwrap();
+    assert_eq!([&envelope["subject"], &envelope["id"]], [&"SN-1001".into(), &shipped.log("cloud")[0]["id"]]);
     new.write("maps/torque.yaml", "mine");
     assert_has(&new.fails(1, "init"), &["already exists"]);
     assert_eq!(new.read("maps/torque.yaml"), "mine");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 use crate::commands::log::ShowArguments;
+use crate::commands::plugin::PluginCommand;
 
 /// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
 #[derive(Parser)]
@@ -52,6 +53,12 @@ pub enum Command {
     /// Read the mapping log
     #[command(subcommand)]
     Log(LogCommand),
+    /// Make, build and test payload plugins
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    /// Run foreign code for a node
+    #[command(hide = true)]
+    Worker { role: String },
 }
 
 #[derive(Args, Clone, Copy)]

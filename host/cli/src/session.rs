@@ -9,7 +9,7 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
 use towline_node::admin::{Connection, Host, Request};
-use towline_node::{DataDir, Echo, Node, Project, StartError, log_exceptions};
+use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, log_exceptions};
 use towline_queue::OpenError;
 
 use crate::error::{Error, Result};
@@ -26,10 +26,15 @@ pub enum Session {
 impl Session {
     /// In a node of our own, only the transports for which `delivers` holds will connect. If another command
     /// has the data directory, this waits for it to finish.
-    pub async fn open(project: &Project, echo: Echo, delivers: impl Fn(&str) -> bool) -> Result<Self> {
+    pub async fn open(
+        project: &Project,
+        converters: &Converters,
+        echo: Echo,
+        delivers: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
         let (began, mut told) = (Instant::now(), false);
         loop {
-            if let Some(session) = Self::try_open(project, echo, &delivers)? {
+            if let Some(session) = Self::try_open(project, converters, echo, &delivers)? {
                 return Ok(session);
             }
             if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut told, true) {
@@ -43,7 +48,12 @@ impl Session {
         }
     }
 
-    fn try_open(project: &Project, echo: Echo, delivers: impl Fn(&str) -> bool) -> Result<Option<Self>> {
+    fn try_open(
+        project: &Project,
+        converters: &Converters,
+        echo: Echo,
+        delivers: impl Fn(&str) -> bool,
+    ) -> Result<Option<Self>> {
         if let Some(connection) = connect(project)? {
             return Ok(Some(Self::Running(connection)));
         }
@@ -54,14 +64,16 @@ impl Session {
             result => result?,
         };
         log_exceptions(&DataDir::logs(&project.data_dir), echo);
-        Ok(Some(Self::Own(Node::start(project, config, data, delivers)?)))
+        Ok(Some(Self::Own(Node::start(project, config, converters, data, delivers)?)))
     }
 
     /// Asks one question, which is safe to repeat, of a node that is to deliver nothing on our account.
     pub async fn ask_once<T: DeserializeOwned>(project: &Project, request: Request) -> Result<T> {
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
-            if let Some(mut session) = Self::try_open(project, Echo::ExceptTransports, |_| false)? {
+            if let Some(mut session) =
+                Self::try_open(project, &Converters::none(project), Echo::ExceptTransports, |_| false)?
+            {
                 let answer = session.ask(request, Bytes::new()).await;
                 session.close().await;
                 return answer;

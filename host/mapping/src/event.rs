@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use jiff::Timestamp;
-use jiff::fmt::temporal::DateTimePrinter;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Slot {
-    /// A range of the event's text.
+    /// The ranges are of the event's text.
     Text(Range<usize>),
+    Time(Timestamp, Range<usize>),
     Plain(Value<'static>),
 }
 
@@ -34,8 +34,8 @@ pub enum Value<'a> {
     Float32(f32),
     /// A `float64`.
     Float64(f64),
-    /// A `timestamp`, and how many decimals its seconds were given with.
-    Time(Timestamp, u8),
+    /// A `timestamp`, and the same in RFC 3339 and UTC.
+    Time(Timestamp, &'a str),
 }
 
 impl Event {
@@ -44,6 +44,7 @@ impl Event {
     pub fn value(&self, slot: usize) -> Value<'_> {
         match self.slots.get(slot) {
             Some(Some(Slot::Text(range))) => Value::Text(&self.text[range.clone()]),
+            Some(Some(Slot::Time(time, range))) => Value::Time(*time, &self.text[range.clone()]),
             Some(Some(Slot::Plain(value))) => *value,
             _ => Value::Absent,
         }
@@ -63,7 +64,7 @@ impl Value<'_> {
         let mut write = |text: &str| out.extend_from_slice(text.as_bytes());
         match self {
             Self::Absent => {}
-            Self::Text(text) => write(text),
+            Self::Text(text) | Self::Time(_, text) => write(text),
             Self::Bool(value) => write(if value { "true" } else { "false" }),
             Self::Integer(value) => match i64::try_from(value) {
                 Ok(small) => write(itoa::Buffer::new().format(small)),
@@ -71,10 +72,6 @@ impl Value<'_> {
             },
             Self::Float32(value) => write(shortest(zmij::Buffer::new().format_finite(value))),
             Self::Float64(value) => write(shortest(zmij::Buffer::new().format_finite(value))),
-            // Writing to a vector cannot fail.
-            Self::Time(time, decimals) => {
-                _ = DateTimePrinter::new().precision(Some(decimals)).print_timestamp(&time, out)
-            }
         }
     }
 }

@@ -71,9 +71,9 @@ impl JsonEvents {
         }
     }
 
-    /// The line on which the last event started.
-    pub fn line(&self, input: &[u8]) -> u64 {
-        self.line_at(input, self.event_offset)
+    /// Where in the input the last event started.
+    pub fn event_offset(&self) -> usize {
+        self.event_offset
     }
 
     /// Drops from `input` what has been read, before more is added to it.
@@ -125,7 +125,8 @@ impl JsonEvents {
         EventError { line: self.line_at(input, at), fault }
     }
 
-    fn line_at(&self, input: &[u8], at: usize) -> u64 {
+    /// The line that an offset in `input` lies on.
+    pub fn line_at(&self, input: &[u8], at: usize) -> u64 {
         self.earlier_lines + memchr::memchr_iter(b'\n', &input[..at.min(input.len())]).count() as u64 + 1
     }
 }

@@ -1,7 +1,7 @@
 //! Reads one JSON object into an event's slots. A value that does not fit is an error, never rounded.
 
 use jiff::Timestamp;
-use jiff::fmt::temporal::DateTimeParser;
+use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
 use jiter::{Jiter, JiterError, NumberAny, NumberInt, Peek};
 
 use crate::event::Slot;
@@ -67,7 +67,7 @@ fn read_value(
             text.push_str(json.known_str()?);
             return Ok(Some(Slot::Text(start..text.len())));
         }
-        InputType::Timestamp if peek == Peek::String => timestamp(json.known_str()?),
+        InputType::Timestamp if peek == Peek::String => return Ok(timestamp(json.known_str()?, text)),
         InputType::Bool if peek == Peek::True || peek == Peek::False => {
             Some(Value::Bool(json.known_bool(peek)?))
         }
@@ -117,10 +117,24 @@ fn narrow(number: f64) -> Option<Value<'static>> {
     same.then_some(Value::Float32(narrow))
 }
 
-fn timestamp(text: &str) -> Option<Value<'static>> {
-    let time: Timestamp = DateTimeParser::new().parse_timestamp(text).ok()?;
-    let fraction = text.bytes().skip_while(|byte| !matches!(byte, b'.' | b',')).skip(1);
-    Some(Value::Time(time, fraction.take_while(u8::is_ascii_digit).count() as u8))
+/// Adds the time to `text` in UTC, with as many decimals as it was written with.
+fn timestamp(written: &str, text: &mut String) -> Option<Slot> {
+    let time: Timestamp = DateTimeParser::new().parse_timestamp(written).ok()?;
+    let start = text.len();
+    match written.as_bytes() {
+        // Most times come in that form already. A leap second does not stay as it is.
+        [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', _, rest @ ..]
+            if rest == b"Z" || (rest.starts_with(b".") && rest.ends_with(b"Z")) =>
+        {
+            text.push_str(written);
+        }
+        bytes => {
+            let fraction = bytes.iter().skip_while(|byte| !matches!(byte, b'.' | b',')).skip(1);
+            let decimals = fraction.take_while(|byte| byte.is_ascii_digit()).count() as u8;
+            DateTimePrinter::new().precision(Some(decimals)).print_timestamp(&time, &mut *text).ok()?;
+        }
+    }
+    Some(Slot::Time(time, start..text.len()))
 }
 
 fn quote(value: &[u8]) -> String {

@@ -18,4 +18,4 @@ pub use event::{Event, Value};
 pub use inputs::InputType;
 pub use json_events::{JsonEvents, MAX_NESTING, Next};
 pub use json_payload::JsonSettings;
-pub use map::{Map, MapSettings, PayloadSettings};
+pub use map::{Format, Map};

@@ -1,33 +1,19 @@
 //! A map: typed inputs, and the payload that they become.
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::SettingsError;
 
 use crate::ascii::Ascii;
 use crate::inputs::Inputs;
 use crate::json_payload::Json;
-use crate::{AsciiSettings, Event, InputType, JsonSettings};
+use crate::{AsciiSettings, Event, InputType, JsonSettings, Value};
 
-/// Turns one kind of event into one kind of payload.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct MapSettings {
-    /// The transport that delivers its payloads, or a list. Either all of them accept an event or none does.
-    #[schemars(extend("type" = ["string", "array"]))]
-    pub transport: Vec<String>,
-    /// The fields that every event must have, and their types. Other fields are ignored.
-    pub inputs: IndexMap<String, InputType>,
-    /// The payload's format.
-    pub payload: PayloadSettings,
-}
-
-/// A payload format.
-#[derive(Debug, Deserialize, JsonSchema)]
+/// A payload format that needs no plugin.
+#[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "the schema takes each choice's description from its settings")]
-pub enum PayloadSettings {
+#[expect(missing_docs, reason = "each choice is described by its settings")]
+pub enum Format {
     Ascii(AsciiSettings),
     Json(JsonSettings),
 }
@@ -42,37 +28,48 @@ enum Payload {
 #[derive(Debug)]
 pub struct Map {
     pub(crate) inputs: Inputs,
-    payload: Payload,
+    payload: Option<Payload>,
 }
 
 impl Map {
-    /// Checks the settings, and resolves every name once.
-    pub fn compile(settings: &MapSettings) -> Result<Self, SettingsError> {
-        if settings.inputs.is_empty() {
-            return Err(SettingsError::new("a map needs at least one input").under("inputs"));
+    /// Checks the settings, and resolves every name once. With no format, the payload is left to a plugin.
+    pub fn compile(
+        inputs: &IndexMap<String, InputType>,
+        format: Option<&Format>,
+    ) -> Result<Self, SettingsError> {
+        if inputs.is_empty() && format.is_some() {
+            return Err(SettingsError::new("this payload needs at least one input").under("inputs"));
         }
-        let inputs = Inputs(settings.inputs.clone());
-        let payload = match &settings.payload {
-            PayloadSettings::Ascii(ascii) => {
+        let inputs = Inputs(inputs.clone());
+        let payload = format.map(|format| match format {
+            Format::Ascii(ascii) => {
                 Ascii::compile(ascii, &inputs).map(Payload::Ascii).map_err(|error| error.under("ascii"))
             }
-            PayloadSettings::Json(json) => {
+            Format::Json(json) => {
                 Json::compile(json, &inputs).map(Payload::Json).map_err(|error| error.under("json"))
             }
-        };
-        Ok(Self { payload: payload.map_err(|error| error.under("payload"))?, inputs })
+        });
+        Ok(Self { payload: payload.transpose().map_err(|error| error.under("payload"))?, inputs })
     }
 
     /// Whether its payloads are JSON.
     pub fn makes_json(&self) -> bool {
-        matches!(self.payload, Payload::Json(_))
+        !matches!(self.payload, Some(Payload::Ascii(_)))
     }
 
-    /// Adds the event's payload to `out`.
-    pub fn render(&self, event: &Event, out: &mut Vec<u8>) {
+    /// The event's payload, made in `buffer`. With no format, that is the `input` that it was read from.
+    pub fn render<'a>(&self, event: &Event, input: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+        buffer.clear();
         match &self.payload {
-            Payload::Ascii(ascii) => ascii.render(event, out),
-            Payload::Json(json) => json.render(event, out),
+            Some(Payload::Ascii(ascii)) => ascii.render(event, buffer),
+            Some(Payload::Json(json)) => json.render(event, buffer),
+            None => return input,
         }
+        buffer
+    }
+
+    /// Each input's name and value.
+    pub fn fields<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = (&'a str, Value<'a>)> {
+        self.inputs.0.keys().enumerate().map(|(slot, name)| (name.as_str(), event.value(slot)))
     }
 }

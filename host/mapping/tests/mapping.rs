@@ -8,8 +8,9 @@ use towline_mapping::*;
 use towline_settings::Tree;
 
 fn map(inputs: &str, payload: &str) -> Map {
-    let yaml = format!("{{transport: t, inputs: {{{inputs}}}, payload: {{{payload}}}}}");
-    Map::compile(&Tree::parse(Path::new("map.yaml"), yaml.as_bytes()).unwrap().read().unwrap()).unwrap()
+    let [inputs, payload] = [inputs, payload]
+        .map(|yaml| Tree::parse(Path::new("map.yaml"), format!("{{{yaml}}}").as_bytes()).unwrap());
+    Map::compile(&inputs.read().unwrap(), Some(&payload.read().unwrap())).unwrap()
 }
 
 /// Maps `input` as it arrives in pieces of `piece` bytes.
@@ -18,10 +19,8 @@ fn in_pieces(map: &Map, input: &[u8], piece: usize) -> Result<Vec<String>, Strin
     let (mut pieces, mut buffer) = (input.chunks(piece), Vec::new());
     loop {
         match events.next(&buffer, pieces.len() == 0, map, &mut event).map_err(|error| error.to_string())? {
-            Next::Event(_) => {
-                let mut payload = Vec::new();
-                map.render(&event, &mut payload);
-                payloads.push(String::from_utf8(payload).unwrap());
+            Next::Event(input) => {
+                payloads.push(str::from_utf8(map.render(&event, input, &mut Vec::new())).unwrap().into())
             }
             Next::NeedMore => {
                 events.drop_read(&mut buffer);
@@ -63,6 +62,7 @@ fn values_come_out_exactly() {
         ("string", r#""""#, r#""""#),
         ("timestamp", r#""2027-01-01T08:15:00.250Z""#, "2027-01-01T08:15:00.250Z"),
         ("timestamp", r#""2027-01-01T08:15:00Z""#, "2027-01-01T08:15:00Z"),
+        ("timestamp", r#""2016-12-31t23:59:60,5z""#, "2016-12-31T23:59:59.5Z"),
         ("timestamp", r#""2027-01-01 00:15:00.123456789+01:00""#, "2026-12-31T23:15:00.123456789Z"),
     ];
     for (kind, json, expected) in cases {

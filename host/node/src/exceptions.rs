@@ -41,6 +41,16 @@ pub fn log_exceptions(logs_dir: &Path, echo: Echo) {
     }
 }
 
+/// Sends this process's diagnostics to standard error alone, for a command that has no data directory.
+pub fn log_to_terminal() {
+    _ = tracing_subscriber::fmt()
+        .with_target(false)
+        .with_level(false)
+        .without_time()
+        .with_writer(io::stderr)
+        .try_init();
+}
+
 impl<'a> MakeWriter<'a> for Exceptions {
     type Writer = Line<'a>;
 

@@ -1,10 +1,11 @@
 //! A Towline node: it puts the store, the maps and the transports together.
 //!
-//! An event comes from a listener or the admin socket to `intake`, which maps it, commits it to the
+//! An event comes from a listener or the admin socket to `intake`, which has `convert` map it, commits it to the
 //! store and writes it to the `mapping_log`. From there each transport drains its own queue.
 
 pub mod admin;
 mod config;
+mod convert;
 mod exceptions;
 mod intake;
 pub mod mapping_log;
@@ -12,7 +13,8 @@ mod node;
 mod status;
 
 pub use config::{Config, Project, schema};
-pub use exceptions::{Echo, log_exceptions};
+pub use convert::{Converter, Converters, Origin, Outlet, Product};
+pub use exceptions::{Echo, log_exceptions, log_to_terminal};
 pub use intake::FileProgress;
 pub use node::{DataDir, Node, StartError};
 pub use status::{MapReport, QueueReport, Status, TransportReport};

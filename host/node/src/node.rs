@@ -9,21 +9,23 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
-use towline_mapping::Map;
-use towline_queue::{IdSource, Layout, Loss, OpenError, OsDisk, QueueId, Reason, Store, SystemClock};
+use towline_queue::{IdSource, Layout, Ledger, Loss, OpenError, OsDisk, QueueId, Reason, Store, SystemClock};
 use towline_transports::{Attempt, Destination, Fate, Journal, ListenerSettings, Transport, TransportSpec};
 
 use crate::admin::Host;
 use crate::config::{OnOverflow, TransportConfig};
 use crate::intake::{Keys, Receiver};
 use crate::mapping_log::MappingLog;
-use crate::{Config, Project, admin};
+use crate::{Config, Converter, Converters, Project, admin};
 
 /// Requests and batches in progress get this long to end, which leaves time to stop within 10 s.
 const GRACE: Duration = Duration::from_secs(6);
+
+/// Even on one core, an event whose plugin hangs must not keep its map's other events waiting.
+const MIN_TURNS: usize = 4;
 
 /// Why a node did not start.
 #[derive(Debug, thiserror::Error)]
@@ -70,14 +72,18 @@ pub(crate) struct Route {
     pub stores: bool,
     pub on_overflow: OnOverflow,
     pub max_bytes: u64,
+    /// Its queue's counts before it started.
+    pub opening_ledger: Ledger,
     pub log: Option<Arc<MappingLog>>,
 }
 
 /// A map, and where its payloads go.
 pub(crate) struct Mapping {
-    pub name: String,
-    pub map: Map,
+    pub converter: Arc<Converter>,
+    /// One for each of the converter's outlets.
     pub routes: Vec<Arc<Route>>,
+    /// Bounds the threads, and so the plugin instances, that one map can keep busy.
+    pub turns: Arc<Semaphore>,
 }
 
 /// A node at work.
@@ -92,6 +98,7 @@ pub struct Node {
     pub(crate) files_in_progress: Mutex<HashSet<String>>,
     pub(crate) routes: IndexMap<String, Arc<Route>>,
     pub(crate) maps: IndexMap<String, Arc<Mapping>>,
+    pub(crate) map_names: Vec<String>,
     pub(crate) local_queues: Vec<String>,
     listeners: IndexMap<String, ListenerSettings>,
     /// Whether it serves as a node, rather than being open for one command.
@@ -105,6 +112,7 @@ impl Node {
     pub fn start(
         project: &Project,
         config: Config,
+        converters: &Converters,
         data: DataDir,
         delivers: impl Fn(&str) -> bool,
     ) -> Result<Arc<Self>, StartError> {
@@ -130,9 +138,18 @@ impl Node {
                 Arc::new(Route::start(&name, transport, &store, log, delivers(&name))?),
             );
         }
-        let mapping = |(name, (map, transports)): (String, (Map, Vec<String>))| {
-            let routes = transports.iter().map(|name| routes[name].clone()).collect();
-            (name.clone(), Arc::new(Mapping { name, map, routes }))
+        converters.fill_cache();
+        let mapping = |(name, converter): (&String, &Arc<Converter>)| {
+            let routes = converter.outlets.iter().map(|outlet| routes[&outlet.transport].clone()).collect();
+            let turns = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_TURNS);
+            (
+                name.clone(),
+                Arc::new(Mapping {
+                    converter: converter.clone(),
+                    routes,
+                    turns: Arc::new(Semaphore::new(turns)),
+                }),
+            )
         };
         Ok(Arc::new(Self {
             name: project.name.clone(),
@@ -141,7 +158,8 @@ impl Node {
             ids: IdSource::new()?,
             keys: Keys::new(store.clone()),
             files_in_progress: Mutex::default(),
-            maps: config.maps.into_iter().map(mapping).collect(),
+            maps: converters.by_map.iter().map(mapping).collect(),
+            map_names: config.maps.into_keys().collect(),
             local_queues: config.queues.into_keys().collect(),
             listeners: config.listeners,
             running: AtomicBool::new(false),
@@ -178,6 +196,11 @@ impl Node {
     pub fn serve_commands(self: &Arc<Self>) -> io::Result<()> {
         self.servers.lock().push(admin::serve(self.clone(), &self.data_dir, Host::Command)?);
         Ok(())
+    }
+
+    /// A transport's counts before this node started it.
+    pub fn opening_ledger(&self, transport: &str) -> Option<Ledger> {
+        self.routes.get(transport).map(|route| route.opening_ledger)
     }
 
     /// Waits until a transport has delivered all that it can without waiting for its destination.
@@ -221,6 +244,7 @@ impl Route {
     ) -> io::Result<Self> {
         let TransportConfig { destination, rules, initial_state, policy, on_overflow, stores, .. } = config;
         let (name, queue) = (name.to_owned(), store.declare(name, policy));
+        let opening_ledger = store.status(queue).ledger;
         let journal =
             log.clone().map(|log| Box::new(move |attempt: &Attempt| log.record(attempt)) as Journal);
         let spec = TransportSpec {
@@ -240,6 +264,7 @@ impl Route {
             stores,
             on_overflow,
             max_bytes: policy.max_bytes,
+            opening_ledger,
             log,
         })
     }

@@ -6,7 +6,7 @@ use towline_queue::{Ledger, QueueId};
 use towline_transports::TransportStatus;
 
 use crate::Node;
-use crate::intake::{KEYS_QUEUE, failed_counter};
+use crate::intake::{KEYS_QUEUE, counter};
 
 /// A node at one moment.
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,6 +56,8 @@ pub struct QueueReport {
 pub struct MapReport {
     /// How many bad events it has turned away. Only the first in a request is counted.
     pub failed: u64,
+    /// How many times a plugin has filtered one of its events out.
+    pub filtered: u64,
 }
 
 impl Node {
@@ -87,10 +89,11 @@ impl Node {
         let transports = transports.collect();
         queues.retain(|_, queue| queue.declared || queue.depth > 0);
         queues.sort_keys();
-        let maps = self
-            .maps
-            .keys()
-            .map(|name| (name.clone(), MapReport { failed: self.store.counter(&failed_counter(name)) }));
+        let count = |map: &str, what| self.store.counter(&counter(map, what));
+        let report = |map: &String| {
+            (map.clone(), MapReport { failed: count(map, "failed"), filtered: count(map, "filtered") })
+        };
+        let maps = self.map_names.iter().map(report);
         Status {
             node: self.name.clone(),
             running: self.running.load(std::sync::atomic::Ordering::Relaxed),

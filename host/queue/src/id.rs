@@ -66,6 +66,11 @@ impl IdSource {
         Ok(Self { origin: random()?, series: AtomicU64::new(0) })
     }
 
+    /// Starts from zero, for output that must be the same every time. Such ids are not for delivery.
+    pub fn repeatable() -> Self {
+        Self { origin: 0, series: AtomicU64::new(0) }
+    }
+
     /// Starts a series of consecutive ids, which logs can write as one run.
     pub fn series(&self) -> IdSeries<'_> {
         IdSeries { source: self, next: 0 }

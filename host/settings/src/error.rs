@@ -45,6 +45,11 @@ impl SettingsError {
         self
     }
 
+    /// What is wrong, without where.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
     /// Sets the place, unless a more exact one is known.
     pub(crate) fn at(mut self, place: &Place) -> Self {
         self.0.place.get_or_insert_with(|| place.clone());

@@ -15,7 +15,7 @@ pub trait Intake: Send + Sync {
 /// Who a submission is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
-    /// JSON events, for the map of this name.
+    /// Events, for the map of this name.
     Map(String),
     /// One ready payload, for the transport of this name.
     Transport(String, Content),
@@ -28,6 +28,8 @@ pub struct Submission {
     pub target: Target,
     /// The events or the payload.
     pub body: Bytes,
+    /// What a plugin may see of how it was sent.
+    pub headers: Vec<(String, String)>,
     /// The caller's name for this submission, which makes sending it again harmless.
     pub idempotency_key: Option<Vec<u8>>,
 }
@@ -37,6 +39,9 @@ pub struct Submission {
 pub struct Accepted {
     /// How many events it held.
     pub accepted: u64,
+    /// How many times a plugin filtered one of them out.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub filtered: u64,
     /// The id of its first message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_id: Option<MessageId>,
@@ -46,6 +51,10 @@ pub struct Accepted {
     /// Whether its destination has it already, because store and forward is off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delivered: bool,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 /// What a caller can do about a rejection.

@@ -1,5 +1,6 @@
 mod faults;
 mod http;
+mod plugins;
 mod sink;
 mod site;
 mod tls;
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 pub use self::faults::Faults;
 pub use self::http::{Client, Message};
+pub use self::plugins::{Build, order, shipped_module};
 pub use self::sink::{Sink, Stream, serve};
 pub use self::site::{Node, Site, repository};
 pub use self::tls::Authority;

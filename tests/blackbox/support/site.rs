@@ -206,6 +206,23 @@ impl Node {
         assert_eq!(answer.status(), 202, "{}", answer.text());
     }
 
+    /// Its process id, then those of its workers.
+    pub fn processes(&self) -> Vec<u32> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
+        let children: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        [self.child.id()]
+            .into_iter()
+            .chain(children.split_whitespace().map(|id| id.parse().unwrap()))
+            .collect()
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        let pages =
+            |id| fs::read_to_string(format!("/proc/{id}/statm")).ok()?.split(' ').nth(1)?.parse::<u64>().ok();
+        self.processes().into_iter().filter_map(pages).sum::<u64>() * 4096
+    }
+
     /// Sends SIGTERM, and waits for a clean exit.
     pub fn stop(mut self) {
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();

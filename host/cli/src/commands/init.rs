@@ -1,32 +1,23 @@
 //! `towline init`
 
-use std::fs;
 use std::io::Write;
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::output::write_files;
 
-const CONFIG: &str = include_str!("init.yaml");
-const MAP: &str = include_str!("../../../../maps/torque.yaml");
+const CONFIG: &str = include_str!("../../templates/project/towline.yaml");
+const MAP: &str = include_str!("../../templates/project/maps/torque.yaml");
 const SAMPLE: &str = include_str!("../../../../maps/torque.sample.jsonl");
 
 pub fn init(config: &Path) -> Result {
-    let schema = format!("{:#}\n", towline_node::schema());
-    let beside = [
-        ("towline.schema.json", schema.as_str()),
-        ("maps/torque.yaml", MAP),
-        ("maps/torque.sample.jsonl", SAMPLE),
+    let files = [
+        (config.to_owned(), CONFIG.into()),
+        (config.with_file_name("towline.schema.json"), format!("{:#}\n", towline_node::schema())),
+        (config.with_file_name("maps/torque.yaml"), MAP.into()),
+        (config.with_file_name("maps/torque.sample.jsonl"), SAMPLE.into()),
     ];
-    let mut files = vec![(config.to_owned(), CONFIG)];
-    files.extend(beside.map(|(name, content)| (config.with_file_name(name), content)));
-    if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
-        return Err(Error::Failed(format!("{} already exists, so nothing was written", path.display())));
-    }
-    for (path, content) in &files {
-        let written =
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
-        written.map_err(|error| Error::Failed(format!("cannot write {}: {error}", path.display())))?;
-    }
+    write_files(&files)?;
     let mut out = std::io::stdout().lock();
     files.iter().try_for_each(|(path, _)| writeln!(out, "wrote {}", path.display()))?;
     Ok(writeln!(

@@ -15,7 +15,7 @@ use crate::arguments::Report;
 use crate::error::{Error, Result};
 use crate::output::{printable, word};
 
-const STATUSES: &str = "queued, failed, delivered, dead_lettered, expired, evicted or withdrawn";
+const STATUSES: &str = "queued, failed, delivered, dead_lettered, expired, evicted, withdrawn or filtered";
 
 #[derive(Args)]
 pub struct ShowArguments {
@@ -89,7 +89,8 @@ fn print(out: &mut impl Write, entry: &Entry, whole_story: bool) -> io::Result<(
         |size: Option<u64>| size.map(|size| format!("… ({size} bytes in all)")).unwrap_or_default();
     let payload = match (&entry.payload, &entry.payload_base64) {
         (Some(text), _) => printable(text),
-        (None, encoded) => format!("base64:{}", printable(encoded.as_deref().unwrap_or_default())),
+        (None, Some(encoded)) => format!("base64:{}", printable(encoded)),
+        (None, None) => String::new(),
     } + &shortened(entry.payload_size);
     let map = entry.map.as_deref().unwrap_or("-");
     write!(out, "{:.3}  {}  {map}  {}  {:<9}", entry.time, entry.transport, entry.id, word(entry.status))?;
@@ -98,6 +99,16 @@ fn print(out: &mut impl Write, entry: &Entry, whole_story: bool) -> io::Result<(
     }
     if let Some(input) = &entry.input {
         write!(out, "\n  input    {}{}", printable(input.get()), shortened(entry.input_size))?;
+    }
+    if let Some(plugin) = &entry.plugin {
+        write!(
+            out,
+            "\n  plugin   {}",
+            printable(&format!("{}, transform {}, SHA-256 {}", plugin.file, plugin.transform, plugin.sha256))
+        )?;
+    }
+    for (name, value) in &entry.headers {
+        write!(out, "\n  header   {}", printable(&format!("{name}: {value}")))?;
     }
     writeln!(out, "\n  payload  {payload}")?;
     for attempt in &entry.attempts {

@@ -2,6 +2,7 @@
 
 mod init;
 pub mod log;
+pub mod plugin;
 mod run;
 mod send;
 mod status;
@@ -11,12 +12,12 @@ use std::io::Write;
 use std::path::Path;
 
 use serde_json::json;
-use towline_node::Project;
 use towline_node::admin::Request;
+use towline_node::{Converters, Project};
 use towline_transports::{Control, State};
 
 use crate::arguments::{Action, Arguments, Command, LogCommand, Report};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::output::{count, word};
 use crate::session::Session;
 
@@ -31,12 +32,14 @@ pub async fn run(Arguments { config, command }: Arguments) -> Result {
         Command::Send(arguments) => send::send(&project()?, arguments).await,
         Command::Status(report) => status::status(&project()?, report).await,
         Command::Transport { action, name, report } => control(&project()?, action, name, report).await,
+        Command::Plugin(command) => plugin::run(command, &config),
+        Command::Worker { .. } => Err(Error::Usage("there is no such worker".into())),
         Command::Log(LogCommand::Show(arguments)) => log::show(&project()?, arguments),
     }
 }
 
 fn check(project: &Project, path: &Path, report: Report) -> Result {
-    project.compile()?;
+    Converters::all(project, &project.compile()?)?;
     let [listeners, maps, transports] =
         ["listeners", "maps", "transports"].map(|section| project.names(section));
     let summary = json!({"ok": true, "listeners": listeners, "maps": maps, "transports": transports});

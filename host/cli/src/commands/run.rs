@@ -3,7 +3,7 @@
 use std::pin::pin;
 
 use tokio::signal::unix::{SignalKind, signal};
-use towline_node::{Echo, Project};
+use towline_node::{Converters, Echo, Project};
 
 use crate::error::{Error, Result};
 use crate::session::Session;
@@ -17,8 +17,9 @@ pub async fn run(project: &Project) -> Result {
             _ = interrupt.recv() => {}
         }
     });
+    let converters = Converters::all(project, &project.compile()?)?;
     let session = tokio::select! {
-        session = Session::open(project, Echo::All, |_| true) => session?,
+        session = Session::open(project, &converters, Echo::All, |_| true) => session?,
         () = &mut signalled => return Ok(()),
     };
     let Session::Own(node) = session else {

@@ -32,8 +32,13 @@ fn print(out: &mut dyn Write, status: &Status) -> io::Result<()> {
         )?;
         print_queue(out, queue)?;
     }
-    for (name, map) in status.maps.iter().filter(|(_, map)| map.failed > 0) {
-        writeln!(out, "\nmap {name}: {} turned away", count(map.failed, "bad event"))?;
+    for (name, map) in status.maps.iter().filter(|(_, map)| map.failed + map.filtered > 0) {
+        writeln!(
+            out,
+            "\nmap {name}: {} turned away, {} filtered out",
+            count(map.failed, "bad event"),
+            map.filtered
+        )?;
     }
     Ok(())
 }

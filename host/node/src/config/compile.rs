@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use towline_mapping::{Map, MapSettings};
+use towline_plugins::PluginSettings;
 use towline_queue::{Overflow, Policy};
-use towline_settings::{SettingsError, Tree, suggest};
+use towline_settings::{SettingsError, Tree};
 use towline_transports::{Control, DEAD_LETTER_QUEUE, Destination, ListenerSettings, Rules};
 
-use super::Project;
 use super::settings::*;
+use super::{MapConfig, Project};
 
 const MAX_NAME_LENGTH: usize = 64;
 
@@ -18,7 +18,7 @@ pub struct Config {
     pub(crate) listeners: IndexMap<String, ListenerSettings>,
     pub(crate) transports: IndexMap<String, TransportConfig>,
     pub(crate) queues: IndexMap<String, Policy>,
-    pub(crate) maps: IndexMap<String, (Map, Vec<String>)>,
+    pub(crate) maps: IndexMap<String, MapConfig>,
 }
 
 pub(crate) struct TransportConfig {
@@ -29,28 +29,7 @@ pub(crate) struct TransportConfig {
     pub on_overflow: OnOverflow,
     pub stores: bool,
     pub mapping_log: Option<MappingLogSettings>,
-}
-
-impl Config {
-    /// Says why one of these transports could not carry a payload, if one could not.
-    pub fn payload_checker(&self, transports: &[String]) -> impl Fn(&[u8]) -> Result<(), String> {
-        let mut destinations: Vec<_> =
-            self.transports.iter().map(|(name, each)| (name, &*each.destination)).collect();
-        destinations.retain(|(name, _)| transports.contains(name));
-        move |payload| {
-            destinations.iter().try_for_each(|(name, destination)| check_payload(name, *destination, payload))
-        }
-    }
-}
-
-pub(crate) fn check_payload(
-    transport: &str,
-    destination: &dyn Destination,
-    payload: &[u8],
-) -> Result<(), String> {
-    destination
-        .check_payload(payload)
-        .map_err(|reason| format!("transport {transport} cannot take this: {reason}"))
+    pub custom_payload: Option<PluginSettings>,
 }
 
 impl Project {
@@ -87,7 +66,9 @@ fn compile(mut settings: Settings, dead_letters: LocalQueue) -> Result<Config, S
         Ok(Policy { max_bytes: local.max_storage.0, max_depth, ..Policy::default() })
     })?;
     let transports = section("transports", settings.transports, |name, each| transport(name, each, &queues))?;
-    let maps = section("maps", settings.maps, |_, each| map(each, &transports))?;
+    let maps = section("maps", settings.maps, |_, each| {
+        MapConfig::compile(each).and_then(|map| map.check(&transports).map(|()| map))
+    })?;
     let listeners = section("listeners", settings.listeners, |_, Listener { from }| {
         from.check().map(|()| from).map_err(|error| error.under("from"))
     })?;
@@ -152,37 +133,7 @@ fn transport(
         },
         on_overflow,
         stores: enabled,
+        custom_payload: settings.custom_payload,
         mapping_log: settings.mapping_log.filter(|log| log.enabled),
     })
-}
-
-fn map(
-    settings: MapSettings,
-    transports: &IndexMap<String, TransportConfig>,
-) -> Result<(Map, Vec<String>), SettingsError> {
-    let (map, names) = (Map::compile(&settings)?, settings.transport);
-    if names.is_empty() {
-        return Err(SettingsError::new("a map needs at least one transport").under("transport"));
-    }
-    for (index, name) in names.iter().enumerate() {
-        let error = match transports.get(name) {
-            None => SettingsError::new(format!("there is no transport `{name}`"))
-                .help(suggest(name, transports.keys().map(String::as_str))),
-            Some(_) if names[..index].contains(name) => {
-                SettingsError::new(format!("`{name}` is listed twice"))
-            }
-            Some(transport) if !transport.stores && names.len() > 1 => {
-                SettingsError::new(format!("`{name}` has store and forward off, so it cannot share a map"))
-                    .help(
-                        "only the queue can promise that all of a map's transports accept an event, or none",
-                    )
-            }
-            Some(transport) if transport.destination.needs_json() && !map.makes_json() => SettingsError::new(
-                format!("`{name}` sends a JSON array, so the map's payload must be `json`"),
-            ),
-            Some(_) => continue,
-        };
-        return Err(error.under(index.to_string()).under("transport"));
-    }
-    Ok((map, names))
 }

@@ -1,11 +1,13 @@
 //! From `towline.yaml` to a checked configuration. Nothing here touches the data directory.
 
 mod compile;
+mod maps;
 mod project;
 mod settings;
 
 pub use self::compile::Config;
-pub(crate) use self::compile::{TransportConfig, check_payload};
+pub(crate) use self::compile::TransportConfig;
+pub(crate) use self::maps::MapConfig;
 pub use self::project::Project;
 pub use self::settings::schema;
 pub(crate) use self::settings::{MappingLogSettings, MessageSize, OnOverflow};

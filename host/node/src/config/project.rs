@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use towline_mapping::{Map, MapSettings};
 use towline_settings::{SettingsError, Tree, suggest};
 
-use super::settings::NodeSettings;
+use super::MapConfig;
+use super::settings::{MapSettings, NodeSettings};
 
 /// The merged files, with only the `node` section read. That is enough to reach a running node, so
 /// `status` works in a shell that lacks the secrets which the rest refers to.
@@ -46,17 +46,24 @@ impl Project {
         self.tree.get(section).map(Tree::keys).unwrap_or_default()
     }
 
-    /// One map, compiled, and the names of its transports.
-    pub fn map(&self, name: &str) -> Result<(Map, Vec<String>), SettingsError> {
-        let maps = self.tree.get("maps");
-        let read = maps.map_or(Ok(None), |maps| maps.read_at::<MapSettings>(name));
+    /// One map, read with no regard to the rest.
+    pub(crate) fn map(&self, name: &str) -> Result<MapConfig, SettingsError> {
+        let read = self.tree.get("maps").map_or(Ok(None), |maps| maps.read_at::<MapSettings>(name));
         let Some(settings) = read.map_err(|error| error.under("maps"))? else {
             return Err(SettingsError::new(format!("there is no map `{name}`"))
                 .help(suggest(name, self.names("maps"))));
         };
-        let map =
-            Map::compile(&settings).map_err(|error| self.tree.locate(error.under(name).under("maps")))?;
-        Ok((map, settings.transport))
+        MapConfig::compile(settings).map_err(|error| self.locate(error.under(name).under("maps")))
+    }
+
+    /// The names of a map's transports.
+    pub fn transports_of(&self, map: &str) -> Result<Vec<String>, SettingsError> {
+        Ok(self.map(map)?.transports)
+    }
+
+    /// Points an error at the line of its keys.
+    pub(crate) fn locate(&self, error: SettingsError) -> SettingsError {
+        self.tree.locate(error)
     }
 }
 

@@ -5,7 +5,8 @@ use std::num::{NonZeroU16, NonZeroU32};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
-use towline_mapping::MapSettings;
+use towline_mapping::{AsciiSettings, InputType, JsonSettings};
+use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{Count, FilePath, Megabytes, Period, Size};
 use towline_transports::{
     Backout, BatchLimits, DestinationSettings, ListenerSettings, OnRefused, Retry, Timeouts,
@@ -44,7 +45,7 @@ pub(crate) struct NodeSettings {
     pub name: String,
     /// Where it keeps its queues and logs. Without this, `data` beside the main file.
     pub data_dir: Option<FilePath>,
-    /// Its file area, which takes copies of rolled logs. Without this, `staging` beside the main file.
+    /// Its file area, which holds plugins and takes copies of rolled logs. Without this, `staging` beside the main file.
     pub staging_dir: Option<FilePath>,
 }
 
@@ -92,6 +93,8 @@ pub(crate) struct TransportSettings {
     pub store_and_forward: StoreAndForward,
     /// Turns on the mapping log.
     pub mapping_log: Option<MappingLogSettings>,
+    /// A plugin that makes the payloads for all of its maps.
+    pub custom_payload: Option<PluginSettings>,
 }
 
 impl Default for TransportSettings {
@@ -108,6 +111,7 @@ impl Default for TransportSettings {
             concurrency: NonZeroU16::MIN,
             store_and_forward: StoreAndForward::default(),
             mapping_log: None,
+            custom_payload: None,
         }
     }
 }
@@ -209,6 +213,30 @@ impl Serialize for MessageSize {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.0.map_or("entire".into(), |size| size.to_string()))
     }
+}
+
+/// Turns one kind of event into one kind of payload.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct MapSettings {
+    /// The transport that delivers its payloads, or a list. Either all of them accept an event or none does.
+    #[schemars(extend("type" = ["string", "array"]))]
+    pub transport: Vec<String>,
+    /// The fields that every event must have, and their types. Other fields are ignored.
+    pub inputs: Option<IndexMap<String, InputType>>,
+    /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
+    pub payload: Option<PayloadSettings>,
+    /// A plugin that turns what callers send into JSON events. It takes the keys of `custom_payload`.
+    pub decoder: Option<PluginSettings>,
+}
+
+/// A payload format.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PayloadSettings {
+    Ascii(AsciiSettings),
+    Json(JsonSettings),
+    Custom(PluginChoice),
 }
 
 /// A queue.

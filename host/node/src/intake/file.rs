@@ -5,9 +5,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use towline_queue::Transaction;
-use towline_transports::{Accepted, Rejection, Target};
+use towline_transports::{Accepted, Rejection};
 
-use super::{Admission, unavailable};
+use super::{Admission, Body, unavailable};
 use crate::Node;
 
 /// Where a chunk lies in its file, counted in events.
@@ -48,7 +48,7 @@ impl Node {
         file: FileProgress,
         events: Bytes,
     ) -> Result<Accepted, Rejection> {
-        let prepared = self.prepare(Target::Map(map), events).await?;
+        let prepared = self.prepare_events(&map, Body::Decoded(events)).await?;
         // A file of one chunk has no offset to disagree about, so any number may be sent at once.
         if file.from == 0 && file.is_last_step && self.file_offset(&file.file) == 0 {
             return self.admit(Admission { prepared, key: None, file: Some(file) }).await;

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use towline_queue::{CommitError, Message, Transaction};
 use towline_transports::{
-    Accepted, Attempt, FailureKind, Fate, Intake, Rejection, RejectionKind, Submission, Undelivered,
+    Accepted, Attempt, FailureKind, Fate, Intake, Rejection, RejectionKind, Submission, Target, Undelivered,
 };
 
 pub use self::file::FileProgress;
 pub(crate) use self::keys::{KEYS_QUEUE, Keys};
 use self::keys::{Lookup, Reservation};
-use self::prepare::Prepared;
-pub(crate) use self::prepare::{failed_counter, unknown};
+use self::prepare::{Body, Prepared};
+pub(crate) use self::prepare::{counter, unknown};
 use crate::Node;
 use crate::config::OnOverflow;
 use crate::node::Route;
@@ -32,7 +32,11 @@ impl Intake for Receiver {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        let prepared = node.prepare(submission.target, submission.body).await?;
+        let Submission { target, body, headers, .. } = submission;
+        let prepared = match target {
+            Target::Map(map) => node.prepare_events(&map, Body::Sent(body, headers)).await?,
+            Target::Transport(transport, content) => node.prepare_payload(&transport, &body, content)?,
+        };
         node.admit(Admission { prepared, key, file: None }).await
     }
 }
@@ -49,6 +53,9 @@ impl Admission {
         let mut change = Transaction::default();
         for part in self.prepared.parts.iter().filter(|part| part.route.stores) {
             change.append(part.route.queue, part.messages.clone());
+        }
+        if let Some(mapping) = self.prepared.mapping.as_ref().filter(|_| accepted.filtered > 0) {
+            change.add(counter(&mapping.converter.name, "filtered"), accepted.filtered);
         }
         self.key.iter().for_each(|key| key.add_to(&mut change, accepted, None));
         self.file.iter().for_each(|file| file.add_to(&mut change));
@@ -128,8 +135,8 @@ impl Node {
     /// Delivers while the caller waits, for a transport with store and forward off.
     async fn deliver(self: Arc<Self>, admission: Arc<Admission>) -> Result<Accepted, Rejection> {
         let earlier = admission.key.as_ref().map_or(0, |key| key.delivered);
+        admission.prepared.parts.iter().for_each(prepare::Part::log);
         for part in admission.prepared.parts.iter().filter(|part| part.messages.len() > earlier) {
-            part.log();
             let (route, messages) = (&part.route, part.messages.unqueued());
             withdraw(route, &messages[..earlier], "an earlier request with the same key delivered it");
             let Err(Undelivered { delivered, failure }) =
@@ -160,7 +167,7 @@ impl Node {
             return Err(Rejection::new(kind, told));
         }
         let accepted = Accepted { delivered: true, ..admission.prepared.accepted };
-        if admission.key.is_some() || admission.file.is_some() {
+        if admission.key.is_some() || admission.file.is_some() || accepted.filtered > 0 {
             // The messages have arrived whether or not this note of it can be kept.
             _ = self.commit(admission, true).await;
         }

@@ -4,33 +4,68 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use towline_mapping::{Event, EventError, Fault, JsonEvents, Next};
-use towline_queue::{Content, Draft, IdSeries, MessageId, Messages, Transaction};
+use towline_mapping::{EventError, Fault, JsonEvents};
+use towline_plugins::Transform;
+use towline_queue::{Attributes, Content, Draft, MessageId, Messages, Transaction};
 use towline_settings::suggest;
-use towline_transports::{Accepted, Rejection, RejectionKind, Target};
+use towline_transports::{Accepted, Rejection, RejectionKind};
 
 use super::unavailable;
-use crate::Node;
-use crate::config::check_payload;
+use crate::convert::{bad_event, check_payload};
 use crate::mapping_log::Lines;
 use crate::node::{Mapping, Route};
+use crate::{Node, Origin, Product};
 
 /// A larger body is mapped on a thread of its own, so that it does not keep small ones waiting.
 const MAX_INLINE_BYTES: usize = 256 * 1024;
 
+/// What is to be mapped.
+pub(super) enum Body {
+    /// What a caller sent, with these headers.
+    Sent(Bytes, Vec<(String, String)>),
+    /// JSON events from `send`, which has already applied any decoder.
+    Decoded(Bytes),
+}
+
 pub(super) struct Prepared {
-    pub parts: Vec<Part>,
+    pub parts: Vec<Part<Arc<Messages>>>,
     pub accepted: Accepted,
+    /// The map, unless this is a ready payload.
+    pub mapping: Option<Arc<Mapping>>,
 }
 
 /// One transport's share of a submission.
-pub(super) struct Part {
+pub(super) struct Part<M> {
     pub route: Arc<Route>,
-    pub messages: Arc<Messages>,
+    pub messages: M,
     lines: Option<Lines>,
 }
 
-impl Part {
+impl Part<Messages> {
+    fn new(
+        route: &Arc<Route>,
+        time: Timestamp,
+        map: Option<&str>,
+        plugin: Option<&Transform>,
+        input_size: usize,
+    ) -> Self {
+        let lines = route.log.as_ref().map(|log| log.lines(time, map, plugin, input_size));
+        Self { route: route.clone(), messages: Messages::with_capacity(input_size), lines }
+    }
+
+    #[inline]
+    fn add(&mut self, draft: Draft, input: Option<&[u8]>, payload: &[u8], headers: Vec<(String, String)>) {
+        self.lines.iter_mut().for_each(|lines| lines.add(draft.id, input, payload, &headers));
+        let attributes = (!headers.is_empty()).then(|| Attributes { headers, ..Attributes::default() });
+        self.messages.push(&Draft { attributes: attributes.as_ref(), ..draft }, payload);
+    }
+
+    fn finish(self) -> Part<Arc<Messages>> {
+        Part { route: self.route, messages: Arc::new(self.messages), lines: self.lines }
+    }
+}
+
+impl Part<Arc<Messages>> {
     pub fn log(&self) {
         if let (Some(log), Some(lines)) = (&self.route.log, &self.lines) {
             log.write(lines);
@@ -38,73 +73,12 @@ impl Part {
     }
 }
 
-struct PartBuilder<'a> {
-    route: &'a Arc<Route>,
-    ids: IdSeries<'a>,
-    first_id: Option<MessageId>,
-    messages: Messages,
-    lines: Option<Lines>,
-    time: Timestamp,
-}
-
-impl<'a> PartBuilder<'a> {
-    fn new(node: &'a Node, route: &'a Arc<Route>, map: Option<&str>, input_size: usize) -> Self {
-        let time = Timestamp::now();
-        let lines = route.log.as_ref().map(|log| log.lines(time, map, input_size));
-        Self {
-            route,
-            ids: node.ids.series(),
-            first_id: None,
-            messages: Messages::with_capacity(input_size),
-            lines,
-            time,
-        }
-    }
-
-    fn add(&mut self, input: Option<&[u8]>, payload: &[u8], content: Content) -> Result<(), String> {
-        check_payload(&self.route.name, &*self.route.destination, payload)?;
-        let id = self.ids.take();
-        self.first_id.get_or_insert(id);
-        self.messages.push(&Draft::new(id, self.time.as_microsecond(), content), payload);
-        self.lines.iter_mut().for_each(|lines| lines.add(id, input, payload));
-        Ok(())
-    }
-}
-
-impl Prepared {
-    fn new(parts: Vec<PartBuilder>, events: u64) -> Self {
-        let accepted = Accepted {
-            accepted: events,
-            first_id: parts.first().and_then(|part| part.first_id),
-            ..Accepted::default()
-        };
-        let part = |part: PartBuilder| Part {
-            route: part.route.clone(),
-            messages: Arc::new(part.messages),
-            lines: part.lines,
-        };
-        Self { parts: parts.into_iter().map(part).collect(), accepted }
-    }
-}
-
-pub(crate) fn failed_counter(map: &str) -> String {
-    format!("map/{map}/failed")
+/// The name under which the store counts a map's `failed` or `filtered` events.
+pub(crate) fn counter(map: &str, what: &str) -> String {
+    format!("map/{map}/{what}")
 }
 
 impl Node {
-    pub(super) async fn prepare(
-        self: &Arc<Self>,
-        target: Target,
-        body: Bytes,
-    ) -> Result<Prepared, Rejection> {
-        let (node, is_small) = (self.clone(), body.len() <= MAX_INLINE_BYTES);
-        let work = move || match &target {
-            Target::Map(name) => node.map_events(node.mapping(name)?, &body),
-            Target::Transport(name, content) => node.wrap_payload(node.route(name)?, &body, *content),
-        };
-        if is_small { work() } else { tokio::task::spawn_blocking(work).await.map_err(unavailable)? }
-    }
-
     pub(crate) fn mapping(&self, name: &str) -> Result<&Arc<Mapping>, Rejection> {
         self.maps.get(name).ok_or_else(|| unknown("map", name, self.maps.keys()))
     }
@@ -113,70 +87,98 @@ impl Node {
         self.routes.get(name).ok_or_else(|| unknown("transport", name, self.routes.keys()))
     }
 
-    fn wrap_payload(
+    pub(super) fn prepare_payload(
         &self,
-        route: &Arc<Route>,
+        transport: &str,
         payload: &[u8],
         claimed: Content,
     ) -> Result<Prepared, Rejection> {
+        let route = self.route(transport)?;
         if payload.is_empty() {
-            return Err(Rejection::new(RejectionKind::Malformed, "the body is empty"));
+            return Err(empty());
         }
+        check_payload(transport, &*route.destination, payload)?;
         let content = if str::from_utf8(payload).is_ok() { claimed } else { Content::Bytes };
-        let mut part = PartBuilder::new(self, route, None, payload.len());
-        part.add(None, payload, content).map_err(|reason| Rejection::new(RejectionKind::Invalid, reason))?;
-        Ok(Prepared::new(vec![part], 1))
+        let (time, id): (_, MessageId) = (Timestamp::now(), self.ids.series().take());
+        let mut part = Part::new(route, time, None, None, payload.len());
+        part.add(Draft::new(id, time.as_microsecond(), content), None, payload, Vec::new());
+        let accepted = Accepted { accepted: 1, first_id: Some(id), ..Accepted::default() };
+        Ok(Prepared { parts: vec![part.finish()], accepted, mapping: None })
     }
 
-    fn map_events(&self, mapping: &Mapping, body: &[u8]) -> Result<Prepared, Rejection> {
-        let mapped = match encoding_rs::UTF_8.decode(body) {
-            (text, _, false) if text.trim_ascii_start().is_empty() => {
-                return Err(Rejection::new(RejectionKind::Malformed, "the body is empty"));
-            }
-            (text, _, false) => self.map_text(mapping, text.as_bytes()),
+    pub(super) async fn prepare_events(
+        self: &Arc<Self>,
+        map: &str,
+        body: Body,
+    ) -> Result<Prepared, Rejection> {
+        let mapping = self.mapping(map)?;
+        let (Body::Sent(bytes, _) | Body::Decoded(bytes)) = &body;
+        let prepared = if bytes.len() <= MAX_INLINE_BYTES && !mapping.converter.has_plugin() {
+            self.map_body(mapping, &body)
+        } else {
+            let turn = mapping.turns.clone().acquire_owned().await;
+            let (node, mapping) = (self.clone(), mapping.clone());
+            let work = move || (node.map_body(&mapping, &body), turn).0;
+            tokio::task::spawn_blocking(work).await.map_err(unavailable)?
+        };
+        if prepared.as_ref().is_err_and(|rejection| rejection.kind != RejectionKind::Unavailable) {
+            let mut change = Transaction::default();
+            change.add(counter(map, "failed"), 1);
+            self.store.commit_later(change);
+        }
+        prepared
+    }
+
+    fn map_body(&self, mapping: &Arc<Mapping>, body: &Body) -> Result<Prepared, Rejection> {
+        let origin = Origin { ids: &self.ids, time: Timestamp::now(), headers: &[] };
+        let (bytes, origin) = match body {
+            Body::Decoded(events) => return map_events(mapping, events, &origin),
+            Body::Sent(bytes, _) if bytes.is_empty() => return Err(empty()),
+            Body::Sent(bytes, headers) => (bytes, Origin { headers, ..origin }),
+        };
+        if let Some(events) = mapping.converter.decode(bytes, &origin)? {
+            return map_events(mapping, &events, &origin);
+        }
+        match encoding_rs::UTF_8.decode(bytes) {
+            (text, _, false) if text.trim_ascii_start().is_empty() => Err(empty()),
+            (text, _, false) => map_events(mapping, text.as_bytes(), &origin),
             (text, _, true) => {
                 let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) as u64 + 1;
                 Err(bad_event(&EventError { line, fault: Fault::NotUtf8 }))
             }
-        };
-        mapped.inspect_err(|_| {
-            let mut change = Transaction::default();
-            change.add(failed_counter(&mapping.name), 1);
-            self.store.commit_later(change);
-        })
-    }
-
-    fn map_text(&self, Mapping { name, map, routes }: &Mapping, text: &[u8]) -> Result<Prepared, Rejection> {
-        let content = if map.makes_json() { Content::Json } else { Content::Text };
-        let mut parts: Vec<_> =
-            routes.iter().map(|route| PartBuilder::new(self, route, Some(name), text.len())).collect();
-        let (mut events, mut event, mut payload) =
-            (JsonEvents::default(), Event::default(), Vec::with_capacity(256));
-        let mut count = 0;
-        while let Next::Event(input) =
-            events.next(text, true, map, &mut event).map_err(|error| bad_event(&error))?
-        {
-            payload.clear();
-            map.render(&event, &mut payload);
-            parts.iter_mut().try_for_each(|part| part.add(Some(input), &payload, content)).map_err(
-                |reason| {
-                    let line = events.line(text);
-                    Rejection {
-                        line: Some(line),
-                        ..Rejection::new(RejectionKind::Invalid, format!("line {line}: {reason}"))
-                    }
-                },
-            )?;
-            count += 1;
         }
-        Ok(Prepared::new(parts, count))
     }
 }
 
-fn bad_event(error: &EventError) -> Rejection {
-    let field = error.fault.field().map(Into::into);
-    let kind = if field.is_some() { RejectionKind::Invalid } else { RejectionKind::Malformed };
-    Rejection { line: Some(error.line), field, ..Rejection::new(kind, error) }
+fn map_events(mapping: &Arc<Mapping>, text: &[u8], origin: &Origin) -> Result<Prepared, Rejection> {
+    let (converter, time_us) = (&mapping.converter, origin.time.as_microsecond());
+    let outlets = mapping.routes.iter().zip(&converter.outlets);
+    let mut parts: Vec<Part<Messages>> = outlets
+        .map(|(route, outlet)| {
+            Part::new(route, origin.time, Some(&converter.name), outlet.transform.as_deref(), text.len())
+        })
+        .collect();
+    let mut accepted = Accepted::default();
+    converter.convert(&mut JsonEvents::default(), (text, true), origin, |product| match product {
+        Product::Event(_) => accepted.accepted += 1,
+        Product::Payload { outlet, id, input, bytes, content, headers } => {
+            accepted.first_id.get_or_insert(id);
+            parts[outlet].add(Draft::new(id, time_us, content), Some(input), bytes, headers);
+        }
+        Product::Filtered { outlet, id, input } => {
+            accepted.filtered += 1;
+            parts[outlet].lines.iter_mut().for_each(|lines| lines.add_filtered(id, input));
+        }
+    })?;
+    Ok(Prepared {
+        parts: parts.into_iter().map(Part::finish).collect(),
+        accepted,
+        mapping: Some(mapping.clone()),
+    })
+}
+
+fn empty() -> Rejection {
+    Rejection::new(RejectionKind::Malformed, "the body is empty")
 }
 
 pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Rejection {

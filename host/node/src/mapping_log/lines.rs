@@ -4,6 +4,7 @@ use std::io::Write;
 
 use base64::Engine as _;
 use jiff::Timestamp;
+use towline_plugins::Transform;
 use towline_queue::MessageId;
 
 use super::MESSAGE_START;
@@ -19,19 +20,45 @@ pub(crate) struct Lines {
 
 // Writing to a vector cannot fail, so those results are dropped throughout.
 impl Lines {
-    pub(super) fn new(time: Timestamp, map: Option<&str>, limit: usize, input_size: usize) -> Self {
+    pub(super) fn new(
+        time: Timestamp,
+        map: Option<&str>,
+        plugin: Option<&Transform>,
+        limit: usize,
+        input_size: usize,
+    ) -> Self {
         let mut prefix = Vec::with_capacity(128);
         _ = write!(prefix, r#"{MESSAGE_START}"time":"{time:.6}","#);
         if let Some(map) = map {
             // A map's name has nothing in it that JSON would escape.
             _ = write!(prefix, r#""map":"{map}","#);
         }
+        if let Some(Transform { plugin, name, .. }) = plugin {
+            let plugin = serde_json::json!({"file": plugin.name, "transform": name, "sha256": plugin.sha256});
+            _ = write!(prefix, r#""plugin":{plugin},"#);
+        }
         prefix.extend_from_slice(br#""id":""#);
         Self { prefix, limit, text: Vec::with_capacity(input_size.min(1 << 20) * 5 / 2 + 128) }
     }
 
     /// Adds a message, and the JSON event that it came from.
-    pub fn add(&mut self, id: MessageId, input: Option<&[u8]>, payload: &[u8]) {
+    pub fn add(&mut self, id: MessageId, input: Option<&[u8]>, payload: &[u8], headers: &[(String, String)]) {
+        self.begin(id, input);
+        self.add_bytes("payload", payload);
+        if !headers.is_empty() {
+            self.text.extend_from_slice(br#","headers":"#);
+            _ = serde_json::to_writer(&mut self.text, headers);
+        }
+        self.text.extend_from_slice(b"}\n");
+    }
+
+    /// Adds an event that a plugin made no message of.
+    pub fn add_filtered(&mut self, id: MessageId, input: &[u8]) {
+        self.begin(id, Some(input));
+        self.text.extend_from_slice(b",\"status\":\"filtered\"}\n");
+    }
+
+    fn begin(&mut self, id: MessageId, input: Option<&[u8]>) {
         self.text.extend_from_slice(&self.prefix);
         self.text.extend_from_slice(&id.hex());
         self.text.push(b'"');
@@ -46,8 +73,6 @@ impl Lines {
             Some(json) => self.add_bytes("input", json),
             None => {}
         }
-        self.add_bytes("payload", payload);
-        self.text.extend_from_slice(b"}\n");
     }
 
     /// Adds `NAME` as text or else `NAME_base64`, and `NAME_size` if only the start is kept.

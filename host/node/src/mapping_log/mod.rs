@@ -10,7 +10,7 @@ mod reader;
 mod writer;
 
 pub(crate) use self::lines::Lines;
-pub use self::reader::{Entry, Filter, LoggedAttempt, MessageStatus, read};
+pub use self::reader::{Entry, Filter, LoggedAttempt, LoggedPlugin, MessageStatus, read};
 pub(crate) use self::writer::MappingLog;
 
 const FORMAT_VERSION: u32 = 1;

@@ -25,6 +25,8 @@ pub enum MessageStatus {
     Queued,
     /// Still queued, after an attempt that failed.
     Failed,
+    /// A plugin made no payload of its event.
+    Filtered,
     /// See [`Fate`].
     #[serde(untagged)]
     Ended(Fate),
@@ -43,6 +45,17 @@ pub struct LoggedAttempt {
     ids: IdRuns,
 }
 
+/// The plugin that made a message.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct LoggedPlugin {
+    /// Its file.
+    pub file: String,
+    /// The transform.
+    pub transform: String,
+    /// The file's hash.
+    pub sha256: String,
+}
+
 /// One message's story.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Entry {
@@ -53,6 +66,9 @@ pub struct Entry {
     pub transport: String,
     /// Its map, unless it was posted as a ready payload.
     pub map: Option<String>,
+    /// The plugin that made it, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub plugin: Option<LoggedPlugin>,
     /// Its id.
     pub id: MessageId,
     /// Where it stands.
@@ -72,6 +88,9 @@ pub struct Entry {
     /// The payload's full size, if only its start was kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload_size: Option<u64>,
+    /// Its headers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub headers: Vec<(String, String)>,
     /// What happened to it, in order.
     #[serde(default)]
     pub attempts: Vec<LoggedAttempt>,
@@ -207,7 +226,7 @@ impl Log {
         let mine = runs.filter(|(IdRun(first, count), _)| entry.id.0.wrapping_sub(first.0) < (*count).into());
         let attempts: Vec<LoggedAttempt> = mine.map(|(_, index)| self.attempts[*index].clone()).collect();
         let status = match attempts.last().map(|attempt| attempt.outcome) {
-            None => MessageStatus::Queued,
+            None => entry.status,
             Some(Fate::Failed(_)) => MessageStatus::Failed,
             Some(fate) => MessageStatus::Ended(fate),
         };

@@ -249,6 +249,9 @@ impl Link for HttpLink {
         let mut request = self.request(Method::POST, body);
         let headers = request.headers_mut();
         headers.insert(header::CONTENT_LENGTH, length.into());
+        if let (BodyFormat::Single, [message]) = (self.template.body, messages) {
+            add_own_headers(headers, message);
+        }
         headers
             .entry(header::CONTENT_TYPE)
             .or_insert(HeaderValue::from_static(content_type(self.template.body, messages)));
@@ -310,6 +313,21 @@ impl Link for HttpLink {
         ));
         Ok(())
     }
+}
+
+/// A message's headers never replace the transport's, nor change how the request is carried.
+fn add_own_headers(headers: &mut HeaderMap, message: &Message) {
+    use header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE};
+    let mut own = HeaderMap::new();
+    for (name, value) in message.attributes().headers {
+        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+            && !headers.contains_key(&name)
+            && ![CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE].contains(&name)
+        {
+            _ = own.try_append(name, value);
+        }
+    }
+    headers.extend(own);
 }
 
 fn content_type(body: BodyFormat, messages: &[Message]) -> &'static str {

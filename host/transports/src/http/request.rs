@@ -104,7 +104,10 @@ impl Handler {
             ));
         }
         let (body, _budget) = self.read(body).await?;
-        Ok(self.intake.accept(Submission { target, body, idempotency_key }).await?)
+        Ok(self
+            .intake
+            .accept(Submission { target, body, headers: for_plugins(&head.headers), idempotency_key })
+            .await?)
     }
 
     /// Reads a body, paying for it as it arrives, so that a caller who promises much and sends little
@@ -133,6 +136,14 @@ impl Handler {
         let whole = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };
         Ok((whole, budget))
     }
+}
+
+/// The content type and the `X-` headers, but for any that look like a login.
+fn for_plugins(headers: &HeaderMap) -> Vec<(String, String)> {
+    let is_login = |name: &str| ["auth", "key", "token", "secret"].iter().any(|word| name.contains(word));
+    let is_shown = |name: &str| name == "content-type" || (name.starts_with("x-") && !is_login(name));
+    let shown = headers.iter().filter(|(name, _)| is_shown(name.as_str()));
+    shown.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
 }
 
 /// What the caller says that a ready payload is.

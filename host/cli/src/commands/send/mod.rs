@@ -8,7 +8,8 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::Serialize;
 use towline_node::admin::{Request, Resumption};
-use towline_node::{Echo, FileProgress, Project, Status, TransportReport};
+use towline_node::{Converters, Echo, FileProgress, Project, Status, TransportReport};
+use towline_queue::Ledger;
 use towline_transports::{Accepted, State};
 
 use self::spool::Spool;
@@ -26,6 +27,7 @@ struct Outcome {
     accepted: u64,
     /// By an earlier run on the same file, which was interrupted.
     accepted_earlier: u64,
+    filtered: u64,
     node_running: bool,
     transports: IndexMap<String, Delivery>,
 }
@@ -50,12 +52,11 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
         (Err(error), None) => return Err(error.into()),
         (config, _) => config.ok(),
     };
-    let (map, transports) = project.map(&arguments.map)?;
-    let checker = config.as_ref().map(|config| config.payload_checker(&transports));
-    let spool =
-        Spool::check(&arguments, &map, |payload| checker.as_ref().map_or(Ok(()), |check| check(payload)))?;
+    let (converters, converter) = Converters::one(project, config.as_ref(), &arguments.map)?;
+    let spool = Spool::check(&arguments, &converter)?;
+    let transports = project.transports_of(&arguments.map)?;
     let delivers = |name: &str| transports.iter().any(|transport| transport == name);
-    let mut session = Session::open(project, Echo::ExceptTransports, delivers).await?;
+    let mut session = Session::open(project, &converters, Echo::ExceptTransports, delivers).await?;
     if let Session::Own(node) = &session {
         // Without this socket, `status` merely has to wait.
         _ = node.serve_commands();
@@ -81,13 +82,13 @@ async fn submit_and_deliver(
     let delivers_itself = matches!(session, Session::Own(_));
     let file = spool.identity.clone();
     let progress = |from, to, is_last_step| FileProgress { file: file.clone(), from, to, is_last_step };
-    let mut done = earlier;
+    let (mut done, mut filtered) = (earlier, 0);
     while done < spool.events {
         // A chunk must fit its queue even when the payloads are much larger than their events.
         let (chunk, events) = spool.next_chunk(MAX_CHUNK_BYTES.min(smallest_queue_bytes / 16))?;
         let progress = progress(done, done + events, done + events == spool.events && !delivers_itself);
         match session.ask::<Accepted>(Request::Send(map.clone(), progress), chunk).await {
-            Ok(_) => done += events,
+            Ok(accepted) => (done, filtered) = (done + events, filtered + accepted.filtered),
             Err(error) if done == 0 => return Err(error),
             Err(error) => {
                 let advice = "the same command goes on from there";
@@ -111,24 +112,26 @@ async fn submit_and_deliver(
     }
     let after: Option<Status> = session.ask(Request::Status, Bytes::new()).await.ok();
     let delivery = |name: &String| {
-        Some((
-            name.clone(),
-            Delivery::between(before.transports.get(name)?, after.as_ref()?.transports.get(name)?),
-        ))
+        let was = match &*session {
+            Session::Own(node) => node.opening_ledger(name)?,
+            Session::Running(_) => before.transports.get(name)?.queue.ledger,
+        };
+        Some((name.clone(), Delivery::since(was, after.as_ref()?.transports.get(name)?)))
     };
     let transports = transports.iter().filter_map(delivery).collect();
     Ok(Outcome {
         map,
         accepted: done - earlier,
         accepted_earlier: earlier,
+        filtered,
         node_running: before.running,
         transports,
     })
 }
 
 impl Delivery {
-    fn between(before: &TransportReport, after: &TransportReport) -> Self {
-        let (was, now) = (before.queue.ledger, after.queue.ledger);
+    fn since(was: Ledger, after: &TransportReport) -> Self {
+        let now = after.queue.ledger;
         Self {
             address: after.status.address.clone(),
             state: after.status.state,
@@ -144,6 +147,9 @@ impl Delivery {
 
 fn print(out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
     write!(out, "accepted {} for map {}", count(outcome.accepted, "event"), outcome.map)?;
+    if outcome.filtered > 0 {
+        write!(out, ", with {} filtered out by a plugin", outcome.filtered)?;
+    }
     match outcome.accepted_earlier {
         0 => writeln!(out)?,
         earlier => writeln!(out, ", after the {earlier} that an interrupted send had accepted")?,

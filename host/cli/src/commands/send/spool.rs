@@ -6,8 +6,11 @@ use std::path::Path;
 
 use bytes::Bytes;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use jiff::Timestamp;
 use tempfile::SpooledTempFile;
-use towline_mapping::{Event, JsonEvents, Map, Next};
+use towline_mapping::JsonEvents;
+use towline_node::{Converter, Origin, Product};
+use towline_queue::IdSource;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::arguments::SendArguments;
@@ -29,60 +32,49 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn check(
-        arguments: &SendArguments,
-        map: &Map,
-        check_payload: impl Fn(&[u8]) -> std::result::Result<(), String>,
-    ) -> Result<Self> {
+    pub fn check(arguments: &SendArguments, converter: &Converter) -> Result<Self> {
+        let knows_format = arguments.format.is_some() || converter.decoder.is_some();
         let (name, input): (String, Box<dyn Read>) =
             match arguments.file.as_deref().filter(|file| *file != Path::new("-")) {
-                Some(file) => (file.display().to_string(), Box::new(open(file, arguments.format.is_some())?)),
+                Some(file) => (file.display().to_string(), Box::new(open(file, knows_format)?)),
                 None => ("standard input".into(), Box::new(io::stdin().lock())),
             };
-        let failed =
-            |cause: &dyn std::fmt::Display| Error::Failed(format!("{name}: {cause}\nnothing was accepted"));
-        let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        Self::fill(input, converter)
+            .map_err(|cause| Error::Failed(format!("{name}: {cause}\nnothing was accepted")))
+    }
+
+    fn fill(input: Box<dyn Read>, converter: &Converter) -> Result<Self> {
+        let origin = Origin { ids: &IdSource::new()?, time: Timestamp::now(), headers: &[] };
+        let mut input = as_json(input, converter, &origin)?;
         let mut lines = BufWriter::with_capacity(PIECE_BYTES, SpooledTempFile::new(MAX_MEMORY_BYTES));
-        let (mut events, mut event, mut hash) = (JsonEvents::default(), Event::default(), Xxh3::new());
-        let (mut buffer, mut payload, mut complete, mut count) = (Vec::new(), Vec::new(), false, 0);
-        loop {
-            match events.next(&buffer, complete, map, &mut event).map_err(|error| failed(&error))? {
-                Next::Event(json) => {
-                    payload.clear();
-                    map.render(&event, &mut payload);
-                    check_payload(&payload)
-                        .map_err(|reason| failed(&format!("line {}: {reason}", events.line(&buffer))))?;
+        let (mut events, mut hash, mut count) = (JsonEvents::default(), Xxh3::new(), 0);
+        let (mut buffer, mut checked, mut complete) = (Vec::new(), Vec::new(), false);
+        while !complete {
+            events.drop_read(&mut buffer);
+            if buffer.len() >= MAX_EVENT_BYTES {
+                return Err(Error::Failed(format!(
+                    "line {}: an event is larger than the limit of 100MB",
+                    events.line_at(&buffer, 0)
+                )));
+            }
+            // Doubling keeps a large event from being parsed over and over.
+            let wanted = buffer.len().max(PIECE_BYTES).min(MAX_EVENT_BYTES - buffer.len());
+            complete = input.by_ref().take(wanted as u64).read_to_end(&mut buffer)? < wanted;
+            converter.convert(&mut events, (&buffer, complete), &origin, |product| {
+                if let Product::Event(json) = product {
                     // In valid JSON a line break can only be white space, and none is needed.
-                    for part in json.split(|byte| *byte == b'\n') {
-                        lines.write_all(part)?;
-                    }
-                    lines.write_all(b"\n")?;
-                    hash.update(json);
+                    json.split(|byte| *byte == b'\n').for_each(|part| checked.extend_from_slice(part));
+                    checked.push(b'\n');
                     count += 1;
                 }
-                Next::NeedMore => {
-                    events.drop_read(&mut buffer);
-                    if buffer.len() >= MAX_EVENT_BYTES {
-                        return Err(failed(&format!(
-                            "line {}: an event is larger than the limit of 100MB",
-                            events.line(&buffer)
-                        )));
-                    }
-                    // Doubling keeps a large event from being parsed over and over.
-                    let wanted = buffer.len().max(PIECE_BYTES).min(MAX_EVENT_BYTES - buffer.len());
-                    complete = input
-                        .by_ref()
-                        .take(wanted as u64)
-                        .read_to_end(&mut buffer)
-                        .map_err(|error| failed(&error))?
-                        < wanted;
-                }
-                Next::End => break,
-            }
+            })?;
+            hash.update(&checked);
+            lines.write_all(&checked)?;
+            checked.clear();
         }
         let mut lines = lines.into_inner().map_err(io::IntoInnerError::into_error)?;
         lines.rewind()?;
-        let identity = format!("{}/{:032x}", arguments.map, hash.digest128());
+        let identity = format!("{}/{:032x}", converter.name, hash.digest128());
         Ok(Self { lines: BufReader::with_capacity(PIECE_BYTES, lines), events: count, identity })
     }
 
@@ -98,6 +90,20 @@ impl Spool {
         }
         Ok((chunk.into(), events))
     }
+}
+
+/// The input as UTF-8 JSON: by the map's decoder, which takes all of it at once, or else as it is.
+fn as_json(input: Box<dyn Read>, converter: &Converter, origin: &Origin) -> Result<Box<dyn Read>> {
+    if converter.decoder.is_none() {
+        return Ok(Box::new(
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input),
+        ));
+    }
+    let mut bytes = Vec::new();
+    if input.take(MAX_EVENT_BYTES as u64 + 1).read_to_end(&mut bytes)? > MAX_EVENT_BYTES {
+        return Err(Error::Failed("a decoder takes at most 100MB".into()));
+    }
+    Ok(Box::new(io::Cursor::new(converter.decode(&bytes, origin)?.unwrap_or_default())))
 }
 
 fn open(file: &Path, has_format: bool) -> Result<File> {

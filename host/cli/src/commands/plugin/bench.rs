@@ -1,0 +1,85 @@
+//! `towline plugin bench`
+
+use std::hint::black_box;
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use towline_mapping::JsonEvents;
+use towline_node::{Converter, Origin, Product};
+use towline_queue::IdSource;
+
+use super::Subject;
+use super::case::Case;
+use crate::arguments::Report;
+use crate::error::Result;
+
+const EVENTS_PER_BATCH: usize = 500;
+const TIME_PER_CASE: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+struct Timing {
+    /// For the plugin and the calls to it.
+    nanoseconds_per_event: f64,
+    /// For reading the event's JSON, which a map without a plugin does too.
+    reading_nanoseconds_per_event: f64,
+    events_per_second: f64,
+}
+
+pub fn bench(subject: &Subject, report: Report) -> Result {
+    let mut timings = IndexMap::new();
+    for case in Case::load_all(subject)? {
+        timings.extend(time(&case)?.map(|timing| (case.name, timing)));
+    }
+    Ok(report.print(&timings, |out, timings| {
+        timings.iter().try_for_each(|(name, timing)| {
+            let Timing { nanoseconds_per_event: plugin, reading_nanoseconds_per_event: reading, events_per_second: rate } = timing;
+            writeln!(out, "{name}: {plugin:.0} ns an event in the plugin, {reading:.0} ns to read it; {rate:.0} events/s")
+        })
+    })?)
+}
+
+/// Times the case's good events in batches, with and without the plugin in turn, and takes the medians.
+fn time(case: &Case) -> Result<Option<Timing>> {
+    let ids = IdSource::repeatable();
+    let good: Vec<&Vec<u8>> =
+        case.submissions.iter().filter(|each| case.submit(each, &ids, |_| {}).is_ok()).collect();
+    let copies = if case.converter.decoder.is_some() { 1 } else { EVENTS_PER_BATCH };
+    let batch: Vec<u8> = good.iter().cycle().take(copies).flat_map(|each| each.iter().copied()).collect();
+    let origin = Origin { ids: &ids, time: jiff::Timestamp::now(), headers: &[] };
+    let events = case.converter.decode(&batch, &origin).ok().flatten().unwrap_or_else(|| batch.clone());
+    let reader = Converter {
+        name: case.name.clone(),
+        map: case.converter.map.clone(),
+        decoder: None,
+        outlets: Vec::new(),
+    };
+    let mut count = 0;
+    reader.convert(&mut JsonEvents::default(), (&events, true), &origin, |product| {
+        count += u32::from(matches!(product, Product::Event(_)))
+    })?;
+    if count == 0 {
+        return Ok(None);
+    }
+
+    let (began, mut whole, mut reading) = (Instant::now(), Vec::new(), Vec::new());
+    while began.elapsed() < TIME_PER_CASE {
+        let start = Instant::now();
+        case.submit(&batch, &ids, |product| _ = black_box(product))?;
+        let middle = Instant::now();
+        reader.convert(&mut JsonEvents::default(), (&events, true), &origin, |product| {
+            _ = black_box(product)
+        })?;
+        reading.push(middle.elapsed());
+        whole.push(middle - start);
+    }
+    let [whole, reading] = [whole, reading].map(|mut times| {
+        times.sort();
+        times[times.len() / 2].as_nanos() as f64 / f64::from(count)
+    });
+    Ok(Some(Timing {
+        nanoseconds_per_event: whole - reading,
+        reading_nanoseconds_per_event: reading,
+        events_per_second: 1e9 / whole,
+    }))
+}

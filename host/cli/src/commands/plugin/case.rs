@@ -1,0 +1,123 @@
+//! A plugin's test case: `NAME.yaml`, with its events in `NAME.jsonl`, or for a decoder its bytes in `NAME.input`.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::Deserialize;
+use towline_mapping::{Format, InputType, JsonEvents, Map};
+use towline_node::{Converter, Origin, Outlet, Product};
+use towline_plugins::{Isolation, PluginSettings};
+use towline_queue::IdSource;
+use towline_settings::{Megabytes, Period, Size, Tree};
+use towline_transports::Rejection;
+
+use super::Subject;
+use crate::error::{Error, Result};
+
+/// Cases run at one fixed moment, and with ids from zero, so that their output never changes.
+const TIME: Timestamp = Timestamp::constant(1_798_761_600, 0);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CaseSettings {
+    transform: Option<String>,
+    config: Option<serde_json::Map<String, serde_json::Value>>,
+    inputs: IndexMap<String, InputType>,
+    payload: Option<Format>,
+    headers: IndexMap<String, String>,
+    isolation: Option<Isolation>,
+    timeout: Option<Period>,
+    max_memory: Option<Megabytes>,
+    max_output: Option<Size>,
+}
+
+pub struct Case {
+    pub name: String,
+    pub path: PathBuf,
+    /// Each is submitted on its own: a line of events, or all that a decoder gets.
+    pub submissions: Vec<Vec<u8>>,
+    pub converter: Converter,
+    headers: Vec<(String, String)>,
+}
+
+impl Case {
+    pub fn load_all(subject: &Subject) -> Result<Vec<Self>> {
+        let entries = subject.cases.read_dir().into_iter().flatten().flatten();
+        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "yaml"));
+        paths.sort();
+        if paths.is_empty() {
+            return Err(Error::Usage(format!(
+                "there is no case in {}/; `towline plugin new DIR` makes an example",
+                subject.cases.display()
+            )));
+        }
+        let (mut plugins, plugin) = super::loader(&subject.plugin()?);
+        let load = |path: PathBuf| {
+            let tree = Tree::load(&path)?;
+            let CaseSettings {
+                transform,
+                config,
+                inputs,
+                payload,
+                headers,
+                isolation,
+                timeout,
+                max_memory,
+                max_output,
+            } = tree.read()?;
+            let settings = PluginSettings {
+                transform,
+                config,
+                isolation,
+                timeout,
+                max_memory,
+                max_output,
+                ..plugin.clone()
+            };
+            let transform = plugins.transform(&settings).map_err(|error| tree.locate(error))?;
+            let map = Arc::new(Map::compile(&inputs, payload.as_ref()).map_err(|error| tree.locate(error))?);
+            let (submissions, decoder, transform) = match std::fs::read(path.with_extension("input")) {
+                Ok(bytes) => (vec![bytes], Some(transform), None),
+                Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
+            };
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let outlets = vec![Outlet { transport: String::new(), destination: None, transform }];
+            let converter = Converter { name: name.clone(), map, decoder, outlets };
+            Ok(Self { name, path, submissions, converter, headers: headers.into_iter().collect() })
+        };
+        paths.into_iter().map(load).collect()
+    }
+
+    /// Puts a submission through the plugin as a node would.
+    pub fn submit(
+        &self,
+        bytes: &[u8],
+        ids: &IdSource,
+        take: impl FnMut(Product),
+    ) -> std::result::Result<(), Rejection> {
+        let origin = Origin { ids, time: TIME, headers: &self.headers };
+        let decoded = self.converter.decode(bytes, &origin)?;
+        self.converter.convert(
+            &mut JsonEvents::default(),
+            (decoded.as_deref().unwrap_or(bytes), true),
+            &origin,
+            take,
+        )
+    }
+}
+
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path)
+        .map_err(|error| Error::Failed(format!("cannot read {}: {error}", path.display())))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.replace("\r\n", "\n")),
+        _ => Err(Error::Failed(format!("{} is not UTF-8 text", path.display()))),
+    }
+}
+
+fn read_lines(path: &Path) -> Result<Vec<Vec<u8>>> {
+    Ok(read_text(path)?.lines().filter(|line| !line.trim().is_empty()).map(Vec::from).collect())
+}

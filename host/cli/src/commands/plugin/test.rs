@@ -1,0 +1,87 @@
+//! `towline plugin test`
+
+use std::io::Write;
+
+use similar::TextDiff;
+use towline_node::Product;
+use towline_queue::{Content, IdSource};
+use towline_transports::Rejection;
+
+use super::Subject;
+use super::case::{Case, read_text};
+use crate::error::{Error, Result};
+use crate::output::{count, printable};
+
+pub fn test(subject: &Subject, update: bool) -> Result {
+    let cases = Case::load_all(subject)?;
+    let (mut report, mut failed) = (String::new(), 0);
+    for case in &cases {
+        let (path, actual) = (case.path.with_extension("expected"), transcript(case));
+        let expected = if path.exists() { read_text(&path)? } else { String::new() };
+        if expected.trim_end_matches('\n') == actual.trim_end_matches('\n') {
+            report += &format!("ok      {}\n", case.name);
+        } else if update {
+            std::fs::write(&path, actual)?;
+            report += &format!("wrote   {}\n", path.display());
+        } else {
+            let diff = TextDiff::from_lines(&expected, &actual);
+            report += &format!(
+                "FAILED  {}\n{}",
+                case.name,
+                diff.unified_diff().header(&path.to_string_lossy(), "the plugin's output")
+            );
+            failed += 1;
+        }
+    }
+    let printed = write!(std::io::stdout(), "{report}");
+    if failed == 0 {
+        return Ok(printed?);
+    }
+    let cases = count(cases.len() as u64, "case");
+    Err(Error::Failed(format!("{failed} of {cases} failed; if the new output is right, `--update` keeps it")))
+}
+
+/// What the plugin makes of each submission, in a form that shows every byte and diffs well.
+fn transcript(case: &Case) -> String {
+    let (mut text, ids) = (String::new(), IdSource::repeatable());
+    for (number, submission) in (1..).zip(&case.submissions) {
+        text += &format!("# {number}\n");
+        let result = case.submit(submission, &ids, |product| match product {
+            Product::Event(_) => {}
+            Product::Filtered { .. } => text += "filtered\n",
+            Product::Payload { bytes, content, headers, .. } => {
+                text.extend(headers.iter().map(|(name, value)| format!("header: {name}: {value}\n")));
+                text += &show(bytes, content);
+            }
+        });
+        if let Err(Rejection { error, .. }) = result {
+            text += &format!("error: {}\n", outcome(&error));
+        }
+    }
+    text
+}
+
+/// An error without its line and its plugin's file name, which differs between the two kinds.
+fn outcome(error: &str) -> &str {
+    ["line ", "plugin "].iter().fold(error, |error, lead| {
+        error.strip_prefix(lead).and_then(|rest| rest.split_once(": ")).map_or(error, |(_, rest)| rest)
+    })
+}
+
+fn show(bytes: &[u8], content: Content) -> String {
+    match content {
+        Content::Json => return format!("json: {}\n", printable(&String::from_utf8_lossy(bytes))),
+        // Doubling backslashes keeps a line break apart from the two characters `\n`.
+        Content::Text => {
+            return format!("text: {}\n", printable(&String::from_utf8_lossy(bytes).replace('\\', "\\\\")));
+        }
+        Content::Bytes | Content::Fields => {}
+    }
+    let row = |(index, row): (usize, &[u8])| {
+        let hex: Vec<String> = row.iter().map(|byte| format!("{byte:02x}")).collect();
+        let text: String =
+            row.iter().map(|byte| if byte.is_ascii_graphic() { char::from(*byte) } else { '.' }).collect();
+        format!("  {:04x}  {:<47}  {text}\n", index * 16, hex.join(" "))
+    };
+    format!("bytes: {}\n{}", bytes.len(), bytes.chunks(16).enumerate().map(row).collect::<String>())
+}

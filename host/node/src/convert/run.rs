@@ -1,0 +1,158 @@
+//! One pass over a submission's events. Plugins get them in batches.
+
+use std::ops::Range;
+
+use towline_mapping::{Event, EventError, JsonEvents, Next};
+use towline_plugins::{Failed, Occasion, PayloadKind, Reply, Requests, Transform};
+use towline_queue::{Content, IdSeries, MessageId};
+use towline_transports::{Rejection, RejectionKind};
+
+use super::{Converter, MAX_OUTPUT_BYTES, Origin, Outlet, Product, check_payload, plugin_failure};
+
+/// A rejection, and where in the text its event starts.
+type Stop = (usize, Rejection);
+
+/// What is on its way to one outlet.
+struct Feed<'a> {
+    ids: IdSeries<'a>,
+    /// A plugin is told an event's id before it says how many payloads there are, so further ones have these.
+    further_ids: IdSeries<'a>,
+    /// Made only for an outlet with a plugin.
+    occasion: Option<Occasion>,
+    requests: Requests,
+    /// The id and the place of each event in `requests`.
+    waiting: Vec<(MessageId, Range<usize>)>,
+}
+
+pub(super) struct Run<'a, F> {
+    converter: &'a Converter,
+    text: &'a [u8],
+    feeds: Vec<Feed<'a>>,
+    output_bytes: usize,
+    take: F,
+}
+
+impl<'a, F: FnMut(Product)> Run<'a, F> {
+    pub fn new(converter: &'a Converter, text: &'a [u8], origin: &Origin<'a>, take: F) -> Self {
+        let feed = |outlet: &Outlet| Feed {
+            ids: origin.ids.series(),
+            further_ids: origin.ids.series(),
+            occasion: outlet
+                .transform
+                .as_ref()
+                .map(|_| Occasion::new(&converter.name, origin.time, origin.headers)),
+            requests: Requests::default(),
+            waiting: Vec::new(),
+        };
+        Self { converter, text, feeds: converter.outlets.iter().map(feed).collect(), output_bytes: 0, take }
+    }
+
+    pub fn convert(mut self, events: &mut JsonEvents, complete: bool) -> Result<(), Rejection> {
+        let (map, text) = (&self.converter.map, self.text);
+        let (mut event, mut buffer) = (Event::default(), Vec::with_capacity(256));
+        let at_line = |events: &JsonEvents, (offset, rejection): Stop| {
+            let line = events.line_at(text, offset);
+            Rejection { line: Some(line), error: format!("line {line}: {rejection}"), ..rejection }
+        };
+        while let Next::Event(input) =
+            events.next(text, complete, map, &mut event).map_err(|error| bad_event(&error))?
+        {
+            (self.take)(Product::Event(input));
+            let place = events.event_offset()..events.event_offset() + input.len();
+            self.feed(&event, place, map.render(&event, input, &mut buffer))
+                .map_err(|stop| at_line(events, stop))?;
+        }
+        (0..self.feeds.len()).try_for_each(|outlet| self.flush(outlet)).map_err(|stop| at_line(events, stop))
+    }
+
+    #[inline]
+    fn feed(&mut self, event: &Event, place: Range<usize>, bytes: &[u8]) -> Result<(), Stop> {
+        let Converter { map, outlets, .. } = self.converter;
+        for (index, outlet) in outlets.iter().enumerate() {
+            let feed = &mut self.feeds[index];
+            let id = feed.ids.take();
+            if let Some(occasion) = &feed.occasion {
+                feed.requests.push(occasion, &id.hex(), bytes, map.fields(event));
+                feed.waiting.push((id, place.clone()));
+                if feed.requests.is_full() {
+                    self.flush(index)?;
+                }
+            } else {
+                outlet.check(bytes).map_err(|rejection| (place.start, rejection))?;
+                let (input, content) =
+                    (&self.text[place.clone()], if map.makes_json() { Content::Json } else { Content::Text });
+                (self.take)(Product::Payload {
+                    outlet: index,
+                    id,
+                    input,
+                    bytes,
+                    content,
+                    headers: Vec::new(),
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the events that wait for an outlet's plugin.
+    fn flush(&mut self, index: usize) -> Result<(), Stop> {
+        let outlet = &self.converter.outlets[index];
+        let Some(transform): Option<&Transform> = outlet.transform.as_deref() else { return Ok(()) };
+        let Feed { requests, waiting, further_ids, .. } = &mut self.feeds[index];
+        let take_reply = |event: usize, reply: Reply| {
+            let (id, place) = &waiting[event];
+            let (mut unused_id, input) = (Some(*id), &self.text[place.clone()]);
+            for payload in reply {
+                outlet.check(payload.bytes)?;
+                let headers: usize =
+                    payload.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+                // The input counts too, since the mapping log repeats it for each payload.
+                self.output_bytes += payload.bytes.len() + headers + input.len() + 64;
+                if self.output_bytes > MAX_OUTPUT_BYTES {
+                    return Err(Rejection::new(
+                        RejectionKind::TooLarge,
+                        "plugins have made over 256MB of this; send less at once",
+                    ));
+                }
+                let content = match payload.kind {
+                    PayloadKind::Text => Content::Text,
+                    PayloadKind::Bytes => Content::Bytes,
+                    PayloadKind::Json => Content::Json,
+                };
+                let id = unused_id.take().unwrap_or_else(|| further_ids.take());
+                (self.take)(Product::Payload {
+                    outlet: index,
+                    id,
+                    input,
+                    bytes: payload.bytes,
+                    content,
+                    headers: payload.headers,
+                });
+            }
+            unused_id.into_iter().for_each(|id| (self.take)(Product::Filtered { outlet: index, id, input }));
+            Ok(())
+        };
+        transform.run(requests, take_reply).map_err(|failed| match failed {
+            Failed::Plugin(event, fault) => (waiting[event].1.start, plugin_failure(transform, &fault)),
+            Failed::Caller(event, rejection) => (waiting[event].1.start, rejection),
+        })?;
+        requests.clear();
+        waiting.clear();
+        Ok(())
+    }
+}
+
+impl Outlet {
+    #[inline]
+    fn check(&self, payload: &[u8]) -> Result<(), Rejection> {
+        self.destination
+            .as_deref()
+            .map_or(Ok(()), |destination| check_payload(&self.transport, destination, payload))
+    }
+}
+
+pub(crate) fn bad_event(error: &EventError) -> Rejection {
+    let field = error.fault.field().map(Into::into);
+    let kind = if field.is_some() { RejectionKind::Invalid } else { RejectionKind::Malformed };
+    Rejection { line: Some(error.line), field, ..Rejection::new(kind, error) }
+}

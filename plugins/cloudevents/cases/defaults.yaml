@@ -1,0 +1,2 @@
+inputs: {count: uint64}
+config: {source: /plant1}

@@ -1,0 +1,2 @@
+transform: unframe
+inputs: {serial: string, torque: float64}

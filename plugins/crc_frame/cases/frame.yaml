@@ -1,0 +1,3 @@
+transform: frame
+inputs: {serial: string, torque: float64}
+payload: {ascii: {}}

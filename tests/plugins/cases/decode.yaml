@@ -1,0 +1,3 @@
+transform: decode
+inputs: {value: uint8}
+payload: {ascii: {}}

@@ -1,0 +1,2 @@
+transform: several
+inputs: {count: int8}

@@ -1,0 +1,3 @@
+transform: reverse
+inputs: {a: int8, b: string}
+payload: {ascii: {}}

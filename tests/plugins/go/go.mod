@@ -1,0 +1,7 @@
+module contract
+
+go 1.24
+
+require towline v0.0.0
+
+replace towline => ../../../plugin-sdk/go

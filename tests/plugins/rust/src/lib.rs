@@ -1,0 +1,81 @@
+//! The contract's cases in Rust. The C and Go plugins beside this do the same.
+
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
+use towline_plugin::{Context, Json, Payload, Timestamp, log};
+
+#[derive(Deserialize)]
+struct Typed<'a> {
+    text: &'a str,
+    flag: bool,
+    int: i64,
+    uint: u64,
+    float: f64,
+    #[serde(borrow)]
+    time: Timestamp<'a>,
+}
+
+fn fields(Typed { text, flag, int, uint, float, time }: Typed) -> String {
+    format!("{text}|{flag}|{int}|{uint}|{:016x}|{}|{}", float.to_bits(), time.seconds, time.nanoseconds)
+}
+
+#[derive(Deserialize)]
+struct Config {
+    word: String,
+    nested: Nested,
+}
+
+#[derive(Deserialize)]
+struct Nested {
+    numbers: Vec<i64>,
+}
+
+fn context((): (), context: &Context<Config>) -> String {
+    let (Config { word, nested }, line) = (context.config, context.header("x-line").unwrap_or_default());
+    let sum: i64 = nested.numbers.iter().sum();
+    format!("{}|{}|{}|{line}|{word}|{sum}", context.map, context.id, context.time.seconds)
+}
+
+#[derive(Deserialize)]
+struct Several {
+    count: i64,
+}
+
+fn several(Several { count }: Several) -> Result<Vec<Payload<String>>, String> {
+    log(format!("asked for {count}"));
+    if count < 0 {
+        return Err(format!("cannot make {count} payloads"));
+    }
+    Ok((1..=count)
+        .map(|part| Payload::new(format!("part {part}")).header("X-Part", part.to_string()))
+        .collect())
+}
+
+fn reverse(bytes: &[u8]) -> Vec<u8> {
+    bytes.iter().rev().copied().collect()
+}
+
+#[derive(Serialize)]
+struct Reading {
+    value: u8,
+}
+
+fn decode(bytes: &[u8]) -> Vec<Json<Reading>> {
+    bytes.iter().map(|&value| Json(Reading { value })).collect()
+}
+
+/// Beyond the contract: the ways in which Rust itself can fail.
+fn unruly(payload: &str) -> &str {
+    thread_local!(static WITH_DESTRUCTOR: RefCell<String> = const { RefCell::new(String::new()) });
+    WITH_DESTRUCTOR.replace(payload.into());
+    match payload.split_once(',') {
+        Some((_, "panic")) => panic!("the gauge is stuck"),
+        Some((_, "abort")) => std::process::abort(),
+        Some((_, "grow")) => std::hint::black_box(vec![1_u8; 1 << 30]).clear(),
+        _ => {}
+    }
+    payload
+}
+
+towline_plugin::export!(fields, context, several, reverse, decode, unruly);
