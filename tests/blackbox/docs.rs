@@ -118,6 +118,7 @@ fn the_settings_page_matches_the_schema() {
 fn every_yaml_example_passes_check() {
     let mut site = Site::empty();
     ["MES_TOKEN", "MES_PASSWORD"].iter().for_each(|name| site.set_env(name, "x"));
+    site.stage_shipped();
     let pages = fs::read_dir(repository().join("docs"))
         .unwrap()
         .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());

@@ -5,6 +5,9 @@ use serde_json::Value as Json;
 use towline_mapping::Value;
 use towline_plugin::wire::{Items, kind, put, put_with};
 
+/// Enough to spread the cost of waking a worker, and little enough to stay in the processor's cache.
+const BATCH_BYTES: usize = 512 * 1024;
+
 /// What the events of one submission have in common, encoded once.
 pub struct Occasion {
     map: String,
@@ -43,20 +46,25 @@ impl Requests {
             put(out, kind::TEXT, b"", id);
             out.extend_from_slice(&occasion.time_and_headers);
             put(out, kind::BYTES, b"", bytes);
-            put_with(out, kind::MAP, b"", |out| fields.for_each(|(name, value)| put_value(out, name, value)));
+            put_with(out, kind::MAP, b"", |out| {
+                for (name, value) in fields {
+                    put_value(out, name, value);
+                }
+            });
         });
         self.count += 1;
     }
 
-    /// Whether it is large enough to run. A larger one would only fall out of the processor's cache.
+    /// Whether it is large enough to run.
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= 256 * 1024
+        self.bytes.len() >= BATCH_BYTES
     }
 
-    /// Empties it.
-    pub fn clear(&mut self) {
+    /// Empties it, and says whether it is of a size worth keeping.
+    pub(crate) fn clear(&mut self) -> bool {
         self.bytes.clear();
         self.count = 0;
+        self.bytes.capacity() <= 2 * BATCH_BYTES
     }
 }
 
@@ -83,7 +91,7 @@ pub(crate) fn open(transform: &str, config: Option<&serde_json::Map<String, Json
     request
 }
 
-#[inline]
+#[inline(always)]
 fn put_value(out: &mut Vec<u8>, name: &str, value: Value) {
     let name = name.as_bytes();
     match value {

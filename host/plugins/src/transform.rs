@@ -19,6 +19,8 @@ pub struct Transform {
     limits: Limits,
     isolation: Isolation,
     idle: Mutex<Vec<Box<dyn Instance>>>,
+    /// Fresh memory for each batch would cost more than the calls do.
+    spare_batches: Mutex<Vec<Requests>>,
 }
 
 impl Transform {
@@ -39,12 +41,30 @@ impl Transform {
             limits,
             isolation,
             idle: Mutex::new(vec![instance]),
+            spare_batches: Mutex::default(),
         })
+    }
+
+    /// An empty batch, to fill and then [`run`](Self::run).
+    pub fn batch(&self) -> Requests {
+        self.spare_batches.lock().pop().unwrap_or_default()
     }
 
     /// Runs a batch, and hands `take` each event's reply in order. It stops at the first that fails.
     /// This blocks, for as long as the plugin's time limit allows.
     pub fn run<E>(
+        &self,
+        mut requests: Requests,
+        take: impl FnMut(usize, Reply) -> Result<(), E>,
+    ) -> Result<(), Failed<E>> {
+        let result = self.call_all(&requests, take);
+        if requests.clear() {
+            self.spare_batches.lock().push(requests);
+        }
+        result
+    }
+
+    fn call_all<E>(
         &self,
         requests: &Requests,
         mut take: impl FnMut(usize, Reply) -> Result<(), E>,

@@ -17,13 +17,13 @@ pub struct MessageId(pub u128);
 
 impl MessageId {
     /// The id as text, without allocating.
+    #[inline]
     pub fn hex(self) -> [u8; 32] {
-        let mut text = [0; 32];
-        for (pair, byte) in text.chunks_exact_mut(2).zip(self.0.to_be_bytes()) {
-            pair[0] = b"0123456789abcdef"[usize::from(byte >> 4)];
-            pair[1] = b"0123456789abcdef"[usize::from(byte & 15)];
-        }
-        text
+        let nibbles: [[u8; 2]; 16] = self.0.to_be_bytes().map(|byte| [byte >> 4, byte & 15]);
+        std::array::from_fn(|at| match nibbles.as_flattened()[at] {
+            nibble @ ..10 => b'0' + nibble,
+            nibble => b'a' - 10 + nibble,
+        })
     }
 }
 

@@ -1,6 +1,7 @@
 //! The node's end.
 
-use std::io::{self, BufReader, Read};
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -9,9 +10,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit};
 
-use crate::{Printed, read_frame, write_frame};
+use crate::Printed;
+use crate::channel::{CHUNK_BYTES, Channel};
 
 /// The rest of the node's environment may hold its secrets.
 const PASSED_VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR"];
@@ -22,7 +25,7 @@ const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(200);
 pub enum Ended {
     /// It was silent for too long, and has been killed.
     TimedOut,
-    /// It sent a frame beyond the limit, and has been killed.
+    /// It sent a reply beyond the limit, and has been killed.
     TooLong,
     /// It died. This says how, and what it printed last.
     Died(String),
@@ -30,8 +33,15 @@ pub enum Ended {
 
 /// A child process. Dropping it kills it, so that none of its exit handlers run.
 pub struct Worker {
+    process: Process,
+    channel: Channel,
+    /// Replies, of which `taken` bytes have been handed out.
+    chunk: Vec<u8>,
+    taken: usize,
+}
+
+struct Process {
     child: Child,
-    socket: BufReader<UnixStream>,
     printed: Arc<Mutex<Printed>>,
     /// Closes when its output does.
     silent: mpsc::Receiver<()>,
@@ -41,6 +51,7 @@ impl Worker {
     /// Starts a worker that may write to `max_memory` bytes, and may be silent for `patience`.
     pub fn spawn(role: &str, max_memory: u64, patience: Duration, printed: Printed) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
+        let chunks = File::from(memfd_create("chunks", MemfdFlags::CLOEXEC)?);
         let (mut output, output_end) = io::pipe()?;
         // This path still names the running program after an upgrade has replaced its file.
         let child = Command::new("/proc/self/exe")
@@ -49,23 +60,23 @@ impl Worker {
             .env_clear()
             .envs(PASSED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .stdin(OwnedFd::from(theirs))
-            .stdout(output_end.try_clone()?)
+            .stdout(chunks.try_clone()?)
             .stderr(output_end)
             // In a group of its own it does not hear Ctrl-C, which is for the node to act on.
             .process_group(0)
             .spawn()?;
         let (printed, (speaking, silent)) = (Arc::new(Mutex::new(printed)), mpsc::channel());
         let mut worker = Self {
-            child,
-            socket: BufReader::with_capacity(64 * 1024, ours),
-            printed: printed.clone(),
-            silent,
+            process: Process { child, printed: printed.clone(), silent },
+            channel: Channel::new(ours, chunks),
+            chunk: Vec::new(),
+            taken: 0,
         };
         worker.set_patience(patience)?;
-        // It runs no foreign code before its first frame, so these limits come in time.
+        // It runs no foreign code before its first request, so these limits come in time.
         for (resource, limit) in [(Resource::Data, max_memory), (Resource::Core, 0)] {
             prlimit(
-                Some(Pid::from_child(&worker.child)),
+                Some(Pid::from_child(&worker.process.child)),
                 resource,
                 Rlimit { current: Some(limit), maximum: Some(limit) },
             )?;
@@ -81,21 +92,40 @@ impl Worker {
 
     /// Changes how long it may be silent.
     pub fn set_patience(&mut self, patience: Duration) -> io::Result<()> {
-        self.socket.get_ref().set_read_timeout(Some(patience))?;
-        self.socket.get_ref().set_write_timeout(Some(patience))
+        self.channel.socket.set_read_timeout(Some(patience))?;
+        self.channel.socket.set_write_timeout(Some(patience))
     }
 
-    /// Sends a frame.
-    pub fn send(&mut self, frame: &[u8]) -> Result<(), Ended> {
-        self.printed.lock().forget();
-        write_frame(self.socket.get_mut(), frame).map_err(|error| self.end(&error))
+    /// Sends a request. Every reply that the worker owes must have been received.
+    pub fn send(&mut self, request: &[u8]) -> Result<(), Ended> {
+        self.process.printed.lock().forget();
+        self.channel.send(request).map_err(|error| self.process.end(&error))
     }
 
-    /// Waits for a frame of at most `limit` bytes.
-    pub fn receive(&mut self, frame: &mut Vec<u8>, limit: usize) -> Result<(), Ended> {
-        read_frame(&mut self.socket, frame, limit).map_err(|error| self.end(&error))
+    /// Waits for a reply of at most `limit` bytes.
+    #[inline]
+    pub fn receive(&mut self, limit: usize) -> Result<&[u8], Ended> {
+        if self.taken == self.chunk.len() {
+            self.taken = 0;
+            self.channel
+                .receive(&mut self.chunk, limit + CHUNK_BYTES + 4)
+                .map_err(|error| self.process.end(&error))?;
+        }
+        let reply = self.chunk[self.taken..]
+            .split_first_chunk()
+            .and_then(|(length, rest)| rest.get(..u32::from_le_bytes(*length) as usize));
+        match reply {
+            Some(reply) if reply.len() <= limit => {
+                self.taken += 4 + reply.len();
+                Ok(reply)
+            }
+            Some(_) => Err(self.process.end(&io::ErrorKind::FileTooLarge.into())),
+            None => Err(self.process.end(&io::ErrorKind::InvalidData.into())),
+        }
     }
+}
 
+impl Process {
     fn end(&mut self, error: &io::Error) -> Ended {
         self.kill();
         match error.kind() {
@@ -124,7 +154,7 @@ impl Worker {
     }
 }
 
-impl Drop for Worker {
+impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
     }

@@ -58,11 +58,12 @@ pub struct Timestamp<'a> {
 }
 
 impl<'a> Timestamp<'a> {
+    #[inline]
     pub(crate) fn read(data: &'a [u8]) -> Option<Self> {
         let (seconds, rest) = data.split_first_chunk()?;
         let (nanoseconds, text) = rest.split_first_chunk()?;
         let (seconds, nanoseconds) = (i64::from_le_bytes(*seconds), u32::from_le_bytes(*nanoseconds));
-        Some(Self { seconds, nanoseconds, text: str::from_utf8(text).ok()? })
+        Some(Self { seconds, nanoseconds, text: crate::fields::text(text) })
     }
 }
 
@@ -78,7 +79,12 @@ impl<'de: 'a, 'a> Deserialize<'de> for Timestamp<'a> {
             }
 
             fn visit_borrowed_bytes<E: Error>(self, data: &'de [u8]) -> Result<Self::Value, E> {
-                Timestamp::read(data).ok_or_else(|| E::custom("a time is malformed"))
+                // These bytes may come from any deserializer, so their text is not known to be UTF-8.
+                let is_text = data.get(12..).is_some_and(|text| str::from_utf8(text).is_ok());
+                is_text
+                    .then(|| Timestamp::read(data))
+                    .flatten()
+                    .ok_or_else(|| E::custom("a time is malformed"))
             }
         }
 

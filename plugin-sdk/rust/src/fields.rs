@@ -33,8 +33,13 @@ fn malformed() -> Mismatch {
     Mismatch("the node sent a malformed value".into())
 }
 
-fn text(bytes: &[u8]) -> Result<&str> {
-    str::from_utf8(bytes).map_err(|_| Mismatch("the bytes are not UTF-8 text".into()))
+/// A name, or the data of a text item, as the node sent it.
+#[inline]
+pub(crate) fn text(bytes: &[u8]) -> &str {
+    debug_assert!(str::from_utf8(bytes).is_ok());
+    // SAFETY: the contract makes these UTF-8, and the node takes them from Rust strings. Checking again would
+    // cost as much as all the rest of a call.
+    unsafe { str::from_utf8_unchecked(bytes) }
 }
 
 /// One value.
@@ -53,7 +58,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
             kind::INT => visitor.visit_i64(i64::from_le_bytes(eight()?)),
             kind::UINT => visitor.visit_u64(u64::from_le_bytes(eight()?)),
             kind::FLOAT => visitor.visit_f64(f64::from_le_bytes(eight()?)),
-            kind::TEXT => visitor.visit_borrowed_str(text(data)?),
+            kind::TEXT => visitor.visit_borrowed_str(text(data)),
             kind::TIME => visitor.visit_borrowed_str(Timestamp::read(data).ok_or_else(malformed)?.text),
             kind::LIST => visitor.visit_seq(Members::of(data)),
             kind::MAP => visitor.visit_map(Members::of(data)),
@@ -75,7 +80,7 @@ impl<'de> Deserializer<'de> for Value<'de> {
 
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
         match self.0.kind {
-            kind::TEXT => visitor.visit_enum(BorrowedStrDeserializer::new(text(self.0.data)?)),
+            kind::TEXT => visitor.visit_enum(BorrowedStrDeserializer::new(text(self.0.data))),
             kind::MAP => visitor.visit_enum(MapAccessDeserializer::new(Members::of(self.0.data))),
             _ => self.deserialize_any(visitor),
         }
@@ -140,7 +145,7 @@ impl<'de> Deserializer<'de> for Key<'de> {
     type Error = Mismatch;
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_borrowed_str(text(self.0)?)
+        visitor.visit_borrowed_str(text(self.0))
     }
 
     /// A struct matches its fields' names as bytes, which saves checking them as text.
@@ -178,7 +183,9 @@ impl<'de> Deserializer<'de> for Event<'de> {
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_borrowed_str(text(self.bytes)?)
+        visitor.visit_borrowed_str(
+            str::from_utf8(self.bytes).map_err(|_| Mismatch("the bytes are not UTF-8 text".into()))?,
+        )
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {

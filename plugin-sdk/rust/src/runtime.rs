@@ -8,7 +8,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::fields::{Event, Value};
+use crate::fields::{Event, Value, text};
 use crate::wire::{Item, Items, kind, put};
 use crate::{Context, Output, Timestamp};
 
@@ -69,7 +69,7 @@ pub fn read<'a, C: 'static>(
 ) -> Result<(Context<'a, C>, &'a [u8]), String> {
     let read = || {
         let mut parts = Items(event.data).map(|item| item.data);
-        let (map, id) = (str::from_utf8(event.name).ok()?, str::from_utf8(parts.next()?).ok()?);
+        let (map, id) = (text(event.name), text(parts.next()?));
         let (time, headers, bytes) = (Timestamp::read(parts.next()?)?, Items(parts.next()?), parts.next()?);
         Some((Context { config: config.downcast_ref()?, map, id, time, bytes, headers }, parts.next()?))
     };

@@ -42,24 +42,29 @@ impl<'a> Iterator for Items<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Item<'a>> {
-        let (&[kind, a, b, c, d, e, f, g, h], rest) = self.0.split_first_chunk::<HEADER_SIZE>()?;
-        let (name, rest) = rest.split_at_checked(u32::from_le_bytes([a, b, c, d]) as usize)?;
-        let (data, rest) = rest.split_at_checked(u32::from_le_bytes([e, f, g, h]) as usize)?;
+        let (&[kind, ref lengths @ ..], rest) = self.0.split_first_chunk::<HEADER_SIZE>()?;
+        let lengths = u64::from_le_bytes(*lengths);
+        let (name, rest) = rest.split_at_checked(lengths as u32 as usize)?;
+        let (data, rest) = rest.split_at_checked((lengths >> 32) as usize)?;
         self.0 = rest;
         Some(Item { kind, name, data })
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn put(out: &mut Vec<u8>, kind: u8, name: &[u8], data: &[u8]) {
-    let ([a, b, c, d], [e, f, g, h]) = ((name.len() as u32).to_le_bytes(), (data.len() as u32).to_le_bytes());
-    out.extend_from_slice(&[kind, a, b, c, d, e, f, g, h]);
-    out.extend_from_slice(name);
+    // Built as one number, the header takes two stores rather than nine.
+    let header = u128::from(kind) | u128::from(name.len() as u32) << 8 | u128::from(data.len() as u32) << 40;
+    out.extend_from_slice(&header.to_le_bytes()[..HEADER_SIZE]);
+    // Most items have no name, and in WASM even an empty copy is a call to the host.
+    if !name.is_empty() {
+        out.extend_from_slice(name);
+    }
     out.extend_from_slice(data);
 }
 
 /// Adds an item whose data `fill` writes.
-#[inline]
+#[inline(always)]
 pub fn put_with(out: &mut Vec<u8>, kind: u8, name: &[u8], fill: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     put(out, kind, name, &[]);

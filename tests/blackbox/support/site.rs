@@ -92,11 +92,15 @@ impl Site {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_towline"));
+        // `.ci/run` sets this when the usual compiler has no WASM target.
+        command.envs(std::env::var_os("PLUGIN_RUSTC").map(|rustc| ("RUSTC", rustc)));
         command
             .args(arguments.split(' '))
             .current_dir(self.folder.path())
             .envs(self.env.clone())
             .stdin(Stdio::null());
+        // `.ci/run` sets this when the usual compiler has no WASM target.
+        command.envs(std::env::var_os("PLUGIN_RUSTC").map(|rustc| ("RUSTC", rustc)));
         command
     }
 

@@ -17,9 +17,9 @@ struct Feed<'a> {
     ids: IdSeries<'a>,
     /// A plugin is told an event's id before it says how many payloads there are, so further ones have these.
     further_ids: IdSeries<'a>,
-    /// Made only for an outlet with a plugin.
-    occasion: Option<Occasion>,
-    requests: Requests,
+    /// Only for an outlet with a plugin.
+    plugin: Option<(&'a Transform, Occasion)>,
+    requests: Option<Requests>,
     /// The id and the place of each event in `requests`.
     waiting: Vec<(MessageId, Range<usize>)>,
 }
@@ -34,14 +34,14 @@ pub(super) struct Run<'a, F> {
 
 impl<'a, F: FnMut(Product)> Run<'a, F> {
     pub fn new(converter: &'a Converter, text: &'a [u8], origin: &Origin<'a>, take: F) -> Self {
-        let feed = |outlet: &Outlet| Feed {
+        let feed = |outlet: &'a Outlet| Feed {
             ids: origin.ids.series(),
             further_ids: origin.ids.series(),
-            occasion: outlet
+            plugin: outlet
                 .transform
-                .as_ref()
-                .map(|_| Occasion::new(&converter.name, origin.time, origin.headers)),
-            requests: Requests::default(),
+                .as_deref()
+                .map(|transform| (transform, Occasion::new(&converter.name, origin.time, origin.headers))),
+            requests: None,
             waiting: Vec::new(),
         };
         Self { converter, text, feeds: converter.outlets.iter().map(feed).collect(), output_bytes: 0, take }
@@ -71,10 +71,11 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         for (index, outlet) in outlets.iter().enumerate() {
             let feed = &mut self.feeds[index];
             let id = feed.ids.take();
-            if let Some(occasion) = &feed.occasion {
-                feed.requests.push(occasion, &id.hex(), bytes, map.fields(event));
+            if let Some((transform, occasion)) = &feed.plugin {
+                let requests = feed.requests.get_or_insert_with(|| transform.batch());
+                requests.push(occasion, &id.hex(), bytes, map.fields(event));
                 feed.waiting.push((id, place.clone()));
-                if feed.requests.is_full() {
+                if requests.is_full() {
                     self.flush(index)?;
                 }
             } else {
@@ -97,8 +98,8 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
     /// Runs the events that wait for an outlet's plugin.
     fn flush(&mut self, index: usize) -> Result<(), Stop> {
         let outlet = &self.converter.outlets[index];
-        let Some(transform): Option<&Transform> = outlet.transform.as_deref() else { return Ok(()) };
-        let Feed { requests, waiting, further_ids, .. } = &mut self.feeds[index];
+        let Feed { plugin, requests, waiting, further_ids, .. } = &mut self.feeds[index];
+        let (Some((transform, _)), Some(requests)) = (plugin, requests.take()) else { return Ok(()) };
         let take_reply = |event: usize, reply: Reply| {
             let (id, place) = &waiting[event];
             let (mut unused_id, input) = (Some(*id), &self.text[place.clone()]);
@@ -136,7 +137,6 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
             Failed::Plugin(event, fault) => (waiting[event].1.start, plugin_failure(transform, &fault)),
             Failed::Caller(event, rejection) => (waiting[event].1.start, rejection),
         })?;
-        requests.clear();
         waiting.clear();
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Calls a native library in a worker process, a batch at a time.
 //!
-//! The node sends the library's bytes, and gets an empty frame or the reason why it does not load. After
-//! that it sends a frame of requests, and gets a frame for each.
+//! The node sends the library's bytes, and gets an empty reply or the reason why it does not load. After
+//! that it sends a batch of events, and gets a reply for each.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
 use towline_plugin::wire::{kind, put};
 use towline_settings::Size;
 use towline_worker::{Ended, Parent, Worker};
@@ -18,32 +19,27 @@ use crate::{Fault, request};
 
 /// What a plugin's worker is started as.
 pub const WORKER_ROLE: &str = "plugin";
-/// The worker holds replies back for at most this long, so silence means that one call is taking its time.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(5);
+/// The worker holds replies back for about this long, so silence means that one call is taking its time.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Isolated {
     worker: Worker,
     limits: Limits,
-    reply: Vec<u8>,
     sound: bool,
 }
 
 impl Isolated {
     pub fn start(library: &[u8], limits: Limits, log: &Log) -> Result<Self, Fault> {
-        let worker = Worker::spawn(WORKER_ROLE, limits.max_memory.0, LOAD_TIMEOUT, log.printed())
+        let mut worker = Worker::spawn(WORKER_ROLE, limits.max_memory.0, LOAD_TIMEOUT, log.printed())
             .map_err(Fault::unavailable)?;
-        let mut isolated = Self { worker, limits, reply: Vec::new(), sound: true };
-        let loaded = isolated
-            .worker
-            .send(library)
-            .and_then(|()| isolated.worker.receive(&mut isolated.reply, 64 * 1024));
-        loaded.map_err(|ended| fault(ended, Limits { timeout: LOAD_TIMEOUT, ..limits }))?;
-        if !isolated.reply.is_empty() {
-            return Err(Fault::contract(String::from_utf8_lossy(&isolated.reply)));
+        let ended = |ended| fault(ended, Limits { timeout: LOAD_TIMEOUT, ..limits });
+        worker.send(library).map_err(ended)?;
+        match worker.receive(64 * 1024).map_err(ended)? {
+            [] => worker.set_patience(limits.timeout + 2 * FLUSH_INTERVAL).map_err(Fault::unavailable)?,
+            reason => return Err(Fault::contract(String::from_utf8_lossy(reason))),
         }
-        isolated.worker.set_patience(limits.timeout + FLUSH_INTERVAL).map_err(Fault::unavailable)?;
-        Ok(isolated)
+        Ok(Self { worker, limits, sound: true })
     }
 }
 
@@ -53,10 +49,12 @@ impl Instance for Isolated {
         self.worker.send(requests).map_err(|ended| fault(ended, self.limits))?;
         let mut unanswered = request::each(requests).count();
         while unanswered > 0 {
-            let received = self.worker.receive(&mut self.reply, self.limits.max_output.0 as usize);
-            received.map_err(|ended| fault(ended, self.limits))?;
+            let reply = self
+                .worker
+                .receive(self.limits.max_output.0 as usize)
+                .map_err(|ended| fault(ended, self.limits))?;
             unanswered -= 1;
-            if on_reply(&self.reply).is_break() {
+            if on_reply(reply).is_break() {
                 break;
             }
         }
@@ -84,17 +82,17 @@ fn fault(ended: Ended, limits: Limits) -> Fault {
 
 /// Is the worker, until the node goes.
 pub fn serve_worker() -> io::Result<()> {
-    let (mut parent, mut frame) = (Parent::connect()?, Vec::new());
-    parent.receive(&mut frame)?;
+    let (mut parent, mut batch) = (Parent::connect()?, Vec::new());
+    parent.receive(&mut batch)?;
     // The node applies the output limit as it reads.
-    let mut library = match Library::load(&std::mem::take(&mut frame), Size(u64::MAX)) {
+    let mut library = match Library::load(&std::mem::take(&mut batch), Size(u64::MAX)) {
         Ok(library) => parent.send(b"").map(|()| library)?,
         Err(fault) => return parent.send(fault.to_string().as_bytes()).and_then(|()| parent.flush()),
     };
     loop {
-        parent.receive(&mut frame)?;
-        let mut flushed = Instant::now();
-        for request in request::each(&frame) {
+        parent.receive(&mut batch)?;
+        let mut flushed = coarse_now();
+        for request in request::each(&batch) {
             match library.call(request) {
                 Ok(reply) => parent.send(reply)?,
                 Err(fault) => {
@@ -103,10 +101,15 @@ pub fn serve_worker() -> io::Result<()> {
                     parent.send(&reply)?;
                 }
             }
-            if flushed.elapsed() >= FLUSH_INTERVAL {
+            if coarse_now() - flushed >= FLUSH_INTERVAL {
                 parent.flush()?;
-                flushed = Instant::now();
+                flushed = coarse_now();
             }
         }
     }
+}
+
+/// This is read after every call, where the exact clock would be a tenth of the cost.
+fn coarse_now() -> Duration {
+    clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use serde::Serialize;
 use towline_mapping::JsonEvents;
-use towline_node::{Converter, Origin, Product};
+use towline_node::{Converter, Origin, Outlet, Product};
 use towline_queue::IdSource;
 
 use super::Subject;
@@ -21,7 +21,7 @@ const TIME_PER_CASE: Duration = Duration::from_secs(1);
 struct Timing {
     /// For the plugin and the calls to it.
     nanoseconds_per_event: f64,
-    /// For reading the event's JSON, which a map without a plugin does too.
+    /// For reading the event, which the same map without a plugin does too.
     reading_nanoseconds_per_event: f64,
     events_per_second: f64,
 }
@@ -52,7 +52,7 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         name: case.name.clone(),
         map: case.converter.map.clone(),
         decoder: None,
-        outlets: Vec::new(),
+        outlets: vec![Outlet { transport: String::new(), destination: None, transform: None }],
     };
     let mut count = 0;
     reader.convert(&mut JsonEvents::default(), (&events, true), &origin, |product| {
