@@ -108,9 +108,11 @@ fn main() {
         [Build::Wasm, Build::Native].map(|build| site.stage("tests/plugins/bench", build));
 
     println!("Events have {} bytes.\n\n| Plugin | ns an event |\n|---|---|", event(0).len());
-    plugin_overhead(&site, "WASM", &module, "");
-    plugin_overhead(&site, "native, in a worker", &library, "");
-    plugin_overhead(&site, "native, `isolation: none`", &library, "isolation: none");
+    site.write("staging/bare.wasm", wat::parse_str(include_str!("../plugins/bench/nothing.wat")).unwrap());
+    plugin_overhead(&site, "WASM, the host alone", "bare.wasm", "");
+    plugin_overhead(&site, "WASM, with the Rust SDK", &module, "");
+    plugin_overhead(&site, "native in a worker, with the Rust SDK", &library, "");
+    plugin_overhead(&site, "native with `isolation: none`, with the Rust SDK", &library, "isolation: none");
 
     // Taking the jobs in turn spreads the machine's moods over all of them.
     let rounds: Vec<[f64; JOBS.len()]> =

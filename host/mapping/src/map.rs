@@ -7,7 +7,7 @@ use towline_settings::SettingsError;
 use crate::ascii::Ascii;
 use crate::inputs::Inputs;
 use crate::json_payload::Json;
-use crate::{AsciiSettings, Event, InputType, JsonSettings, Value};
+use crate::{AsciiSettings, Event, InputType, JsonSettings};
 
 /// A payload format that needs no plugin.
 #[derive(Debug, Deserialize)]
@@ -58,6 +58,7 @@ impl Map {
     }
 
     /// The event's payload, made in `buffer`. With no format, that is the `input` that it was read from.
+    #[inline]
     pub fn render<'a>(&self, event: &Event, input: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
         buffer.clear();
         match &self.payload {
@@ -68,8 +69,8 @@ impl Map {
         buffer
     }
 
-    /// Each input's name and value.
-    pub fn fields<'a>(&'a self, event: &'a Event) -> impl Iterator<Item = (&'a str, Value<'a>)> {
-        self.inputs.0.keys().enumerate().map(|(slot, name)| (name.as_str(), event.value(slot)))
+    /// The inputs' names, in the order of an event's slots.
+    pub fn input_names(&self) -> impl Iterator<Item = &str> {
+        self.inputs.0.keys().map(String::as_str)
     }
 }

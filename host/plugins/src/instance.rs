@@ -21,8 +21,8 @@ pub(crate) trait Instance: Send {
     /// Whether it can take another call. If not, it is replaced.
     fn is_sound(&self) -> bool;
 
-    /// Whether a fault is sure to belong to the first request that has had no reply.
-    fn replies_at_once(&self) -> bool {
+    /// Whether it runs in this process. A fault then belongs to the first request that has had no reply.
+    fn is_local(&self) -> bool {
         true
     }
 }

@@ -2,53 +2,93 @@
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
-use towline_mapping::Value;
-use towline_plugin::wire::{Items, kind, put, put_with};
+use towline_mapping::{Event, Value};
+use towline_plugin::wire::{Items, kind, put, put_with, set_header};
 
-/// Enough to spread the cost of waking a worker, and little enough to stay in the processor's cache.
-const BATCH_BYTES: usize = 512 * 1024;
+/// Enough to spread the cost of waking a worker.
+pub(crate) const WORKER_BATCH_BYTES: usize = 512 * 1024;
+/// Little enough to stay in the processor's nearest cache until it is run.
+pub(crate) const LOCAL_BATCH_BYTES: usize = 12 * 1024;
 
 /// What the events of one submission have in common, encoded once.
 pub struct Occasion {
     map: String,
     time_and_headers: Vec<u8>,
+    inputs: Vec<Label>,
+}
+
+/// The start of a named item, laid out ahead in whole blocks. Copying a block takes two stores, where
+/// copying a name of its own length would take a call, and every field of every event has one.
+struct Label {
+    blocks: Vec<[u8; 32]>,
+    length: usize,
+}
+
+impl Label {
+    fn new(name: &str) -> Self {
+        let mut bytes = Vec::new();
+        put(&mut bytes, kind::NULL, name.as_bytes(), b"");
+        let length = bytes.len();
+        bytes.resize(length.next_multiple_of(32), 0);
+        Self { blocks: bytes.as_chunks().0.to_vec(), length }
+    }
+
+    /// Starts the item, whose `size` bytes of data must follow.
+    #[inline(always)]
+    fn begin(&self, out: &mut Vec<u8>, kind: u8, size: usize) {
+        let start = out.len();
+        self.blocks.iter().for_each(|block| out.extend_from_slice(block));
+        out.truncate(start + self.length);
+        if let Some(header) = out.get_mut(start..).and_then(<[u8]>::first_chunk_mut) {
+            set_header(header, kind, size);
+        }
+    }
+
+    #[inline(always)]
+    fn put(&self, out: &mut Vec<u8>, kind: u8, data: &[u8]) {
+        self.begin(out, kind, data.len());
+        out.extend_from_slice(data);
+    }
 }
 
 impl Occasion {
-    /// For events of `map` that came in at `time`, with these headers.
-    pub fn new(map: &str, time: Timestamp, headers: &[(String, String)]) -> Self {
+    /// For events of `map` with these inputs, which came in at `time` with these headers.
+    pub fn new<'a>(
+        map: &str,
+        inputs: impl Iterator<Item = &'a str>,
+        time: Timestamp,
+        headers: &[(String, String)],
+    ) -> Self {
         let mut encoded = Vec::new();
-        put_value(&mut encoded, "", Value::Time(time, &format!("{time:.6}")));
+        put_value(&mut encoded, &Label::new(""), Value::Time(time, &format!("{time:.6}")));
         put_with(&mut encoded, kind::MAP, b"", |out| {
-            headers.iter().for_each(|(name, value)| put_value(out, name, Value::Text(value)));
+            headers.iter().for_each(|(name, value)| put(out, kind::TEXT, name.as_bytes(), value.as_bytes()));
         });
-        Self { map: map.into(), time_and_headers: encoded }
+        Self { map: map.into(), time_and_headers: encoded, inputs: inputs.map(Label::new).collect() }
     }
 }
 
 /// A batch of events for one transform.
-#[derive(Default)]
 pub struct Requests {
+    full_at: usize,
     pub(crate) bytes: Vec<u8>,
     pub(crate) count: usize,
 }
 
 impl Requests {
+    pub(crate) fn new(full_at: usize) -> Self {
+        Self { full_at, bytes: Vec::new(), count: 0 }
+    }
+
     /// Adds an event, with its id, its bytes and its fields.
-    pub fn push<'a>(
-        &mut self,
-        occasion: &Occasion,
-        id: &[u8; 32],
-        bytes: &[u8],
-        fields: impl Iterator<Item = (&'a str, Value<'a>)>,
-    ) {
+    pub fn push(&mut self, occasion: &Occasion, id: &[u8; 32], bytes: &[u8], event: &Event) {
         put_with(&mut self.bytes, kind::EVENT, occasion.map.as_bytes(), |out| {
             put(out, kind::TEXT, b"", id);
             out.extend_from_slice(&occasion.time_and_headers);
             put(out, kind::BYTES, b"", bytes);
             put_with(out, kind::MAP, b"", |out| {
-                for (name, value) in fields {
-                    put_value(out, name, value);
+                for (slot, label) in occasion.inputs.iter().enumerate() {
+                    put_value(out, label, event.value(slot));
                 }
             });
         });
@@ -57,14 +97,14 @@ impl Requests {
 
     /// Whether it is large enough to run.
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= BATCH_BYTES
+        self.bytes.len() >= self.full_at
     }
 
     /// Empties it, and says whether it is of a size worth keeping.
     pub(crate) fn clear(&mut self) -> bool {
         self.bytes.clear();
         self.count = 0;
-        self.bytes.capacity() <= 2 * BATCH_BYTES
+        self.bytes.capacity() <= 2 * WORKER_BATCH_BYTES
     }
 }
 
@@ -92,42 +132,39 @@ pub(crate) fn open(transform: &str, config: Option<&serde_json::Map<String, Json
 }
 
 #[inline(always)]
-fn put_value(out: &mut Vec<u8>, name: &str, value: Value) {
-    let name = name.as_bytes();
+fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
     match value {
-        Value::Absent => put(out, kind::NULL, name, b""),
-        Value::Text(text) => put(out, kind::TEXT, name, text.as_bytes()),
-        Value::Bool(value) => put(out, kind::BOOL, name, &[value.into()]),
-        Value::Integer(number) => match i64::try_from(number) {
-            Ok(number) => put(out, kind::INT, name, &number.to_le_bytes()),
-            Err(_) => put(out, kind::UINT, name, &(number as u64).to_le_bytes()),
-        },
+        Value::Absent => label.put(out, kind::NULL, b""),
+        Value::Text(text) => label.put(out, kind::TEXT, text.as_bytes()),
+        Value::Bool(value) => label.put(out, kind::BOOL, &[value.into()]),
+        Value::Integer(number) => {
+            let kind = if i64::try_from(number).is_ok() { kind::INT } else { kind::UINT };
+            label.put(out, kind, &(number as u64).to_le_bytes());
+        }
         // Going by way of its text keeps 0.1 from becoming 0.10000000149.
         Value::Float32(number) => {
-            put(out, kind::FLOAT, name, &number.to_string().parse::<f64>().unwrap_or_default().to_le_bytes())
+            label.put(out, kind::FLOAT, &number.to_string().parse::<f64>().unwrap_or_default().to_le_bytes())
         }
-        Value::Float64(number) => put(out, kind::FLOAT, name, &number.to_le_bytes()),
-        Value::Time(time, text) => put_with(out, kind::TIME, name, |out| {
+        Value::Float64(number) => label.put(out, kind::FLOAT, &number.to_le_bytes()),
+        Value::Time(time, text) => {
             // Before 1970 both of jiff's parts are negative, but the contract rounds down.
             let (seconds, nanoseconds) = (time.as_second(), time.subsec_nanosecond());
+            label.begin(out, kind::TIME, 12 + text.len());
             out.extend_from_slice(&(seconds - i64::from(nanoseconds < 0)).to_le_bytes());
             out.extend_from_slice(&nanoseconds.rem_euclid(1_000_000_000).to_le_bytes());
             out.extend_from_slice(text.as_bytes());
-        }),
+        }
     }
 }
 
 fn put_json(out: &mut Vec<u8>, name: &str, value: &Json) {
+    let mut put = |value| put_value(out, &Label::new(name), value);
     match value {
-        Json::Null => put_value(out, name, Value::Absent),
-        Json::Bool(value) => put_value(out, name, Value::Bool(*value)),
-        Json::String(text) => put_value(out, name, Value::Text(text)),
+        Json::Null => put(Value::Absent),
+        Json::Bool(value) => put(Value::Bool(*value)),
+        Json::String(text) => put(Value::Text(text)),
         Json::Number(number) => {
-            put_value(
-                out,
-                name,
-                number.as_i128().map_or(Value::Float64(number.as_f64().unwrap_or_default()), Value::Integer),
-            );
+            put(number.as_i128().map_or(Value::Float64(number.as_f64().unwrap_or_default()), Value::Integer))
         }
         Json::Array(values) => put_with(out, kind::LIST, name.as_bytes(), |out| {
             values.iter().for_each(|value| put_json(out, "", value));

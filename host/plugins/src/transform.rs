@@ -18,6 +18,7 @@ pub struct Transform {
     open_request: Vec<u8>,
     limits: Limits,
     isolation: Isolation,
+    batch_bytes: usize,
     idle: Mutex<Vec<Box<dyn Instance>>>,
     /// Fresh memory for each batch would cost more than the calls do.
     spare_batches: Mutex<Vec<Requests>>,
@@ -40,6 +41,11 @@ impl Transform {
             open_request,
             limits,
             isolation,
+            batch_bytes: if instance.is_local() {
+                request::LOCAL_BATCH_BYTES
+            } else {
+                request::WORKER_BATCH_BYTES
+            },
             idle: Mutex::new(vec![instance]),
             spare_batches: Mutex::default(),
         })
@@ -47,7 +53,7 @@ impl Transform {
 
     /// An empty batch, to fill and then [`run`](Self::run).
     pub fn batch(&self) -> Requests {
-        self.spare_batches.lock().pop().unwrap_or_default()
+        self.spare_batches.lock().pop().unwrap_or_else(|| Requests::new(self.batch_bytes))
     }
 
     /// Runs a batch, and hands `take` each event's reply in order. It stops at the first that fails.
@@ -88,7 +94,7 @@ impl Transform {
                 done += 1;
                 if failed.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             });
-            let is_sure = instance.replies_at_once() || one_by_one || done + 1 == requests.count;
+            let is_sure = instance.is_local() || one_by_one || done + 1 == requests.count;
             if instance.is_sound() {
                 self.idle.lock().push(instance);
             }

@@ -19,11 +19,12 @@ impl MessageId {
     /// The id as text, without allocating.
     #[inline]
     pub fn hex(self) -> [u8; 32] {
-        let nibbles: [[u8; 2]; 16] = self.0.to_be_bytes().map(|byte| [byte >> 4, byte & 15]);
-        std::array::from_fn(|at| match nibbles.as_flattened()[at] {
-            nibble @ ..10 => b'0' + nibble,
-            nibble => b'a' - 10 + nibble,
-        })
+        let mut text = [0; 32];
+        for (pair, byte) in text.as_chunks_mut().0.iter_mut().zip(self.0.to_be_bytes()) {
+            *pair = [byte >> 4, byte & 15];
+        }
+        text.iter_mut().for_each(|nibble| *nibble += if *nibble < 10 { b'0' } else { b'a' - 10 });
+        text
     }
 }
 

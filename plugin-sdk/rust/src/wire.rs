@@ -70,6 +70,15 @@ pub fn put_with(out: &mut Vec<u8>, kind: u8, name: &[u8], fill: impl FnOnce(&mut
     put(out, kind, name, &[]);
     let data_start = out.len();
     fill(out);
-    let length = (out.len() - data_start) as u32;
-    out[start + 5..start + HEADER_SIZE].copy_from_slice(&length.to_le_bytes());
+    let size = out.len() - data_start;
+    if let Some(header) = out[start..].first_chunk_mut() {
+        set_header(header, kind, size);
+    }
+}
+
+/// Sets an item's kind and the length of its data.
+#[inline(always)]
+pub fn set_header(header: &mut [u8; HEADER_SIZE], kind: u8, size: usize) {
+    header[0] = kind;
+    header[5..].copy_from_slice(&(size as u32).to_le_bytes());
 }

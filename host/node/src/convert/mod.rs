@@ -7,7 +7,7 @@ mod run;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_mapping::{JsonEvents, Map};
+use towline_mapping::{Event, JsonEvents, Map};
 use towline_plugins::{Failed, Fault, Occasion, Transform};
 use towline_queue::{Content, IdSource, MessageId};
 use towline_transports::{Destination, Rejection, RejectionKind};
@@ -91,8 +91,8 @@ impl Converter {
     pub fn decode(&self, body: &[u8], origin: &Origin) -> Result<Option<Vec<u8>>, Rejection> {
         let Some(decoder) = &self.decoder else { return Ok(None) };
         let (mut requests, mut events) = (decoder.batch(), Vec::new());
-        let occasion = Occasion::new(&self.name, origin.time, origin.headers);
-        requests.push(&occasion, &origin.ids.series().take().hex(), body, std::iter::empty());
+        let occasion = Occasion::new(&self.name, std::iter::empty(), origin.time, origin.headers);
+        requests.push(&occasion, &origin.ids.series().take().hex(), body, &Event::default());
         let decoded = decoder.run(requests, |_, reply| {
             reply.for_each(|payload| events.extend(payload.bytes.iter().chain(b"\n")));
             Ok::<_, std::convert::Infallible>(())

@@ -37,10 +37,12 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         let feed = |outlet: &'a Outlet| Feed {
             ids: origin.ids.series(),
             further_ids: origin.ids.series(),
-            plugin: outlet
-                .transform
-                .as_deref()
-                .map(|transform| (transform, Occasion::new(&converter.name, origin.time, origin.headers))),
+            plugin: outlet.transform.as_deref().map(|transform| {
+                (
+                    transform,
+                    Occasion::new(&converter.name, converter.map.input_names(), origin.time, origin.headers),
+                )
+            }),
             requests: None,
             waiting: Vec::new(),
         };
@@ -73,7 +75,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
             let id = feed.ids.take();
             if let Some((transform, occasion)) = &feed.plugin {
                 let requests = feed.requests.get_or_insert_with(|| transform.batch());
-                requests.push(occasion, &id.hex(), bytes, map.fields(event));
+                requests.push(occasion, &id.hex(), bytes, event);
                 feed.waiting.push((id, place.clone()));
                 if requests.is_full() {
                     self.flush(index)?;

@@ -67,7 +67,7 @@ impl Instance for Isolated {
         self.sound
     }
 
-    fn replies_at_once(&self) -> bool {
+    fn is_local(&self) -> bool {
         false
     }
 }
