@@ -173,6 +173,7 @@ static inline const uint8_t *tl_call_(const tl_transform *transforms, size_t cou
     if (request.kind == TL_DESCRIBE) {
         for (size_t i = 0; i < count; i++) tl_payload(TL_TEXT, transforms[i].name, strlen(transforms[i].name));
     } else if (request.kind == TL_OPEN) {
+        setvbuf(stdout, NULL, _IOLBF, 0); /* A worker is killed, so it never flushes on exit. */
         for (size_t i = 0; i < count; i++)
             if (tl_is(request.name, transforms[i].name)) chosen = &transforms[i];
         uint8_t *copy = (uint8_t *)malloc(request.data.size + 1);

@@ -7,11 +7,12 @@ mod load;
 #[path = "../blackbox/support/mod.rs"]
 mod support;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
 use crate::load::{Counter, INPUTS, event, post_all};
+use crate::support::mq::Manager;
 use crate::support::{Build, Site};
 
 const ROUNDS: usize = 5;
@@ -102,12 +103,33 @@ fn plugin_overhead(site: &Site, name: &str, plugin: &str, settings: &str) {
     println!("| {name} | {:.0} |", median((0..ROUNDS).map(time).collect()));
 }
 
+/// Messages a second that `send` gets onto the stand-in queue manager, 5 ms away.
+fn ibm_mq(name: &str, wmq: &str, settings: &str, messages: u64) {
+    let rate = |_| {
+        let manager = Manager::up();
+        manager.state().round_trip = Duration::from_millis(5);
+        let site = Site::with_mq(&format!("{}, {settings}", manager.to(wmq)));
+        site.write("events", support::events(0..messages));
+        let began = Instant::now();
+        site.ok("send m events");
+        let rate = messages as f64 / began.elapsed().as_secs_f64();
+        assert!(manager.numbers().into_iter().eq(0..messages));
+        rate
+    };
+    println!("| {name} | {:.0} |", median((0..3).map(rate).collect()));
+}
+
 fn main() {
+    println!("| IBM MQ stand-in | Messages a second |\n|---|---|");
+    ibm_mq("a put and a commit for each message", "", "batch: {max_messages: 1}", 200);
+    ibm_mq("default batches", "", "", 20_000);
+    ibm_mq("default batches, with a state queue", "state_queue: STATE", "", 20_000);
+
     let site = Site::empty();
     let [module, library] =
         [Build::Wasm, Build::Native].map(|build| site.stage("tests/plugins/bench", build));
 
-    println!("Events have {} bytes.\n\n| Plugin | ns an event |\n|---|---|", event(0).len());
+    println!("\nEvents have {} bytes.\n\n| Plugin | ns an event |\n|---|---|", event(0).len());
     site.write("staging/bare.wasm", wat::parse_str(include_str!("../plugins/bench/nothing.wat")).unwrap());
     plugin_overhead(&site, "WASM, the host alone", "bare.wasm", "");
     plugin_overhead(&site, "WASM, with the Rust SDK", &module, "");

@@ -117,7 +117,7 @@ fn the_settings_page_matches_the_schema() {
 #[test]
 fn every_yaml_example_passes_check() {
     let mut site = Site::empty();
-    ["MES_TOKEN", "MES_PASSWORD"].iter().for_each(|name| site.set_env(name, "x"));
+    ["MES_TOKEN", "MES_PASSWORD", "MQ_PASSWORD"].iter().for_each(|name| site.set_env(name, "x"));
     site.stage_shipped();
     let pages = fs::read_dir(repository().join("docs"))
         .unwrap()

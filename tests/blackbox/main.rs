@@ -17,3 +17,6 @@ mod queue_limits;
 mod send;
 mod support;
 mod tcp_destination;
+mod wmq_destination;
+mod wmq_exactly_once;
+mod wmq_listener;

@@ -57,7 +57,8 @@ fn a_module_may_loop_trap_overflow_grow_or_lie() {
     survives(|site| site.stage_wat("", ""), LIMITS, &faults);
 }
 
-const FAULTS_IN_C: [(&str, &str); 5] = [
+const FAULTS_IN_C: [(&str, &str); 6] = [
+    ("json", "JSON that is malformed"),
     ("loop", "ran past"),
     ("sleep", "ran past"),
     ("abort", "aborted"),
@@ -106,7 +107,12 @@ fn a_panic_in_a_rust_library_shows_its_message() {
     survives(
         stage,
         "transform: unruly",
-        &[panic, ("abort", "aborted"), ("grow", "memory allocation of 1073741824 bytes failed")],
+        &[
+            panic,
+            ("poison", "the gauge is stuck"),
+            ("abort", "aborted"),
+            ("grow", "memory allocation of 1073741824 bytes failed"),
+        ],
     );
     survives(stage, "transform: unruly, isolation: none", &[panic]);
 }
@@ -121,6 +127,10 @@ fn a_panic_in_a_rust_or_go_module_shows_its_message() {
             &[("panic", "the gauge is stuck")],
         );
     }
+}
+
+fn is_gone(process: &u32) -> bool {
+    fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |state| state.contains(") Z "))
 }
 
 fn both_kinds() -> [fn(&Site) -> String; 2] {
@@ -143,8 +153,6 @@ fn while_events_loop_others_pass_and_the_node_can_stop() {
         assert!(!looping.iter_mut().any(Client::has_answer));
         let workers = node.processes().split_off(1);
         drop(node);
-        let is_gone =
-            |id| fs::read_to_string(format!("/proc/{id}/stat")).map_or(true, |state| state.contains(") Z "));
         eventually("no worker outlives the node", || workers.iter().all(is_gone));
     }
 }
@@ -169,6 +177,31 @@ fn the_deadline_is_for_each_event_and_what_a_slow_plugin_accepted_survives_a_kil
     sink.start(None);
     let _node = site.start();
     assert_eq!(sink.wait_for(20), all(0..20));
+}
+
+#[test]
+fn what_a_crashed_worker_had_started_ends_with_it() {
+    let site =
+        site_with(&Sink::up(), |site| site.stage("tests/plugins/unruly", Build::Native), "timeout: 2s");
+    let node = site.start();
+    assert_eq!(node.post("/maps/m", order(0, "orphan")).status(), 422);
+    let log = site.read("data/logs/exceptions.log");
+    let children: Vec<u32> =
+        log.lines().filter_map(|line| line.split_once(": child ")?.1.parse().ok()).collect();
+    eventually("they are gone", || !children.is_empty() && children.iter().all(is_gone));
+}
+
+#[test]
+fn requests_whose_callers_have_gone_do_not_keep_a_map_busy() {
+    let site = site_with(&Sink::up(), |site| site.stage("tests/plugins/unruly", Build::Native), "");
+    let node = site.start();
+    let mut callers: Vec<Client> = (0..64).map(|_| node.client()).collect();
+    callers.iter_mut().for_each(|client| {
+        client.begin("/maps/m", "", events(0..2000).replace("event", "slow").as_bytes()).unwrap()
+    });
+    eventually("they are being worked on", || node.processes().len() > 4);
+    drop(callers);
+    node.accept(0..1);
 }
 
 #[test]

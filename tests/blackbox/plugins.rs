@@ -92,6 +92,19 @@ fn a_decoder_turns_bytes_into_events_that_are_checked_like_any_others() {
 }
 
 #[test]
+fn a_plugins_complaint_about_its_config_repeats_no_value() {
+    let mut site = Site::empty();
+    site.set_env("WORD", "hunter2");
+    let plugin = site.stage("tests/plugins/rust", Build::Native);
+    let custom = format!(
+        "plugin: {plugin}, transform: context, config: {{word: a, nested: {{numbers: ['${{WORD}}']}}}}"
+    );
+    site.configure(&format!("to: {{file: {{path: out}}}}, custom_payload: {{{custom}}}"), "");
+    let said = site.fails(2, "check");
+    assert!(said.contains("expected i64") && !said.contains("hunter2"), "{said}");
+}
+
+#[test]
 fn send_finds_an_event_that_the_plugin_rejects_before_it_stores_any() {
     let site = Site::empty();
     site.configure(
@@ -143,8 +156,17 @@ fn what_is_wrong_with_a_plugin_is_found_by_check() {
     fails(&format!("plugin: {library}"), &["several transforms", "`reverse`"]);
     fails(&format!("plugin: {library}, transform: context, config: {{word: 1}}"), &["`word` must be text"]);
     fails(&format!("plugin: {shipped}, config: {{sauce: x}}"), &["unknown field `sauce`"]);
+    fails(&format!("plugin: {library}, isolation: none, timeout: 1s"), &["cannot be enforced"]);
     assert!(!site.path("data").exists());
     site.ok("status");
+
+    let own = format!("custom: {{plugin: {module}}}");
+    site.configure(
+        &format!("to: {{file: {{path: out}}}}, custom_payload: {{plugin: {module}, sha256: 00ff}}"),
+        "",
+    );
+    site.edit("ascii: {}", &own);
+    assert_has(&site.fails(2, "check"), &["not the pinned file"]);
 
     site.configure("to: {file: {path: out}}", "maps: {other: {transport: t, payload: {custom: act}}}");
     assert_has(&site.fails(2, "check"), &["more.yaml:1:", "names no `plugin`"]);

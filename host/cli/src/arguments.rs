@@ -35,6 +35,9 @@ pub enum Command {
     Validate {
         /// The transport [default: all]
         transport: Option<String>,
+        /// For IBM MQ: also put, back out, commit, get and compare a message on this scratch queue
+        #[arg(long, value_name = "QUEUE")]
+        round_trip: Option<String>,
         #[command(flatten)]
         report: Report,
     },
@@ -42,14 +45,9 @@ pub enum Command {
     Send(SendArguments),
     /// Show each transport's state and each queue's ledger
     Status(Report),
-    /// Start, stop, suspend or resume a transport; the choice outlasts a restart
-    Transport {
-        action: Action,
-        /// The transport
-        name: String,
-        #[command(flatten)]
-        report: Report,
-    },
+    /// Control a transport; a start, stop or suspend outlasts a restart
+    #[command(subcommand)]
+    Transport(TransportCommand),
     /// Read the mapping log
     #[command(subcommand)]
     Log(LogCommand),
@@ -90,16 +88,36 @@ pub enum InputFormat {
     Jsonl,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum Action {
+#[derive(Subcommand)]
+pub enum TransportCommand {
     /// Deliver, with the retry counts reset
-    Start,
+    Start(Named),
     /// Finish the batch in flight and disconnect; messages are still accepted
-    Stop,
+    Stop(Named),
     /// The same, as a hold that `resume` lifts
-    Suspend,
+    Suspend(Named),
     /// Deliver again
-    Resume,
+    Resume(Named),
+    /// Say what became of a batch in doubt, and go on
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Resolve {
+        #[command(flatten)]
+        transport: Named,
+        /// It arrived, so count it as delivered
+        #[arg(long, group = "outcome")]
+        commit: bool,
+        /// It did not, so send it again
+        #[arg(long, group = "outcome")]
+        backout: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The transport
+    pub name: String,
+    #[command(flatten)]
+    pub report: Report,
 }
 
 #[derive(Subcommand)]

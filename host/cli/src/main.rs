@@ -20,6 +20,9 @@ fn main() -> ExitCode {
         Command::Worker { role } if role == towline_plugins::WORKER_ROLE => {
             towline_plugins::serve_worker().map_err(Into::into)
         }
+        Command::Worker { role } if role == towline_transports::WORKER_ROLE => {
+            towline_transports::serve_worker().map_err(Into::into)
+        }
         _ => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
             let result = runtime.block_on(commands::run(arguments));
             // Whatever is still blocked, such as a name lookup, must not hold up the exit.

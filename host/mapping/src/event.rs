@@ -60,7 +60,7 @@ impl Event {
 impl Value<'_> {
     /// Writes the value as plain text: a float in its shortest exact form, a time in UTC.
     #[inline]
-    pub(crate) fn write(self, out: &mut Vec<u8>) {
+    pub fn write(self, out: &mut Vec<u8>) {
         let mut write = |text: &str| out.extend_from_slice(text.as_bytes());
         match self {
             Self::Absent => {}

@@ -13,7 +13,7 @@ mod node;
 mod status;
 
 pub use config::{Config, Project, schema};
-pub use convert::{Converter, Converters, Origin, Outlet, Product};
+pub use convert::{Converter, Converters, HeaderSource, Origin, Outlet, Product};
 pub use exceptions::{Echo, log_exceptions, log_to_terminal};
 pub use intake::FileProgress;
 pub use node::{DataDir, Node, StartError};

@@ -81,7 +81,9 @@ impl Plugins {
         let error = match (&settings.transform, &known[..]) {
             (Some(name), _) | (None, [name]) if known.contains(name) => {
                 let opened = Transform::open(plugin.clone(), name, settings, limits, isolation, instance);
-                return opened.map_err(|fault| plugin.error(&fault).under("config"));
+                return opened.map_err(|fault| {
+                    plugin.error(&settings.without_config_values(fault.to_string())).under("config")
+                });
             }
             (Some(name), _) => SettingsError::new(format!("{} has no transform `{name}`", plugin.name))
                 .help(suggest(name, known.iter().map(String::as_str))),
@@ -142,7 +144,8 @@ impl Plugins {
         let unusable = |cause: &dyn std::fmt::Display| {
             SettingsError::new(format!("cannot load {}: {cause}", path.display())).under("plugin")
         };
-        let bytes = std::fs::read(&path).map_err(|error| unusable(&error))?;
+        let bytes = std::fs::read(&path)
+            .map_err(|error| unusable(&error).help("`plugin` is a path inside the staging folder"))?;
         let (size, sha256): (usize, String) =
             (bytes.len(), Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect());
         check_pin(name, &sha256, settings)?;
@@ -198,7 +201,7 @@ impl Plugin {
         started.map_err(|fault| self.error(&fault).under("plugin"))
     }
 
-    fn error(&self, fault: &Fault) -> SettingsError {
+    fn error(&self, fault: &dyn std::fmt::Display) -> SettingsError {
         SettingsError::new(format!("{}: {fault}", self.name))
     }
 }

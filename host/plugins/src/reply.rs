@@ -1,5 +1,6 @@
 //! What a plugin says back. None of it is trusted until [`Reply::check`] has been through it.
 
+use serde::de::IgnoredAny;
 use towline_plugin::wire::{Item, Items, kind};
 
 use crate::Fault;
@@ -44,6 +45,9 @@ impl<'a> Reply<'a> {
                 kind::TEXT | kind::JSON if str::from_utf8(item.data).is_err() => {
                     Fault::contract("it gave text that is not UTF-8")
                 }
+                kind::JSON if serde_json::from_slice::<IgnoredAny>(item.data).is_err() => {
+                    Fault::contract("it gave JSON that is malformed")
+                }
                 kind::TEXT | kind::JSON | kind::BYTES => {
                     header_bytes = 0;
                     continue;
@@ -60,6 +64,7 @@ impl<'a> Reply<'a> {
                     continue;
                 }
                 kind::ERROR => Fault::Rejected(message(item.data)),
+                kind::PANIC => Fault::Crashed(message(item.data)),
                 other => Fault::contract(format!("its reply has an item of the unknown kind {other}")),
             };
             fault.get_or_insert(problem);

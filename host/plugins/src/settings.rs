@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 use towline_settings::{Megabytes, Period, SettingsError, Size};
 
 const MAX_OUTPUT: u64 = 100_000_000;
@@ -67,12 +68,32 @@ impl PluginSettings {
         }
     }
 
+    /// A plugin's complaint about its config may repeat a value, and any of those may be a secret.
+    pub(crate) fn without_config_values(&self, mut message: String) -> String {
+        let mut values: Vec<&Value> = self.config.iter().flat_map(|config| config.values()).collect();
+        while let Some(value) = values.pop() {
+            match value {
+                Value::String(text) if text.len() >= 4 => {
+                    message = message.replace(text, "***").replace(&text.escape_debug().to_string(), "***");
+                }
+                Value::Array(members) => values.extend(members),
+                Value::Object(members) => values.extend(members.values()),
+                _ => {}
+            }
+        }
+        message
+    }
+
     pub(crate) fn limits(&self) -> Result<Limits, SettingsError> {
         let limits = Limits {
             timeout: self.timeout.unwrap_or(Period::seconds(5)).0,
             max_memory: Size(self.max_memory.map_or(256_000_000, |size| size.0)),
             max_output: self.max_output.unwrap_or(Size(16_000_000)),
         };
+        if self.isolation == Some(Isolation::None) && (self.timeout.is_some() || self.max_memory.is_some()) {
+            return Err(SettingsError::new("`timeout` and `max_memory` cannot be enforced inside the node")
+                .under("isolation"));
+        }
         if limits.timeout.is_zero() {
             return Err(SettingsError::new("this must be more than 0").under("timeout"));
         }

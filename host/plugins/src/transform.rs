@@ -95,7 +95,9 @@ impl Transform {
                 if failed.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             });
             let is_sure = instance.is_local() || one_by_one || done + 1 == requests.count;
-            if instance.is_sound() {
+            // A panic that the plugin caught may have left its state broken. Inside the node it must do.
+            let panicked = matches!(failed, Some(Failed::Plugin(_, Fault::Crashed(_))));
+            if instance.is_sound() && !(panicked && self.isolation == Isolation::Process) {
                 self.idle.lock().push(instance);
             }
             failed.map_or(Ok(()), Err)?;

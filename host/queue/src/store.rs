@@ -142,6 +142,11 @@ impl Store {
         self.shared.catalog.lock().queue(queue).lanes.values().any(|lane| !lane.unclaimed.is_empty())
     }
 
+    /// How many of a queue's messages are pinned.
+    pub fn pinned(&self, queue: QueueId) -> u64 {
+        self.shared.catalog.lock().queue(queue).lanes.values().map(|lane| lane.pinned.len()).sum()
+    }
+
     /// The line between a queue's present messages and all later ones.
     pub fn end(&self, queue: QueueId) -> Bookmark {
         let mut end = Bookmark::default();

@@ -23,6 +23,12 @@ pub struct FilePath(pub PathBuf);
 #[schemars(inline)]
 pub struct Secret(String);
 
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
 impl Secret {
     /// The text itself, for the one place that must send it.
     pub fn reveal(&self) -> &str {

@@ -35,12 +35,30 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// Whether we gave up waiting.
     pub timed_out: bool,
+    /// How much of the batch would have gone through, if the destination can tell.
+    pub shortfall: Option<Shortfall>,
+}
+
+/// How many of a failed batch's first messages the destination would have taken.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Shortfall {
+    /// This time.
+    Now(usize),
+    /// In any batch: it has a limit on their size.
+    Always(usize),
 }
 
 impl Failure {
     /// A failure with no hint.
     pub fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
-        Self { kind, message: message.to_string(), hint: None, retry_after: None, timed_out: false }
+        Self {
+            kind,
+            message: message.to_string(),
+            hint: None,
+            retry_after: None,
+            timed_out: false,
+            shortfall: None,
+        }
     }
 
     /// Adds the likely cause.

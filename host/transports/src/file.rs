@@ -14,7 +14,7 @@ use towline_queue::Message;
 use towline_settings::{FilePath, SettingsError};
 
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, lines};
+use crate::{Destination, Failure, FailureKind, Link, Mark, lines};
 
 const LOCK_ATTEMPTS: u32 = 50;
 const LOCK_INTERVAL: Duration = Duration::from_millis(4);
@@ -76,7 +76,7 @@ impl Destination for FileDestination {
 
 #[async_trait]
 impl Link for FileDestination {
-    async fn send(&mut self, messages: &[Message]) -> Result<String, Failure> {
+    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
         let (destination, bytes) = (self.clone(), lines::join(messages));
         let appended = tokio::task::spawn_blocking(move || destination.append(&bytes)).await;
         appended.unwrap_or_else(|panic| Err(panic.into())).map(|()| String::new()).map_err(failure)

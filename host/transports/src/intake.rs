@@ -22,7 +22,7 @@ pub enum Target {
 }
 
 /// What a caller sent.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Submission {
     /// Who it is for.
     pub target: Target,
@@ -32,6 +32,8 @@ pub struct Submission {
     pub headers: Vec<(String, String)>,
     /// The caller's name for this submission, which makes sending it again harmless.
     pub idempotency_key: Option<Vec<u8>>,
+    /// Whether the source knows that this is no retry. Its key is then remembered, but not looked up.
+    pub is_first_delivery: bool,
 }
 
 /// A submission that was accepted.

@@ -4,6 +4,7 @@
 //! A [`Transport`] runs one engine over one queue and one [`Destination`]. Each protocol has a module
 //! with its settings, its destination and its listener, and a line in `registry.rs`.
 
+mod attributes;
 mod destination;
 mod engine;
 mod failure;
@@ -17,10 +18,12 @@ mod rules;
 mod stages;
 mod tcp;
 mod transport;
+mod wmq;
 
-pub use destination::{Destination, Link};
+pub use attributes::{Attribute, AttributeSettings};
+pub use destination::{Destination, Link, Mark, OnDoubt};
 pub use engine::{Control, State};
-pub use failure::{Failure, FailureKind};
+pub use failure::{Failure, FailureKind, Shortfall};
 pub use intake::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
 pub use registry::{DestinationSettings, ListenerSettings};
 pub use rules::{Backout, BatchLimits, DEAD_LETTER_QUEUE, OnRefused, Retry, Rules, Timeouts};
@@ -28,3 +31,4 @@ pub use stages::{Stage, Validation, validate};
 pub use transport::{
     Attempt, Fate, Journal, LastError, Transport, TransportSpec, TransportStatus, Undelivered,
 };
+pub use wmq::{WORKER_ROLE, serve_worker};

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use towline_settings::SettingsError;
 
-use crate::{Destination, Intake, file, http, tcp};
+use crate::{Destination, Intake, Target, file, http, tcp, wmq};
 
 macro_rules! destinations {
     ($($key:literal => $variant:ident($settings:ty)),* $(,)?) => {
@@ -17,7 +17,7 @@ macro_rules! destinations {
         #[derive(Debug, Deserialize, JsonSchema)]
         #[expect(missing_docs, reason = "the schema takes each choice's description from its settings")]
         pub enum DestinationSettings {
-            $(#[serde(rename = $key)] $variant($settings)),*
+            $(#[serde(rename = $key)] $variant(Box<$settings>)),*
         }
 
         impl DestinationSettings {
@@ -35,6 +35,8 @@ destinations! {
     "file" => File(file::FileSettings),
     "http" => Http(http::HttpSettings),
     "tcp" => Tcp(tcp::TcpSettings),
+    "wmq" => Wmq(wmq::WmqSettings),
+    "wmq_rest" => WmqRest(wmq::WmqRestSettings),
 }
 
 /// Where a listener takes events from.
@@ -43,13 +45,15 @@ destinations! {
 #[expect(missing_docs, reason = "the schema takes each choice's description from its settings")]
 pub enum ListenerSettings {
     Http(http::HttpListenerSettings),
+    Wmq(Box<wmq::WmqListenerSettings>),
 }
 
 impl ListenerSettings {
-    /// Checks the settings.
-    pub fn check(&self) -> Result<(), SettingsError> {
+    /// Checks the settings, and gives the map or transport that they name, if they name one.
+    pub fn check(&self) -> Result<Option<Target>, SettingsError> {
         match self {
-            Self::Http(settings) => settings.check().map_err(|error| error.under("http")),
+            Self::Http(settings) => settings.check().map(|()| None).map_err(|error| error.under("http")),
+            Self::Wmq(settings) => settings.check().map(Some).map_err(|error| error.under("wmq")),
         }
     }
 
@@ -62,6 +66,7 @@ impl ListenerSettings {
     ) -> io::Result<(String, JoinHandle<()>)> {
         match self {
             Self::Http(settings) => settings.listen(intake, stop).await,
+            Self::Wmq(settings) => settings.listen(intake, stop).map_err(io::Error::other),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::{Destination, Failure, Timeouts};
 /// One step on the way to a destination.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Stage {
-    /// `lookup`, `tcp`, `tls`, `login` or `destination`.
+    /// Its name, such as `lookup`, `tcp`, `tls`, `login` or `destination`.
     pub stage: String,
     /// Whether it passed.
     pub ok: bool,
@@ -28,9 +28,15 @@ pub struct Stage {
 pub struct Stages {
     done: Vec<Stage>,
     current: Option<(&'static str, Instant)>,
+    thorough: bool,
 }
 
 impl Stages {
+    /// Whether this is `validate`, which may take steps that delivery does without.
+    pub fn is_thorough(&self) -> bool {
+        self.thorough
+    }
+
     /// Starts a stage.
     pub fn begin(&mut self, stage: &'static str) {
         self.current = Some((stage, Instant::now()));
@@ -65,18 +71,27 @@ pub struct Validation {
     pub stages: Vec<Stage>,
 }
 
-/// Connects to each of a destination's addresses for real, and sends no message.
-pub async fn validate(destination: &dyn Destination, timeouts: &Timeouts) -> Vec<Validation> {
+/// Connects to each of a destination's addresses for real, and sends no message but any `round_trip` queue's.
+pub async fn validate(
+    destination: &dyn Destination,
+    timeouts: &Timeouts,
+    round_trip: Option<&str>,
+) -> Vec<Validation> {
     let mut validations = Vec::new();
     for (index, address) in destination.addresses().into_iter().enumerate() {
-        let mut stages = Stages::default();
+        let mut stages = Stages { thorough: true, ..Stages::default() };
         let (connection, execution) = (timeouts.connection.0, timeouts.execution.0);
         let attempt = async {
             let connected = timeout(connection, destination.connect(index, &mut stages)).await;
             let mut link = connected.map_err(|_| Failure::connection_timeout(connection))??;
-            timeout(execution, link.probe(&mut stages))
-                .await
-                .map_err(|_| Failure::execution_timeout(execution))?
+            let probe = async {
+                link.probe(&mut stages).await?;
+                if let Some(queue) = round_trip { link.round_trip(queue, &mut stages).await } else { Ok(()) }
+            };
+            let probed =
+                timeout(execution, probe).await.map_err(|_| Failure::execution_timeout(execution))?;
+            _ = timeout(execution, link.close()).await;
+            probed
         };
         let result = attempt.await;
         if let Err(failure) = &result {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -40,16 +40,41 @@ pub struct Worker {
     taken: usize,
 }
 
+/// Ends its worker when dropped, unless it has been released.
+pub struct Leash(Option<UnixStream>);
+
+impl Leash {
+    /// Lets the worker live.
+    pub fn release(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Leash {
+    /// Whoever waits for the worker then reads the end of the socket, and kills it.
+    fn drop(&mut self) {
+        self.0.iter().for_each(|socket| _ = socket.shutdown(std::net::Shutdown::Both));
+    }
+}
+
 struct Process {
     child: Child,
+    status: Option<ExitStatus>,
     printed: Arc<Mutex<Printed>>,
     /// Closes when its output does.
     silent: mpsc::Receiver<()>,
 }
 
 impl Worker {
-    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `patience`.
-    pub fn spawn(role: &str, max_memory: u64, patience: Duration, printed: Printed) -> io::Result<Self> {
+    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `patience`. Beyond the few
+    /// that any program needs, it gets only the environment variables for which `needs` holds.
+    pub fn spawn(
+        role: &str,
+        max_memory: Option<u64>,
+        patience: Duration,
+        needs: impl Fn(&str) -> bool,
+        printed: Printed,
+    ) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let chunks = File::from(memfd_create("chunks", MemfdFlags::CLOEXEC)?);
         let (mut output, output_end) = io::pipe()?;
@@ -58,7 +83,9 @@ impl Worker {
             .arg0("towline")
             .args(["worker", role])
             .env_clear()
-            .envs(PASSED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+            .envs(std::env::vars_os().filter(|(name, _)| {
+                name.to_str().is_some_and(|name| PASSED_VARIABLES.contains(&name) || needs(name))
+            }))
             .stdin(OwnedFd::from(theirs))
             .stdout(chunks.try_clone()?)
             .stderr(output_end)
@@ -67,14 +94,16 @@ impl Worker {
             .spawn()?;
         let (printed, (speaking, silent)) = (Arc::new(Mutex::new(printed)), mpsc::channel());
         let mut worker = Self {
-            process: Process { child, printed: printed.clone(), silent },
+            process: Process { child, status: None, printed: printed.clone(), silent },
             channel: Channel::new(ours, chunks),
             chunk: Vec::new(),
             taken: 0,
         };
         worker.set_patience(patience)?;
         // It runs no foreign code before its first request, so these limits come in time.
-        for (resource, limit) in [(Resource::Data, max_memory), (Resource::Core, 0)] {
+        for (resource, limit) in
+            max_memory.map(|limit| (Resource::Data, limit)).into_iter().chain([(Resource::Core, 0)])
+        {
             prlimit(
                 Some(Pid::from_child(&worker.process.child)),
                 resource,
@@ -88,6 +117,11 @@ impl Worker {
             }
         })?;
         Ok(worker)
+    }
+
+    /// A way to end it from another thread, while this one waits for it.
+    pub fn leash(&self) -> io::Result<Leash> {
+        self.channel.socket.try_clone().map(Some).map(Leash)
     }
 
     /// Changes how long it may be silent.
@@ -127,13 +161,12 @@ impl Worker {
 
 impl Process {
     fn end(&mut self, error: &io::Error) -> Ended {
-        self.kill();
+        let status = self.kill();
         match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => return Ended::TimedOut,
             io::ErrorKind::FileTooLarge => return Ended::TooLong,
             _ => _ = self.silent.recv_timeout(LAST_WORDS_PATIENCE),
         }
-        let status = self.child.wait().unwrap_or_default();
         let how = match status.signal().and_then(Signal::from_named_raw) {
             Some(Signal::SEGV | Signal::BUS) => "segmentation fault".into(),
             Some(Signal::ABORT) => "aborted".into(),
@@ -145,12 +178,12 @@ impl Process {
         })
     }
 
-    /// Kills it and any processes that it started, unless its id may already belong to another.
-    fn kill(&mut self) {
-        if matches!(self.child.try_wait(), Ok(None)) {
+    /// Kills it and any processes that it started. Until it is waited for, its id can belong to no other.
+    fn kill(&mut self) -> ExitStatus {
+        *self.status.get_or_insert_with(|| {
             _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-            _ = self.child.kill().and_then(|()| self.child.wait());
-        }
+            self.child.kill().and_then(|()| self.child.wait()).unwrap_or_default()
+        })
     }
 }
 

@@ -30,7 +30,7 @@ pub mod runtime;
 pub mod wire;
 
 pub use context::{Context, Timestamp};
-pub use output::{Json, Output, Payload};
+pub use output::{Body, Json, Output, Payload};
 pub use runtime::log;
 
 /// Exports functions as the plugin's transforms, under their own names. Use it once, with all of them.

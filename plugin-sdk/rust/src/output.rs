@@ -86,7 +86,16 @@ impl<T: Serialize> Output for Json<T> {
     }
 }
 
-impl<T: Output> Output for Payload<T> {
+/// Exactly one payload, which headers can therefore belong to.
+pub trait Body: Output {}
+
+impl Body for &str {}
+impl Body for String {}
+impl Body for &[u8] {}
+impl Body for Vec<u8> {}
+impl<T: Serialize> Body for Json<T> {}
+
+impl<T: Body> Output for Payload<T> {
     fn write(self, reply: &mut Vec<u8>) -> Result<(), String> {
         self.headers
             .iter()

@@ -112,9 +112,13 @@ pub fn call(transforms: &[Transform], size: u32) -> *const u8 {
     reply.clear();
     reply.extend_from_slice(&[0; 4]);
     let answered = panic::catch_unwind(AssertUnwindSafe(|| answer(transforms, request, open, reply)));
-    if let Err(message) = answered.unwrap_or_else(|_| Err(platform::last_panic())) {
+    let failure = answered.map_or_else(
+        |_| Some((kind::PANIC, platform::last_panic())),
+        |result| result.err().map(|error| (kind::ERROR, error)),
+    );
+    if let Some((kind, message)) = failure {
         reply.truncate(4);
-        put(reply, kind::ERROR, b"", message.as_bytes());
+        put(reply, kind, b"", message.as_bytes());
     }
     platform::add_logs(reply);
     let length = (reply.len() - 4) as u32;

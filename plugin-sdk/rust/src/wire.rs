@@ -24,6 +24,7 @@ pub mod kind {
     pub const HEADER: u8 = 32;
     pub const LOG: u8 = 33;
     pub const ERROR: u8 = 34;
+    pub const PANIC: u8 = 35;
 }
 
 #[derive(Debug, Clone, Copy, Default)]

@@ -1,5 +1,6 @@
 mod faults;
 mod http;
+pub mod mq;
 mod plugins;
 mod sink;
 mod site;

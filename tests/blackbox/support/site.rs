@@ -183,7 +183,8 @@ impl Site {
             self.read("stderr").contains(" is running\n")
         });
         let said = self.read("stderr");
-        node.address = said.split_once(" is at http://").unwrap().1.lines().next().unwrap().parse().unwrap();
+        node.address =
+            said.split_once("intake is at http://").unwrap().1.lines().next().unwrap().parse().unwrap();
         node
     }
 }

@@ -27,7 +27,6 @@ static void look_around(void) {
     bool has_randomness = !getentropy(&first, sizeof first) && !getentropy(&second, sizeof second) && first != second;
     printf("files %d, secret %d, clock %d, randomness %d\n", open("towline.yaml", O_RDONLY) >= 0, getenv("SECRET") != NULL,
            time(NULL) > 1700000000, has_randomness);
-    fflush(stdout);
 }
 
 static void act(const tl_event *event) {
@@ -42,6 +41,11 @@ static void act(const tl_event *event) {
     if (tl_is(text, "grow")) while (forever) take(1 << 20);
     if (tl_is(text, "leak")) take(1 << 20);
     if (tl_is(text, "look")) look_around();
+    if (tl_is(text, "json")) tl_payload(TL_JSON, "{\"a\"", 4);
+#ifndef __wasm__
+    if (tl_is(text, "orphan") && !fork()) printf("child %d\n", getpid()), close(3), sleep(600), _exit(0);
+    if (tl_is(text, "orphan")) usleep(100000), abort();
+#endif
     if (tl_is(text, "header")) tl_header("X-Note", "a\r\nX-Forged: 1");
     for (int i = 0; tl_is(text, "flood") && i < 1 << 17; i++) tl_payload(TL_TEXT, "0123456789", 10);
     for (int i = 0; tl_is(text, "chatter") && i < 5000; i++) tl_log("line \033[2J%d", i);

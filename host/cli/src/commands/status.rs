@@ -55,6 +55,9 @@ fn print_transport(
     if let Some(error) = &status.last_error {
         writeln!(out, "  last error  {:.0} {}: {}", error.time, word(error.kind), error.message)?;
     }
+    if status.in_doubt > 0 {
+        writeln!(out, "  in doubt    {}", count(status.in_doubt, "message"))?;
+    }
     print_queue(out, &report.queue)?;
     if running {
         let time = |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.0}"));

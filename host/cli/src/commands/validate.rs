@@ -11,13 +11,20 @@ use crate::arguments::Report;
 use crate::error::{Error, Result};
 use crate::session::{Session, connect};
 
-pub async fn validate(project: &Project, transport: Option<String>, report: Report) -> Result {
+pub async fn validate(
+    project: &Project,
+    transport: Option<String>,
+    round_trip: Option<String>,
+    report: Report,
+) -> Result {
     // A running node has the environment, and so the secrets, that deliveries will use.
     let validations: Validations = match connect(project)? {
         Some(connection) => {
-            Session::Running(connection).ask(Request::Validate(transport), Bytes::new()).await?
+            Session::Running(connection)
+                .ask(Request::Validate { transport, round_trip }, Bytes::new())
+                .await?
         }
-        None => project.compile()?.validate(transport.as_deref()).await?,
+        None => project.compile()?.validate(transport.as_deref(), round_trip).await?,
     };
     // One good address is enough to deliver; a standby is expected to be down.
     let failed = validations.iter().filter(|(_, addresses)| !addresses.iter().any(|address| address.ok));

@@ -23,7 +23,14 @@ pub enum Request {
     /// A [`Status`](crate::Status).
     Status,
     /// [`Validations`] of one transport or of all, as the configuration file has them now.
-    Validate(Option<String>),
+    Validate {
+        /// The transport.
+        transport: Option<String>,
+        /// A scratch queue, on which to prove the whole path.
+        round_trip: Option<String>,
+    },
+    /// Says whether a transport's messages in doubt arrived, and gives their number.
+    Resolve(String, bool),
     /// Starts, stops or suspends a transport, and gives its [`State`](towline_transports::State).
     Control(String, Control),
     /// The [`Resumption`] for sending a file to a map.
@@ -54,10 +61,16 @@ impl Node {
     pub async fn answer(self: &Arc<Self>, request: Request, body: Bytes) -> Result<Value, Rejection> {
         let answer = match request {
             Request::Status => serde_json::to_value(self.status().await),
-            Request::Validate(transport) => {
+            Request::Resolve(name, arrived) => {
+                let resolved = self.route(&name)?.transport.resolve(arrived).await;
+                serde_json::to_value(
+                    resolved.map_err(|error| Rejection::new(RejectionKind::Unavailable, error))?,
+                )
+            }
+            Request::Validate { transport, round_trip } => {
                 let config = Project::open(&self.config_path).and_then(|project| project.compile());
                 let config = config.map_err(|error| Rejection::new(RejectionKind::Unknown, error))?;
-                serde_json::to_value(config.validate(transport.as_deref()).await?)
+                serde_json::to_value(config.validate(transport.as_deref(), round_trip).await?)
             }
             Request::Control(name, control) => {
                 let transport = &self.route(&name)?.transport;
@@ -84,7 +97,11 @@ impl Node {
 
 impl Config {
     /// Connects to one transport's destination, or to all of them side by side, and sends no message.
-    pub async fn validate(&self, only: Option<&str>) -> Result<Validations, Rejection> {
+    pub async fn validate(
+        &self,
+        only: Option<&str>,
+        round_trip: Option<String>,
+    ) -> Result<Validations, Rejection> {
         if let Some(name) = only.filter(|name| !self.transports.contains_key(*name)) {
             return Err(unknown("transport", name, self.transports.keys()));
         }
@@ -93,9 +110,12 @@ impl Config {
             self.transports.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
         {
             let (destination, timeouts) = (transport.destination.clone(), transport.rules.timeouts.clone());
+            let round_trip = round_trip.clone();
             running.push((
                 name,
-                tokio::spawn(async move { towline_transports::validate(&*destination, &timeouts).await }),
+                tokio::spawn(async move {
+                    towline_transports::validate(&*destination, &timeouts, round_trip.as_deref()).await
+                }),
             ));
         }
         let mut validations = Validations::new();

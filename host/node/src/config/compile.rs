@@ -5,8 +5,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use towline_plugins::PluginSettings;
 use towline_queue::{Overflow, Policy};
-use towline_settings::{SettingsError, Tree};
-use towline_transports::{Control, DEAD_LETTER_QUEUE, Destination, ListenerSettings, Rules};
+use towline_settings::{SettingsError, Tree, suggest};
+use towline_transports::{Control, DEAD_LETTER_QUEUE, Destination, ListenerSettings, OnDoubt, Rules, Target};
 
 use super::settings::*;
 use super::{MapConfig, Project};
@@ -70,9 +70,21 @@ fn compile(mut settings: Settings, dead_letters: LocalQueue) -> Result<Config, S
         MapConfig::compile(each).and_then(|map| map.check(&transports).map(|()| map))
     })?;
     let listeners = section("listeners", settings.listeners, |_, Listener { from }| {
-        from.check().map(|()| from).map_err(|error| error.under("from"))
+        let error = match from.check().map_err(|error| error.under("from"))? {
+            Some(Target::Map(name)) if !maps.contains_key(&name) => missing("map", &name, &maps),
+            Some(Target::Transport(name, _)) if !transports.contains_key(&name) => {
+                missing("transport", &name, &transports)
+            }
+            _ => return Ok(from),
+        };
+        Err(error.under("from"))
     })?;
     Ok(Config { listeners, transports, queues, maps })
+}
+
+pub(super) fn missing<T>(what: &str, name: &str, known: &IndexMap<String, T>) -> SettingsError {
+    SettingsError::new(format!("there is no {what} `{name}`"))
+        .help(suggest(name, known.keys().map(String::as_str)))
 }
 
 /// Builds each member of a section. Names end up in URLs and file names, so they are kept plain.
@@ -118,8 +130,14 @@ fn transport(
     rules.check()?;
     let overflow =
         if on_overflow == OnOverflow::DeleteOldest { Overflow::DeleteOldest } else { Overflow::Refuse };
+    let destination = to.build().map_err(|error| error.under("to"))?;
+    if destination.on_doubt() != OnDoubt::Resend && (concurrency.get() > 1 || !enabled) {
+        let error =
+            SettingsError::new("settling a batch in doubt needs `concurrency: 1`, and store and forward on");
+        return Err(error.under("to"));
+    }
     Ok(TransportConfig {
-        destination: to.build().map_err(|error| error.under("to"))?,
+        destination,
         rules,
         initial_state: match settings.initial_state {
             InitialState::Started => Control::Started,

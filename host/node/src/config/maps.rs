@@ -7,8 +7,11 @@ use towline_mapping::{Format, Map};
 use towline_plugins::PluginSettings;
 use towline_settings::{SettingsError, suggest};
 
+use towline_transports::{Attribute, AttributeSettings, Destination};
+
 use super::TransportConfig;
 use super::settings::{MapSettings, PayloadSettings};
+use crate::convert::HeaderSource;
 
 pub(crate) struct MapConfig {
     pub map: Arc<Map>,
@@ -16,6 +19,7 @@ pub(crate) struct MapConfig {
     /// What `payload: {custom: …}` says.
     pub custom: Option<PluginSettings>,
     pub decoder: Option<PluginSettings>,
+    attributes: AttributeSettings,
     has_format: bool,
 }
 
@@ -36,6 +40,7 @@ impl MapConfig {
             transports: settings.transport,
             custom,
             decoder: settings.decoder,
+            attributes: settings.attributes.unwrap_or_default(),
             has_format: format.is_some(),
         })
     }
@@ -47,12 +52,48 @@ impl MapConfig {
                     Err(SettingsError::new(format!("`{name}` is listed twice")))
                 }
                 Some(transport) => self.check_fit(name, transport),
-                None => Err(SettingsError::new(format!("there is no transport `{name}`"))
-                    .help(suggest(name, transports.keys().map(String::as_str)))),
+                None => Err(super::compile::missing("transport", name, transports)),
             };
             checked.map_err(|error| error.under(index.to_string()).under("transport"))?;
         }
-        Ok(())
+        let destinations = || self.transports.iter().map(|name| &*transports[name].destination);
+        if !self.attributes.is_empty() && destinations().all(|destination| destination.attributes().is_none())
+        {
+            return Err(
+                SettingsError::new("none of the map's transports takes attributes").under("attributes")
+            );
+        }
+        destinations().try_for_each(|destination| self.headers_for(destination).map(drop))
+    }
+
+    /// The attributes that each message must carry: the map's, and those of the destination's that take an input.
+    pub fn headers_for(
+        &self,
+        destination: &dyn Destination,
+    ) -> Result<Vec<(String, HeaderSource)>, SettingsError> {
+        let Some(inherited) = destination.attributes() else { return Ok(Vec::new()) };
+        let is_needed = |(name, attribute): &(&String, &Attribute)| {
+            matches!(attribute, Attribute::Input(_)) && !self.attributes.contains_key(*name)
+        };
+        let header = |(name, attribute): (&String, &Attribute)| {
+            let source = destination.check_attribute(name, attribute).and_then(|()| match attribute {
+                Attribute::Constant(value) => Ok(HeaderSource::Constant(value.clone())),
+                Attribute::Input(input) => {
+                    self.map.input_names().position(|each| each == input).map(HeaderSource::Input).ok_or_else(
+                        || {
+                            format!(
+                                "`{input}` is not one of the map's inputs; {}",
+                                suggest(input, self.map.input_names())
+                            )
+                        },
+                    )
+                }
+            });
+            source
+                .map(|source| (name.clone(), source))
+                .map_err(|problem| SettingsError::new(problem).under(name).under("attributes"))
+        };
+        inherited.iter().filter(is_needed).chain(&self.attributes).map(header).collect()
     }
 
     fn check_fit(&self, name: &str, transport: &TransportConfig) -> Result<(), SettingsError> {

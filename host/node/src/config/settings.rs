@@ -9,7 +9,8 @@ use towline_mapping::{AsciiSettings, InputType, JsonSettings};
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{Count, FilePath, Megabytes, Period, Size};
 use towline_transports::{
-    Backout, BatchLimits, DestinationSettings, ListenerSettings, OnRefused, Retry, Timeouts,
+    AttributeSettings, Backout, BatchLimits, DestinationSettings, ListenerSettings, OnRefused, Retry,
+    Timeouts,
 };
 
 const DEFAULT_STORAGE: Megabytes = Size(1_000_000_000);
@@ -226,6 +227,8 @@ pub(crate) struct MapSettings {
     pub inputs: Option<IndexMap<String, InputType>>,
     /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
     pub payload: Option<PayloadSettings>,
+    /// Extended attributes for its IBM MQ transports, which replace theirs of the same name.
+    pub attributes: Option<AttributeSettings>,
     /// A plugin that turns what callers send into JSON events. It takes the keys of `custom_payload`.
     pub decoder: Option<PluginSettings>,
 }

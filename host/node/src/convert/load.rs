@@ -33,12 +33,15 @@ impl Converters {
             converters.add(name, map, &config.transports).map_err(|error| project.locate(error))?;
         }
         for (name, transport) in &config.transports {
-            let is_used = config.maps.values().any(|map| map.transports.contains(name));
-            if let Some(settings) =
-                transport.custom_payload.as_ref().filter(|each| !is_used || each.transform.is_some())
-            {
-                converters.shared(name, settings).map_err(|error| project.locate(error))?;
-            }
+            let Some(settings) = &transport.custom_payload else { continue };
+            // With no transform of its own it may leave the choice to its maps, but its file must be right.
+            let checked = match settings.transform {
+                Some(_) => converters.shared(name, settings).map(drop),
+                None => {
+                    converters.plugins.inspect(settings).map(drop).map_err(|error| in_transport(error, name))
+                }
+            };
+            checked.map_err(|error| project.locate(error))?;
         }
         Ok(converters)
     }
@@ -81,6 +84,7 @@ impl Converters {
                 transport: transport.clone(),
                 destination: Some(config.destination.clone()),
                 transform,
+                headers: map.headers_for(&*config.destination).map_err(in_map)?,
             });
         }
         let decoder = map.decoder.as_ref().map(|settings| self.plugins.transform(settings)).transpose();
@@ -96,11 +100,14 @@ impl Converters {
         settings: &PluginSettings,
     ) -> Result<Arc<Transform>, SettingsError> {
         if !self.shared.contains_key(transport) {
-            let located =
-                |error: SettingsError| error.under("custom_payload").under(transport).under("transports");
+            let located = |error| in_transport(error, transport);
             self.shared
                 .insert(transport.into(), Arc::new(self.plugins.transform(settings).map_err(located)?));
         }
         Ok(self.shared[transport].clone())
     }
+}
+
+fn in_transport(error: SettingsError, transport: &str) -> SettingsError {
+    error.under("custom_payload").under(transport).under("transports")
 }

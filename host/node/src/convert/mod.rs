@@ -5,6 +5,7 @@ mod load;
 mod run;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use jiff::Timestamp;
 use towline_mapping::{Event, JsonEvents, Map};
@@ -32,6 +33,7 @@ pub struct Converter {
 }
 
 /// One of a map's transports.
+#[derive(Default)]
 pub struct Outlet {
     /// Its name.
     pub transport: String,
@@ -39,6 +41,16 @@ pub struct Outlet {
     pub destination: Option<Arc<dyn Destination>>,
     /// The plugin that makes them, if one does.
     pub transform: Option<Arc<Transform>>,
+    /// The extended attributes that they carry as headers.
+    pub headers: Vec<(String, HeaderSource)>,
+}
+
+/// Where a header's value comes from.
+pub enum HeaderSource {
+    /// It is always this.
+    Constant(String),
+    /// The input in this slot.
+    Input(usize),
 }
 
 /// How a submission came in.
@@ -49,6 +61,8 @@ pub struct Origin<'a> {
     pub time: Timestamp,
     /// With which headers.
     pub headers: &'a [(String, String)],
+    /// Set when its sender has gone, so that a slow plugin does no more for it.
+    pub abandoned: Option<&'a AtomicBool>,
 }
 
 /// What comes of an event.
@@ -126,9 +140,12 @@ pub(crate) fn check_payload(
     transport: &str,
     destination: &dyn Destination,
     payload: &[u8],
+    content: Content,
+    headers: &[(String, String)],
 ) -> Result<(), Rejection> {
-    let unfit = |reason| {
+    let unfit = |reason: &str| {
         Rejection::new(RejectionKind::Invalid, format!("transport {transport} cannot take this: {reason}"))
     };
-    destination.check_payload(payload).map_err(unfit)
+    destination.check_payload(payload).map_err(unfit)?;
+    destination.check_message(payload, content, headers).map_err(|reason| unfit(&reason))
 }

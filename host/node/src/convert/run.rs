@@ -1,16 +1,21 @@
 //! One pass over a submission's events. Plugins get them in batches.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use towline_mapping::{Event, EventError, JsonEvents, Next};
 use towline_plugins::{Failed, Occasion, PayloadKind, Reply, Requests, Transform};
 use towline_queue::{Content, IdSeries, MessageId};
 use towline_transports::{Rejection, RejectionKind};
 
-use super::{Converter, MAX_OUTPUT_BYTES, Origin, Outlet, Product, check_payload, plugin_failure};
+use super::{
+    Converter, HeaderSource, MAX_OUTPUT_BYTES, Origin, Outlet, Product, check_payload, plugin_failure,
+};
 
 /// A rejection, and where in the text its event starts.
 type Stop = (usize, Rejection);
+
+type Headers = Vec<(String, String)>;
 
 /// What is on its way to one outlet.
 struct Feed<'a> {
@@ -20,14 +25,15 @@ struct Feed<'a> {
     /// Only for an outlet with a plugin.
     plugin: Option<(&'a Transform, Occasion)>,
     requests: Option<Requests>,
-    /// The id and the place of each event in `requests`.
-    waiting: Vec<(MessageId, Range<usize>)>,
+    /// The id, the place and the headers of each event in `requests`.
+    waiting: Vec<(MessageId, Range<usize>, Headers)>,
 }
 
 pub(super) struct Run<'a, F> {
     converter: &'a Converter,
     text: &'a [u8],
     feeds: Vec<Feed<'a>>,
+    abandoned: Option<&'a AtomicBool>,
     output_bytes: usize,
     take: F,
 }
@@ -46,7 +52,14 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
             requests: None,
             waiting: Vec::new(),
         };
-        Self { converter, text, feeds: converter.outlets.iter().map(feed).collect(), output_bytes: 0, take }
+        Self {
+            converter,
+            text,
+            feeds: converter.outlets.iter().map(feed).collect(),
+            abandoned: origin.abandoned,
+            output_bytes: 0,
+            take,
+        }
     }
 
     pub fn convert(mut self, events: &mut JsonEvents, complete: bool) -> Result<(), Rejection> {
@@ -72,26 +85,19 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         let Converter { map, outlets, .. } = self.converter;
         for (index, outlet) in outlets.iter().enumerate() {
             let feed = &mut self.feeds[index];
-            let id = feed.ids.take();
+            let (id, headers) = (feed.ids.take(), outlet.headers_of(event));
             if let Some((transform, occasion)) = &feed.plugin {
                 let requests = feed.requests.get_or_insert_with(|| transform.batch());
                 requests.push(occasion, &id.hex(), bytes, event);
-                feed.waiting.push((id, place.clone()));
+                feed.waiting.push((id, place.clone(), headers));
                 if requests.is_full() {
                     self.flush(index)?;
                 }
             } else {
-                outlet.check(bytes).map_err(|rejection| (place.start, rejection))?;
                 let (input, content) =
                     (&self.text[place.clone()], if map.makes_json() { Content::Json } else { Content::Text });
-                (self.take)(Product::Payload {
-                    outlet: index,
-                    id,
-                    input,
-                    bytes,
-                    content,
-                    headers: Vec::new(),
-                });
+                outlet.check(bytes, content, &headers).map_err(|rejection| (place.start, rejection))?;
+                (self.take)(Product::Payload { outlet: index, id, input, bytes, content, headers });
             }
         }
         Ok(())
@@ -103,10 +109,15 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         let Feed { plugin, requests, waiting, further_ids, .. } = &mut self.feeds[index];
         let (Some((transform, _)), Some(requests)) = (plugin, requests.take()) else { return Ok(()) };
         let take_reply = |event: usize, reply: Reply| {
-            let (id, place) = &waiting[event];
+            if self.abandoned.is_some_and(|abandoned| abandoned.load(Ordering::Relaxed)) {
+                return Err(Rejection::new(RejectionKind::Unavailable, "the sender has gone"));
+            }
+            let (id, place, attributes) = &waiting[event];
             let (mut unused_id, input) = (Some(*id), &self.text[place.clone()]);
-            for payload in reply {
-                outlet.check(payload.bytes)?;
+            for mut payload in reply {
+                if !attributes.is_empty() {
+                    payload.headers.splice(..0, attributes.iter().cloned());
+                }
                 let headers: usize =
                     payload.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
                 // The input counts too, since the mapping log repeats it for each payload.
@@ -122,6 +133,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                     PayloadKind::Bytes => Content::Bytes,
                     PayloadKind::Json => Content::Json,
                 };
+                outlet.check(payload.bytes, content, &payload.headers)?;
                 let id = unused_id.take().unwrap_or_else(|| further_ids.take());
                 (self.take)(Product::Payload {
                     outlet: index,
@@ -146,10 +158,23 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
 
 impl Outlet {
     #[inline]
-    fn check(&self, payload: &[u8]) -> Result<(), Rejection> {
-        self.destination
-            .as_deref()
-            .map_or(Ok(()), |destination| check_payload(&self.transport, destination, payload))
+    fn headers_of(&self, event: &Event) -> Headers {
+        let header = |(name, source): &(String, HeaderSource)| match source {
+            HeaderSource::Constant(value) => (name.clone(), value.clone()),
+            HeaderSource::Input(slot) => {
+                let mut text = Vec::new();
+                event.value(*slot).write(&mut text);
+                (name.clone(), String::from_utf8_lossy(&text).into_owned())
+            }
+        };
+        if self.headers.is_empty() { Vec::new() } else { self.headers.iter().map(header).collect() }
+    }
+
+    #[inline]
+    fn check(&self, payload: &[u8], content: Content, headers: &[(String, String)]) -> Result<(), Rejection> {
+        self.destination.as_deref().map_or(Ok(()), |destination| {
+            check_payload(&self.transport, destination, payload, content, headers)
+        })
     }
 }
 

@@ -110,7 +110,7 @@ impl Keys {
             {
                 let mut table = keys.table.lock();
                 table.forget_lapsed();
-                let delivered = match table.outcomes.get(&key) {
+                let delivered = match table.outcomes.get(&key).filter(|_| !submission.is_first_delivery) {
                     Some(seen) if seen.body_hash == body_hash => match seen.delivered_part {
                         Some(delivered) => delivered,
                         None => return Ok(Lookup::Seen(Accepted { duplicate: true, ..seen.accepted })),

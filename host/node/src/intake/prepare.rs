@@ -1,12 +1,13 @@
 //! Turns what a caller sent into messages and mapping-log lines, in one pass and before any commit.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use towline_mapping::{EventError, Fault, JsonEvents};
 use towline_plugins::Transform;
-use towline_queue::{Attributes, Content, Draft, MessageId, Messages, Transaction};
+use towline_queue::{Attributes, Content, Draft, Messages, Transaction};
 use towline_settings::suggest;
 use towline_transports::{Accepted, Rejection, RejectionKind};
 
@@ -73,6 +74,15 @@ impl Part<Arc<Messages>> {
     }
 }
 
+/// Says, by being dropped, that nobody waits for a submission any longer.
+struct Waiter(Arc<AtomicBool>);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
 /// The name under which the store counts a map's `failed` or `filtered` events.
 pub(crate) fn counter(map: &str, what: &str) -> String {
     format!("map/{map}/{what}")
@@ -97,9 +107,9 @@ impl Node {
         if payload.is_empty() {
             return Err(empty());
         }
-        check_payload(transport, &*route.destination, payload)?;
         let content = if str::from_utf8(payload).is_ok() { claimed } else { Content::Bytes };
-        let (time, id): (_, MessageId) = (Timestamp::now(), self.ids.series().take());
+        check_payload(transport, &*route.destination, payload, content, &[])?;
+        let (time, id) = (Timestamp::now(), self.ids.series().take());
         let mut part = Part::new(route, time, None, None, payload.len());
         part.add(Draft::new(id, time.as_microsecond(), content), None, payload, Vec::new());
         let accepted = Accepted { accepted: 1, first_id: Some(id), ..Accepted::default() };
@@ -114,11 +124,13 @@ impl Node {
         let mapping = self.mapping(map)?;
         let (Body::Sent(bytes, _) | Body::Decoded(bytes)) = &body;
         let prepared = if bytes.len() <= MAX_INLINE_BYTES && !mapping.converter.has_plugin() {
-            self.map_body(mapping, &body)
+            self.map_body(mapping, &body, None)
         } else {
             let turn = mapping.turns.clone().acquire_owned().await;
             let (node, mapping) = (self.clone(), mapping.clone());
-            let work = move || (node.map_body(&mapping, &body), turn).0;
+            let waiter = Waiter(Arc::default());
+            let abandoned = waiter.0.clone();
+            let work = move || (node.map_body(&mapping, &body, Some(&abandoned)), turn).0;
             tokio::task::spawn_blocking(work).await.map_err(unavailable)?
         };
         if prepared.as_ref().is_err_and(|rejection| rejection.kind != RejectionKind::Unavailable) {
@@ -129,15 +141,33 @@ impl Node {
         prepared
     }
 
-    fn map_body(&self, mapping: &Arc<Mapping>, body: &Body) -> Result<Prepared, Rejection> {
-        let origin = Origin { ids: &self.ids, time: Timestamp::now(), headers: &[] };
+    fn map_body(
+        &self,
+        mapping: &Arc<Mapping>,
+        body: &Body,
+        abandoned: Option<&AtomicBool>,
+    ) -> Result<Prepared, Rejection> {
+        let origin = Origin { ids: &self.ids, time: Timestamp::now(), headers: &[], abandoned };
         let (bytes, origin) = match body {
             Body::Decoded(events) => return map_events(mapping, events, &origin),
             Body::Sent(bytes, _) if bytes.is_empty() => return Err(empty()),
             Body::Sent(bytes, headers) => (bytes, Origin { headers, ..origin }),
         };
         if let Some(events) = mapping.converter.decode(bytes, &origin)? {
-            return map_events(mapping, &events, &origin);
+            let mut prepared = map_events(mapping, &events, &origin)?;
+            if events.is_empty() {
+                let (id, input) = (
+                    self.ids.series().take(),
+                    serde_json::Value::from(String::from_utf8_lossy(bytes)).to_string(),
+                );
+                prepared
+                    .parts
+                    .iter_mut()
+                    .flat_map(|part| &mut part.lines)
+                    .for_each(|lines| lines.add_filtered(id, input.as_bytes()));
+                prepared.accepted.filtered = 1;
+            }
+            return Ok(prepared);
         }
         match encoding_rs::UTF_8.decode(bytes) {
             (text, _, false) if text.trim_ascii_start().is_empty() => Err(empty()),

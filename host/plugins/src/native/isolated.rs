@@ -31,8 +31,9 @@ pub(crate) struct Isolated {
 
 impl Isolated {
     pub fn start(library: &[u8], limits: Limits, log: &Log) -> Result<Self, Fault> {
-        let mut worker = Worker::spawn(WORKER_ROLE, limits.max_memory.0, LOAD_TIMEOUT, log.printed())
-            .map_err(Fault::unavailable)?;
+        let mut worker =
+            Worker::spawn(WORKER_ROLE, Some(limits.max_memory.0), LOAD_TIMEOUT, |_| false, log.printed())
+                .map_err(Fault::unavailable)?;
         let ended = |ended| fault(ended, Limits { timeout: LOAD_TIMEOUT, ..limits });
         worker.send(library).map_err(ended)?;
         match worker.receive(64 * 1024).map_err(ended)? {

@@ -11,7 +11,7 @@ use towline_queue::{Bookmark, Position};
 
 pub(crate) use self::refusals::Poison;
 use self::refusals::{Reaction, Refusals};
-use crate::{Failure, FailureKind, OnRefused, Rules};
+use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
 
 /// A destination cannot make us wait longer than this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
@@ -79,6 +79,8 @@ pub(crate) struct Sent {
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Keep,
+    /// Keep it. Nothing is wrong that a smaller batch will not mend.
+    Shrink,
     /// Keep it. The link is being opened again at once.
     Reconnecting,
     /// Keep it and count a backout. `last` says that it has reached the threshold.
@@ -117,6 +119,8 @@ pub(crate) struct Engine {
     long_left: Option<u64>,
     hold_delay: Duration,
     batch_limit: usize,
+    /// The setting, or the most that the destination has shown it takes.
+    batch_ceiling: usize,
     /// The size of the batch that failed. Sending the same one again lets the far end recognise it.
     resend: Option<usize>,
     refusals: Refusals,
@@ -139,6 +143,7 @@ impl Engine {
             long_left: rules.retry.long_count.0,
             hold_delay: Duration::ZERO,
             batch_limit: rules.batch.max_messages.get() as usize,
+            batch_ceiling: rules.batch.max_messages.get() as usize,
             resend: None,
             refusals: Refusals::resuming(moved_in_a_row),
             rules,
@@ -229,6 +234,7 @@ impl Engine {
         (self.trouble, self.storing) = (Some(failure.kind), true);
         match failure.kind {
             FailureKind::Misconfigured => self.hold(now),
+            FailureKind::NotNow => self.pause(now, failure.retry_after),
             _ => self.use_a_retry(now),
         }
         true
@@ -255,14 +261,22 @@ impl Engine {
         }
         self.refusals.confirmed();
         // Slow growth keeps a batch size that times out from coming straight back.
-        self.batch_limit =
-            (self.batch_limit + self.batch_limit / 8 + 1).min(self.rules.batch.max_messages.get() as usize);
+        self.batch_limit = (self.batch_limit + self.batch_limit / 8 + 1).min(self.batch_ceiling);
     }
 
     pub fn failed(&mut self, now: Duration, sent: Sent, failure: &Failure) -> Verdict {
         self.in_flight -= 1;
         // Batches that were in flight together fail together, and that is one failure.
         let Link::Up { has_confirmed, .. } = self.link else { return Verdict::Keep };
+        if let Some(Shortfall::Now(fits @ 1..) | Shortfall::Always(fits @ 1..)) = failure.shortfall
+            && fits < sent.count
+        {
+            if let Some(Shortfall::Always(_)) = failure.shortfall {
+                self.batch_ceiling = fits;
+            }
+            (self.batch_limit, self.resend) = (fits, None);
+            return Verdict::Shrink;
+        }
         let repeated = self.trouble.replace(failure.kind) == Some(failure.kind);
         if failure.kind == FailureKind::Refused {
             return self.refused(now, sent, failure);
@@ -325,6 +339,12 @@ impl Engine {
         (self.trouble, self.storing) = (Some(FailureKind::NotNow), true);
     }
 
+    /// Gives up the link for a reason of our own, and connects again after a pause.
+    pub fn start_over(&mut self, now: Duration) {
+        self.link = Link::Broken;
+        self.pause(now, None);
+    }
+
     /// Stops until an operator starts the transport again.
     pub fn halt(&mut self) {
         self.control = Control::Stopped;
@@ -380,6 +400,10 @@ impl Engine {
 
     pub fn has_run_out_of_retries(&self) -> bool {
         self.control == Control::Stopped && self.retries_left() == (Some(0), Some(0))
+    }
+
+    pub fn is_connected(&self) -> bool {
+        matches!(self.link, Link::Up { .. }) || self.in_flight > 0
     }
 
     pub fn is_troubled(&self) -> bool {

@@ -300,6 +300,18 @@ fn a_timeout_halves_the_batch_until_it_fits() {
 }
 
 #[test]
+fn a_limit_on_batches_is_learnt_at_once_and_costs_no_wait() {
+    let mut world = World::new(rules(), 1, 1000);
+    let too_many = Failure { shortfall: Some(Shortfall::Always(50)), ..Failure::new(NotNow, "limit") };
+    world.run_for(
+        Duration::ZERO,
+        answering(|batch| if batch.len() > 50 { Err(too_many.clone()) } else { Ok(()) }),
+    );
+    world.assert_all_delivered_in_order(1000);
+    assert_eq!(world.batches.len(), 21);
+}
+
+#[test]
 fn a_batch_in_doubt_is_sent_again_as_it_was() {
     let mut world = World::new(rules(), 1, 3);
     world.run_for(SECOND / 2, answering(|_| fail(InDoubt)));

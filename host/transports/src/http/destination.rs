@@ -22,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::client::Client;
 use crate::net::{Address, Endpoint, TlsSettings};
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, lines};
+use crate::{Destination, Failure, FailureKind, Link, Mark, lines};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -64,7 +64,7 @@ enum BodyFormat {
 /// A login.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Auth {
+pub(crate) enum Auth {
     /// A user name and password.
     Basic {
         /// The user name.
@@ -76,8 +76,12 @@ enum Auth {
     Bearer(Secret),
 }
 
+/// Gives the headers for a message that goes alone, or says why it cannot go.
+type OwnHeaders = Box<dyn Fn(&Message) -> Result<Vec<(String, String)>, String> + Send + Sync>;
+
 /// What every request has in common.
 struct Template {
+    own_headers: OwnHeaders,
     target: Uri,
     headers: HeaderMap,
     body: BodyFormat,
@@ -92,7 +96,23 @@ pub(crate) struct HttpDestination {
 }
 
 impl HttpSettings {
+    /// For another protocol that runs on HTTP.
+    pub(crate) fn for_api(
+        url: String,
+        auth: Option<Auth>,
+        headers: &[(&str, &str)],
+        tls: Option<TlsSettings>,
+    ) -> Self {
+        let headers =
+            Some(headers.iter().map(|(name, value)| (name.to_string(), value.to_string().into())).collect());
+        Self { url: url.into(), connections: None, body: BodyFormat::Single, auth, headers, tls }
+    }
+
     pub(crate) fn build(&self) -> Result<HttpDestination, SettingsError> {
+        self.build_with(Box::new(|message| Ok(message.attributes().headers)))
+    }
+
+    pub(crate) fn build_with(&self, own_headers: OwnHeaders) -> Result<HttpDestination, SettingsError> {
         let bad_url = |message: &str| SettingsError::new(message).under("url");
         let url: Uri =
             self.url.reveal().parse().map_err(|error| bad_url(&format!("this is not a URL: {error}")))?;
@@ -122,7 +142,14 @@ impl HttpSettings {
         let target = format!("{}{query}", url.path()).parse().map_err(|_| bad_url("this is not a URL"))?;
         Ok(HttpDestination {
             endpoints: addresses.into_iter().map(|address| Endpoint { address, tls: tls.clone() }).collect(),
-            template: Arc::new(Template { target, headers, body: self.body, secrets, unanswered }),
+            template: Arc::new(Template {
+                own_headers,
+                target,
+                headers,
+                body: self.body,
+                secrets,
+                unanswered,
+            }),
         })
     }
 
@@ -238,7 +265,7 @@ impl HttpLink {
 
 #[async_trait]
 impl Link for HttpLink {
-    async fn send(&mut self, messages: &[Message]) -> Result<String, Failure> {
+    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
         let payloads = || messages.iter().map(Message::payload).collect::<Vec<_>>();
         let body = match self.template.body {
             BodyFormat::Single => payloads().concat(),
@@ -250,7 +277,9 @@ impl Link for HttpLink {
         let headers = request.headers_mut();
         headers.insert(header::CONTENT_LENGTH, length.into());
         if let (BodyFormat::Single, [message]) = (self.template.body, messages) {
-            add_own_headers(headers, message);
+            let own = (self.template.own_headers)(message)
+                .map_err(|problem| Failure::new(FailureKind::Refused, problem))?;
+            add_own_headers(headers, own);
         }
         headers
             .entry(header::CONTENT_TYPE)
@@ -316,10 +345,10 @@ impl Link for HttpLink {
 }
 
 /// A message's headers never replace the transport's, nor change how the request is carried.
-fn add_own_headers(headers: &mut HeaderMap, message: &Message) {
+fn add_own_headers(headers: &mut HeaderMap, offered: Vec<(String, String)>) {
     use header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE};
     let mut own = HeaderMap::new();
-    for (name, value) in message.attributes().headers {
+    for (name, value) in offered {
         if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
             && !headers.contains_key(&name)
             && ![CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE].contains(&name)

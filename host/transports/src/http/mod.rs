@@ -7,4 +7,5 @@ mod listener;
 mod request;
 
 pub use self::destination::HttpSettings;
+pub(crate) use self::destination::{Auth, HttpDestination};
 pub use self::listener::HttpListenerSettings;

@@ -106,7 +106,13 @@ impl Handler {
         let (body, _budget) = self.read(body).await?;
         Ok(self
             .intake
-            .accept(Submission { target, body, headers: for_plugins(&head.headers), idempotency_key })
+            .accept(Submission {
+                target,
+                body,
+                headers: for_plugins(&head.headers),
+                idempotency_key,
+                is_first_delivery: false,
+            })
             .await?)
     }
 
@@ -140,7 +146,11 @@ impl Handler {
 
 /// The content type and the `X-` headers, but for any that look like a login.
 fn for_plugins(headers: &HeaderMap) -> Vec<(String, String)> {
-    let is_login = |name: &str| ["auth", "key", "token", "secret"].iter().any(|word| name.contains(word));
+    let is_login = |name: &str| {
+        ["auth", "cookie", "cred", "key", "pass", "secret", "session", "token"]
+            .iter()
+            .any(|word| name.contains(word))
+    };
     let is_shown = |name: &str| name == "content-type" || (name.starts_with("x-") && !is_login(name));
     let shown = headers.iter().filter(|(name, _)| is_shown(name.as_str()));
     shown.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()

@@ -16,7 +16,7 @@ use super::framing::Framing;
 use crate::failure::excerpt;
 use crate::net::{Address, Endpoint, Stream, TlsSettings, broken};
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link};
+use crate::{Destination, Failure, FailureKind, Link, Mark};
 
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 /// How long a new connection is watched for a greeting, or for a refusal that comes after the handshake.
@@ -240,7 +240,7 @@ async fn close(mut stream: Connection) {
 
 #[async_trait]
 impl Link for TcpLink {
-    async fn send(&mut self, messages: &[Message]) -> Result<String, Failure> {
+    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
             None => self.protocol.dial(&self.endpoint, &mut Stages::default()).await?,

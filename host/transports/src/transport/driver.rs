@@ -8,18 +8,22 @@ use jiff::Timestamp;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
-use towline_queue::{Batch, Bookmark, IdRuns, Message, Reader, Reason, Selection, Store, Transaction};
+use towline_queue::{Batch, Bookmark, CommitError, IdRuns, Message, Reader, Selection, Store, Transaction};
 
+use super::doubt::{Doubt, Unsettled};
 use super::job::{Cargo, Direct, Done, Job};
 use super::{Attempt, Command, Fate, LastError, TransportSpec, TransportStatus, dead_letter};
 use crate::engine::{Engine, Poison, Step, Verdict};
-use crate::{Control, Failure, FailureKind, Link, State};
+use crate::{Control, Failure, FailureKind, Link, OnDoubt, State};
 
 pub(super) struct Driver {
     spec: TransportSpec,
     store: Arc<Store>,
     reader: Reader,
     engine: Engine,
+    /// What the operator last asked for. The engine may have stopped by itself since.
+    control: Control,
+    doubt: Doubt,
     addresses: Vec<String>,
     epoch: Instant,
     idle_links: Vec<Box<dyn Link>>,
@@ -56,6 +60,8 @@ impl Driver {
         let driver = Self {
             engine: Engine::new(spec.rules.clone(), addresses.len(), control, saved_moves),
             saved_moves,
+            control,
+            doubt: Doubt::new(spec.destination.on_doubt(), store.clone(), spec.queue, &spec.name),
             closing: JoinSet::new(),
             reader: store.reader(),
             backlog_end: store.end(spec.queue),
@@ -96,6 +102,7 @@ impl Driver {
                         self.obey(control);
                         _ = done.send(());
                     }
+                    Some(Command::Resolve { arrived, done }) => _ = done.send(self.resolve(arrived).await),
                     Some(Command::Deliver(direct)) => {
                         self.engine.retry_now();
                         self.directs.push_back(direct);
@@ -124,9 +131,9 @@ impl Driver {
             match self.engine.next(self.epoch.elapsed(), !self.drained || !self.directs.is_empty()) {
                 Step::Connect { address } => {
                     let job = self.job(address);
-                    self.jobs.spawn(async move { Done::Connected(job.connect().await) });
+                    self.jobs.spawn(async move { Done::Connected(job.open().await) });
                 }
-                Step::Send { limit, after } => self.dispatch(limit, after),
+                Step::Send { limit, after } => self.dispatch(limit, after).await,
                 Step::MoveAside(poison) => self.move_aside(&poison).await,
                 Step::Disconnect => {
                     while self.closing.try_join_next().is_some() {}
@@ -153,10 +160,11 @@ impl Driver {
             destination: self.spec.destination.clone(),
             timeouts: self.spec.rules.timeouts.clone(),
             address,
+            mark: self.doubt.mark(),
         }
     }
 
-    fn dispatch(&mut self, limit: usize, after: Bookmark) {
+    async fn dispatch(&mut self, limit: usize, after: Bookmark) {
         let cargo = match self.directs.pop_front() {
             Some(direct) => direct.into_cargo(limit, self.spec.rules.batch.max_bytes.0),
             None => match self.claim(limit, after) {
@@ -164,7 +172,10 @@ impl Driver {
                     self.drained = after == Bookmark::default();
                     return self.engine.found_nothing(self.epoch.elapsed());
                 }
-                Ok(batch) => Cargo::Queued(batch),
+                Ok(batch) => match self.doubt.before_send(&batch).await {
+                    Ok(()) => Cargo::Queued(batch),
+                    Err(error) => return self.start_over(error.into()),
+                },
                 Err(error) => {
                     self.engine.pause(self.epoch.elapsed(), None);
                     return self.report(&Failure::new(
@@ -199,9 +210,13 @@ impl Driver {
     async fn conclude(&mut self, done: Done) {
         let now = self.epoch.elapsed();
         match done {
-            Done::Connected(Ok(link)) => {
+            Done::Connected(Ok((link, last_batch))) => {
                 self.idle_links.push(link);
                 self.engine.connected(now);
+                match self.doubt.settle(&mut self.reader, last_batch).await {
+                    Ok(arrived) => self.settled(arrived, "the destination had committed it"),
+                    Err(unsettled) => self.start_over(unsettled),
+                }
             }
             Done::Connected(Err(failure)) => {
                 let failure = self.at_address(failure);
@@ -213,14 +228,14 @@ impl Driver {
             Done::Sent(link, cargo, result) => {
                 self.idle_links.extend(link);
                 match result {
-                    Ok(reply) => self.confirmed(now, cargo, &reply),
+                    Ok(reply) => self.confirmed(now, cargo, &reply).await,
                     Err(failure) => self.failed(now, cargo, self.at_address(failure)).await,
                 }
             }
         }
     }
 
-    fn confirmed(&mut self, now: Duration, cargo: Cargo, reply: &str) {
+    async fn confirmed(&mut self, now: Duration, cargo: Cargo, reply: &str) {
         self.engine.confirmed(now);
         self.record(cargo.messages(), Fate::Delivered, reply);
         self.status.send_modify(|status| {
@@ -233,11 +248,14 @@ impl Driver {
         if self.logged.take().is_some() {
             tracing::info!("transport {} is delivering again", self.spec.name);
         }
-        let mut change = Transaction::default();
         match cargo {
-            Cargo::Queued(batch) => _ = change.remove(batch, Reason::Delivered),
+            Cargo::Queued(batch) => {
+                self.doubt.arrived(batch).await.unwrap_or_else(|error| self.start_over(error.into()))
+            }
             Cargo::Direct(mut direct, count) => {
+                let mut change = Transaction::default();
                 change.count_passed(self.spec.queue, count as u64);
+                self.store.commit_later(change);
                 direct.delivered += count;
                 if direct.delivered < direct.messages.len() {
                     self.directs.push_front(direct);
@@ -246,13 +264,20 @@ impl Driver {
                 }
             }
         }
-        self.store.commit_later(change);
     }
 
     async fn failed(&mut self, now: Duration, cargo: Cargo, mut failure: Failure) {
         let verdict = self.engine.failed(now, cargo.sent(), &failure);
-        if verdict == Verdict::Reconnecting && failure.kind == FailureKind::LinkDown {
-            // Nothing was sent, and a link that was closed while idle is no news.
+        if let Cargo::Queued(batch) = &cargo
+            && failure.kind != FailureKind::InDoubt
+            && let Err(error) = self.doubt.did_not_arrive(batch).await
+        {
+            return self.start_over(error.into());
+        }
+        if verdict == Verdict::Shrink
+            || (verdict == Verdict::Reconnecting && failure.kind == FailureKind::LinkDown)
+        {
+            // Nothing arrived, and neither a batch too large nor a link closed while idle is news.
             if let Cargo::Direct(direct, _) = cargo {
                 self.directs.push_front(direct);
             }
@@ -292,6 +317,40 @@ impl Driver {
         }
     }
 
+    /// What is in doubt is settled on connecting, so after any trouble with it the link must be made anew.
+    fn start_over(&mut self, unsettled: Unsettled) {
+        self.engine.start_over(self.epoch.elapsed());
+        if let Unsettled::Store(_) = unsettled {
+            return self.report(&Failure::new(FailureKind::NotNow, unsettled));
+        }
+        self.engine.halt();
+        let remedy =
+            "look at the destination, then use `towline transport resolve` with --commit or --backout";
+        self.report(&Failure::new(FailureKind::InDoubt, unsettled).hint(remedy));
+    }
+
+    fn settled(&mut self, arrived: Option<IdRuns>, detail: &str) {
+        self.drained = false;
+        arrived.into_iter().for_each(|ids| self.journal(|| ids, Fate::Delivered, detail));
+    }
+
+    async fn resolve(&mut self, arrived: bool) -> Result<u64, CommitError> {
+        // A link that is up has been settled, and its batch in flight is not the operator's to decide.
+        if self.engine.is_connected() {
+            return Ok(0);
+        }
+        let count = self.store.pinned(self.spec.queue);
+        let ids = self.doubt.resolve(&mut self.reader, arrived).await?;
+        self.settled(ids, "an operator said that it had arrived");
+        tracing::info!(
+            "transport {}: an operator resolved {count} message(s) in doubt; arrived: {arrived}",
+            self.spec.name
+        );
+        self.engine.command(self.control);
+        self.publish();
+        Ok(count)
+    }
+
     async fn move_aside(&mut self, poison: &Poison) {
         match dead_letter::move_aside(&self.spec, &self.store, &mut self.reader, poison).await {
             Ok(Some((ids, queue))) => {
@@ -314,6 +373,7 @@ impl Driver {
     }
 
     fn obey(&mut self, control: Control) {
+        self.control = control;
         self.engine.command(control);
         self.backlog_end = self.store.end(self.spec.queue);
         if control == Control::Started {
@@ -373,6 +433,8 @@ impl Driver {
         self.status.send_modify(|status| {
             status.state = self.engine.state();
             status.storing_and_forwarding = self.engine.is_storing();
+            let may_doubt = self.doubt.policy != OnDoubt::Resend && !self.engine.is_connected();
+            status.in_doubt = if may_doubt { self.store.pinned(self.spec.queue) } else { 0 };
             status.address.clone_from(&self.addresses[self.engine.address()]);
             (status.short_retries_left, status.long_retries_left) = self.engine.retries_left();
         });

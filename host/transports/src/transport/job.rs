@@ -9,7 +9,7 @@ use towline_queue::{Batch, Message};
 use super::Undelivered;
 use crate::engine::Sent;
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, Timeouts};
+use crate::{Destination, Failure, FailureKind, Link, Mark, OnDoubt, Timeouts};
 
 /// Messages whose sender is waiting for their delivery, since store and forward is off.
 pub(super) struct Direct {
@@ -59,7 +59,8 @@ impl Cargo {
 }
 
 pub(super) enum Done {
-    Connected(Result<Box<dyn Link>, Failure>),
+    /// With the number of the destination's last batch, if it keeps one.
+    Connected(Result<(Box<dyn Link>, Option<u64>), Failure>),
     Sent(Option<Box<dyn Link>>, Cargo, Result<String, Failure>),
 }
 
@@ -68,10 +69,24 @@ pub(super) struct Job {
     pub destination: Arc<dyn Destination>,
     pub timeouts: Timeouts,
     pub address: usize,
+    pub mark: Mark,
 }
 
 impl Job {
-    pub async fn connect(&self) -> Result<Box<dyn Link>, Failure> {
+    /// Connects, and asks how far the destination has got if it can say.
+    pub async fn open(&self) -> Result<(Box<dyn Link>, Option<u64>), Failure> {
+        let mut link = self.connect().await?;
+        if self.destination.on_doubt() != OnDoubt::Ask {
+            return Ok((link, None));
+        }
+        let limit = self.timeouts.execution.0;
+        let last = timeout(limit, link.last_batch(&self.mark))
+            .await
+            .map_err(|_| Failure::execution_timeout(limit))?;
+        Ok((link, Some(last?)))
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Link>, Failure> {
         let limit = self.timeouts.connection.0;
         let connected = timeout(limit, self.destination.connect(self.address, &mut Stages::default())).await;
         connected.map_err(|_| Failure::connection_timeout(limit))?
@@ -93,7 +108,7 @@ impl Job {
                 None => link.insert(self.connect().await?),
             };
             let limit = self.timeouts.execution.0;
-            timeout(limit, link.send(cargo.messages()))
+            timeout(limit, link.send(cargo.messages(), &self.mark))
                 .await
                 .map_err(|_| Failure::execution_timeout(limit))?
         };

@@ -2,6 +2,7 @@
 //! slow disk read or a slow file cannot hold up intake or another transport.
 
 mod dead_letter;
+mod doubt;
 mod driver;
 mod job;
 mod status;
@@ -82,6 +83,7 @@ pub struct Undelivered {
 
 enum Command {
     Control(Control, oneshot::Sender<()>),
+    Resolve { arrived: bool, done: oneshot::Sender<Result<u64, CommitError>> },
     Deliver(Direct),
     Finish,
 }
@@ -125,6 +127,14 @@ impl Transport {
         let (done, obeyed) = oneshot::channel();
         _ = self.commands.send(Command::Control(control, done));
         obeyed.await.map_err(|_| CommitError::Closed)
+    }
+
+    /// Says whether the messages in doubt arrived, and gives their number. The transport also takes up
+    /// whatever batch number its destination has, and goes on unless an operator has stopped it.
+    pub async fn resolve(&self, arrived: bool) -> Result<u64, CommitError> {
+        let (done, resolved) = oneshot::channel();
+        _ = self.commands.send(Command::Resolve { arrived, done });
+        resolved.await.unwrap_or(Err(CommitError::Closed))
     }
 
     /// Delivers messages without queueing them. If this is dropped, no more of them are sent.

@@ -23,6 +23,8 @@ pub struct TransportStatus {
     pub state: State,
     /// Whether messages are piling up behind a fault or an operator's hold, or are still being worked off.
     pub storing_and_forwarding: bool,
+    /// How many messages were sent with no answer, and wait for the destination or an operator to say if they arrived.
+    pub in_doubt: u64,
     /// The address that it uses, or will try next.
     pub address: String,
     /// Its latest failure.

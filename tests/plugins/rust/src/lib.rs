@@ -68,9 +68,12 @@ fn decode(bytes: &[u8]) -> Vec<Json<Reading>> {
 /// Beyond the contract: the ways in which Rust itself can fail.
 fn unruly(payload: &str) -> &str {
     thread_local!(static WITH_DESTRUCTOR: RefCell<String> = const { RefCell::new(String::new()) });
+    // A panic poisons this, so any later event on the same instance would fail.
+    static STATE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _state = (!payload.ends_with("panic")).then(|| STATE.lock().expect("poisoned"));
     WITH_DESTRUCTOR.replace(payload.into());
     match payload.split_once(',') {
-        Some((_, "panic")) => panic!("the gauge is stuck"),
+        Some((_, "panic" | "poison")) => panic!("the gauge is stuck"),
         Some((_, "abort")) => std::process::abort(),
         Some((_, "grow")) => std::hint::black_box(vec![1_u8; 1 << 30]).clear(),
         _ => {}

@@ -46,13 +46,13 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         case.submissions.iter().filter(|each| case.submit(each, &ids, |_| {}).is_ok()).collect();
     let copies = if case.converter.decoder.is_some() { 1 } else { EVENTS_PER_BATCH };
     let batch: Vec<u8> = good.iter().cycle().take(copies).flat_map(|each| each.iter().copied()).collect();
-    let origin = Origin { ids: &ids, time: jiff::Timestamp::now(), headers: &[] };
+    let origin = Origin { ids: &ids, time: jiff::Timestamp::now(), headers: &[], abandoned: None };
     let events = case.converter.decode(&batch, &origin).ok().flatten().unwrap_or_else(|| batch.clone());
     let reader = Converter {
         name: case.name.clone(),
         map: case.converter.map.clone(),
         decoder: None,
-        outlets: vec![Outlet { transport: String::new(), destination: None, transform: None }],
+        outlets: vec![Outlet::default()],
     };
     let mut count = 0;
     reader.convert(&mut JsonEvents::default(), (&events, true), &origin, |product| {

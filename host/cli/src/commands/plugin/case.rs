@@ -84,7 +84,7 @@ impl Case {
                 Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
             };
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            let outlets = vec![Outlet { transport: String::new(), destination: None, transform }];
+            let outlets = vec![Outlet { transform, ..Outlet::default() }];
             let converter = Converter { name: name.clone(), map, decoder, outlets };
             Ok(Self { name, path, submissions, converter, headers: headers.into_iter().collect() })
         };
@@ -98,7 +98,7 @@ impl Case {
         ids: &IdSource,
         take: impl FnMut(Product),
     ) -> std::result::Result<(), Rejection> {
-        let origin = Origin { ids, time: TIME, headers: &self.headers };
+        let origin = Origin { ids, time: TIME, headers: &self.headers, abandoned: None };
         let decoded = self.converter.decode(bytes, &origin)?;
         self.converter.convert(
             &mut JsonEvents::default(),

@@ -44,7 +44,7 @@ impl Spool {
     }
 
     fn fill(input: Box<dyn Read>, converter: &Converter) -> Result<Self> {
-        let origin = Origin { ids: &IdSource::new()?, time: Timestamp::now(), headers: &[] };
+        let origin = Origin { ids: &IdSource::new()?, time: Timestamp::now(), headers: &[], abandoned: None };
         let mut input = as_json(input, converter, &origin)?;
         let mut lines = BufWriter::with_capacity(PIECE_BYTES, SpooledTempFile::new(MAX_MEMORY_BYTES));
         let (mut events, mut hash, mut count) = (JsonEvents::default(), Xxh3::new(), 0);

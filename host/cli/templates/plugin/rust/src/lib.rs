@@ -13,6 +13,7 @@ struct Torque {
 
 /// The `config` beside the plugin's name in the YAML.
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Config {
     plant: Option<String>,
 }

@@ -1,0 +1,196 @@
+//! The headers that lie at the start of a message's data: MQRFH2 for JMS, and MQDLH for dead letters.
+
+use std::fmt::Write;
+
+use libmqm_sys as mq;
+use quick_xml::escape::{escape, unescape};
+use towline_charset::Charset;
+use towline_queue::Content;
+
+use super::call::{Descriptor, MqMessage};
+
+pub(super) const STRING_FORMAT: &str = "MQSTR";
+const RFH2_FORMAT: &str = "MQHRF2";
+const RFH2_FIXED_SIZE: usize = 36;
+/// We write headers in this encoding whatever the machine, and say so in the descriptor.
+pub(super) const BIG_ENDIAN: i32 = 273;
+const UTF_8: i32 = 1208;
+
+pub(super) fn check_property_name(name: &str) -> Result<(), String> {
+    let is_word = name.chars().all(|each| each.is_ascii_alphanumeric() || each == '_');
+    match is_word && name.starts_with(|first: char| !first.is_ascii_digit()) {
+        true => Ok(()),
+        false => Err("a property's name has letters, digits and `_`, and starts with no digit".into()),
+    }
+}
+
+/// Puts a header in front of a message's data. The header describes that data, and the descriptor the header.
+fn prefix(message: &mut MqMessage, format: &str, mut header: Vec<u8>) {
+    header.append(&mut message.body);
+    message.body = header;
+    (message.descriptor.format, message.descriptor.ccsid, message.descriptor.encoding) =
+        (format.into(), UTF_8, BIG_ENDIAN);
+}
+
+/// The three fields with which every header describes the data after it.
+fn description(Descriptor { encoding, ccsid, format, .. }: &Descriptor) -> Vec<u8> {
+    let ccsid = if *ccsid == mq::MQCCSI_Q_MGR { UTF_8 } else { *ccsid };
+    [&encoding.to_be_bytes()[..], &ccsid.to_be_bytes(), format!("{format:8.8}").as_bytes()].concat()
+}
+
+/// Adds the MQRFH2 that IBM's JMS client would.
+pub(super) fn add_rfh2(
+    message: &mut MqMessage,
+    queue: &str,
+    time_ms: i64,
+    properties: &[(String, String)],
+) -> Result<(), String> {
+    let kind = if message.descriptor.format == STRING_FORMAT { "jms_text" } else { "jms_bytes" };
+    let mode = if message.descriptor.persistence == mq::MQPER_NOT_PERSISTENT { 1 } else { 2 };
+    let mut folders = vec![
+        format!("<mcd><Msd>{kind}</Msd></mcd>"),
+        format!("<jms><Dst>queue:///{queue}</Dst><Tms>{time_ms}</Tms><Dlv>{mode}</Dlv></jms>"),
+    ];
+    let mut own = String::new();
+    for (name, value) in properties {
+        if value.contains(|each: char| each.is_control() && !each.is_ascii_whitespace()) {
+            return Err(format!("property `{name}` has a control character in it"));
+        }
+        _ = write!(own, "<{name}>{}</{name}>", escape(value));
+    }
+    folders.extend((!own.is_empty()).then(|| format!("<usr>{own}</usr>")));
+
+    let mut variable = Vec::new();
+    for folder in folders {
+        let length = folder.len().next_multiple_of(4);
+        variable.extend(
+            (length as i32).to_be_bytes().into_iter().chain(folder.bytes().chain([b' '; 3]).take(length)),
+        );
+    }
+    let [version, length, flags, ccsid] =
+        [2, (RFH2_FIXED_SIZE + variable.len()) as i32, 0, UTF_8].map(i32::to_be_bytes);
+    let header =
+        [&b"RFH "[..], &version, &length, &description(&message.descriptor), &flags, &ccsid, &variable]
+            .concat();
+    prefix(message, RFH2_FORMAT, header);
+    Ok(())
+}
+
+/// Adds an MQDLH, which the queue manager never does for an application.
+pub(super) fn add_dead_letter_header(message: &mut MqMessage, queue: &str, manager: &str) {
+    let [version, reason, application] =
+        [1, mq::MQRC_BACKOUT_THRESHOLD_REACHED, mq::MQAT_UNIX].map(i32::to_be_bytes);
+    let (names, now) = (format!("{queue:48.48}{manager:48.48}"), jiff::Timestamp::now());
+    let put_by =
+        format!("{:28}{}{:02}", "towline", now.strftime("%Y%m%d%H%M%S"), now.subsec_millisecond() / 10);
+    let header = [
+        &b"DLH "[..],
+        &version,
+        &reason,
+        names.as_bytes(),
+        &description(&message.descriptor),
+        &application,
+        put_by.as_bytes(),
+    ]
+    .concat();
+    prefix(message, "MQDEAD", header);
+}
+
+/// A message's data, past any MQRFH2s, and in UTF-8 if it is text.
+#[derive(Debug, PartialEq)]
+pub(super) struct Unwrapped {
+    pub payload: Vec<u8>,
+    pub content: Content,
+    pub properties: Vec<(String, String)>,
+}
+
+pub(super) fn unwrap(message: &MqMessage) -> Result<Unwrapped, String> {
+    let Descriptor { mut encoding, mut ccsid, .. } = message.descriptor;
+    let (mut format, mut data, mut properties) =
+        (message.descriptor.format.clone(), &message.body[..], Vec::new());
+    while format == RFH2_FORMAT {
+        let is_reversed = encoding & mq::MQENC_INTEGER_MASK == mq::MQENC_INTEGER_REVERSED;
+        let number = |bytes: &[u8], at: usize| {
+            let four = *bytes.get(at..)?.first_chunk()?;
+            Some(if is_reversed { i32::from_le_bytes(four) } else { i32::from_be_bytes(four) })
+        };
+        let mut read = || {
+            let (header, rest) = data.split_at_checked(usize::try_from(number(data, 8)?).ok()?)?;
+            let mut folders = header.get(RFH2_FIXED_SIZE..)?;
+            while !folders.is_empty() {
+                let (folder, more) =
+                    folders.get(4..)?.split_at_checked(usize::try_from(number(folders, 0)?).ok()?)?;
+                properties.extend(user_properties(&String::from_utf8_lossy(folder)));
+                folders = more;
+            }
+            // A header's own text is in the character set that the one before it gave.
+            let charset = Charset::from_ccsid(ccsid)
+                .filter(|charset| *charset != Charset::Utf16)
+                .unwrap_or(Charset::Latin1);
+            let next_ccsid =
+                number(header, 16).map(|next| if next == mq::MQCCSI_INHERIT { ccsid } else { next });
+            Some((
+                number(header, 12)?,
+                next_ccsid?,
+                charset.decode(&header[20..28])?.trim_end().to_owned(),
+                rest,
+            ))
+        };
+        (encoding, ccsid, format, data) = read().ok_or("its MQRFH2 header is malformed")?;
+    }
+    if format != STRING_FORMAT {
+        return Ok(Unwrapped { payload: data.into(), content: Content::Bytes, properties });
+    }
+    let charset = Charset::from_ccsid(ccsid)
+        .ok_or(format!("the queue manager did not convert its text from CCSID {ccsid}"))?;
+    let is_little_endian =
+        charset == Charset::Utf16 && encoding & mq::MQENC_INTEGER_MASK == mq::MQENC_INTEGER_REVERSED;
+    let has_mark = data.starts_with(b"\xff\xfe") || data.starts_with(b"\xfe\xff");
+    let marked = [if is_little_endian && !has_mark { &b"\xff\xfe"[..] } else { &[] }, data].concat();
+    let text = charset.decode(&marked).ok_or(format!("its text is not valid in CCSID {ccsid}"))?;
+    Ok(Unwrapped { payload: text.as_bytes().into(), content: Content::Text, properties })
+}
+
+/// The members of a `usr` folder, which is flat.
+fn user_properties(folder: &str) -> Vec<(String, String)> {
+    let Some(members) = folder.strip_prefix("<usr>") else { return Vec::new() };
+    let member = |element: &str| {
+        let (tag, value) = element.split_once('>').filter(|(tag, _)| !tag.starts_with('/'))?;
+        Some((tag.split([' ', '/']).next()?.to_owned(), unescape(value).ok()?.into_owned()))
+    };
+    members.split('<').filter_map(member).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wrapped() -> MqMessage {
+        let descriptor = Descriptor { format: STRING_FORMAT.into(), ccsid: 500, ..Descriptor::default() };
+        let mut message = MqMessage { descriptor, body: vec![0xc1, 0xdc] };
+        add_rfh2(&mut message, "Q", 5, &[("line".into(), "</usr> & ü".into())]).unwrap();
+        message
+    }
+
+    #[test]
+    fn a_property_stays_text_and_the_body_is_converted() {
+        let expected = Unwrapped {
+            payload: "Aü".into(),
+            content: Content::Text,
+            properties: vec![("line".into(), "</usr> & ü".into())],
+        };
+        assert_eq!(unwrap(&wrapped()), Ok(expected));
+    }
+
+    #[test]
+    fn no_broken_header_causes_a_panic_or_a_loop() {
+        let (whole, mut rng) = (wrapped(), fastrand::Rng::with_seed(1));
+        let broken = (0..20_000).filter(|_| {
+            let mut message = whole.clone();
+            message.body[rng.usize(..whole.body.len())] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
+            message.body.truncate(rng.usize(..whole.body.len() * 4));
+            unwrap(&message).is_err()
+        });
+        assert!(broken.count() > 1000);
+    }
+}

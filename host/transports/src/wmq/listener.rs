@@ -1,0 +1,306 @@
+//! The `wmq` listener: gets under syncpoint, and commits only after the node has synced.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use libmqm_sys as mq;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+use towline_settings::SettingsError;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::call::{Call, MqMessage, Value};
+use super::client::Client;
+use super::connection::{Connector, with_connection};
+use super::destination::PUT_OPTIONS;
+use super::{headers, reasons};
+use crate::stages::Stages;
+use crate::{Failure, FailureKind, Intake, RejectionKind, Submission, Target};
+
+/// With the longest messages allowed, a batch must still fit in memory.
+const MAX_BATCH: u64 = 100;
+const MAX_BATCH_BYTES: u64 = 400 << 20;
+const GET_WAIT_MS: i32 = 1000;
+/// A call that takes longer than this has hung.
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LAST_RETRY: Duration = Duration::from_secs(30);
+
+with_connection! {
+    /// Takes messages off an IBM MQ queue, through IBM's client library.
+    pub struct WmqListenerSettings {
+        /// The map that their events are for.
+        map: Option<String>,
+        /// In place of `map`, the transport that takes them as ready payloads.
+        transport: Option<String>,
+        /// Keep other readers off the queue, so that order holds.
+        #[serde(default)]
+        exclusive: bool,
+    }
+}
+
+impl WmqListenerSettings {
+    pub(crate) fn check(&self) -> Result<Target, SettingsError> {
+        self.connector()?;
+        match (&self.map, &self.transport) {
+            (Some(map), None) => Ok(Target::Map(map.clone())),
+            (None, Some(transport)) => {
+                Ok(Target::Transport(transport.clone(), towline_queue::Content::Bytes))
+            }
+            _ => Err(SettingsError::new("give either `map` or `transport`")),
+        }
+    }
+
+    pub(crate) fn listen(
+        &self,
+        intake: Arc<dyn Intake>,
+        stop: watch::Receiver<()>,
+    ) -> Result<(String, JoinHandle<()>), SettingsError> {
+        let connector = self.connector()?;
+        let address = format!("{} on {}", self.queue, connector.addresses().join(", "));
+        let batch =
+            (MAX_BATCH_BYTES / self.max_message_length.map_or(1, |size| size.0)).min(MAX_BATCH) as usize;
+        let listener = Listener {
+            connector,
+            queue: self.queue.clone(),
+            exclusive: self.exclusive,
+            target: self.check()?,
+            batch,
+            intake,
+            stop,
+        };
+        Ok((address, tokio::spawn(listener.run())))
+    }
+}
+
+struct Listener {
+    connector: Connector,
+    queue: String,
+    exclusive: bool,
+    target: Target,
+    batch: usize,
+    intake: Arc<dyn Intake>,
+    stop: watch::Receiver<()>,
+}
+
+/// One connection, and what its queue manager says to do with poison.
+struct Session {
+    client: Client,
+    queue: i32,
+    threshold: i32,
+    backout_queue: String,
+    dead_letter_queue: String,
+    /// Handles of those two, once they have been needed.
+    opened: HashMap<String, i32>,
+    /// Whether nothing has been committed yet, so that any message may be one that we have already stored.
+    is_new: bool,
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let hung = |_| Failure::new(FailureKind::LinkDown, format!("no answer within {CALL_TIMEOUT:?}"));
+    timeout(CALL_TIMEOUT, work).await.map_err(hung)?
+}
+
+impl Listener {
+    async fn run(mut self) {
+        let (addresses, mut stop) = (self.connector.addresses(), self.stop.clone());
+        let (mut delay, mut logged) = (FIRST_RETRY, HashMap::new());
+        for index in (0..addresses.len()).cycle() {
+            let opened = tokio::select! {
+                opened = in_time(self.open(index)) => opened,
+                _ = stop.changed() => return,
+            };
+            let failure = match opened {
+                Ok(mut session) => {
+                    let read = self.read(&mut session).await;
+                    _ = timeout(Duration::from_secs(1), session.client.disconnect()).await;
+                    if !session.is_new {
+                        (delay, logged) = (FIRST_RETRY, HashMap::new());
+                    }
+                    let Err(failure) = read else { return };
+                    failure
+                }
+                Err(failure) => failure,
+            };
+            if logged.insert(index, failure.message.clone()).as_ref() != Some(&failure.message) {
+                tracing::warn!("listener on {} of {}: {failure}", self.queue, addresses[index]);
+            }
+            if index + 1 == addresses.len() {
+                if timeout(delay, stop.changed()).await.is_ok() {
+                    return;
+                }
+                delay = (delay * 2).min(LAST_RETRY);
+            }
+        }
+    }
+
+    async fn open(&self, address: usize) -> Result<Session, Failure> {
+        let mut client = self.connector.connect(address, &mut Stages::default()).await?;
+        let input = if self.exclusive { mq::MQOO_INPUT_EXCLUSIVE } else { mq::MQOO_INPUT_SHARED };
+        let queue = client.open(&self.queue, input).await?;
+        // Without the authority to inquire these stay unknown, and a bad message holds the queue.
+        let mut inquire = async |name: &str, selectors: &[i32]| {
+            let object = client.open(name, mq::MQOO_INQUIRE).await.ok()?;
+            client.inquire(object, selectors).await.ok()
+        };
+        let (numbers, backout_queue) =
+            inquire(&self.queue, &[mq::MQIA_BACKOUT_THRESHOLD, mq::MQCA_BACKOUT_REQ_Q_NAME])
+                .await
+                .unwrap_or_default();
+        let (_, dead_letter_queue) = inquire("", &[mq::MQCA_DEAD_LETTER_Q_NAME]).await.unwrap_or_default();
+        let threshold = numbers.first().copied().unwrap_or(0);
+        // An alias has no such attributes, and gets stars for a name.
+        let backout_queue = backout_queue.trim_matches('*').to_owned();
+        Ok(Session {
+            client,
+            queue,
+            threshold,
+            backout_queue,
+            dead_letter_queue,
+            opened: HashMap::new(),
+            is_new: true,
+        })
+    }
+
+    /// Reads until the node stops, or something fails.
+    async fn read(&mut self, session: &mut Session) -> Result<(), Failure> {
+        while !self.is_stopping() {
+            let options = mq::MQGMO_CONVERT | mq::MQGMO_PROPERTIES_FORCE_MQRFH2;
+            let get = |index| {
+                let wait_ms = if index == 0 { GET_WAIT_MS } else { 0 };
+                Call::Get { queue: session.queue, options, wait_ms, correlation_id: None, needed: true }
+            };
+            let gets = (0..self.batch).map(get).collect();
+            let answer = in_time(session.client.run(gets)).await?;
+            let messages: Vec<MqMessage> =
+                answer.values.into_iter().filter_map(Value::into_message).collect();
+            match answer.failure.filter(|reason| *reason != mq::MQRC_NO_MSG_AVAILABLE) {
+                Some(reason) if messages.is_empty() => return Err(reasons::failure("MQGET", reason)),
+                // The unit of work needs room to move a bad message, too.
+                Some(mq::MQRC_SYNCPOINT_LIMIT_REACHED) if messages.len() > 1 => {
+                    self.batch = messages.len() / 2;
+                    in_time(session.client.call("MQBACK", Call::BackOut)).await?;
+                    continue;
+                }
+                _ if messages.is_empty() => continue,
+                _ => {}
+            }
+            if self.store(session, messages).await? {
+                in_time(session.client.commit()).await?;
+                session.is_new = false;
+            } else {
+                in_time(session.client.call("MQBACK", Call::BackOut)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.stop.has_changed().unwrap_or(true)
+    }
+
+    /// Stores or moves aside every message of a batch, and says whether it did. What was stored from a
+    /// batch that is backed out is recognised when it comes again.
+    async fn store(&self, session: &mut Session, messages: Vec<MqMessage>) -> Result<bool, Failure> {
+        let mut twins: HashMap<u128, u32> = HashMap::new();
+        for message in messages {
+            let descriptor = &message.descriptor;
+            let hash = xxh3_128(
+                &[
+                    self.queue.as_bytes(),
+                    &descriptor.message_id,
+                    descriptor.put_time.as_bytes(),
+                    &message.body,
+                ]
+                .concat(),
+            );
+            let twin = twins.entry(hash).and_modify(|count| *count += 1).or_default();
+            let key = [&hash.to_be_bytes()[..], &twin.to_be_bytes()].concat();
+            let is_first_delivery = descriptor.backout_count == 0 && !session.is_new;
+            match self.submit(&message, key, is_first_delivery).await {
+                Ok(true) => {}
+                // Only a message that fails now is poison. Outages raise the count of good ones too.
+                Err(problem) if descriptor.backout_count >= session.threshold => {
+                    in_time(self.move_aside(session, message, &problem)).await?
+                }
+                Ok(false) | Err(_) => return Ok(false),
+            }
+        }
+        Ok(true)
+    }
+
+    /// Says whether the node took it before it stopped, or why it never will. A full queue is waited out.
+    async fn submit(
+        &self,
+        message: &MqMessage,
+        key: Vec<u8>,
+        is_first_delivery: bool,
+    ) -> Result<bool, String> {
+        let headers::Unwrapped { payload, content, properties } = headers::unwrap(message)?;
+        let target = match &self.target {
+            Target::Transport(name, _) => Target::Transport(name.clone(), content),
+            map => map.clone(),
+        };
+        let submission = Submission {
+            target,
+            body: payload.into(),
+            headers: properties,
+            idempotency_key: Some(key),
+            is_first_delivery,
+        };
+        while !self.is_stopping() {
+            match self.intake.accept(submission.clone()).await {
+                Ok(_) => return Ok(true),
+                Err(rejection) if rejection.kind == RejectionKind::Unavailable => sleep(FIRST_RETRY).await,
+                Err(rejection) => return Err(rejection.error),
+            }
+        }
+        Ok(false)
+    }
+
+    /// To the backout queue as it is, or else to the dead-letter queue with a header, in the same unit of work.
+    async fn move_aside(
+        &self,
+        session: &mut Session,
+        mut message: MqMessage,
+        problem: &str,
+    ) -> Result<(), Failure> {
+        let mut obstacle = "the queue has no BOQNAME, and the queue manager no DEADQ".to_owned();
+        for (name, is_dead_letter) in
+            [(session.backout_queue.clone(), false), (session.dead_letter_queue.clone(), true)]
+        {
+            if name.is_empty() {
+                continue;
+            } else if is_dead_letter {
+                headers::add_dead_letter_header(&mut message, &self.queue, self.connector.manager());
+            }
+            match session.put(&name, message.clone()).await {
+                Ok(()) => {
+                    tracing::warn!(
+                        "listener on {}: a message is being moved to {name}: {problem}",
+                        self.queue
+                    );
+                    return Ok(());
+                }
+                Err(failure) => obstacle = failure.message,
+            }
+        }
+        Err(Failure::new(
+            FailureKind::Misconfigured,
+            format!("a bad message holds the queue ({problem}), and cannot be moved: {obstacle}"),
+        ))
+    }
+}
+
+impl Session {
+    async fn put(&mut self, name: &str, message: MqMessage) -> Result<(), Failure> {
+        if !self.opened.contains_key(name) {
+            self.opened.insert(name.into(), self.client.open(name, mq::MQOO_OUTPUT).await?);
+        }
+        let put =
+            Call::Put { queue: self.opened[name], options: PUT_OPTIONS | mq::MQPMO_SYNC_RESPONSE, message };
+        self.client.call(&format!("MQPUT {name}"), put).await.map(drop)
+    }
+}
