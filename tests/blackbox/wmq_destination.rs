@@ -284,6 +284,7 @@ fn names_and_attributes_are_checked_by_ibms_rules() {
         ("APP.SVRCONN", "A.CHANNEL.NAME.TOO.LONG", "1 to 20 letters"),
         ("queue: Q", "queue: Q, attributes: {priorty: 1}", "did you mean `priority`"),
         ("queue: Q", "queue: Q, attributes: {priority: 10}", "from 0 to 9"),
+        ("queue: Q", "queue: Q, attributes: {property.in: 1}", "for selectors"),
         ("queue: Q", "queue: Q, attributes: {group_id: {input: txt}}", "did you mean `text`"),
         ("queue: Q, }}", "queue: Q, state_queue: S}}, concurrency: 2", "`concurrency: 1`"),
     ];

@@ -111,6 +111,39 @@ fn poison_goes_to_the_backout_queue_at_its_threshold_then_to_the_dead_letter_que
 }
 
 #[test]
+fn with_no_threshold_a_bad_message_holds_the_queue_and_those_before_it_are_committed() {
+    let manager = Manager::up();
+    put_events(&manager, 0..50);
+    manager.put("Q", MqMessage::new("MQSTR", 1208, "bad"));
+    put_events(&manager, 50..52);
+    let site = site_reading(&manager, "map: m");
+    let node = site.start();
+    eventually("it holds", || site.read("data/logs/exceptions.log").contains("has no BOTHRESH"));
+    site.wait_until("/ledger/delivered", 50);
+    node.stop();
+    eventually("the rest are back", || manager.messages("Q").len() == 3);
+    assert_eq!((numbers(&site.read("out")), manager.messages("DLQ").len()), (all(0..50), 0));
+}
+
+#[test]
+fn long_twins_that_are_backed_out_or_parted_by_a_restart_are_all_taken() {
+    let manager = Manager::up();
+    manager.state().max_uncommitted = Some(4);
+    let mut twin = MqMessage::new("MQSTR", 1208, "x".repeat(200_000));
+    twin.md[48] = 1;
+    let site = site_reading(&manager, "transport: t");
+    for delivered in [10, 20] {
+        (0..10).for_each(|_| manager.put("Q", twin.clone()));
+        let node = site.start();
+        manager.wait_until_read("Q");
+        site.wait_until("/ledger/delivered", delivered);
+        node.stop();
+        manager.state().max_uncommitted = None;
+    }
+    assert_eq!(site.read("out").len(), 20 * 200_001);
+}
+
+#[test]
 fn a_listener_for_a_map_that_does_not_exist_fails_check() {
     assert_has(
         &site_reading(&Manager::down(), "map: mm").fails(2, "check"),

@@ -15,8 +15,13 @@ const RFH2_FIXED_SIZE: usize = 36;
 /// We write headers in this encoding whatever the machine, and say so in the descriptor.
 pub(super) const BIG_ENDIAN: i32 = 273;
 const UTF_8: i32 = 1208;
+const RESERVED_NAMES: [&str; 11] =
+    ["NULL", "TRUE", "FALSE", "NOT", "AND", "OR", "BETWEEN", "LIKE", "IN", "IS", "ESCAPE"];
 
 pub(super) fn check_property_name(name: &str) -> Result<(), String> {
+    if RESERVED_NAMES.iter().any(|word| word.eq_ignore_ascii_case(name)) {
+        return Err("IBM MQ keeps this word for selectors, so no property may have it as a name".into());
+    }
     let is_word = name.chars().all(|each| each.is_ascii_alphanumeric() || each == '_');
     match is_word && name.starts_with(|first: char| !first.is_ascii_digit()) {
         true => Ok(()),

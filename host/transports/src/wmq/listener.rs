@@ -22,6 +22,8 @@ use crate::{Failure, FailureKind, Intake, RejectionKind, Submission, Target};
 /// With the longest messages allowed, a batch must still fit in memory.
 const MAX_BATCH: u64 = 100;
 const MAX_BATCH_BYTES: u64 = 400 << 20;
+/// Twins were put within 10 ms of each other, so only recent messages need counting.
+const MAX_COUNTED: usize = 10_000;
 const GET_WAIT_MS: i32 = 1000;
 /// A call that takes longer than this has hung.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -68,6 +70,8 @@ impl WmqListenerSettings {
             exclusive: self.exclusive,
             target: self.check()?,
             batch,
+            next_batch: batch,
+            committed: Twins::new(),
             intake,
             stop,
         };
@@ -75,12 +79,18 @@ impl WmqListenerSettings {
     }
 }
 
+/// How many messages have had each fingerprint.
+type Twins = HashMap<u128, u32>;
+
 struct Listener {
     connector: Connector,
     queue: String,
     exclusive: bool,
     target: Target,
     batch: usize,
+    /// Less than `batch` after a setback, from which it doubles.
+    next_batch: usize,
+    committed: Twins,
     intake: Arc<dyn Intake>,
     stop: watch::Receiver<()>,
 }
@@ -94,13 +104,20 @@ struct Session {
     dead_letter_queue: String,
     /// Handles of those two, once they have been needed.
     opened: HashMap<String, i32>,
-    /// Whether nothing has been committed yet, so that any message may be one that we have already stored.
-    is_new: bool,
+    has_committed: bool,
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let hung = |_| Failure::new(FailureKind::LinkDown, format!("no answer within {CALL_TIMEOUT:?}"));
     timeout(CALL_TIMEOUT, work).await.map_err(hung)?
+}
+
+/// A MsgId alone will not do, since producers may reuse theirs.
+fn fingerprint(queue: &str, MqMessage { descriptor: md, body }: &MqMessage) -> u128 {
+    let (time, sequence) = (md.put_time.as_bytes(), md.group_sequence.to_be_bytes());
+    xxh3_128(
+        &[queue.as_bytes(), &md.message_id, &md.correlation_id, &md.group_id, &sequence, time, body].concat(),
+    )
 }
 
 impl Listener {
@@ -116,7 +133,7 @@ impl Listener {
                 Ok(mut session) => {
                     let read = self.read(&mut session).await;
                     _ = timeout(Duration::from_secs(1), session.client.disconnect()).await;
-                    if !session.is_new {
+                    if session.has_committed {
                         (delay, logged) = (FIRST_RETRY, HashMap::new());
                     }
                     let Err(failure) = read else { return };
@@ -160,7 +177,7 @@ impl Listener {
             backout_queue,
             dead_letter_queue,
             opened: HashMap::new(),
-            is_new: true,
+            has_committed: false,
         })
     }
 
@@ -172,72 +189,81 @@ impl Listener {
                 let wait_ms = if index == 0 { GET_WAIT_MS } else { 0 };
                 Call::Get { queue: session.queue, options, wait_ms, correlation_id: None, needed: true }
             };
-            let gets = (0..self.batch).map(get).collect();
-            let answer = in_time(session.client.run(gets)).await?;
+            // If this times out on a slow link, the next connection starts from one message.
+            let size = std::mem::replace(&mut self.next_batch, 1);
+            let answer = in_time(session.client.run((0..size).map(get).collect())).await?;
             let messages: Vec<MqMessage> =
                 answer.values.into_iter().filter_map(Value::into_message).collect();
-            match answer.failure.filter(|reason| *reason != mq::MQRC_NO_MSG_AVAILABLE) {
-                Some(reason) if messages.is_empty() => return Err(reasons::failure("MQGET", reason)),
-                // The unit of work needs room to move a bad message, too.
-                Some(mq::MQRC_SYNCPOINT_LIMIT_REACHED) if messages.len() > 1 => {
-                    self.batch = messages.len() / 2;
-                    in_time(session.client.call("MQBACK", Call::BackOut)).await?;
-                    continue;
+            self.next_batch = (size * 2).min(self.batch);
+            let (count, mut twins) = (messages.len(), Twins::new());
+            let failure = answer.failure.filter(|reason| *reason != mq::MQRC_NO_MSG_AVAILABLE);
+            let good = match failure {
+                Some(reason) if count == 0 => return Err(reasons::failure("MQGET", reason)),
+                None if count == 0 => continue,
+                Some(mq::MQRC_SYNCPOINT_LIMIT_REACHED) => {
+                    // The unit of work needs room to move a bad message, too.
+                    self.batch = count.div_ceil(2);
+                    self.batch
                 }
-                _ if messages.is_empty() => continue,
-                _ => {}
-            }
-            if self.store(session, messages).await? {
+                // The get that failed may have taken its message, so this must not be committed.
+                Some(_) => count,
+                None => self.store(session, messages, &mut twins).await?,
+            };
+            if failure.is_none() && good == count {
                 in_time(session.client.commit()).await?;
-                session.is_new = false;
+                session.has_committed = true;
+                self.count_committed(twins);
             } else {
                 in_time(session.client.call("MQBACK", Call::BackOut)).await?;
+                self.next_batch = good.max(1);
             }
         }
         Ok(())
+    }
+
+    fn count_committed(&mut self, twins: Twins) {
+        if self.committed.len() > MAX_COUNTED {
+            self.committed.clear();
+        }
+        twins.into_iter().for_each(|(print, count)| *self.committed.entry(print).or_default() += count);
     }
 
     fn is_stopping(&self) -> bool {
         self.stop.has_changed().unwrap_or(true)
     }
 
-    /// Stores or moves aside every message of a batch, and says whether it did. What was stored from a
-    /// batch that is backed out is recognised when it comes again.
-    async fn store(&self, session: &mut Session, messages: Vec<MqMessage>) -> Result<bool, Failure> {
-        let mut twins: HashMap<u128, u32> = HashMap::new();
-        for message in messages {
-            let descriptor = &message.descriptor;
-            let hash = xxh3_128(
-                &[
-                    self.queue.as_bytes(),
-                    &descriptor.message_id,
-                    descriptor.put_time.as_bytes(),
-                    &message.body,
-                ]
-                .concat(),
-            );
-            let twin = twins.entry(hash).and_modify(|count| *count += 1).or_default();
-            let key = [&hash.to_be_bytes()[..], &twin.to_be_bytes()].concat();
-            let is_first_delivery = descriptor.backout_count == 0 && !session.is_new;
-            match self.submit(&message, key, is_first_delivery).await {
+    /// Says how many messages it stored or moved aside. Trouble is faced only at the head of a batch, so that
+    /// those before it are got again, recognised and committed at once, and not left for another reader.
+    async fn store(
+        &self,
+        session: &mut Session,
+        messages: Vec<MqMessage>,
+        twins: &mut Twins,
+    ) -> Result<usize, Failure> {
+        let count = messages.len();
+        for (index, message) in messages.into_iter().enumerate() {
+            let print = fingerprint(&self.queue, &message);
+            let twin = twins.entry(print).or_default();
+            *twin += 1;
+            let ordinal = *twin + self.committed.get(&print).unwrap_or(&0);
+            let key = [&print.to_be_bytes()[..], &ordinal.to_be_bytes()].concat();
+            match self.submit(&message, key, index == 0).await {
                 Ok(true) => {}
+                Err(problem) if index == 0 && session.threshold <= 0 => {
+                    return Err(held(&problem, "the queue has no BOTHRESH, or we may not inquire about it"));
+                }
                 // Only a message that fails now is poison. Outages raise the count of good ones too.
-                Err(problem) if descriptor.backout_count >= session.threshold => {
+                Err(problem) if index == 0 && message.descriptor.backout_count >= session.threshold => {
                     in_time(self.move_aside(session, message, &problem)).await?
                 }
-                Ok(false) | Err(_) => return Ok(false),
+                Ok(false) | Err(_) => return Ok(index),
             }
         }
-        Ok(true)
+        Ok(count)
     }
 
-    /// Says whether the node took it before it stopped, or why it never will. A full queue is waited out.
-    async fn submit(
-        &self,
-        message: &MqMessage,
-        key: Vec<u8>,
-        is_first_delivery: bool,
-    ) -> Result<bool, String> {
+    /// Says whether the node took it, or why it never will. If it `waits`, a full queue is waited out.
+    async fn submit(&self, message: &MqMessage, key: Vec<u8>, waits: bool) -> Result<bool, String> {
         let headers::Unwrapped { payload, content, properties } = headers::unwrap(message)?;
         let target = match &self.target {
             Target::Transport(name, _) => Target::Transport(name.clone(), content),
@@ -248,16 +274,16 @@ impl Listener {
             body: payload.into(),
             headers: properties,
             idempotency_key: Some(key),
-            is_first_delivery,
+            is_first_delivery: message.descriptor.backout_count == 0,
         };
-        while !self.is_stopping() {
+        loop {
             match self.intake.accept(submission.clone()).await {
                 Ok(_) => return Ok(true),
-                Err(rejection) if rejection.kind == RejectionKind::Unavailable => sleep(FIRST_RETRY).await,
-                Err(rejection) => return Err(rejection.error),
+                Err(rejection) if rejection.kind != RejectionKind::Unavailable => return Err(rejection.error),
+                Err(_) if waits && !self.is_stopping() => sleep(FIRST_RETRY).await,
+                Err(_) => return Ok(false),
             }
         }
-        Ok(false)
     }
 
     /// To the backout queue as it is, or else to the dead-letter queue with a header, in the same unit of work.
@@ -287,11 +313,13 @@ impl Listener {
                 Err(failure) => obstacle = failure.message,
             }
         }
-        Err(Failure::new(
-            FailureKind::Misconfigured,
-            format!("a bad message holds the queue ({problem}), and cannot be moved: {obstacle}"),
-        ))
+        Err(held(problem, &obstacle))
     }
+}
+
+fn held(problem: &str, obstacle: &str) -> Failure {
+    let message = format!("a bad message holds the queue ({problem}), and cannot be moved: {obstacle}");
+    Failure::new(FailureKind::Misconfigured, message)
 }
 
 impl Session {

@@ -13,6 +13,8 @@ use super::structures::{from_mqmd, get_options, padded, to_mqmd, trimmed, with_c
 
 /// What an MQ worker is started as.
 pub const WORKER_ROLE: &str = "wmq";
+/// It grows to fit, since a buffer beyond the length that the channel agreed can fail a get.
+const FIRST_BUFFER_SIZE: usize = 4096;
 /// The longest name that is ever inquired.
 const NAME_LENGTH: usize = 48;
 
@@ -24,6 +26,7 @@ struct Session {
     library: Option<MqmContainer>,
     connection: mq::MQHCONN,
     buffer: Vec<u8>,
+    max_length: usize,
 }
 
 /// Is the worker, until the node goes.
@@ -102,10 +105,11 @@ impl Connection<'_> {
     fn get(
         &self,
         queue: i32,
-        (mut md, mut gmo): (mq::MQMD, mq::MQGMO),
-        buffer: &mut [u8],
+        wanted: (mq::MQMD, mq::MQGMO),
+        (buffer, max_length): (&mut Vec<u8>, usize),
         needed: bool,
     ) -> Made {
+        let (mut md, mut gmo) = wanted;
         let (md_at, room, at, mut length) =
             ((&raw mut md).cast(), buffer.len() as i32, buffer.as_mut_ptr().cast(), 0);
         // SAFETY: see `Connection`.
@@ -114,6 +118,10 @@ impl Connection<'_> {
         });
         match (codes, buffer.get(..length as usize)) {
             (Codes(_, mq::MQRC_NO_MSG_AVAILABLE), _) if !needed => (Value::None, None),
+            (Codes(_, mq::MQRC_TRUNCATED_MSG_FAILED), None) if length as usize <= max_length => {
+                buffer.resize(length as usize, 0);
+                self.get(queue, wanted, (buffer, max_length), needed)
+            }
             // A message that was cut short comes with a mere warning, and stays on its queue.
             (Codes(mq::MQCC_FAILED, reason) | Codes(_, reason @ mq::MQRC_TRUNCATED_MSG_FAILED), _)
             | (Codes(_, reason), None) => (Value::None, Some(reason)),
@@ -185,14 +193,18 @@ impl Session {
         let made = match call {
             Call::Load(_) => (Value::None, None),
             Call::Connect(login) => {
-                self.buffer = vec![0; login.max_message_length as usize];
+                (self.buffer, self.max_length) =
+                    (vec![0; FIRST_BUFFER_SIZE], login.max_message_length as usize);
                 connection.connect(&login)
             }
             Call::Open { name, options } => connection.open(&name, options),
             Call::Put { queue, options, message } => connection.put(queue, options, message),
-            Call::Get { queue, options, wait_ms, correlation_id, needed } => {
-                connection.get(queue, get_options(options, wait_ms, correlation_id), &mut self.buffer, needed)
-            }
+            Call::Get { queue, options, wait_ms, correlation_id, needed } => connection.get(
+                queue,
+                get_options(options, wait_ms, correlation_id),
+                (&mut self.buffer, self.max_length),
+                needed,
+            ),
             Call::Inquire { object, selectors } => connection.inquire(object, selectors),
             Call::CheckPuts => connection.check_puts(),
             Call::Commit => connection.commit(),

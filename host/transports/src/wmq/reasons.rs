@@ -70,6 +70,15 @@ fn meaning(reason: i32) -> (FailureKind, &'static str) {
         | MQRC_PERSISTENCE_ERROR
         | MQRC_PRIORITY_ERROR
         | MQRC_HEADER_ERROR
+        | MQRC_MSG_FLAGS_ERROR
+        | MQRC_MSG_SEQ_NUMBER_ERROR
+        | MQRC_GROUP_ID_ERROR
+        | MQRC_DLH_ERROR
+        | MQRC_MDE_ERROR
+        | MQRC_XQH_ERROR
+        | MQRC_CFH_ERROR
+        | MQRC_PROPERTY_NAME_ERROR
+        | MQRC_RFH_FORMAT_ERROR
         | MQRC_RFH_ERROR => (Refused, "check the message's attributes"),
 
         MQRC_NOT_AUTHORIZED | MQRC_SECURITY_ERROR => (
