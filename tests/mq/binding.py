@@ -10,10 +10,10 @@ import sys
 import ibmmq
 from ibmmq import CMQC
 
-FIELDS = (
-    "Report MsgType Expiry CodedCharSetId Format Priority Persistence MsgId CorrelId GroupId MsgSeqNumber MsgFlags "
-    "ReplyToQ ReplyToQMgr"
-).split()
+FIELDS = [
+    "Report", "MsgType", "Expiry", "CodedCharSetId", "Format", "Priority", "Persistence", "MsgId", "CorrelId",
+    "GroupId", "MsgSeqNumber", "MsgFlags", "ReplyToQ", "ReplyToQMgr",
+]
 
 
 def plain(value: object) -> object:
