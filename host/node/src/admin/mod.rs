@@ -13,7 +13,7 @@ use towline_transports::{Control, Rejection, RejectionKind, Validation};
 
 pub(crate) use self::socket::serve;
 pub use self::socket::{Connection, Host};
-use crate::intake::unknown;
+use crate::intake::{unavailable, unknown};
 use crate::{Config, FileProgress, Node, Project};
 
 /// A request, and in its documentation the type of its answer.
@@ -63,9 +63,7 @@ impl Node {
             Request::Status => serde_json::to_value(self.status().await),
             Request::Resolve(name, arrived) => {
                 let resolved = self.route(&name)?.transport.resolve(arrived).await;
-                serde_json::to_value(
-                    resolved.map_err(|error| Rejection::new(RejectionKind::Unavailable, error))?,
-                )
+                serde_json::to_value(resolved.map_err(unavailable)?)
             }
             Request::Validate { transport, round_trip } => {
                 let config = Project::open(&self.config_path).and_then(|project| project.compile());
@@ -74,10 +72,7 @@ impl Node {
             }
             Request::Control(name, control) => {
                 let transport = &self.route(&name)?.transport;
-                transport
-                    .control(control)
-                    .await
-                    .map_err(|error| Rejection::new(RejectionKind::Unavailable, error))?;
+                transport.control(control).await.map_err(unavailable)?;
                 serde_json::to_value(transport.status().borrow().state)
             }
             Request::BeginFile { map, file } => {
@@ -91,7 +86,7 @@ impl Node {
                 serde_json::to_value(self.accept_chunk(map, progress, body).await?)
             }
         };
-        answer.map_err(|error| Rejection::new(RejectionKind::Unavailable, error))
+        answer.map_err(unavailable)
     }
 }
 
@@ -120,10 +115,7 @@ impl Config {
         }
         let mut validations = Validations::new();
         for (name, task) in running {
-            validations.insert(
-                name.clone(),
-                task.await.map_err(|error| Rejection::new(RejectionKind::Unavailable, error))?,
-            );
+            validations.insert(name.clone(), task.await.map_err(unavailable)?);
         }
         Ok(validations)
     }

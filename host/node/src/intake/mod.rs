@@ -191,6 +191,6 @@ fn withdraw(route: &Route, messages: &[Message], detail: &str) {
     }
 }
 
-fn unavailable(cause: impl ToString) -> Rejection {
+pub(crate) fn unavailable(cause: impl ToString) -> Rejection {
     Rejection::new(RejectionKind::Unavailable, cause)
 }

@@ -76,7 +76,9 @@ impl Client {
         Ok(self.call("MQGET", call).await?.into_message())
     }
 
-    pub async fn inquire(&mut self, object: i32, selectors: &[i32]) -> Result<(Vec<i32>, String), Failure> {
+    /// Asks about a queue, or with no name the queue manager.
+    pub async fn inquire(&mut self, name: &str, selectors: &[i32]) -> Result<(Vec<i32>, String), Failure> {
+        let object = self.open(name, libmqm_sys::MQOO_INQUIRE).await?;
         match self.call("MQINQ", Call::Inquire { object, selectors: selectors.into() }).await? {
             Value::Attributes(numbers, name) => Ok((numbers, name)),
             _ => Ok((vec![0; selectors.len()], String::new())),
@@ -90,9 +92,13 @@ impl Client {
             .map_or(Ok(()), |reason| Err(reasons::commit_failure(reason)))
     }
 
+    pub async fn try_back_out(&mut self) -> Result<(), Failure> {
+        self.call("MQBACK", Call::BackOut).await.map(drop)
+    }
+
     /// Backs out, or failing that drops the connection, so that no later commit can take in failed work.
     pub async fn back_out(&mut self) {
-        if self.call("MQBACK", Call::BackOut).await.is_err() {
+        if self.try_back_out().await.is_err() {
             self.0 = None;
         }
     }

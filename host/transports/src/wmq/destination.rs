@@ -175,7 +175,7 @@ fn put_state(queue: i32, mark: &Mark) -> Call {
     let descriptor = Descriptor {
         correlation_id: state_id(mark),
         format: headers::STRING_FORMAT.into(),
-        ccsid: 1208,
+        ccsid: headers::UTF_8,
         ..Descriptor::default()
     };
     let message = MqMessage { descriptor, body: serde_json::to_vec(&state).unwrap_or_default() };

@@ -14,7 +14,7 @@ const RFH2_FORMAT: &str = "MQHRF2";
 const RFH2_FIXED_SIZE: usize = 36;
 /// We write headers in this encoding whatever the machine, and say so in the descriptor.
 pub(super) const BIG_ENDIAN: i32 = 273;
-const UTF_8: i32 = 1208;
+pub(super) const UTF_8: i32 = 1208;
 const RESERVED_NAMES: [&str; 11] =
     ["NULL", "TRUE", "FALSE", "NOT", "AND", "OR", "BETWEEN", "LIKE", "IN", "IS", "ESCAPE"];
 

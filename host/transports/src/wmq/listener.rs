@@ -158,15 +158,10 @@ impl Listener {
         let input = if self.exclusive { mq::MQOO_INPUT_EXCLUSIVE } else { mq::MQOO_INPUT_SHARED };
         let queue = client.open(&self.queue, input).await?;
         // Without the authority to inquire these stay unknown, and a bad message holds the queue.
-        let mut inquire = async |name: &str, selectors: &[i32]| {
-            let object = client.open(name, mq::MQOO_INQUIRE).await.ok()?;
-            client.inquire(object, selectors).await.ok()
-        };
-        let (numbers, backout_queue) =
-            inquire(&self.queue, &[mq::MQIA_BACKOUT_THRESHOLD, mq::MQCA_BACKOUT_REQ_Q_NAME])
-                .await
-                .unwrap_or_default();
-        let (_, dead_letter_queue) = inquire("", &[mq::MQCA_DEAD_LETTER_Q_NAME]).await.unwrap_or_default();
+        let selectors = [mq::MQIA_BACKOUT_THRESHOLD, mq::MQCA_BACKOUT_REQ_Q_NAME];
+        let (numbers, backout_queue) = client.inquire(&self.queue, &selectors).await.unwrap_or_default();
+        let (_, dead_letter_queue) =
+            client.inquire("", &[mq::MQCA_DEAD_LETTER_Q_NAME]).await.unwrap_or_default();
         let threshold = numbers.first().copied().unwrap_or(0);
         // An alias has no such attributes, and gets stars for a name.
         let backout_queue = backout_queue.trim_matches('*').to_owned();
@@ -214,7 +209,7 @@ impl Listener {
                 session.has_committed = true;
                 self.count_committed(twins);
             } else {
-                in_time(session.client.call("MQBACK", Call::BackOut)).await?;
+                in_time(session.client.try_back_out()).await?;
                 self.next_batch = good.max(1);
             }
         }

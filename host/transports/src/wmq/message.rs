@@ -175,7 +175,7 @@ impl Fields {
         }
         let text = str::from_utf8(payload).ok().filter(|_| content != Content::Bytes);
         descriptor.format = self.format.clone().unwrap_or_else(|| text.map_or("", |_| STRING_FORMAT).into());
-        descriptor.ccsid = self.ccsid.unwrap_or(text.map_or(mq::MQCCSI_Q_MGR, |_| 1208));
+        descriptor.ccsid = self.ccsid.unwrap_or(text.map_or(mq::MQCCSI_Q_MGR, |_| headers::UTF_8));
         let Some(text) = text else { return Ok(MqMessage { descriptor, body: payload.into() }) };
 
         let ccsid = descriptor.ccsid;

@@ -25,10 +25,7 @@ pub(super) async fn inquire(
     }
     let selectors =
         [mq::MQIA_INHIBIT_PUT, mq::MQIA_CURRENT_Q_DEPTH, mq::MQIA_MAX_Q_DEPTH, mq::MQIA_MAX_MSG_LENGTH];
-    let inquired = match client.open(queue, mq::MQOO_INQUIRE).await {
-        Ok(handle) => client.inquire(handle, &selectors).await,
-        Err(failure) => Err(failure),
-    };
+    let inquired = client.inquire(queue, &selectors).await;
     match inquired.as_ref().map(|(numbers, _)| &numbers[..]) {
         Ok([mq::MQQA_PUT_INHIBITED, ..]) => return Err(reasons::failure(queue, mq::MQRC_PUT_INHIBITED)),
         Ok([_, depth @ (0..), max_depth, max_length]) => {
@@ -52,7 +49,7 @@ pub(super) async fn round_trip(client: &mut Client, name: &str, stages: &mut Sta
         message_id: id,
         correlation_id: id,
         format: headers::STRING_FORMAT.into(),
-        ccsid: 1208,
+        ccsid: headers::UTF_8,
         ..Descriptor::default()
     };
     // If we are cut off, it tidies itself away after ten minutes.
@@ -67,7 +64,7 @@ pub(super) async fn round_trip(client: &mut Client, name: &str, stages: &mut Sta
     stages.pass(format!("a message is on {name}, under syncpoint"));
 
     stages.begin("back out");
-    client.call("MQBACK", Call::BackOut).await?;
+    client.try_back_out().await?;
     if client.get(get()).await?.is_some() {
         return Err(wrong(&"the message is there although it was backed out"));
     }

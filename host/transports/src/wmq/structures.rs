@@ -67,7 +67,7 @@ pub(super) fn with_connect_options<T>(login: &Login, connect: impl FnOnce(&mut m
 
 pub(super) fn get_options(options: i32, wait_ms: i32, correlation_id: Option<Id>) -> (mq::MQMD, mq::MQGMO) {
     let wanted = Descriptor {
-        ccsid: 1208,
+        ccsid: super::headers::UTF_8,
         correlation_id: correlation_id.unwrap_or_default(),
         ..Descriptor::default()
     };
