@@ -61,6 +61,7 @@ pub(crate) struct Log {
     spares: VecDeque<String>,
     next_number: u64,
     next_checkpoint: u64,
+    checkpoint_size: u64,
     buffer: Vec<u8>,
 }
 
@@ -82,6 +83,10 @@ impl Log {
             spares: VecDeque::new(),
             next_number: segments.last_key_value().map_or(1, |(id, _)| id.number + 1),
             next_checkpoint: 0,
+            checkpoint_size: files
+                .iter()
+                .find(|(name, _)| name == checkpoint::FILE_NAME)
+                .map_or(0, |(_, size)| *size),
             segments,
             buffer: Vec::new(),
         };
@@ -192,6 +197,11 @@ impl Log {
         self.keep_as_spare(spare)
     }
 
+    /// What the segments and their checkpoint take on disk.
+    pub fn size(&self) -> u64 {
+        self.segments.values().sum::<u64>() + self.checkpoint_size
+    }
+
     /// Makes up the number of spares.
     pub fn replenish(&mut self) -> io::Result<()> {
         while self.spares.len() < SPARES {
@@ -257,8 +267,9 @@ impl Log {
         self.previous_base = self.base.replace(id);
 
         if let Some(encoded) = checkpoint {
+            self.checkpoint_size = encoded.len() as u64;
             self.next_checkpoint =
-                id.number + encoded.len() as u64 * CHECKPOINT_RATIO / self.layout.segment_size;
+                id.number + self.checkpoint_size * CHECKPOINT_RATIO / self.layout.segment_size;
             if let Err(error) = checkpoint::write(&*self.shared.disk, &encoded) {
                 tracing::warn!(
                     "cannot write the queue's checkpoint, so the next start may be slower: {error}"

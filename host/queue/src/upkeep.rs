@@ -110,8 +110,7 @@ impl Writer {
     /// The segment that is most worth emptying, if any is.
     fn choose_victim(&self, usage: &BTreeMap<SegmentId, Usage>) -> Option<SegmentId> {
         let queued: u64 = self.shared.catalog.lock().queues.values().map(|queue| queue.bytes).sum();
-        let on_disk: u64 = self.log.segments.values().sum();
-        let garbage = on_disk.saturating_sub(queued + self.log.room());
+        let garbage = self.log.size().saturating_sub(queued + self.log.room());
         let disk_full = self.log.spares() < SPARES;
         if !disk_full && garbage <= self.log.layout.max_garbage {
             return None;
