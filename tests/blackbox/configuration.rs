@@ -14,14 +14,19 @@ fn the_shipped_project_and_a_new_one_do_the_main_job() {
     {
         shipped.write(&file, fs::read(repository().join(&file)).unwrap());
     }
+    let address = free_address();
+    shipped.edit("127.0.0.1:14140", &address.to_string());
+    shipped.edit("127.0.0.1, port: 14140", &format!("{}, port: {}", address.ip(), address.port()));
     new.ok("init");
-    for site in [&shipped, &new] {
+    for (site, place) in [(&shipped, "TORQUE on 127."), (&new, "out/torque.csv")] {
         assert_has(&site.ok("check"), &["is valid"]);
         let said = site.ok("send torque maps/torque.sample.jsonl");
-        assert_has(&said, &["accepted 5 events", "5 delivered to out/torque.csv"]);
-        assert_eq!(site.read("out/torque.csv"), shipped.read("maps/torque.expected.txt"));
+        assert_has(&said, &["accepted 5 events", &format!("mes: 5 delivered to {place}")]);
         assert_eq!(site.log("mes --status delivered").len(), 5);
     }
+    assert_has(&shipped.ok("queue browse TORQUE"), &["SN-1001"]);
+    assert_eq!(shipped.ok("queue get TORQUE --all"), shipped.read("maps/torque.expected.txt"));
+    assert_eq!(new.read("out/torque.csv"), shipped.read("maps/torque.expected.txt"));
     let envelope: serde_json::Value =
         serde_json::from_str(shipped.read("out/events.jsonl").lines().next().unwrap()).unwrap();
     assert_eq!([&envelope["subject"], &envelope["id"]], [&"SN-1001".into(), &shipped.log("cloud")[0]["id"]]);

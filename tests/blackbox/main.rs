@@ -1,6 +1,8 @@
 //! Tests of the real binary, against servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod channel_faults;
+mod channels;
 mod configuration;
 mod delivery;
 mod docs;
@@ -14,9 +16,11 @@ mod plugin_faults;
 mod plugin_tools;
 mod plugins;
 mod queue_limits;
+mod queues;
 mod send;
 mod support;
 mod tcp_destination;
+mod triggers;
 mod wmq_destination;
 mod wmq_exactly_once;
 mod wmq_listener;

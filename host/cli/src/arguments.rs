@@ -1,11 +1,14 @@
 //! The command line.
 
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use towline_settings::Period;
 
 use crate::commands::log::ShowArguments;
 use crate::commands::plugin::PluginCommand;
+use crate::commands::queue::QueueCommand;
 
 /// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
 #[derive(Parser)]
@@ -48,6 +51,9 @@ pub enum Command {
     /// Control a transport; a start, stop or suspend outlasts a restart
     #[command(subcommand)]
     Transport(TransportCommand),
+    /// Put, browse and get messages
+    #[command(subcommand)]
+    Queue(QueueCommand),
     /// Read the mapping log
     #[command(subcommand)]
     Log(LogCommand),
@@ -98,6 +104,14 @@ pub enum TransportCommand {
     Suspend(Named),
     /// Deliver again
     Resume(Named),
+    /// Go on with a destination whose record of batches is not this node's, and restart the sequence numbers
+    Reset {
+        #[command(flatten)]
+        transport: Named,
+        /// The next message's sequence number
+        #[arg(long, default_value = "1", value_name = "NUMBER")]
+        sequence: NonZeroU64,
+    },
     /// Say what became of a batch in doubt, and go on
     #[command(group = clap::ArgGroup::new("outcome").required(true))]
     Resolve {
@@ -124,4 +138,9 @@ pub struct Named {
 pub enum LogCommand {
     /// Print the messages that match, oldest first
     Show(ShowArguments),
+}
+
+/// Reads a time as the configuration would.
+pub fn period(text: &str) -> Result<Period, &'static str> {
+    text.to_owned().try_into()
 }

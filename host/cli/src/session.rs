@@ -8,8 +8,9 @@ use bytes::Bytes;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use towline_node::admin::{Connection, Host, Request};
-use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, log_exceptions};
+use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, Tether, log_exceptions};
 use towline_queue::OpenError;
 
 use crate::error::{Error, Result};
@@ -20,21 +21,15 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub enum Session {
     Running(Connection),
-    Own(Arc<Node>),
+    Own(Arc<Node>, Tether),
 }
 
 impl Session {
-    /// In a node of our own, only the transports for which `delivers` holds will connect. If another command
-    /// has the data directory, this waits for it to finish.
-    pub async fn open(
-        project: &Project,
-        converters: &Converters,
-        echo: Echo,
-        delivers: impl Fn(&str) -> bool,
-    ) -> Result<Self> {
+    /// If another command has the data directory, this waits for it to finish.
+    pub async fn open(project: &Project, converters: &Converters, echo: Echo) -> Result<Self> {
         let (began, mut told) = (Instant::now(), false);
         loop {
-            if let Some(session) = Self::try_open(project, converters, echo, &delivers)? {
+            if let Some(session) = Self::try_open(project, converters, echo)? {
                 return Ok(session);
             }
             if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut told, true) {
@@ -48,12 +43,12 @@ impl Session {
         }
     }
 
-    fn try_open(
-        project: &Project,
-        converters: &Converters,
-        echo: Echo,
-        delivers: impl Fn(&str) -> bool,
-    ) -> Result<Option<Self>> {
+    /// The same, for a command that maps nothing.
+    pub async fn for_queues(project: &Project) -> Result<Self> {
+        Self::open(project, &Converters::none(project), Echo::ExceptTransports).await
+    }
+
+    fn try_open(project: &Project, converters: &Converters, echo: Echo) -> Result<Option<Self>> {
         if let Some(connection) = connect(project)? {
             return Ok(Some(Self::Running(connection)));
         }
@@ -64,7 +59,7 @@ impl Session {
             result => result?,
         };
         log_exceptions(&DataDir::logs(&project.data_dir), echo);
-        Ok(Some(Self::Own(Node::start(project, config, converters, data, delivers)?)))
+        Ok(Some(Self::Own(Node::start(project, config, converters, data)?, Tether::default())))
     }
 
     /// Asks one question, which is safe to repeat, of a node that is to deliver nothing on our account.
@@ -72,7 +67,7 @@ impl Session {
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
             if let Some(mut session) =
-                Self::try_open(project, &Converters::none(project), Echo::ExceptTransports, |_| false)?
+                Self::try_open(project, &Converters::none(project), Echo::ExceptTransports)?
             {
                 let answer = session.ask(request, Bytes::new()).await;
                 session.close().await;
@@ -81,7 +76,7 @@ impl Session {
             if let Ok(Some(mut command)) = Connection::open(&project.data_dir, Host::Command)
                 && let Ok(answer) = command.ask(&request, &[]).await
             {
-                return read_answer(answer?);
+                return read_answer(&answer?);
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }
@@ -90,24 +85,24 @@ impl Session {
 
     pub async fn ask<T: DeserializeOwned>(&mut self, request: Request, body: Bytes) -> Result<T> {
         let answer = match self {
-            Self::Own(node) => node.answer(request, body).await,
+            Self::Own(node, tether) => node.answer(request, body, tether).await,
             Self::Running(connection) => connection
                 .ask(&request, &body)
                 .await
                 .map_err(|error| Error::Failed(format!("the running node stopped answering: {error}")))?,
         };
-        read_answer(answer?)
+        read_answer(&answer?)
     }
 
     pub async fn close(self) {
-        if let Self::Own(node) = self {
+        if let Self::Own(node, _) = self {
             node.shut_down().await;
         }
     }
 }
 
-fn read_answer<T: DeserializeOwned>(answer: serde_json::Value) -> Result<T> {
-    serde_json::from_value(answer)
+fn read_answer<T: DeserializeOwned>(answer: &RawValue) -> Result<T> {
+    serde_json::from_str(answer.get())
         .map_err(|_| Error::Failed("the running node is of another version; restart it".into()))
 }
 

@@ -1,7 +1,8 @@
 //! A Towline node: it puts the store, the maps and the transports together.
 //!
 //! An event comes from a listener or the admin socket to `intake`, which has `convert` map it, commits it to the
-//! store and writes it to the `mapping_log`. From there each transport drains its own queue.
+//! store and writes it to the `mapping_log`. From there each transport drains its own queue, and `queues`
+//! serves the others to applications, triggers and channels.
 
 pub mod admin;
 mod config;
@@ -10,6 +11,7 @@ mod exceptions;
 mod intake;
 pub mod mapping_log;
 mod node;
+mod queues;
 mod status;
 
 pub use config::{Config, Project, schema};
@@ -17,4 +19,5 @@ pub use convert::{Converter, Converters, HeaderSource, Origin, Outlet, Product};
 pub use exceptions::{Echo, log_exceptions, log_to_terminal};
 pub use intake::FileProgress;
 pub use node::{DataDir, Node, StartError};
+pub use queues::{DeadLetterView, MessageView, Page, QueueListing, Tether};
 pub use status::{MapReport, QueueReport, Status, TransportReport};

@@ -13,12 +13,16 @@ use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use towline_queue::{IdSource, Layout, Ledger, Loss, OpenError, OsDisk, QueueId, Reason, Store, SystemClock};
-use towline_transports::{Attempt, Destination, Fate, Journal, ListenerSettings, Transport, TransportSpec};
+use towline_transports::{
+    Attempt, Destination, Fate, Journal, ListenerSettings, Receivers, Transport, TransportSpec,
+    TransportStatus,
+};
 
 use crate::admin::Host;
-use crate::config::{OnOverflow, TransportConfig};
+use crate::config::{OnOverflow, ProcessSettings, TransportConfig};
 use crate::intake::{Keys, Receiver};
 use crate::mapping_log::MappingLog;
+use crate::queues::{Directory, Events};
 use crate::{Config, Converter, Converters, Project, admin};
 
 /// Requests and batches in progress get this long to end, which leaves time to stop within 10 s.
@@ -99,7 +103,11 @@ pub struct Node {
     pub(crate) routes: IndexMap<String, Arc<Route>>,
     pub(crate) maps: IndexMap<String, Arc<Mapping>>,
     pub(crate) map_names: Vec<String>,
-    pub(crate) local_queues: Vec<String>,
+    pub(crate) directory: Directory,
+    pub(crate) processes: IndexMap<String, ProcessSettings>,
+    pub(crate) receivers: Receivers,
+    pub(crate) events: Arc<Events>,
+    event_writer: JoinHandle<()>,
     listeners: IndexMap<String, ListenerSettings>,
     /// Whether it serves as a node, rather than being open for one command.
     pub(crate) running: AtomicBool,
@@ -108,35 +116,38 @@ pub struct Node {
 }
 
 impl Node {
-    /// Opens the store and starts the transports. Only those for which `delivers` holds will connect.
+    /// Opens the store. Nothing listens or connects yet.
     pub fn start(
         project: &Project,
         config: Config,
         converters: &Converters,
         data: DataDir,
-        delivers: impl Fn(&str) -> bool,
     ) -> Result<Arc<Self>, StartError> {
         let open_log = |(name, transport): (&String, &TransportConfig)| {
             let log = MappingLog::new(name, transport.mapping_log.clone()?, &data.path, &project.staging_dir);
             Some((QueueId::of(name), Arc::new(log)))
         };
         let logs: HashMap<QueueId, Arc<MappingLog>> = config.transports.iter().filter_map(open_log).collect();
+        let stored = config.queues.policies().map(|(name, _)| name).chain(config.transports.keys());
+        let (events, bell) = Events::new(&project.name, stored);
         let observer = Box::new({
-            let logs = logs.clone();
-            move |loss: &Loss| logs.get(&loss.queue).into_iter().for_each(|log| log_loss(log, loss))
+            let (logs, events) = (logs.clone(), events.clone());
+            move |loss: &Loss| {
+                logs.get(&loss.queue).into_iter().for_each(|log| log_loss(log, loss));
+                events.lost(loss);
+            }
         });
         let store =
             Store::open(Arc::new(data.disk), Arc::new(SystemClock::default()), Layout::default(), observer);
         let store = Arc::new(store.map_err(|source| StartError::Data { path: data.path.clone(), source })?);
 
-        config.queues.iter().for_each(|(name, policy)| _ = store.declare(name, *policy));
+        config.queues.policies().for_each(|(name, policy)| _ = store.declare(name, policy));
+        let event_writer = tokio::spawn(events.clone().write(bell, store.clone(), IdSource::new()?));
         let mut routes = IndexMap::new();
         for (name, transport) in config.transports {
             let log = logs.get(&QueueId::of(&name)).cloned();
-            routes.insert(
-                name.clone(),
-                Arc::new(Route::start(&name, transport, &store, log, delivers(&name))?),
-            );
+            routes
+                .insert(name.clone(), Arc::new(Route::start(&name, transport, &store, log, events.clone())?));
         }
         converters.fill_cache();
         let mapping = |(name, converter): (&String, &Arc<Converter>)| {
@@ -160,7 +171,11 @@ impl Node {
             files_in_progress: Mutex::default(),
             maps: converters.by_map.iter().map(mapping).collect(),
             map_names: config.maps.into_keys().collect(),
-            local_queues: config.queues.into_keys().collect(),
+            directory: Directory::new(config.queues, &routes, &store),
+            processes: config.processes,
+            receivers: Receivers::new(store.clone()),
+            events,
+            event_writer,
             listeners: config.listeners,
             running: AtomicBool::new(false),
             servers: Mutex::default(),
@@ -170,17 +185,15 @@ impl Node {
         }))
     }
 
-    /// Opens the admin socket and the listeners.
+    /// Opens the admin socket and the listeners, and starts the transports and triggers.
     pub async fn serve(self: &Arc<Self>) -> Result<(), StartError> {
         self.servers.lock().push(admin::serve(self.clone(), &self.data_dir, Host::Node)?);
         self.running.store(true, Ordering::Relaxed);
-        for (name, listener) in &self.listeners {
-            let listening = listener.listen(Arc::new(Receiver(self.clone())), self.stop.subscribe()).await;
-            let (address, task) =
-                listening.map_err(|error| io::Error::other(format!("listener {name}: {error}")))?;
-            self.servers.lock().push(task);
+        for (name, address) in self.listen(|_| true).await? {
             tracing::info!("listener {name} is at {address}");
         }
+        self.routes.values().for_each(|route| route.transport.activate());
+        self.servers.lock().extend(self.serve_queues());
         let status = self.status().await;
         for (name, queue) in status.queues.iter().filter(|(_, queue)| !queue.declared) {
             tracing::warn!(
@@ -190,6 +203,41 @@ impl Node {
         }
         tracing::info!("node {} is running", self.name);
         Ok(())
+    }
+
+    /// Starts some transports for a command, and any listener by which they reach this node's own queues.
+    /// Gives those that it has started.
+    pub async fn deliver_for_command<'a>(self: &Arc<Self>, transports: &'a [String]) -> Vec<&'a String> {
+        let own_channel = |name: &String| {
+            self.routes.get(name)?.destination.channel().filter(|channel| channel.manager == self.name)
+        };
+        let is_needed = |listener: &ListenerSettings| {
+            transports.iter().filter_map(own_channel).any(|channel| listener.has_channel(&channel.name))
+        };
+        let listening = self.listen(is_needed).await.inspect_err(|error| tracing::warn!("{error}"));
+        // Whatever else has that port is not this node, so its messages wait.
+        let started: Vec<&String> =
+            transports.iter().filter(|name| listening.is_ok() || own_channel(name).is_none()).collect();
+        started.iter().filter_map(|name| self.routes.get(*name)).for_each(|route| route.transport.activate());
+        started
+    }
+
+    /// Gives each listener's name and address.
+    async fn listen(
+        self: &Arc<Self>,
+        is_wanted: impl Fn(&ListenerSettings) -> bool,
+    ) -> io::Result<Vec<(&str, String)>> {
+        let mut addresses = Vec::new();
+        for (name, listener) in self.listeners.iter().filter(|(_, listener)| is_wanted(listener)) {
+            // A new store's id must be on disk before a sender hears it.
+            _ = self.store.settle().await;
+            let listening = listener.listen(Arc::new(Receiver(self.clone())), self.stop.subscribe()).await;
+            let (address, task) =
+                listening.map_err(|error| io::Error::other(format!("listener {name}: {error}")))?;
+            self.servers.lock().push(task);
+            addresses.push((name.as_str(), address));
+        }
+        Ok(addresses)
     }
 
     /// Lets other commands ask for its status while a command has it open.
@@ -207,7 +255,10 @@ impl Node {
     pub async fn drain(&self, transport: &str) {
         let Some(route) = self.routes.get(transport) else { return };
         let (mut status, mut departures) = (route.transport.status(), self.store.departures(route.queue));
-        while self.store.status(route.queue).ledger.queued > 0 && status.borrow_and_update().is_flowing() {
+        let has_work = |status: &TransportStatus| {
+            status.is_flowing() && self.store.status(route.queue).ledger.queued > status.stranded()
+        };
+        while has_work(&status.borrow_and_update().clone()) {
             tokio::select! {
                 changed = status.changed() => if changed.is_err() { return },
                 _ = departures.changed() => {}
@@ -230,17 +281,24 @@ impl Node {
             }
         };
         _ = timeout(GRACE, ended).await;
+        _ = timeout(Duration::from_secs(1), self.events.flush()).await;
+        self.event_writer.abort();
         self.store.close();
     }
 }
 
 impl Route {
+    /// Whether its queue makes room when it is full.
+    pub fn evicts(&self) -> bool {
+        self.on_overflow == OnOverflow::DeleteOldest
+    }
+
     fn start(
         name: &str,
         config: TransportConfig,
         store: &Arc<Store>,
         log: Option<Arc<MappingLog>>,
-        delivers: bool,
+        events: Arc<Events>,
     ) -> io::Result<Self> {
         let TransportConfig { destination, rules, initial_state, policy, on_overflow, stores, .. } = config;
         let (name, queue) = (name.to_owned(), store.declare(name, policy));
@@ -255,7 +313,11 @@ impl Route {
             initial_state,
             journal,
         };
-        let transport = Transport::start(spec, store.clone(), delivers)?;
+        let observer = Box::new({
+            let name = name.clone();
+            move |happening| events.happened(&name, happening)
+        });
+        let transport = Transport::start(spec, store.clone(), observer)?;
         Ok(Self {
             name,
             queue,

@@ -1,9 +1,11 @@
 //! A node's report on itself.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use towline_queue::{Ledger, QueueId};
-use towline_transports::TransportStatus;
+use towline_transports::{ReceiverStatus, TransportStatus};
 
 use crate::Node;
 use crate::intake::{KEYS_QUEUE, counter};
@@ -19,6 +21,8 @@ pub struct Status {
     pub transports: IndexMap<String, TransportReport>,
     /// Its local queues, and any backlog whose transport or queue has left the configuration.
     pub queues: IndexMap<String, QueueReport>,
+    /// Those who send to it over channels.
+    pub receivers: Vec<ReceiverStatus>,
     /// Its maps.
     pub maps: IndexMap<String, MapReport>,
 }
@@ -47,6 +51,8 @@ pub struct QueueReport {
     pub stored_bytes: u64,
     /// How long the oldest has waited.
     pub oldest_age_seconds: Option<f64>,
+    /// How many gets are waiting, or have messages under lease.
+    pub open_gets: usize,
     /// What became of every message.
     pub ledger: Ledger,
 }
@@ -61,16 +67,22 @@ pub struct MapReport {
 }
 
 impl Node {
+    /// Recent deliveries are counted once committed, but a hung disk must not hide a report.
+    pub(crate) async fn catch_up(&self) {
+        _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.store.settle()).await;
+    }
+
     /// Reports on every transport, queue and map.
     pub async fn status(&self) -> Status {
-        // Recent deliveries are counted once committed, but a hung disk must not hide the report.
-        _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.store.settle()).await;
+        self.catch_up().await;
+        let local: HashSet<&String> = self.directory.settings.policies().map(|(name, _)| name).collect();
         let mut reader = self.store.reader();
         let mut queues: IndexMap<String, QueueReport> = IndexMap::new();
         for queue in self.store.statuses().into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
             let oldest_age = reader.oldest_age(QueueId::of(&queue.name)).unwrap_or_default();
             let report = QueueReport {
-                declared: self.routes.contains_key(&queue.name) || self.local_queues.contains(&queue.name),
+                declared: self.routes.contains_key(&queue.name) || local.contains(&queue.name),
+                open_gets: self.directory.open_gets(&queue.name),
                 depth: queue.ledger.queued,
                 stored_bytes: queue.bytes,
                 oldest_age_seconds: oldest_age.map(|age| age.as_secs_f64()),
@@ -99,6 +111,7 @@ impl Node {
             running: self.running.load(std::sync::atomic::Ordering::Relaxed),
             transports,
             queues,
+            receivers: self.receivers.statuses(),
             maps: maps.collect(),
         }
     }

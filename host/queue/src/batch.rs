@@ -1,6 +1,9 @@
 //! Claimed messages, and places in a queue.
 
+use std::ops::Range;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::LaneId;
 use crate::op::Seqs;
@@ -21,6 +24,20 @@ pub struct Position {
 pub struct Bookmark(pub(crate) [u64; MAX_PRIORITY as usize + 1]);
 
 impl Bookmark {
+    /// The line that leaves only `position`, and what follows it in its lane.
+    pub fn lane_from(position: Position) -> Self {
+        Self(std::array::from_fn(
+            |lane| if lane == position.priority.into() { position.seq } else { u64::MAX },
+        ))
+    }
+
+    /// The line just past `position`, in the order in which messages leave.
+    pub fn past(position: Position) -> Self {
+        let mut line = Self::lane_from(Position { seq: position.seq.saturating_add(1), ..position });
+        line.0.iter_mut().take(position.priority.into()).for_each(|lower| *lower = 0);
+        line
+    }
+
     /// Moves the line past `position`, in that lane.
     pub fn pass(&mut self, position: Position) {
         if let Some(line) = self.0.get_mut(usize::from(position.priority)) {
@@ -31,6 +48,37 @@ impl Bookmark {
     /// Whether `position` lies before the line.
     pub fn has_passed(&self, position: Position) -> bool {
         self.0.get(usize::from(position.priority)).is_some_and(|line| position.seq < *line)
+    }
+}
+
+/// The places of some messages, kept as runs so that they can be stored.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Members(pub(crate) Vec<(u8, Range<u64>)>);
+
+impl Members {
+    /// How many there are.
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|(_, seqs)| seqs.end - seqs.start).sum()
+    }
+
+    /// Each one's place.
+    pub fn positions(&self) -> impl Iterator<Item = Position> {
+        self.0
+            .iter()
+            .flat_map(|(priority, seqs)| seqs.clone().map(|seq| Position { priority: *priority, seq }))
+    }
+}
+
+impl FromIterator<Position> for Members {
+    fn from_iter<I: IntoIterator<Item = Position>>(positions: I) -> Self {
+        let mut runs: Vec<(u8, Range<u64>)> = Vec::new();
+        for Position { priority, seq } in positions {
+            match runs.last_mut() {
+                Some((lane, run)) if *lane == priority && run.end == seq => run.end += 1,
+                _ => runs.push((priority, seq..seq + 1)),
+            }
+        }
+        Self(runs)
     }
 }
 

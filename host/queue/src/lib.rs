@@ -52,7 +52,7 @@ mod transaction;
 mod upkeep;
 mod writer;
 
-pub use batch::{Batch, Bookmark, Position};
+pub use batch::{Batch, Bookmark, Members, Position};
 pub use catalog::{Overflow, Policy, QueueId, QueueStatus};
 pub use clock::{Clock, SystemClock};
 pub use disk::{Disk, DiskFile, OsDisk};
@@ -61,7 +61,7 @@ pub use id::{IdRun, IdRuns, IdSeries, IdSource, MessageId};
 pub use ledger::{Ledger, Reason};
 pub use log::Layout;
 pub use message::{Attributes, Content, Draft, MAX_PRIORITY, Message, Messages};
-pub use reader::{Pick, Reader, Selection};
-pub use store::{Receipt, Store};
+pub use reader::{Pick, Pinned, Reader, Selection};
+pub use store::{Receipt, Room, Store};
 pub use transaction::Transaction;
 pub use writer::{Loss, LossObserver};

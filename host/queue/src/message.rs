@@ -29,7 +29,8 @@ const HAS_EXPIRY: u8 = 0b0100;
 const HAS_ATTRIBUTES: u8 = 0b1000;
 
 /// What a payload is, so that a destination can label it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Content {
     /// Any bytes.
     Bytes = 0,
@@ -39,6 +40,13 @@ pub enum Content {
     Json = 2,
     /// Typed name-value pairs, for destinations that take fields rather than bytes.
     Fields = 3,
+}
+
+impl Content {
+    /// The kind whose number this is.
+    pub fn from_number(number: u8) -> Option<Self> {
+        [Self::Bytes, Self::Text, Self::Json, Self::Fields].get(usize::from(number)).copied()
+    }
 }
 
 /// The parts that most messages go without.
@@ -109,6 +117,13 @@ impl Messages {
         self.items.push((start..self.buffer.len(), draft.priority.min(MAX_PRIORITY)));
     }
 
+    /// Takes back the message that was added last.
+    pub fn pop(&mut self) {
+        if let Some((range, _)) = self.items.pop() {
+            self.buffer.truncate(range.start);
+        }
+    }
+
     /// How many there are.
     pub fn len(&self) -> usize {
         self.items.len()
@@ -131,7 +146,9 @@ impl Messages {
 
     /// The messages as a destination takes them, for delivery without a queue.
     pub fn unqueued(&self) -> Vec<Message> {
-        self.iter().map(|(_, body)| Message::new(Bytes::copy_from_slice(body), 0, 0)).collect()
+        self.iter()
+            .map(|(priority, body)| Message::new(Bytes::copy_from_slice(body), priority, 0, 0))
+            .collect()
     }
 
     /// Each one's priority and bytes.
@@ -144,18 +161,25 @@ impl Messages {
 #[derive(Debug, Clone)]
 pub struct Message {
     body: Bytes,
+    priority: u8,
     age_ms: u64,
     backouts: u32,
 }
 
 impl Message {
     /// `body` must have passed [`is_whole`].
-    pub(crate) fn new(body: Bytes, age_ms: u64, backouts: u32) -> Self {
-        Self { body, age_ms, backouts }
+    pub(crate) fn new(body: Bytes, priority: u8, age_ms: u64, backouts: u32) -> Self {
+        Self { body, priority, age_ms, backouts }
     }
 
     pub(crate) fn into_body(self) -> Bytes {
         self.body
+    }
+
+    /// A copy that keeps no other message's bytes in memory.
+    #[must_use]
+    pub fn detached(&self) -> Self {
+        Self { body: Bytes::copy_from_slice(&self.body), ..*self }
     }
 
     /// Its id.
@@ -170,12 +194,12 @@ impl Message {
 
     /// What its payload is.
     pub fn content(&self) -> Content {
-        match self.body[FLAGS_AT] & CONTENT_MASK {
-            1 => Content::Text,
-            2 => Content::Json,
-            3 => Content::Fields,
-            _ => Content::Bytes,
-        }
+        Content::from_number(self.body[FLAGS_AT] & CONTENT_MASK).unwrap_or(Content::Bytes)
+    }
+
+    /// Its lane.
+    pub fn priority(&self) -> u8 {
+        self.priority
     }
 
     /// How long after acceptance it expires.
@@ -185,8 +209,12 @@ impl Message {
 
     /// Its correlation id, target and headers.
     pub fn attributes(&self) -> Attributes {
-        let encoded = attributes_range(&self.body).unwrap_or_default();
-        postcard::from_bytes(&self.body[encoded]).unwrap_or_default()
+        postcard::from_bytes(self.encoded_attributes()).unwrap_or_default()
+    }
+
+    /// The postcard encoding of those, or nothing if it has none.
+    pub fn encoded_attributes(&self) -> &[u8] {
+        &self.body[attributes_range(&self.body).unwrap_or_default()]
     }
 
     /// The bytes to deliver.

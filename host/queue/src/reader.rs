@@ -1,5 +1,6 @@
 //! Reads and claims messages, on the consumer's own thread.
 
+use std::cmp::Ordering;
 use std::collections::VecDeque;
 use std::io;
 use std::ops::Range;
@@ -15,7 +16,7 @@ use crate::message::{expiry_ms, id_of};
 use crate::op::Seqs;
 use crate::segment::SegmentId;
 use crate::shared::{Condemned, Shared, report_damage};
-use crate::{Batch, Bookmark, Message, Position, QueueId, Reason};
+use crate::{Batch, Bookmark, Members, Message, Position, QueueId, Reason};
 
 /// A scratch buffer that one huge message has grown past this is not kept.
 const MAX_IDLE_SCRATCH: usize = 1 << 20;
@@ -26,10 +27,22 @@ const MAX_IDLE_SCRATCH: usize = 1 << 20;
 pub struct Selection {
     /// Only those past this line.
     pub after: Bookmark,
-    /// The pinned ones, in place of the others.
-    pub pinned: bool,
+    /// Whether pinned ones are among them.
+    pub pinned: Pinned,
     /// Lowest priority first.
     pub lowest_first: bool,
+}
+
+/// Which messages a [`Selection`] takes, by their pins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Pinned {
+    /// Those that are not pinned.
+    #[default]
+    Excluded,
+    /// Those that are.
+    Only,
+    /// Both.
+    Included,
 }
 
 /// What to do with a message that a scan has come to.
@@ -113,12 +126,23 @@ impl Reader {
 
     /// Claims the message at `position`, if it is still there and unclaimed.
     pub fn claim_at(&mut self, queue: QueueId, position: Position) -> io::Result<Batch> {
-        let mut after = Bookmark([u64::MAX; _]);
-        if let Some(line) = after.0.get_mut(usize::from(position.priority)) {
-            *line = position.seq;
-        }
         let pick = |found, _: &Message| if found == position { Pick::TakeLast } else { Pick::Stop };
-        self.scan(queue, Selection { after, ..Selection::default() }, pick)
+        self.scan(queue, Selection { after: Bookmark::lane_from(position), ..Selection::default() }, pick)
+    }
+
+    /// Claims the pinned messages among `members`, as one batch for each run of them.
+    pub fn claim_pinned(&mut self, queue: QueueId, members: &Members) -> io::Result<Vec<Batch>> {
+        let claim_run = |(priority, seqs): &(u8, Range<u64>)| {
+            let after = Bookmark::lane_from(Position { priority: *priority, seq: seqs.start });
+            self.scan(queue, Selection { after, pinned: Pinned::Only, ..Selection::default() }, |found, _| {
+                match (found.seq + 1).cmp(&seqs.end) {
+                    Ordering::Less => Pick::Take,
+                    Ordering::Equal => Pick::TakeLast,
+                    Ordering::Greater => Pick::Stop,
+                }
+            })
+        };
+        members.0.iter().map(claim_run).collect()
     }
 
     /// Shows `pick` each selected message in turn, and claims those that it takes. Expired and damaged
@@ -211,7 +235,7 @@ impl Reader {
     /// Goes through the window. Says where the scan goes on, unless `pick` ended it.
     fn pick_from_window(
         &mut self,
-        pinned: bool,
+        pinned: Pinned,
         pick: &mut impl FnMut(Position, &Message) -> Pick,
         batch: &mut Batch,
     ) -> Option<u64> {
@@ -233,17 +257,19 @@ impl Reader {
                 next = Some(seq);
                 break;
             };
-            if lane.pinned.contains(seq) != pinned {
+            let is_pinned = lane.pinned.contains(seq);
+            if pinned == if is_pinned { Pinned::Excluded } else { Pinned::Only } {
                 continue;
             }
             let (accepted_ms, position) =
                 (record.accepted_ms, Position { priority: window.lane.priority, seq });
-            if !pinned && policy.deadline_ms(accepted_ms, record.expires_ms()) <= now_ms {
+            if !is_pinned && policy.deadline_ms(accepted_ms, record.expires_ms()) <= now_ms {
                 record.condemn(&mut expired);
                 continue;
             }
             let backouts = lane.backouts.get(&seq).copied().unwrap_or(0);
-            let message = Message::new(record.body, now_ms.saturating_sub(accepted_ms), backouts);
+            let message =
+                Message::new(record.body, position.priority, now_ms.saturating_sub(accepted_ms), backouts);
             let choice = pick(position, &message);
             if matches!(choice, Pick::Take | Pick::TakeLast) {
                 taken.push(seq);

@@ -14,8 +14,8 @@ use crate::op::Op;
 use crate::shared::Shared;
 use crate::writer::{Pending, Writer};
 use crate::{
-    Bookmark, Clock, CommitError, Disk, Layout, LossObserver, OpenError, Policy, QueueId, QueueStatus,
-    Reader, Transaction,
+    Bookmark, Clock, CommitError, Disk, Layout, LossObserver, Messages, OpenError, Policy, QueueId,
+    QueueStatus, Reader, Transaction,
 };
 
 /// How long a transaction that nobody waits for may wait for a sync to share.
@@ -43,6 +43,22 @@ pub struct Store {
     shared: Arc<Shared>,
     mailbox: Arc<Mailbox>,
     thread: Mutex<Option<JoinHandle<()>>>,
+}
+
+/// Free space in a queue.
+#[derive(Debug, Clone, Copy)]
+pub struct Room {
+    /// For this many messages.
+    pub messages: u64,
+    /// For this much stored size.
+    pub bytes: u64,
+}
+
+impl Room {
+    /// Whether all of `messages` fit.
+    pub fn takes(self, messages: &Messages) -> bool {
+        messages.len() as u64 <= self.messages && messages.stored_size() <= self.bytes
+    }
 }
 
 /// The outcome of a transaction. Dropping it does not stop the transaction.
@@ -130,21 +146,25 @@ impl Store {
         self.shared.catalog.lock().queues.values().map(|queue| queue.status()).collect()
     }
 
-    /// Whether a queue could now take a message of this stored size without evicting any.
-    pub fn has_room(&self, queue: QueueId, bytes: u64) -> bool {
+    /// What a queue could take now without refusing or evicting anything.
+    pub fn room(&self, queue: QueueId) -> Room {
         let mut catalog = self.shared.catalog.lock();
         let queue = catalog.queue(queue);
-        queue.ledger.queued < queue.policy.max_depth && queue.bytes + bytes <= queue.policy.max_bytes
+        Room {
+            messages: queue.policy.max_depth.saturating_sub(queue.ledger.queued),
+            bytes: queue.policy.max_bytes.saturating_sub(queue.bytes),
+        }
+    }
+
+    /// What a queue could take if it were empty.
+    pub fn capacity(&self, queue: QueueId) -> Room {
+        let policy = self.shared.catalog.lock().queue(queue).policy;
+        Room { messages: policy.max_depth, bytes: policy.max_bytes }
     }
 
     /// Whether a queue has messages that nobody has claimed.
     pub fn has_unclaimed(&self, queue: QueueId) -> bool {
         self.shared.catalog.lock().queue(queue).lanes.values().any(|lane| !lane.unclaimed.is_empty())
-    }
-
-    /// How many of a queue's messages are pinned.
-    pub fn pinned(&self, queue: QueueId) -> u64 {
-        self.shared.catalog.lock().queue(queue).lanes.values().map(|lane| lane.pinned.len()).sum()
     }
 
     /// The line between a queue's present messages and all later ones.
@@ -169,6 +189,14 @@ impl Store {
     /// See [`Transaction::set`].
     pub fn value(&self, key: &str) -> Option<Vec<u8>> {
         self.shared.catalog.lock().values.get(key).cloned()
+    }
+
+    /// The values whose keys start with `prefix`, with those keys.
+    pub fn values(&self, prefix: &str) -> Vec<(String, Vec<u8>)> {
+        let catalog = self.shared.catalog.lock();
+        let matching =
+            catalog.values.range(prefix.to_owned()..).take_while(|(key, _)| key.starts_with(prefix));
+        matching.map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     /// See [`Transaction::add`].

@@ -34,6 +34,11 @@ impl Secret {
     pub fn reveal(&self) -> &str {
         &self.0
     }
+
+    /// Whether `offered` is this text. The time taken does not tell how close it came.
+    pub fn matches(&self, offered: &[u8]) -> bool {
+        subtle::ConstantTimeEq::ct_eq(self.0.as_bytes(), offered).into()
+    }
 }
 
 impl fmt::Debug for Secret {

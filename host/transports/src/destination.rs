@@ -1,10 +1,13 @@
 //! What a protocol must provide. It never retries, and it sets no time limits: the engine does both.
 
+use std::fmt;
+
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use towline_queue::{Content, Message};
 
 use crate::stages::Stages;
-use crate::{Attribute, AttributeSettings, Failure, FailureKind};
+use crate::{Attribute, AttributeSettings, Failure, FailureKind, LinkReport, Rules, SenderChannel};
 
 /// What to do with a batch that may or may not have arrived.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -17,15 +20,58 @@ pub enum OnDoubt {
     Hold,
 }
 
-/// Tells a batch from every other, anywhere.
+/// A unit of work: one attempt to send a batch. The default stands for "none yet".
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unit {
+    /// From 1 up, and never used again by this store and transport.
+    pub number: u64,
+    /// Random, so that a clone's unit of the same number is not taken for this one.
+    pub id: u32,
+}
+
+impl fmt::Display for Unit {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{:08x}", self.number, self.id)
+    }
+}
+
+/// Tells a batch from every other, anywhere. Under [`OnDoubt::Resend`] it names only the sender.
 #[derive(Debug, Clone)]
 pub struct Mark {
     /// The store's random id.
     pub store: u128,
     /// The transport's name.
     pub transport: String,
-    /// The batch's number, from 1 up. It stays 0 under [`OnDoubt::Resend`].
-    pub batch: u64,
+    /// The batch's numbers.
+    pub stamp: Stamp,
+}
+
+/// A batch's place among those sent to one receiver.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    /// The batch.
+    pub unit: Unit,
+    /// The batch that must have been committed just before it.
+    pub previous: Unit,
+    /// The sequence number of its last message.
+    pub sequence: u64,
+}
+
+/// What a destination has committed for one store and transport.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Record {
+    /// The id of the destination's own store. With 0 it has none, and keeps only a unit's number.
+    pub keeper: u128,
+    /// The last batch.
+    pub last: Unit,
+}
+
+/// What a destination may need to know of the transport that it serves.
+pub struct Home<'a> {
+    /// The node's name.
+    pub node: &'a str,
+    /// The transport's rules.
+    pub rules: &'a Rules,
 }
 
 /// Somewhere that messages can go.
@@ -50,6 +96,21 @@ pub trait Destination: Send + Sync {
     /// What to do with a batch in doubt.
     fn on_doubt(&self) -> OnDoubt {
         OnDoubt::Resend
+    }
+
+    /// Whether all of its addresses share the work, rather than standing in for each other.
+    fn spreads(&self) -> bool {
+        false
+    }
+
+    /// Whether these messages count as delivered once they are on their way.
+    fn needs_no_confirmation(&self, _messages: &[Message]) -> bool {
+        false
+    }
+
+    /// The channel that it is the sending end of, if it is one. Messages may then name their own queue.
+    fn channel(&self) -> Option<&SenderChannel> {
+        None
     }
 
     /// Its own extended attributes, if it takes any. It applies the constants itself; the rest, and a
@@ -83,9 +144,14 @@ pub trait Link: Send {
     /// Sends a batch. Success means that the destination has confirmed all of it, and carries its reply.
     async fn send(&mut self, messages: &[Message], mark: &Mark) -> Result<String, Failure>;
 
-    /// The number of the last batch that it committed for `mark`'s store and transport, or 0. Under
-    /// [`OnDoubt::Ask`] this is called once, before any send.
-    async fn last_batch(&mut self, _mark: &Mark) -> Result<u64, Failure> {
+    /// The way to send batches behind one another, if the link has one. It is then used in place of `send`.
+    fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
+        None
+    }
+
+    /// What it has committed for `mark`'s store and transport. Under [`OnDoubt::Ask`] this is called once,
+    /// before any send, and no batch from an earlier link may be committed after it.
+    async fn last_batch(&mut self, _mark: &Mark) -> Result<Record, Failure> {
         Err(Failure::new(FailureKind::Misconfigured, "this destination keeps no record of batches"))
     }
 
@@ -99,4 +165,31 @@ pub trait Link: Send {
 
     /// Checks the login and the destination as far as that can be done without sending a message.
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure>;
+}
+
+/// A link that carries several batches at once, and answers them in order. Once a batch has failed, none
+/// that was behind it is answered. Those share its doubt if it is in doubt, and otherwise did not arrive.
+#[async_trait]
+pub trait Pipeline: Send {
+    /// What the two ends have agreed, and the traffic so far.
+    fn report(&self) -> LinkReport;
+
+    /// Says why a batch cannot be sent, if that is known without trying.
+    fn check(&self, messages: &[Message]) -> Result<(), Failure>;
+
+    /// Starts a batch on its way. One without a mark is confirmed as soon as it has left.
+    fn push(&mut self, messages: &[Message], mark: Option<&Mark>);
+
+    /// Waits for news of the oldest unanswered batch. With none, it ends only if the link fails.
+    /// Dropping the future loses nothing.
+    async fn hear(&mut self) -> Result<News, Failure>;
+}
+
+/// Good news of a batch.
+#[derive(Debug, PartialEq, Eq)]
+pub enum News {
+    /// It is still travelling, so its time limit starts again.
+    Progress,
+    /// It is confirmed, with this reply.
+    Confirmed(String),
 }

@@ -14,7 +14,7 @@ use towline_queue::Message;
 use towline_settings::{FilePath, SettingsError};
 
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, Mark, lines};
+use crate::{Destination, Failure, FailureKind, Home, Link, Mark, lines};
 
 const LOCK_ATTEMPTS: u32 = 50;
 const LOCK_INTERVAL: Duration = Duration::from_millis(4);
@@ -49,7 +49,7 @@ pub(crate) struct FileDestination {
 }
 
 impl FileSettings {
-    pub(crate) fn build(&self) -> Result<FileDestination, SettingsError> {
+    pub(crate) fn build(&self, _: &Home) -> Result<FileDestination, SettingsError> {
         let mode = match self.readable_by {
             Readers::Owner => 0o600,
             Readers::Group => 0o640,

@@ -5,7 +5,9 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use towline_queue::{Content, MessageId};
 
-/// The node, as listeners see it.
+use crate::Put;
+
+/// The node, as a way in for events.
 #[async_trait]
 pub trait Intake: Send + Sync {
     /// Accepts all of a submission or none of it. Success means that it is synced, or delivered.
@@ -19,6 +21,8 @@ pub enum Target {
     Map(String),
     /// One ready payload, for the transport of this name.
     Transport(String, Content),
+    /// Messages, for the queue of this name.
+    Queue(String, Box<Put>),
 }
 
 /// What a caller sent.
@@ -63,12 +67,14 @@ fn is_zero(count: &u64) -> bool {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum RejectionKind {
-    /// Name a map or transport that exists.
+    /// Name a map, transport or queue that exists.
     Unknown,
     /// Mend the syntax.
     Malformed,
     /// Mend the content.
     Invalid,
+    /// Start again, since another consumer has the queue or the lease has ended.
+    Conflict,
     /// Send less at once.
     TooLarge,
     /// Try again later.

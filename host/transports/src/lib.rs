@@ -5,6 +5,7 @@
 //! with its settings, its destination and its listener, and a line in `registry.rs`.
 
 mod attributes;
+mod channel;
 mod destination;
 mod engine;
 mod failure;
@@ -12,7 +13,10 @@ mod file;
 mod http;
 mod intake;
 mod lines;
+mod manager;
+mod names;
 mod net;
+mod parcel;
 mod registry;
 mod rules;
 mod stages;
@@ -21,14 +25,23 @@ mod transport;
 mod wmq;
 
 pub use attributes::{Attribute, AttributeSettings};
-pub use destination::{Destination, Link, Mark, OnDoubt};
+pub use channel::{LinkReport, ReceiverStatus, Receivers, SenderChannel, Speed, Terms, Traffic};
+pub use destination::{Destination, Home, Link, Mark, News, OnDoubt, Pipeline, Record, Stamp, Unit};
 pub use engine::{Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
 pub use intake::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
+pub use manager::{
+    Browse, Consignment, Ending, Get, Obstacle, Put, PutFormat, QueueCall, QueueManager, TEMPORARY_MARK,
+    definition_of,
+};
+pub(crate) use names::check_token;
+pub use names::{Known, check_defined, check_name};
+pub use parcel::{Parcel, Removal};
 pub use registry::{DestinationSettings, ListenerSettings};
 pub use rules::{Backout, BatchLimits, DEAD_LETTER_QUEUE, OnRefused, Retry, Rules, Timeouts};
 pub use stages::{Stage, Validation, validate};
 pub use transport::{
-    Attempt, Fate, Journal, LastError, Transport, TransportSpec, TransportStatus, Undelivered,
+    Attempt, ChannelStatus, ControlError, Fate, Happening, Journal, LastError, Observer, SavedBatch,
+    Transport, TransportSpec, TransportStatus, Undelivered,
 };
 pub use wmq::{WORKER_ROLE, serve_worker};

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use towline_settings::SettingsError;
 
-use crate::{Destination, Intake, Target, file, http, tcp, wmq};
+use crate::{Destination, Home, Known, QueueManager, channel, file, http, tcp, wmq};
 
 macro_rules! destinations {
     ($($key:literal => $variant:ident($settings:ty)),* $(,)?) => {
@@ -22,9 +22,9 @@ macro_rules! destinations {
 
         impl DestinationSettings {
             /// Checks the settings and reads the files that they name. It connects to nothing.
-            pub fn build(&self) -> Result<Arc<dyn Destination>, SettingsError> {
+            pub fn build(&self, home: &Home) -> Result<Arc<dyn Destination>, SettingsError> {
                 match self {
-                    $(Self::$variant(settings) => Ok(Arc::new(settings.build().map_err(|error| error.under($key))?))),*
+                    $(Self::$variant(settings) => Ok(Arc::new(settings.build(home).map_err(|error| error.under($key))?))),*
                 }
             }
         }
@@ -34,6 +34,7 @@ macro_rules! destinations {
 destinations! {
     "file" => File(file::FileSettings),
     "http" => Http(http::HttpSettings),
+    "node" => Node(channel::NodeSettings),
     "tcp" => Tcp(tcp::TcpSettings),
     "wmq" => Wmq(wmq::WmqSettings),
     "wmq_rest" => WmqRest(wmq::WmqRestSettings),
@@ -44,29 +45,40 @@ destinations! {
 #[serde(rename_all = "snake_case")]
 #[expect(missing_docs, reason = "the schema takes each choice's description from its settings")]
 pub enum ListenerSettings {
-    Http(http::HttpListenerSettings),
+    Channel(Box<channel::ChannelListenerSettings>),
+    Http(Box<http::HttpListenerSettings>),
+    Requester(Box<channel::RequesterSettings>),
     Wmq(Box<wmq::WmqListenerSettings>),
 }
 
 impl ListenerSettings {
-    /// Checks the settings, and gives the map or transport that they name, if they name one.
-    pub fn check(&self) -> Result<Option<Target>, SettingsError> {
+    /// Checks the settings, and that what they name is defined.
+    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
         match self {
-            Self::Http(settings) => settings.check().map(|()| None).map_err(|error| error.under("http")),
-            Self::Wmq(settings) => settings.check().map(Some).map_err(|error| error.under("wmq")),
+            Self::Channel(settings) => settings.check(known).map_err(|error| error.under("channel")),
+            Self::Http(settings) => settings.check().map_err(|error| error.under("http")),
+            Self::Requester(settings) => settings.check(known).map_err(|error| error.under("requester")),
+            Self::Wmq(settings) => settings.check(known).map_err(|error| error.under("wmq")),
         }
+    }
+
+    /// Whether the other end of this channel can dial it.
+    pub fn has_channel(&self, name: &str) -> bool {
+        matches!(self, Self::Channel(settings) if settings.has_channel(name))
     }
 
     /// Starts listening. Gives the address, and a task that ends once `stop` has changed and the
     /// requests in progress have been answered.
     pub async fn listen(
         &self,
-        intake: Arc<dyn Intake>,
+        manager: Arc<dyn QueueManager>,
         stop: watch::Receiver<()>,
     ) -> io::Result<(String, JoinHandle<()>)> {
         match self {
-            Self::Http(settings) => settings.listen(intake, stop).await,
-            Self::Wmq(settings) => settings.listen(intake, stop).map_err(io::Error::other),
+            Self::Channel(settings) => settings.listen(manager, stop).await,
+            Self::Http(settings) => settings.listen(manager, stop).await,
+            Self::Requester(settings) => settings.listen(manager, stop).map_err(io::Error::other),
+            Self::Wmq(settings) => settings.listen(manager, stop).map_err(io::Error::other),
         }
     }
 }

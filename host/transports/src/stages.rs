@@ -82,6 +82,10 @@ pub async fn validate(
         let mut stages = Stages { thorough: true, ..Stages::default() };
         let (connection, execution) = (timeouts.connection.0, timeouts.execution.0);
         let attempt = async {
+            if destination.channel().is_some_and(|channel| channel.is_server()) {
+                stages.pass("a requester dials this channel, so there is nothing to connect to");
+                return Ok(());
+            }
             let connected = timeout(connection, destination.connect(index, &mut stages)).await;
             let mut link = connected.map_err(|_| Failure::connection_timeout(connection))??;
             let probe = async {

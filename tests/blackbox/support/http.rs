@@ -61,8 +61,13 @@ impl Client {
 
     /// Sends a request without waiting for its answer. Each of `headers` ends with CRLF.
     pub fn begin(&mut self, path: &str, headers: &str, body: &[u8]) -> io::Result<()> {
+        self.begin_call(&format!("POST {path}"), headers, body)
+    }
+
+    /// The same for any method, such as `GET /queues/Q`.
+    pub fn begin_call(&mut self, call: &str, headers: &str, body: &[u8]) -> io::Result<()> {
         let head =
-            format!("POST {path} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
+            format!("{call} HTTP/1.1\r\nHost: test\r\n{headers}Content-Length: {}\r\n\r\n", body.len());
         self.0.get_mut().write_all(&[head.as_bytes(), body].concat())
     }
 

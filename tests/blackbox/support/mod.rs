@@ -2,6 +2,8 @@ mod faults;
 mod http;
 pub mod mq;
 mod plugins;
+mod queues;
+mod relay;
 mod sink;
 mod site;
 mod tls;
@@ -14,6 +16,8 @@ use std::time::{Duration, Instant};
 pub use self::faults::Faults;
 pub use self::http::{Client, Message};
 pub use self::plugins::{Build, order, shipped_module};
+pub use self::queues::{TOKEN, payloads, texts, to_hub};
+pub use self::relay::{Relay, Way};
 pub use self::sink::{Sink, Stream, serve};
 pub use self::site::{Node, Site, repository};
 pub use self::tls::Authority;
@@ -21,11 +25,22 @@ pub use self::tls::Authority;
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    poll(what, Duration::from_millis(10), holds);
+}
+
+/// The same, for a condition that is cheap to check and must be caught at once.
+#[track_caller]
+pub fn spin_until(what: &str, holds: impl FnMut() -> bool) {
+    poll(what, Duration::from_micros(100), holds);
+}
+
+#[track_caller]
+fn poll(what: &str, interval: Duration, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
         assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
+        std::thread::sleep(interval);
     }
 }
 

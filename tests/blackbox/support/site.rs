@@ -99,8 +99,6 @@ impl Site {
             .current_dir(self.folder.path())
             .envs(self.env.clone())
             .stdin(Stdio::null());
-        // `.ci/run` sets this when the usual compiler has no WASM target.
-        command.envs(std::env::var_os("PLUGIN_RUSTC").map(|rustc| ("RUSTC", rustc)));
         command
     }
 

@@ -45,6 +45,14 @@ impl Authority {
         )
     }
 
+    /// Writes `ca.pem`, and `server.pem` and `server.key` for a listener at `address`.
+    pub fn install_server(&self, site: &Site, address: SocketAddr) {
+        let (certificate, key) = self.issue(address.ip().to_string());
+        site.write("ca.pem", self.0.pem());
+        site.write("server.pem", certificate.pem());
+        site.write("server.key", key.serialize_pem());
+    }
+
     /// Writes `ca.pem`, `client.pem` and `client.key`.
     pub fn install(&self, site: &Site) {
         let (certificate, key) = self.issue("client".into());

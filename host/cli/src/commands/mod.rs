@@ -3,6 +3,7 @@
 mod init;
 pub mod log;
 pub mod plugin;
+pub mod queue;
 mod run;
 mod send;
 mod status;
@@ -32,6 +33,7 @@ pub async fn run(Arguments { config, command }: Arguments) -> Result {
         Command::Send(arguments) => send::send(&project()?, arguments).await,
         Command::Status(report) => status::status(&project()?, report).await,
         Command::Transport(command) => transport::run(&project()?, command).await,
+        Command::Queue(command) => queue::run(&project()?, command).await,
         Command::Plugin(command) => plugin::run(command, &config),
         Command::Worker { .. } => Err(Error::Usage("there is no such worker".into())),
         Command::Log(LogCommand::Show(arguments)) => log::show(&project()?, arguments),

@@ -19,10 +19,10 @@ pub async fn run(project: &Project) -> Result {
     });
     let converters = Converters::all(project, &project.compile()?)?;
     let session = tokio::select! {
-        session = Session::open(project, &converters, Echo::All, |_| true) => session?,
+        session = Session::open(project, &converters, Echo::All) => session?,
         () = &mut signalled => return Ok(()),
     };
-    let Session::Own(node) = session else {
+    let Session::Own(node, _) = session else {
         let directory = project.data_dir.display();
         return Err(Error::Failed(format!(
             "the data directory {directory} is in use: another node is already running on it"

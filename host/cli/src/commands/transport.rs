@@ -15,6 +15,13 @@ pub async fn run(project: &Project, command: TransportCommand) -> Result {
         TransportCommand::Start(named) | TransportCommand::Resume(named) => (named, Control::Started),
         TransportCommand::Stop(named) => (named, Control::Stopped),
         TransportCommand::Suspend(named) => (named, Control::Suspended),
+        TransportCommand::Reset { transport: Named { name, report }, sequence } => {
+            Session::ask_once::<()>(project, Request::Reset(name.clone(), sequence)).await?;
+            let summary = json!({"transport": name, "next_sequence": sequence});
+            return Ok(report.print(&summary, |out, _| {
+                writeln!(out, "{name} is reset; its next sequence number is {sequence}")
+            })?);
+        }
         TransportCommand::Resolve { transport, commit, .. } => {
             return resolve(project, transport, commit).await;
         }

@@ -3,18 +3,21 @@
 
 mod socket;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use towline_transports::{Control, Rejection, RejectionKind, Validation};
+use serde_json::value::{RawValue, to_raw_value};
+use towline_transports::{
+    Control, Get, Intake, Put, QueueCall, Rejection, RejectionKind, Submission, Target, Validation,
+};
 
 pub(crate) use self::socket::serve;
 pub use self::socket::{Connection, Host};
-use crate::intake::{unavailable, unknown};
-use crate::{Config, FileProgress, Node, Project};
+use crate::intake::{Receiver, unavailable, unknown};
+use crate::{Config, FileProgress, Node, Project, Tether};
 
 /// A request, and in its documentation the type of its answer.
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,6 +34,16 @@ pub enum Request {
     },
     /// Says whether a transport's messages in doubt arrived, and gives their number.
     Resolve(String, bool),
+    /// Makes a transport take up its destination's record, and go on with this sequence number.
+    Reset(String, NonZeroU64),
+    /// A [`QueueListing`](crate::QueueListing) for each queue.
+    Queues,
+    /// Puts the request's body on a queue, and gives an [`Accepted`](towline_transports::Accepted).
+    Put(String, Put),
+    /// What the same call gives over HTTP.
+    Queue(String, QueueCall),
+    /// A [`Page`](crate::Page), under a lease that is released if the caller goes.
+    Take(String, Get),
     /// Starts, stops or suspends a transport, and gives its [`State`](towline_transports::State).
     Control(String, Control),
     /// The [`Resumption`] for sending a file to a map.
@@ -57,34 +70,54 @@ pub struct Resumption {
 }
 
 impl Node {
-    /// Answers a request.
-    pub async fn answer(self: &Arc<Self>, request: Request, body: Bytes) -> Result<Value, Rejection> {
+    /// Answers a request. The caller keeps `tether` for as long as it is there.
+    pub async fn answer(
+        self: &Arc<Self>,
+        request: Request,
+        body: Bytes,
+        tether: &mut Tether,
+    ) -> Result<Box<RawValue>, Rejection> {
         let answer = match request {
-            Request::Status => serde_json::to_value(self.status().await),
+            Request::Queue(queue, call) => return self.call_queue(&queue, call, None).await,
+            Request::Take(queue, get) => {
+                return self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await;
+            }
+            Request::Put(queue, put) => {
+                let (target, headers) = (Target::Queue(queue, Box::new(put)), Vec::new());
+                let submission =
+                    Submission { target, body, headers, idempotency_key: None, is_first_delivery: true };
+                to_raw_value(&Receiver(self.clone()).accept(submission).await?)
+            }
+            Request::Queues => {
+                self.catch_up().await;
+                to_raw_value(&self.list_queues())
+            }
+            Request::Reset(name, sequence) => {
+                to_raw_value(&self.route(&name)?.transport.reset(sequence).await.map_err(unavailable)?)
+            }
+            Request::Status => to_raw_value(&self.status().await),
             Request::Resolve(name, arrived) => {
                 let resolved = self.route(&name)?.transport.resolve(arrived).await;
-                serde_json::to_value(resolved.map_err(unavailable)?)
+                to_raw_value(&resolved.map_err(unavailable)?)
             }
             Request::Validate { transport, round_trip } => {
                 let config = Project::open(&self.config_path).and_then(|project| project.compile());
                 let config = config.map_err(|error| Rejection::new(RejectionKind::Unknown, error))?;
-                serde_json::to_value(config.validate(transport.as_deref(), round_trip).await?)
+                to_raw_value(&config.validate(transport.as_deref(), round_trip).await?)
             }
             Request::Control(name, control) => {
                 let transport = &self.route(&name)?.transport;
                 transport.control(control).await.map_err(unavailable)?;
-                serde_json::to_value(transport.status().borrow().state)
+                to_raw_value(&transport.status().borrow().state)
             }
             Request::BeginFile { map, file } => {
                 let smallest = self.mapping(&map)?.routes.iter().map(|route| route.max_bytes).min();
-                serde_json::to_value(Resumption {
+                to_raw_value(&Resumption {
                     accepted: self.file_offset(&file),
                     smallest_queue_bytes: smallest.unwrap_or(0),
                 })
             }
-            Request::Send(map, progress) => {
-                serde_json::to_value(self.accept_chunk(map, progress, body).await?)
-            }
+            Request::Send(map, progress) => to_raw_value(&self.accept_chunk(map, progress, body).await?),
         };
         answer.map_err(unavailable)
     }

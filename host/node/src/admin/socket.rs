@@ -7,14 +7,14 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{JoinHandle, JoinSet};
 use towline_transports::{Rejection, RejectionKind};
 
 use super::Request;
-use crate::Node;
+use crate::{Node, Tether};
 
 const MAX_FRAME_BYTES: u32 = 128_000_000;
 /// The longest socket path that every Unix takes.
@@ -73,7 +73,7 @@ pub(crate) fn serve(node: Arc<Node>, data_dir: &Path, host: Host) -> io::Result<
 }
 
 async fn session(node: Arc<Node>, mut connection: Connection) -> io::Result<()> {
-    let mut stop = node.stop.subscribe();
+    let (mut stop, mut tether) = (node.stop.subscribe(), Tether::default());
     loop {
         let request = tokio::select! {
             biased;
@@ -82,7 +82,7 @@ async fn session(node: Arc<Node>, mut connection: Connection) -> io::Result<()> 
         };
         let body = connection.read().await?;
         let answer = match serde_json::from_slice(&request) {
-            Ok(request) => node.answer(request, body.into()).await,
+            Ok(request) => node.answer(request, body.into(), &mut tether).await,
             Err(_) => Err(Rejection::new(
                 RejectionKind::Malformed,
                 "the running node is of another version; restart it",
@@ -112,7 +112,11 @@ impl Connection {
     }
 
     /// Asks the node. The outer error means that there was no answer.
-    pub async fn ask(&mut self, request: &Request, body: &[u8]) -> io::Result<Result<Value, Rejection>> {
+    pub async fn ask(
+        &mut self,
+        request: &Request,
+        body: &[u8],
+    ) -> io::Result<Result<Box<RawValue>, Rejection>> {
         self.write(&serde_json::to_vec(request)?).await?;
         self.write(body).await?;
         Ok(serde_json::from_slice(&self.read().await?)?)

@@ -5,19 +5,18 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use towline_plugins::PluginSettings;
 use towline_queue::{Overflow, Policy};
-use towline_settings::{SettingsError, Tree, suggest};
-use towline_transports::{Control, DEAD_LETTER_QUEUE, Destination, ListenerSettings, OnDoubt, Rules, Target};
+use towline_settings::{SettingsError, Tree};
+use towline_transports::{Control, Destination, Home, Known, ListenerSettings, OnDoubt, Rules, check_name};
 
 use super::settings::*;
-use super::{MapConfig, Project};
-
-const MAX_NAME_LENGTH: usize = 64;
+use super::{LocalQueue, MapConfig, ProcessSettings, Project, Queues};
 
 /// A configuration that has passed every check that needs no connection.
 pub struct Config {
     pub(crate) listeners: IndexMap<String, ListenerSettings>,
     pub(crate) transports: IndexMap<String, TransportConfig>,
-    pub(crate) queues: IndexMap<String, Policy>,
+    pub(crate) queues: Queues,
+    pub(crate) processes: IndexMap<String, ProcessSettings>,
     pub(crate) maps: IndexMap<String, MapConfig>,
 }
 
@@ -38,7 +37,7 @@ impl Project {
         let mut tree = self.tree.clone();
         let dead_letters =
             apply_defaults(&mut tree).map_err(|error| self.tree.locate(error.under("defaults")))?;
-        compile(tree.read()?, dead_letters).map_err(|error| tree.locate(error))
+        compile(&self.name, tree.read()?, dead_letters).map_err(|error| tree.locate(error))
     }
 }
 
@@ -59,69 +58,81 @@ fn apply_defaults(tree: &mut Tree) -> Result<LocalQueue, SettingsError> {
     Ok(undeclared)
 }
 
-fn compile(mut settings: Settings, dead_letters: LocalQueue) -> Result<Config, SettingsError> {
-    settings.queues.entry(DEAD_LETTER_QUEUE.into()).or_insert(QueueSettings::Local(dead_letters));
-    let queues = section("queues", settings.queues, |_, QueueSettings::Local(local)| {
-        let max_depth = local.max_depth.0.unwrap_or(u64::MAX);
-        Ok(Policy { max_bytes: local.max_storage.0, max_depth, ..Policy::default() })
-    })?;
-    let transports = section("transports", settings.transports, |name, each| transport(name, each, &queues))?;
+fn compile(node: &str, settings: Settings, dead_letters: LocalQueue) -> Result<Config, SettingsError> {
+    let queues = Queues::new(settings.queues, dead_letters);
+    let processes = section("processes", settings.processes, |_, each| each.check().map(|()| each))?;
+    let transports =
+        section("transports", settings.transports, |name, each| transport((node, name), each, &queues))?;
+    section("queues", &queues.0, |name, each| queues.check((name, each), &transports, &processes))?;
     let maps = section("maps", settings.maps, |_, each| {
         MapConfig::compile(each).and_then(|map| map.check(&transports).map(|()| map))
     })?;
+    let channels = transports.values().filter_map(|transport| transport.destination.channel());
+    let known = Known {
+        maps: maps.keys().map(String::as_str).collect(),
+        transports: transports.keys().map(String::as_str).collect(),
+        queues: queues.0.keys().map(String::as_str).collect(),
+        served_channels: channels
+            .filter(|channel| channel.is_server())
+            .map(|channel| channel.name.as_str())
+            .collect(),
+    };
     let listeners = section("listeners", settings.listeners, |_, Listener { from }| {
-        let error = match from.check().map_err(|error| error.under("from"))? {
-            Some(Target::Map(name)) if !maps.contains_key(&name) => missing("map", &name, &maps),
-            Some(Target::Transport(name, _)) if !transports.contains_key(&name) => {
-                missing("transport", &name, &transports)
-            }
-            _ => return Ok(from),
-        };
-        Err(error.under("from"))
+        from.check(&known).map(|()| from).map_err(|error| error.under("from"))
     })?;
-    Ok(Config { listeners, transports, queues, maps })
+    section("transports", &transports, |_, each| check_server(each, &transports, &listeners))?;
+    Ok(Config { listeners, transports, queues, processes, maps })
 }
 
-pub(super) fn missing<T>(what: &str, name: &str, known: &IndexMap<String, T>) -> SettingsError {
-    SettingsError::new(format!("there is no {what} `{name}`"))
-        .help(suggest(name, known.keys().map(String::as_str)))
+/// A requester asks for a channel by its name alone, at a listener.
+fn check_server(
+    transport: &TransportConfig,
+    transports: &IndexMap<String, TransportConfig>,
+    listeners: &IndexMap<String, ListenerSettings>,
+) -> Result<(), SettingsError> {
+    let Some(channel) = transport.destination.channel().filter(|channel| channel.is_server()) else {
+        return Ok(());
+    };
+    let namesakes = transports
+        .values()
+        .filter_map(|each| each.destination.channel())
+        .filter(|each| each.name == channel.name);
+    let problem = if namesakes.count() > 1 {
+        "another transport has this channel, so a requester could not tell them apart"
+    } else if !listeners.values().any(|listener| listener.has_channel(&channel.name)) {
+        "no `channel` listener has this channel, so no requester can dial it"
+    } else {
+        return Ok(());
+    };
+    Err(SettingsError::new(problem).under("channel").under("node").under("to"))
 }
 
-/// Builds each member of a section. Names end up in URLs and file names, so they are kept plain.
-fn section<S, T>(
+/// Builds each member of a section.
+fn section<N: AsRef<str>, S, T>(
     key: &str,
-    members: IndexMap<String, S>,
+    members: impl IntoIterator<Item = (N, S)>,
     build: impl Fn(&str, S) -> Result<T, SettingsError>,
 ) -> Result<IndexMap<String, T>, SettingsError> {
-    let member = |(name, settings): (String, S)| {
-        let plain = name.chars().all(|each| each.is_ascii_alphanumeric() || "_-.".contains(each));
-        let built =
-            match plain && (1..=MAX_NAME_LENGTH).contains(&name.len()) && !name.starts_with(['.', '-']) {
-                true => build(&name, settings),
-                false => Err(SettingsError::new("this is not a usable name")
-                    .help(format!("a name has up to {MAX_NAME_LENGTH} letters, digits, `_`, `-` and `.`"))),
-            };
-        built.map(|built| (name.clone(), built)).map_err(|error| error.under(name).under(key))
+    let member = |(name, settings): (N, S)| {
+        let name = name.as_ref();
+        let built = check_name(name).and_then(|()| build(name, settings));
+        built.map(|built| (name.to_owned(), built)).map_err(|error| error.under(name).under(key))
     };
     members.into_iter().map(member).collect()
 }
 
 fn transport(
-    name: &str,
+    (node, name): (&str, &str),
     settings: TransportSettings,
-    queues: &IndexMap<String, Policy>,
+    queues: &Queues,
 ) -> Result<TransportConfig, SettingsError> {
     let TransportSettings {
         to, load_at_init, timeouts, retry, backout, on_refused, batch, concurrency, ..
     } = settings;
-    if queues.contains_key(name) {
+    if queues.0.contains_key(name) {
         return Err(SettingsError::new("a queue has this name, and the transport's own queue needs it"));
     }
-    if !queues.contains_key(&backout.queue) {
-        let error = SettingsError::new(format!("there is no queue `{}`", backout.queue));
-        let help = format!("declare it as `queues: {{{}: {{local: {{}}}}}}`", backout.queue);
-        return Err(error.help(help).under("queue").under("backout"));
-    }
+    queues.check_backout_queue(&backout.queue)?;
     let to = to.ok_or_else(|| SettingsError::new("`to` is missing"))?;
     let StoreAndForward { enabled, ttl, max_storage, on_overflow, process_queue_first } =
         settings.store_and_forward;
@@ -130,7 +141,7 @@ fn transport(
     rules.check()?;
     let overflow =
         if on_overflow == OnOverflow::DeleteOldest { Overflow::DeleteOldest } else { Overflow::Refuse };
-    let destination = to.build().map_err(|error| error.under("to"))?;
+    let destination = to.build(&Home { node, rules: &rules }).map_err(|error| error.under("to"))?;
     if destination.on_doubt() != OnDoubt::Resend && (concurrency.get() > 1 || !enabled) {
         let error =
             SettingsError::new("settling a batch in doubt needs `concurrency: 1`, and store and forward on");

@@ -7,7 +7,7 @@ use towline_mapping::{Format, Map};
 use towline_plugins::PluginSettings;
 use towline_settings::{SettingsError, suggest};
 
-use towline_transports::{Attribute, AttributeSettings, Destination};
+use towline_transports::{Attribute, AttributeSettings, Destination, check_defined};
 
 use super::TransportConfig;
 use super::settings::{MapSettings, PayloadSettings};
@@ -52,7 +52,7 @@ impl MapConfig {
                     Err(SettingsError::new(format!("`{name}` is listed twice")))
                 }
                 Some(transport) => self.check_fit(name, transport),
-                None => Err(super::compile::missing("transport", name, transports)),
+                None => check_defined("transport", name, transports.keys().map(String::as_str)),
             };
             checked.map_err(|error| error.under(index.to_string()).under("transport"))?;
         }

@@ -3,11 +3,15 @@
 mod compile;
 mod maps;
 mod project;
+mod queues;
 mod settings;
 
 pub use self::compile::Config;
 pub(crate) use self::compile::TransportConfig;
 pub(crate) use self::maps::MapConfig;
 pub use self::project::Project;
+pub(crate) use self::queues::{
+    EVENT_QUEUE, LocalQueue, ModelQueue, ProcessSettings, QueueSettings, Queues, TriggerKind, TriggerSettings,
+};
 pub use self::settings::schema;
 pub(crate) use self::settings::{MappingLogSettings, MessageSize, OnOverflow};

@@ -7,13 +7,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use towline_mapping::{AsciiSettings, InputType, JsonSettings};
 use towline_plugins::{PluginChoice, PluginSettings};
-use towline_settings::{Count, FilePath, Megabytes, Period, Size};
+use towline_settings::{FilePath, Megabytes, Period, Size};
 use towline_transports::{
     AttributeSettings, Backout, BatchLimits, DestinationSettings, ListenerSettings, OnRefused, Retry,
     Timeouts,
 };
 
-const DEFAULT_STORAGE: Megabytes = Size(1_000_000_000);
+use super::queues::{LocalQueue, ProcessSettings, QueueSettings};
+
+pub(super) const DEFAULT_STORAGE: Megabytes = Size(1_000_000_000);
 
 /// A Towline node. Any value may use `${NAME}` for an environment variable or `${file:PATH}` for a file's content.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -32,8 +34,10 @@ pub(crate) struct Settings {
     pub listeners: IndexMap<String, Listener>,
     /// The ways out, by name. Each has a queue of its own.
     pub transports: IndexMap<String, TransportSettings>,
-    /// Local queues, by name. DEAD.LETTER exists without being declared.
+    /// The queues, by name. DEAD.LETTER and NODE.EVENTS exist without being declared.
     pub queues: IndexMap<String, QueueSettings>,
+    /// The programs that triggers can start, by name.
+    pub processes: IndexMap<String, ProcessSettings>,
     /// The maps, by name.
     pub maps: IndexMap<String, MapSettings>,
 }
@@ -42,7 +46,7 @@ pub(crate) struct Settings {
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct NodeSettings {
-    /// Its name.
+    /// Its name, which is also its queue manager's.
     pub name: String,
     /// Where it keeps its queues and logs. Without this, `data` beside the main file.
     pub data_dir: Option<FilePath>,
@@ -227,7 +231,7 @@ pub(crate) struct MapSettings {
     pub inputs: Option<IndexMap<String, InputType>>,
     /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
     pub payload: Option<PayloadSettings>,
-    /// Extended attributes for its IBM MQ transports, which replace theirs of the same name.
+    /// Extended attributes for its `wmq` and `node` transports, which replace theirs of the same name.
     pub attributes: Option<AttributeSettings>,
     /// A plugin that turns what callers send into JSON events. It takes the keys of `custom_payload`.
     pub decoder: Option<PluginSettings>,
@@ -240,29 +244,6 @@ pub(crate) enum PayloadSettings {
     Ascii(AsciiSettings),
     Json(JsonSettings),
     Custom(PluginChoice),
-}
-
-/// A queue.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum QueueSettings {
-    Local(LocalQueue),
-}
-
-/// A queue on this node, such as a backout queue. Its messages never expire and are never evicted.
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct LocalQueue {
-    /// The most that it holds. A bare number is MB.
-    pub max_storage: Megabytes,
-    /// The most messages that it holds.
-    pub max_depth: Count,
-}
-
-impl Default for LocalQueue {
-    fn default() -> Self {
-        Self { max_storage: DEFAULT_STORAGE, max_depth: Count(None) }
-    }
 }
 
 /// The JSON Schema of `towline.yaml`.

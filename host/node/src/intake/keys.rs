@@ -101,6 +101,7 @@ impl Keys {
         let scope = match &submission.target {
             Target::Map(name) => format!("maps/{name}/"),
             Target::Transport(name, _) => format!("transports/{name}/"),
+            Target::Queue(name, _) => format!("queues/{name}/"),
         };
         let (key, body_hash) =
             (MessageId(xxh3_128(&[scope.as_bytes(), key].concat())), xxh3_64(&submission.body));

@@ -2,12 +2,13 @@
 
 mod file;
 mod keys;
+mod part;
 mod prepare;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use towline_queue::{CommitError, Message, Transaction};
+use towline_queue::{CommitError, Message, Messages, QueueId, Transaction};
 use towline_transports::{
     Accepted, Attempt, FailureKind, Fate, Intake, Rejection, RejectionKind, Submission, Target, Undelivered,
 };
@@ -15,8 +16,9 @@ use towline_transports::{
 pub use self::file::FileProgress;
 pub(crate) use self::keys::{KEYS_QUEUE, Keys};
 use self::keys::{Lookup, Reservation};
-use self::prepare::{Body, Prepared};
-pub(crate) use self::prepare::{counter, unknown};
+pub(crate) use self::part::Part;
+use self::prepare::Body;
+pub(crate) use self::prepare::{MAX_INLINE_BYTES, Prepared, counter, decode_text, empty, unknown};
 use crate::Node;
 use crate::config::OnOverflow;
 use crate::node::Route;
@@ -36,6 +38,7 @@ impl Intake for Receiver {
         let prepared = match target {
             Target::Map(map) => node.prepare_events(&map, Body::Sent(body, headers)).await?,
             Target::Transport(transport, content) => node.prepare_payload(&transport, &body, content)?,
+            Target::Queue(queue, put) => node.prepare_put(&queue, *put, body).await?,
         };
         node.admit(Admission { prepared, key, file: None }).await
     }
@@ -51,8 +54,8 @@ struct Admission {
 impl Admission {
     fn transaction(&self, accepted: Accepted) -> Transaction {
         let mut change = Transaction::default();
-        for part in self.prepared.parts.iter().filter(|part| part.route.stores) {
-            change.append(part.route.queue, part.messages.clone());
+        for part in self.prepared.parts.iter().filter(|part| part.is_stored()) {
+            change.append(part.queue, part.messages.clone());
         }
         if let Some(mapping) = self.prepared.mapping.as_ref().filter(|_| accepted.filtered > 0) {
             change.add(counter(&mapping.converter.name, "filtered"), accepted.filtered);
@@ -67,7 +70,7 @@ impl Node {
     async fn admit(self: &Arc<Self>, admission: Admission) -> Result<Accepted, Rejection> {
         let admission = Arc::new(admission);
         let parts = &admission.prepared.parts;
-        if !parts.iter().all(|part| part.route.stores) {
+        if !parts.iter().all(|part| part.is_stored()) {
             // A caller with a key will ask again, so what it started must be seen through even if it goes.
             let keyed = admission.key.is_some();
             let delivery = self.clone().deliver(admission);
@@ -84,17 +87,17 @@ impl Node {
                 Err(error) => error,
             };
             if let CommitError::QueueFull { queue } = &error
-                && let Some(part) = parts.iter().find(|part| part.route.name == *queue)
+                && let Some(part) = parts.iter().find(|part| part.queue == QueueId::of(queue))
             {
-                let room =
-                    self.wait_for_room(&part.route, part.messages.stored_size(), admission.file.is_some());
+                self.events.overflowed(part.queue);
+                let room = self.wait_for_room(part, admission.file.is_some());
                 tokio::select! {
                     found = room => if found { continue },
                     _ = stop.get_or_insert_with(|| self.stop.subscribe()).changed() => {}
                 }
             }
             for part in parts {
-                self.count_refused(&part.route, part.messages.len());
+                self.count_refused(part.queue, part.messages.len());
             }
             let too_large = matches!(error, CommitError::TooLarge { .. });
             return Err(if too_large {
@@ -112,16 +115,17 @@ impl Node {
     ) -> Result<Accepted, CommitError> {
         let accepted = Accepted { delivered, ..admission.prepared.accepted };
         self.store.commit(admission.transaction(accepted)).await?;
-        admission.prepared.parts.iter().filter(|part| part.route.stores).for_each(prepare::Part::log);
+        admission.prepared.parts.iter().filter(|part| part.is_stored()).for_each(Part::log);
         admission.key.iter().for_each(|key| key.remember(accepted, None));
         Ok(accepted)
     }
 
     /// Says whether room has come. Only `block` waits for it, and a file as long as its queue is draining.
-    async fn wait_for_room(&self, route: &Route, bytes: u64, is_file: bool) -> bool {
+    async fn wait_for_room(&self, part: &Part<Arc<Messages>>, is_file: bool) -> bool {
+        let Some(route) = &part.route else { return false };
         let (mut status, mut departures) = (route.transport.status(), self.store.departures(route.queue));
         while route.on_overflow == OnOverflow::Block || (is_file && status.borrow_and_update().is_flowing()) {
-            if self.store.has_room(route.queue, bytes) {
+            if self.store.room(route.queue).takes(&part.messages) {
                 return true;
             }
             tokio::select! {
@@ -135,9 +139,9 @@ impl Node {
     /// Delivers while the caller waits, for a transport with store and forward off.
     async fn deliver(self: Arc<Self>, admission: Arc<Admission>) -> Result<Accepted, Rejection> {
         let earlier = admission.key.as_ref().map_or(0, |key| key.delivered);
-        admission.prepared.parts.iter().for_each(prepare::Part::log);
+        admission.prepared.parts.iter().for_each(Part::log);
         for part in admission.prepared.parts.iter().filter(|part| part.messages.len() > earlier) {
-            let (route, messages) = (&part.route, part.messages.unqueued());
+            let (Some(route), messages) = (&part.route, part.messages.unqueued()) else { continue };
             withdraw(route, &messages[..earlier], "an earlier request with the same key delivered it");
             let Err(Undelivered { delivered, failure }) =
                 route.transport.deliver(messages[earlier..].to_vec()).await
@@ -145,7 +149,7 @@ impl Node {
                 continue;
             };
             let delivered = earlier + delivered;
-            self.count_refused(route, messages.len() - delivered);
+            self.count_refused(route.queue, messages.len() - delivered);
             withdraw(route, &messages[delivered..], &failure.message);
             if let Some(key) = admission.key.as_ref().filter(|_| delivered > earlier) {
                 let mut change = Transaction::default();
@@ -174,9 +178,9 @@ impl Node {
         Ok(accepted)
     }
 
-    fn count_refused(&self, route: &Route, count: usize) {
+    fn count_refused(&self, queue: QueueId, count: usize) {
         let mut change = Transaction::default();
-        change.count_refused(route.queue, count as u64);
+        change.count_refused(queue, count as u64);
         self.store.commit_later(change);
     }
 }

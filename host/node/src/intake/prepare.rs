@@ -1,24 +1,23 @@
 //! Turns what a caller sent into messages and mapping-log lines, in one pass and before any commit.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use jiff::Timestamp;
 use towline_mapping::{EventError, Fault, JsonEvents};
-use towline_plugins::Transform;
-use towline_queue::{Attributes, Content, Draft, Messages, Transaction};
+use towline_queue::{Attributes, Content, Messages, Transaction};
 use towline_settings::suggest;
-use towline_transports::{Accepted, Rejection, RejectionKind};
+use towline_transports::{Accepted, Parcel, Rejection, RejectionKind};
 
-use super::unavailable;
+use super::{Part, unavailable};
 use crate::convert::{bad_event, check_payload};
-use crate::mapping_log::Lines;
 use crate::node::{Mapping, Route};
 use crate::{Node, Origin, Product};
 
 /// A larger body is mapped on a thread of its own, so that it does not keep small ones waiting.
-const MAX_INLINE_BYTES: usize = 256 * 1024;
+pub(crate) const MAX_INLINE_BYTES: usize = 256 * 1024;
 
 /// What is to be mapped.
 pub(super) enum Body {
@@ -28,50 +27,11 @@ pub(super) enum Body {
     Decoded(Bytes),
 }
 
-pub(super) struct Prepared {
+pub(crate) struct Prepared {
     pub parts: Vec<Part<Arc<Messages>>>,
     pub accepted: Accepted,
     /// The map, unless this is a ready payload.
     pub mapping: Option<Arc<Mapping>>,
-}
-
-/// One transport's share of a submission.
-pub(super) struct Part<M> {
-    pub route: Arc<Route>,
-    pub messages: M,
-    lines: Option<Lines>,
-}
-
-impl Part<Messages> {
-    fn new(
-        route: &Arc<Route>,
-        time: Timestamp,
-        map: Option<&str>,
-        plugin: Option<&Transform>,
-        input_size: usize,
-    ) -> Self {
-        let lines = route.log.as_ref().map(|log| log.lines(time, map, plugin, input_size));
-        Self { route: route.clone(), messages: Messages::with_capacity(input_size), lines }
-    }
-
-    #[inline]
-    fn add(&mut self, draft: Draft, input: Option<&[u8]>, payload: &[u8], headers: Vec<(String, String)>) {
-        self.lines.iter_mut().for_each(|lines| lines.add(draft.id, input, payload, &headers));
-        let attributes = (!headers.is_empty()).then(|| Attributes { headers, ..Attributes::default() });
-        self.messages.push(&Draft { attributes: attributes.as_ref(), ..draft }, payload);
-    }
-
-    fn finish(self) -> Part<Arc<Messages>> {
-        Part { route: self.route, messages: Arc::new(self.messages), lines: self.lines }
-    }
-}
-
-impl Part<Arc<Messages>> {
-    pub fn log(&self) {
-        if let (Some(log), Some(lines)) = (&self.route.log, &self.lines) {
-            log.write(lines);
-        }
-    }
 }
 
 /// Says, by being dropped, that nobody waits for a submission any longer.
@@ -111,7 +71,7 @@ impl Node {
         check_payload(transport, &*route.destination, payload, content, &[])?;
         let (time, id) = (Timestamp::now(), self.ids.series().take());
         let mut part = Part::new(route, time, None, None, payload.len());
-        part.add(Draft::new(id, time.as_microsecond(), content), None, payload, Vec::new());
+        part.add(&Parcel::new(id, time.as_microsecond(), content, payload), None);
         let accepted = Accepted { accepted: 1, first_id: Some(id), ..Accepted::default() };
         Ok(Prepared { parts: vec![part.finish()], accepted, mapping: None })
     }
@@ -169,15 +129,21 @@ impl Node {
             }
             return Ok(prepared);
         }
-        match encoding_rs::UTF_8.decode(bytes) {
-            (text, _, false) if text.trim_ascii_start().is_empty() => Err(empty()),
-            (text, _, false) => map_events(mapping, text.as_bytes(), &origin),
-            (text, _, true) => {
-                let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) as u64 + 1;
-                Err(bad_event(&EventError { line, fault: Fault::NotUtf8 }))
-            }
+        match decode_text(bytes)? {
+            text if text.trim_ascii_start().is_empty() => Err(empty()),
+            text => map_events(mapping, text.as_bytes(), &origin),
         }
     }
+}
+
+/// UTF-8, or what a byte order mark says.
+pub(crate) fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Rejection> {
+    let (text, _, is_broken) = encoding_rs::UTF_8.decode(bytes);
+    if !is_broken {
+        return Ok(text);
+    }
+    let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) as u64 + 1;
+    Err(bad_event(&EventError { line, fault: Fault::NotUtf8 }))
 }
 
 fn map_events(mapping: &Arc<Mapping>, text: &[u8], origin: &Origin) -> Result<Prepared, Rejection> {
@@ -193,7 +159,9 @@ fn map_events(mapping: &Arc<Mapping>, text: &[u8], origin: &Origin) -> Result<Pr
         Product::Event(_) => accepted.accepted += 1,
         Product::Payload { outlet, id, input, bytes, content, headers } => {
             accepted.first_id.get_or_insert(id);
-            parts[outlet].add(Draft::new(id, time_us, content), Some(input), bytes, headers);
+            let attributes = Attributes { headers, ..Attributes::default() };
+            parts[outlet]
+                .add(&Parcel { attributes, ..Parcel::new(id, time_us, content, bytes) }, Some(input));
         }
         Product::Filtered { outlet, id, input } => {
             accepted.filtered += 1;
@@ -207,7 +175,7 @@ fn map_events(mapping: &Arc<Mapping>, text: &[u8], origin: &Origin) -> Result<Pr
     })
 }
 
-fn empty() -> Rejection {
+pub(crate) fn empty() -> Rejection {
     Rejection::new(RejectionKind::Malformed, "the body is empty")
 }
 

@@ -161,7 +161,7 @@ impl Model {
                     found.push(((MAX_PRIORITY - position.priority, position.seq), item));
                     Pick::Skip
                 };
-                rig.reader.scan(queue, Selection { pinned, ..Selection::default() }, look).unwrap();
+                rig.reader.scan(queue, selection(pinned), look).unwrap();
             }
             found.sort_by_key(|(order, _)| *order);
             let items: Vec<Item> = found.into_iter().map(|(_, item)| item).collect();
@@ -238,7 +238,7 @@ impl Run {
         self.rng.shuffle(&mut queues);
         let (queue, pinned, share) = (queues[0], self.rng.u8(..4) == 0, self.rng.f64() * 1.5);
         let pick = |_, _: &Message| if self.rng.f64() < share { Pick::Take } else { Pick::Skip };
-        let batch = self.rig.reader.scan(queue, Selection { pinned, ..Selection::default() }, pick).unwrap();
+        let batch = self.rig.reader.scan(queue, selection(pinned), pick).unwrap();
         let ids: Vec<MessageId> = batch.messages().iter().map(Message::id).collect();
         let mut change = Transaction::default();
         let mut meaning = Vec::new();
@@ -421,5 +421,12 @@ fn the_store_agrees_with_the_model_on_many_seeds() {
     for seed in 100..200 {
         println!("seed {seed}");
         run(seed, None);
+    }
+}
+
+fn selection(pinned: bool) -> Selection {
+    Selection {
+        pinned: if pinned { crate::Pinned::Only } else { crate::Pinned::Excluded },
+        ..Selection::default()
     }
 }

@@ -1,6 +1,9 @@
 //! The delivery state machine. It is told the time and what happened, and says what to do next.
 
+mod books;
 mod refusals;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use towline_queue::{Bookmark, Position};
 
+pub(crate) use self::books::{Account, Books, Mismatch, Seat, Settlement};
 pub(crate) use self::refusals::Poison;
 use self::refusals::{Reaction, Refusals};
 use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
@@ -110,7 +114,12 @@ pub(crate) struct Engine {
     /// The addresses that have failed in this round of connecting.
     tried: usize,
     connect_when_idle: bool,
+    /// The far end has asked to be connected to, which cuts any wait short.
+    requested: bool,
     in_flight: usize,
+    /// How many batches the link carries at once, and how many messages each may hold.
+    window: usize,
+    link_ceiling: usize,
     resume_at: Duration,
     /// How the last attempt failed, until one succeeds.
     trouble: Option<FailureKind>,
@@ -135,7 +144,10 @@ impl Engine {
             addresses,
             tried: 0,
             connect_when_idle: rules.load_at_init,
+            requested: false,
             in_flight: 0,
+            window: rules.concurrency.get().into(),
+            link_ceiling: usize::MAX,
             resume_at: Duration::ZERO,
             trouble: None,
             storing: false,
@@ -162,11 +174,9 @@ impl Engine {
             Link::Connecting | Link::Up { .. } if !started && self.in_flight == 0 => self.disconnect(),
             _ if !started => Step::Wait(None),
             Link::Connecting => Step::Wait(None),
+            Link::Down if self.requested => self.connect(),
             _ if now < self.resume_at => Step::Wait(Some(self.resume_at)),
-            Link::Down if has_work || self.connect_when_idle => {
-                self.link = Link::Connecting;
-                Step::Connect { address: self.address }
-            }
+            Link::Down if has_work || self.connect_when_idle => self.connect(),
             Link::Down => {
                 self.storing &= self.trouble.is_some();
                 Step::Wait(None)
@@ -176,10 +186,10 @@ impl Engine {
     }
 
     fn next_while_up(&mut self, now: Duration, has_work: bool, idle_since: Duration) -> Step {
-        let window = if self.trouble.is_some() { 1 } else { self.rules.concurrency.get().into() };
+        let window = if self.trouble.is_some() { 1 } else { self.window };
         if self.in_flight < window && (has_work || !self.refusals.is_settled()) {
             return Step::Send {
-                limit: self.resend.unwrap_or(self.batch_limit),
+                limit: self.resend.unwrap_or(self.batch_limit).min(self.link_ceiling),
                 after: self.refusals.skip_to(),
             };
         }
@@ -193,6 +203,11 @@ impl Engine {
             Some(deadline) if deadline <= now => self.disconnect(),
             deadline => Step::Wait(deadline),
         }
+    }
+
+    fn connect(&mut self) -> Step {
+        (self.link, self.requested, self.resume_at) = (Link::Connecting, false, Duration::ZERO);
+        Step::Connect { address: self.address }
     }
 
     fn disconnect(&mut self) -> Step {
@@ -214,6 +229,30 @@ impl Engine {
     /// Cuts a wait short.
     pub fn retry_now(&mut self) {
         self.resume_at = Duration::ZERO;
+    }
+
+    /// Connects at the next chance, even with nothing to send.
+    pub fn request(&mut self) {
+        self.requested = true;
+    }
+
+    /// The link that is up carries `batches` at once, of up to `messages` each.
+    pub fn agreed(&mut self, batches: usize, messages: usize) {
+        (self.window, self.link_ceiling) = (batches, messages);
+    }
+
+    /// The link has failed with no batch on it.
+    pub fn link_lost(&mut self, now: Duration) {
+        self.link = Link::Broken;
+        if self.rules.load_at_init {
+            (self.connect_when_idle, self.address) = (true, 0);
+            self.resume_at = self.resume_at.max(now + self.rules.retry.short_interval.0);
+        }
+    }
+
+    /// Batches behind one that failed will have no answer of their own.
+    pub fn abandoned(&mut self, batches: usize) {
+        self.in_flight -= batches;
     }
 
     pub fn connected(&mut self, now: Duration) {

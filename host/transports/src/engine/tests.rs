@@ -12,7 +12,7 @@ use crate::{Backout, BatchLimits, Retry, Timeouts};
 const SECOND: Duration = Duration::from_secs(1);
 const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
-fn rules() -> Rules {
+pub(super) fn rules() -> Rules {
     Rules {
         load_at_init: false,
         timeouts: Timeouts::default(),

@@ -22,7 +22,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::client::Client;
 use crate::net::{Address, Endpoint, TlsSettings};
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, Mark, lines};
+use crate::{Destination, Failure, FailureKind, Home, Link, Mark, lines};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -108,7 +108,7 @@ impl HttpSettings {
         Self { url: url.into(), connections: None, body: BodyFormat::Single, auth, headers, tls }
     }
 
-    pub(crate) fn build(&self) -> Result<HttpDestination, SettingsError> {
+    pub(crate) fn build(&self, _: &Home) -> Result<HttpDestination, SettingsError> {
         self.build_with(Box::new(|message| Ok(message.attributes().headers)))
     }
 

@@ -13,28 +13,30 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::{sleep, timeout};
-use towline_settings::{SettingsError, Size};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use towline_settings::{Secret, SettingsError, Size};
 
 use super::request::Handler;
-use crate::Intake;
+use crate::net::{Bind, ServerTls, ServerTlsSettings, Stream, accept_until, admit, linger};
+use crate::{QueueManager, check_token};
 
 /// A connection that sends no whole request head for this long is closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-const LINGER: Duration = Duration::from_secs(2);
-/// How many callers beyond the limit may be hearing so at once. Further ones are just closed.
-const MAX_REFUSALS: usize = 64;
-const BACKLOG: u32 = 1024;
+const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Takes events at `POST /maps/NAME`, and ready payloads at `POST /transports/NAME`.
+/// Takes events at `POST /maps/NAME` and ready payloads at `POST /transports/NAME`, and serves queues at `/queues/NAME`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpListenerSettings {
     /// The address and port. A port alone means loopback. Anyone who can reach the address can post.
     bind: Bind,
+    /// The bearer token for reading queues. Without it, nobody can read them here. Beyond loopback it needs `tls`.
+    token: Option<Secret>,
+    /// Turns on TLS.
+    tls: Option<ServerTlsSettings>,
     /// The largest request body, up to 100MB.
     max_body: Size,
     /// The most connections at once.
@@ -44,90 +46,60 @@ pub struct HttpListenerSettings {
 impl Default for HttpListenerSettings {
     fn default() -> Self {
         let max_connections = const { NonZeroU32::new(1024).unwrap() };
-        Self { bind: Bind("127.0.0.1:8080".into()), max_body: Size(16_000_000), max_connections }
-    }
-}
-
-#[derive(Debug, Deserialize, serde::Serialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(inline, extend("type" = ["string", "integer"]))]
-struct Bind(String);
-
-impl TryFrom<String> for Bind {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let (host, port) = text.trim().rsplit_once(':').unwrap_or(("", text.trim()));
-        let port: u16 = port.parse().or(Err("expected an address and a port, such as 127.0.0.1:8080"))?;
-        Ok(Self(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host })))
+        Self {
+            bind: Bind::loopback(8080),
+            token: None,
+            tls: None,
+            max_body: Size(16_000_000),
+            max_connections,
+        }
     }
 }
 
 impl HttpListenerSettings {
     pub(crate) fn check(&self) -> Result<(), SettingsError> {
-        match self.max_body.0 {
-            ..=100_000_000 => Ok(()),
-            _ => Err(SettingsError::new("the limit is 100MB").under("max_body")),
+        if self.max_body.0 > 100_000_000 {
+            return Err(SettingsError::new("the limit is 100MB").under("max_body"));
         }
+        check_token(self.token.as_ref())?;
+        if self.token.is_some() && self.tls.is_none() && !self.bind.is_loopback() {
+            let error = SettingsError::new("the token would cross the network in the clear");
+            return Err(error.help("give the listener `tls`, or bind it to loopback").under("token"));
+        }
+        self.tls().map(drop)
+    }
+
+    fn tls(&self) -> Result<Option<ServerTls>, SettingsError> {
+        self.tls.as_ref().map(ServerTlsSettings::build).transpose().map_err(|error| error.under("tls"))
     }
 
     pub(crate) async fn listen(
         &self,
-        intake: Arc<dyn Intake>,
+        manager: Arc<dyn QueueManager>,
         stop: watch::Receiver<()>,
     ) -> io::Result<(String, JoinHandle<()>)> {
-        let bound = self.bind().await;
-        let listener = bound.map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot listen on {}: {error}", self.bind.0))
-        })?;
-        let address = format!("http://{}", listener.local_addr()?);
-        let handler = Arc::new(Handler::new(intake, self.max_body));
-        Ok((address, tokio::spawn(accept(listener, handler, self.max_connections.get() as usize, stop))))
-    }
-
-    async fn bind(&self) -> io::Result<TcpListener> {
-        let address = lookup_host(&self.bind.0).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
+        let (tls, listener) = (self.tls().map_err(io::Error::other)?, self.bind.listen().await?);
+        let address = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?);
+        let handler = Arc::new(Handler::new(manager, self.max_body, self.token.clone()));
+        let (limit, for_connections, for_refusals) =
+            (self.max_connections.get() as usize, stop.clone(), tls.clone());
+        let serve = move |stream, _| serve(stream, tls.clone(), handler.clone(), for_connections.clone());
+        let refuse = move |stream| refuse(stream, for_refusals.clone(), limit);
+        Ok((address, tokio::spawn(accept_until(stop, listener, limit, serve, refuse))))
     }
 }
 
-async fn accept(
-    listener: TcpListener,
+async fn open(stream: TcpStream, tls: Option<ServerTls>) -> Option<Box<dyn Stream>> {
+    Some(timeout(TLS_TIMEOUT, admit(stream, tls.as_ref())).await.ok()?.ok()?.0)
+}
+
+async fn serve(
+    stream: TcpStream,
+    tls: Option<ServerTls>,
     handler: Arc<Handler>,
-    max_connections: usize,
     mut stop: watch::Receiver<()>,
 ) {
-    let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
-    let for_connections = stop.clone();
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            _ = stop.changed() => break,
-        };
-        while connections.try_join_next().or_else(|| refusals.try_join_next()).is_some() {}
-        match accepted {
-            Ok((stream, _)) if connections.len() < max_connections => {
-                connections.spawn(serve(stream, handler.clone(), for_connections.clone()));
-            }
-            Ok((stream, _)) if refusals.len() < MAX_REFUSALS => {
-                _ = refusals.spawn(refuse(stream, max_connections))
-            }
-            Ok(_) => {}
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(100)).await;
-            }
-        }
-    }
-    drop(listener);
-    while connections.join_next().await.is_some() {}
-}
-
-async fn serve(mut stream: TcpStream, handler: Arc<Handler>, mut stop: watch::Receiver<()>) {
-    _ = stream.set_nodelay(true);
+    let Some(mut stream) = open(stream, tls).await else { return };
     let service = service_fn(|request| async { Ok::<_, Infallible>(handler.answer(request).await) });
     {
         let mut builder = Builder::new();
@@ -150,16 +122,11 @@ async fn serve(mut stream: TcpStream, handler: Arc<Handler>, mut stop: watch::Re
     linger(stream).await;
 }
 
-async fn refuse(mut stream: TcpStream, limit: usize) {
+async fn refuse(stream: TcpStream, tls: Option<ServerTls>, limit: usize) {
+    let Some(mut stream) = open(stream, tls).await else { return };
     let body =
         format!("{{\"kind\":\"unavailable\",\"error\":\"the limit of {limit} connections is reached\"}}\n");
     let head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json";
     _ = stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await;
     linger(stream).await;
-}
-
-/// Closing on a caller that is still writing would reset the connection and hide our answer from it.
-async fn linger(mut stream: TcpStream) {
-    _ = stream.shutdown().await;
-    _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
 }

@@ -4,6 +4,7 @@ mod answer;
 mod client;
 mod destination;
 mod listener;
+mod queues;
 mod request;
 
 pub use self::destination::HttpSettings;

@@ -7,15 +7,17 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use serde::Serialize;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use towline_queue::Content;
-use towline_settings::Size;
+use towline_settings::{Secret, Size};
 
 use super::destination::IDEMPOTENCY_KEY;
-use crate::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
+use super::queues::{self, QueueRequest};
+use crate::{Accepted, Put, QueueManager, Rejection, RejectionKind, Submission, Target};
 
 /// The most that all requests in progress may hold together.
 const MAX_BUFFERED_BYTES: usize = 256_000_000;
@@ -24,8 +26,9 @@ const MAX_KEY_BYTES: usize = 255;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Handler {
-    intake: Arc<dyn Intake>,
+    manager: Arc<dyn QueueManager>,
     max_body: Size,
+    token: Option<Secret>,
     buffered: Semaphore,
 }
 
@@ -37,6 +40,7 @@ impl From<Rejection> for Refusal {
             RejectionKind::Unknown => StatusCode::NOT_FOUND,
             RejectionKind::Malformed => StatusCode::BAD_REQUEST,
             RejectionKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
+            RejectionKind::Conflict => StatusCode::CONFLICT,
             RejectionKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             RejectionKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };
@@ -49,49 +53,83 @@ fn malformed(status: StatusCode, message: impl ToString) -> Refusal {
 }
 
 impl Handler {
-    pub fn new(intake: Arc<dyn Intake>, max_body: Size) -> Self {
-        Self { intake, max_body, buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
+    pub fn new(manager: Arc<dyn QueueManager>, max_body: Size, token: Option<Secret>) -> Self {
+        Self { manager, max_body, token, buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
     }
 
     pub async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let (status, rejection) = match self.accept(request).await {
-            Ok(accepted) => {
-                return json(
-                    if accepted.delivered { StatusCode::OK } else { StatusCode::ACCEPTED },
-                    &accepted,
-                );
-            }
-            Err(Refusal(status, rejection)) => (status, rejection),
+        let Refusal(status, rejection) = match self.route(request).await {
+            Ok(response) => return response,
+            Err(refusal) => refusal,
         };
         let mut response = json(status, &rejection);
-        match status {
-            StatusCode::SERVICE_UNAVAILABLE => response.headers_mut().insert(header::RETRY_AFTER, 1.into()),
-            StatusCode::METHOD_NOT_ALLOWED => {
-                response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("POST"))
-            }
-            _ => None,
+        let (name, value) = match status {
+            StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1"),
+            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST"),
+            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
+            _ => return response,
         };
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
         response
     }
 
-    async fn accept(&self, request: Request<Incoming>) -> Result<Accepted, Refusal> {
+    async fn route(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Refusal> {
         let (head, body) = request.into_parts();
-        let path = head.uri.path().trim_end_matches('/');
-        let target = match (path.strip_prefix("/maps/"), path.strip_prefix("/transports/")) {
-            (Some(map), _) => Target::Map(map.to_owned()),
-            (_, Some(transport)) => Target::Transport(transport.to_owned(), content(&head.headers)),
-            _ => {
-                return Err(
-                    Rejection::new(RejectionKind::Unknown, "post to /maps/NAME or /transports/NAME").into()
-                );
-            }
-        };
-        if head.method != Method::POST {
-            return Err(malformed(StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed"));
-        }
         // Only browsers send this, and any web page can make a browser post to loopback.
         if head.headers.contains_key(header::ORIGIN) {
             return Err(malformed(StatusCode::FORBIDDEN, "requests from web pages are not allowed"));
+        }
+        let target = match head.uri.path().trim_matches('/').split_once('/') {
+            Some(("maps", map)) => Target::Map(map.to_owned()),
+            Some(("transports", transport)) => {
+                Target::Transport(transport.to_owned(), content(&head.headers))
+            }
+            Some(("queues", path)) => {
+                // Some clients escape the mark in a temporary queue's name.
+                let path = path.replace("%7E", "~").replace("%7e", "~");
+                match queues::parse(&head.method, &path, head.uri.query().unwrap_or_default())? {
+                    (queue, QueueRequest::Put(put)) => {
+                        let named = Some(content(&head.headers)).filter(|content| *content != Content::Bytes);
+                        Target::Queue(queue.into(), Box::new(Put { content: put.content.or(named), ..put }))
+                    }
+                    (queue, QueueRequest::Call(call)) => {
+                        self.authorize(&head.headers)?;
+                        return Ok(json(StatusCode::OK, &self.manager.call(queue, call).await?));
+                    }
+                }
+            }
+            _ => {
+                let help = "post to /maps/NAME, /transports/NAME or /queues/NAME";
+                return Err(Rejection::new(RejectionKind::Unknown, help).into());
+            }
+        };
+        let accepted = self.accept(target, &head, body).await?;
+        Ok(json(if accepted.delivered { StatusCode::OK } else { StatusCode::ACCEPTED }, &accepted))
+    }
+
+    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        let Some(token) = &self.token else {
+            return Err(malformed(
+                StatusCode::FORBIDDEN,
+                "reading a queue needs a token, and this listener has no `token`",
+            ));
+        };
+        let offered =
+            headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
+        match offered {
+            Some((scheme, offered)) if scheme.eq_ignore_ascii_case(b"Bearer ") && token.matches(offered) => {
+                Ok(())
+            }
+            _ => Err(malformed(
+                StatusCode::UNAUTHORIZED,
+                "reading a queue needs `Authorization: Bearer` and the listener's token",
+            )),
+        }
+    }
+
+    async fn accept(&self, target: Target, head: &Parts, body: Incoming) -> Result<Accepted, Refusal> {
+        if head.method != Method::POST {
+            return Err(malformed(StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed"));
         }
         if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
             return Err(malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed bodies are not supported"));
@@ -105,7 +143,7 @@ impl Handler {
         }
         let (body, _budget) = self.read(body).await?;
         Ok(self
-            .intake
+            .manager
             .accept(Submission {
                 target,
                 body,

@@ -25,6 +25,10 @@ impl Address {
         Ok(Self { host: host.to_owned(), port })
     }
 
+    pub fn is_loopback(&self) -> bool {
+        is_loopback(&self.host)
+    }
+
     /// Reads `mq1(1414),(1422),mq3`. A missing host is `localhost`, and a missing port is `default_port`.
     pub fn parse_list(list: &str, default_port: Option<u16>) -> Result<Vec<Self>, SettingsError> {
         let entry = |entry: &str| {
@@ -41,6 +45,11 @@ impl Address {
         };
         list.split(',').map(str::trim).map(entry).collect()
     }
+}
+
+pub(super) fn is_loopback(host: &str) -> bool {
+    host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
 }
 
 impl fmt::Display for Address {

@@ -1,6 +1,8 @@
-//! Reaching a host: name lookup, TCP and TLS.
+//! Reaching a host, and being reached: name lookup, TCP and TLS.
 
 mod address;
+mod listen;
+mod server_tls;
 mod tls;
 
 use std::io;
@@ -9,6 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
 pub(crate) use self::address::Address;
+pub(crate) use self::listen::{Bind, accept_until, linger};
+pub(crate) use self::server_tls::{Caller, ServerTls, ServerTlsSettings, admit};
 pub use self::tls::TlsSettings;
 use self::tls::{Tls, tls_failure};
 use crate::stages::Stages;

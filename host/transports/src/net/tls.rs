@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, LazyLock};
 
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::{AlertDescription, CertificateError, ClientConfig, RootCertStore};
@@ -44,11 +45,7 @@ pub(crate) struct Tls {
 
 impl TlsSettings {
     pub(crate) fn build(&self) -> Result<Tls, SettingsError> {
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is small and quick to build"
-        )]
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let builder = ClientConfig::builder_with_provider(provider());
         let builder = builder
             .with_safe_default_protocol_versions()
             .map_err(SettingsError::new)?
@@ -56,9 +53,7 @@ impl TlsSettings {
         let config = match (&self.cert_file, &self.key_file) {
             (None, None) => builder.with_no_client_auth(),
             (Some(cert_file), Some(key_file)) => {
-                let chain = certificates(cert_file).map_err(|error| error.under("cert_file"))?;
-                let key = PrivateKeyDer::from_pem_file(&key_file.0)
-                    .map_err(|error| unreadable(key_file, error).under("key_file"))?;
+                let (chain, key) = identity(cert_file, key_file)?;
                 let config = builder.with_client_auth_cert(chain, key);
                 config.map_err(|error| unreadable(key_file, error).under("key_file"))?
             }
@@ -68,13 +63,30 @@ impl TlsSettings {
     }
 
     fn roots(&self) -> Result<Arc<RootCertStore>, SettingsError> {
-        let Some(file) = &self.ca_file else { return Ok(SYSTEM_ROOTS.clone()) };
-        let mut roots = RootCertStore::empty();
-        for certificate in certificates(file)? {
-            roots.add(certificate).map_err(|error| unreadable(file, error))?;
-        }
-        Ok(Arc::new(roots))
+        self.ca_file.as_ref().map_or_else(|| Ok(SYSTEM_ROOTS.clone()), authorities)
     }
+}
+
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but is small and quick to build")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub(super) fn authorities(file: &FilePath) -> Result<Arc<RootCertStore>, SettingsError> {
+    let mut roots = RootCertStore::empty();
+    for certificate in certificates(file)? {
+        roots.add(certificate).map_err(|error| unreadable(file, error))?;
+    }
+    Ok(Arc::new(roots))
+}
+
+pub(super) fn identity(
+    cert_file: &FilePath,
+    key_file: &FilePath,
+) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), SettingsError> {
+    let chain = certificates(cert_file).map_err(|error| error.under("cert_file"))?;
+    let key = PrivateKeyDer::from_pem_file(&key_file.0);
+    Ok((chain, key.map_err(|error| unreadable(key_file, error).under("key_file"))?))
 }
 
 fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>, SettingsError> {
@@ -84,7 +96,7 @@ fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>, Setting
     }
 }
 
-fn unreadable(file: &FilePath, cause: impl std::fmt::Display) -> SettingsError {
+pub(super) fn unreadable(file: &FilePath, cause: impl std::fmt::Display) -> SettingsError {
     SettingsError::new(format!("cannot use {}: {cause}", file.0.display()))
 }
 

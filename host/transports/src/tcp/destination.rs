@@ -16,7 +16,7 @@ use super::framing::Framing;
 use crate::failure::excerpt;
 use crate::net::{Address, Endpoint, Stream, TlsSettings, broken};
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, Mark};
+use crate::{Destination, Failure, FailureKind, Home, Link, Mark};
 
 const MAX_REPLY_BYTES: usize = 64 * 1024;
 /// How long a new connection is watched for a greeting, or for a refusal that comes after the handshake.
@@ -96,7 +96,7 @@ pub(crate) struct TcpDestination {
 }
 
 impl TcpSettings {
-    pub(crate) fn build(&self) -> Result<TcpDestination, SettingsError> {
+    pub(crate) fn build(&self, _: &Home) -> Result<TcpDestination, SettingsError> {
         let addresses = match (&self.host, self.port, &self.connections) {
             (Some(host), Some(port), None) => {
                 vec![Address::new(host, port).map_err(|error| error.under("host"))?]

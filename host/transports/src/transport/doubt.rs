@@ -1,152 +1,177 @@
-//! Exactly once. Before a batch is sent, its number is synced and its members are pinned. The destination
-//! commits that number with the data, so after any failure its number says whether the pinned ones arrived.
+//! Keeps a transport's [`Books`] in the store. Each change to them is synced together with what it means
+//! for the messages: those in an open batch are pinned.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use towline_queue::{Batch, CommitError, IdRuns, QueueId, Reader, Reason, Selection, Store, Transaction};
+use parking_lot::Mutex;
+use towline_queue::{Batch, CommitError, IdRuns, QueueId, Reader, Reason, Store, Transaction};
 
-use crate::{Mark, OnDoubt};
-
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-struct Numbers {
-    /// The last batch that was sent. Any pinned messages are its members.
-    sent: u64,
-    /// The last that the destination is known to have.
-    confirmed: u64,
-    /// An operator has said to go on from whatever number the destination has.
-    adopt: bool,
-}
+use crate::engine::{Books, Mismatch, Seat, Settlement};
+use crate::{Mark, OnDoubt, Record, Stamp};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Unsettled {
-    #[error(
-        "the destination has batch {theirs}, but this node has sent only {ours}: its data was restored or cloned"
-    )]
-    Ahead { theirs: u64, ours: u64 },
-    #[error("{count} message(s) are in doubt, and the destination cannot say whether they arrived")]
-    Unknown { count: usize },
+    #[error(transparent)]
+    Mismatch(#[from] Mismatch),
     #[error("cannot record a batch: {0}")]
     Store(#[from] CommitError),
 }
 
 pub(super) struct Doubt {
-    pub policy: OnDoubt,
+    policy: OnDoubt,
     store: Arc<Store>,
     queue: QueueId,
     transport: String,
-    numbers: Numbers,
+    /// As they were last synced.
+    books: Mutex<Books>,
+    /// Held from reading the books until their change is synced.
+    turn: tokio::sync::Mutex<()>,
 }
 
 impl Doubt {
     pub fn new(policy: OnDoubt, store: Arc<Store>, queue: QueueId, transport: &str) -> Self {
-        let numbers = store
-            .value(&key(transport))
-            .and_then(|value| serde_json::from_slice(&value).ok())
-            .unwrap_or_default();
-        Self { policy, store, queue, transport: transport.into(), numbers }
+        let books = store.value(&key(transport)).and_then(|value| postcard::from_bytes(&value).ok());
+        let (books, turn) = (Mutex::new(books.unwrap_or_default()), tokio::sync::Mutex::default());
+        Self { policy, store, queue, transport: transport.into(), books, turn }
     }
 
-    /// The mark of the last batch that was sent.
-    pub fn mark(&self) -> Mark {
-        Mark { store: self.store.id(), transport: self.transport.clone(), batch: self.numbers.sent }
+    pub fn read<T>(&self, read: impl FnOnce(&Books) -> T) -> T {
+        read(&self.books.lock())
     }
 
-    pub async fn before_send(&mut self, batch: &Batch) -> Result<(), CommitError> {
+    pub fn mark(&self, stamp: Stamp) -> Mark {
+        Mark { store: self.store.id(), transport: self.transport.clone(), stamp }
+    }
+
+    pub async fn before_send(&self, address: &str, batch: &Batch, wrap: u64) -> Result<Stamp, CommitError> {
         if self.policy == OnDoubt::Resend {
+            return Ok(Stamp::default());
+        }
+        self.change(|books, change| {
+            change.pin(batch, true);
+            Ok(books.open(address, batch.positions().iter().copied().collect(), fastrand::u32(..), wrap))
+        })
+        .await
+    }
+
+    pub async fn arrived(&self, address: &str, batch: Batch) -> Result<(), CommitError> {
+        if self.policy == OnDoubt::Resend {
+            self.forget(batch);
             return Ok(());
         }
-        let mut change = Transaction::default();
-        change.pin(batch, true);
-        self.save(change, Numbers { sent: self.numbers.sent + 1, ..self.numbers }).await
+        self.change(|books, change| {
+            change.remove(batch, Reason::Delivered);
+            books.confirm(address);
+            Ok(())
+        })
+        .await
     }
 
-    pub async fn arrived(&mut self, batch: Batch) -> Result<(), CommitError> {
+    /// Removes a batch that is not in the books.
+    pub fn forget(&self, batch: Batch) {
         let mut change = Transaction::default();
         change.remove(batch, Reason::Delivered);
-        if self.policy == OnDoubt::Resend {
-            self.store.commit_later(change);
-            return Ok(());
-        }
-        self.save(change, Numbers { confirmed: self.numbers.sent, ..self.numbers }).await
+        self.store.commit_later(change);
     }
 
-    pub async fn did_not_arrive(&mut self, batch: &Batch) -> Result<(), CommitError> {
+    /// `batches` are all that were open at the address.
+    pub async fn did_not_arrive(&self, address: &str, batches: &[&Batch]) -> Result<(), CommitError> {
         if self.policy == OnDoubt::Resend {
             return Ok(());
         }
-        let mut change = Transaction::default();
-        change.pin(batch, false);
-        self.store.commit(change).await
+        self.change(|books, change| {
+            batches.iter().for_each(|batch| _ = change.pin(batch, false));
+            books.cancel(address);
+            Ok(())
+        })
+        .await
     }
 
-    /// Settles any batch in doubt, given the destination's number. Gives its ids if it had arrived.
+    /// Settles what is in doubt with the receiver that has just been reached. Gives the ids that had arrived.
     pub async fn settle(
-        &mut self,
+        &self,
         reader: &mut Reader,
-        theirs: Option<u64>,
-    ) -> Result<Option<IdRuns>, Unsettled> {
-        let (pinned, Numbers { sent, confirmed, adopt }) = (self.pinned(reader)?, self.numbers);
-        let arrived = match theirs {
-            Some(theirs) if theirs > sent && !adopt => return Err(Unsettled::Ahead { theirs, ours: sent }),
-            _ if pinned.is_empty() || self.policy == OnDoubt::Resend => false,
-            Some(theirs) if theirs == sent => true,
-            Some(theirs) if theirs == confirmed => false,
-            // Its record has been cleared, or this is another destination. Neither means "nothing sent".
-            _ => return Err(Unsettled::Unknown { count: pinned.len() }),
-        };
-        let confirmed = theirs.unwrap_or(confirmed);
-        Ok(self.end(pinned, arrived, Numbers { sent: sent.max(confirmed), confirmed, adopt: false }).await?)
+        (seat, address): (&Seat, &str),
+        record: Option<Record>,
+    ) -> Result<IdRuns, Unsettled> {
+        let mut returning = Vec::new();
+        self.change(|books, change| {
+            let settlement = match self.policy {
+                // Anything open is from a time when the transport had other settings.
+                OnDoubt::Resend if books.accounts(seat).all(|account| account.open.is_empty()) => {
+                    Settlement::default()
+                }
+                OnDoubt::Resend => books.resolve(seat, None, false),
+                OnDoubt::Ask | OnDoubt::Hold => books.settle(seat, address, record)?,
+            };
+            Ok(self.carry_out(reader, &settlement, change, &mut returning)?)
+        })
+        .await
     }
 
-    /// Takes an operator's word for whether the batch in doubt arrived. Gives its ids if it had.
+    /// Takes an operator's word. Gives how many messages were in doubt, and their ids if they had arrived.
     pub async fn resolve(
-        &mut self,
+        &self,
         reader: &mut Reader,
+        (seat, connected): (&Seat, Option<&str>),
         arrived: bool,
-    ) -> Result<Option<IdRuns>, CommitError> {
-        let pinned = self.pinned(reader)?;
-        self.end(pinned, arrived, Numbers { adopt: true, ..self.numbers }).await
+    ) -> Result<(u64, IdRuns), CommitError> {
+        let mut returning = Vec::new();
+        self.change(|books, change| {
+            let settlement = books.resolve(seat, connected, arrived);
+            let count = settlement.arrived.iter().chain(&settlement.returned).map(|each| each.count()).sum();
+            Ok((count, self.carry_out(reader, &settlement, change, &mut returning)?))
+        })
+        .await
     }
 
-    async fn end(
-        &mut self,
-        pinned: Batch,
-        arrived: bool,
-        numbers: Numbers,
-    ) -> Result<Option<IdRuns>, CommitError> {
-        if pinned.is_empty() && numbers == self.numbers {
-            return Ok(None);
+    pub async fn reset(&self, seat: &Seat, connected: bool, next: NonZeroU64) -> Result<(), CommitError> {
+        self.change(|books, _| {
+            books.reset(seat, connected, next);
+            Ok(())
+        })
+        .await
+    }
+
+    /// `returning` keeps its batches claimed until they are unpinned, and then announces them by giving them back.
+    fn carry_out(
+        &self,
+        reader: &mut Reader,
+        settlement: &Settlement,
+        change: &mut Transaction,
+        returning: &mut Vec<Batch>,
+    ) -> Result<IdRuns, CommitError> {
+        let mut ids = IdRuns::default();
+        for members in &settlement.arrived {
+            for batch in reader.claim_pinned(self.queue, members)? {
+                ids.0.extend(batch.ids().0);
+                change.remove(batch, Reason::Delivered);
+            }
         }
-        let (mut change, ids) = (Transaction::default(), pinned.ids());
-        if arrived {
-            change.remove(pinned, Reason::Delivered);
-            return self.save(change, numbers).await.map(|()| Some(ids));
+        for members in &settlement.returned {
+            returning.extend(reader.claim_pinned(self.queue, members)?);
         }
-        change.pin(&pinned, false);
-        self.save(change, numbers).await.map(|()| None)
+        returning.iter().for_each(|batch| _ = change.pin(batch, false));
+        Ok(ids)
     }
 
-    fn pinned(&self, reader: &mut Reader) -> Result<Batch, CommitError> {
-        let count = self.store.pinned(self.queue) as usize;
-        // Starting past every message makes an empty batch with no reading.
-        let after = if count == 0 { self.store.end(self.queue) } else { Default::default() };
-        Ok(reader.claim(
-            self.queue,
-            Selection { pinned: true, after, ..Selection::default() },
-            count,
-            u64::MAX,
-        )?)
-    }
-
-    async fn save(&mut self, mut change: Transaction, numbers: Numbers) -> Result<(), CommitError> {
-        change.set(key(&self.transport), serde_json::to_vec(&numbers).ok());
-        self.store.commit(change).await?;
-        self.numbers = numbers;
-        Ok(())
+    async fn change<T, E: From<CommitError>>(
+        &self,
+        edit: impl FnOnce(&mut Books, &mut Transaction) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let _turn = self.turn.lock().await;
+        let (mut books, mut change) = (self.books.lock().clone(), Transaction::default());
+        let value = edit(&mut books, &mut change)?;
+        if books != *self.books.lock() {
+            change.set(key(&self.transport), postcard::to_stdvec(&books).ok());
+            self.store.commit(change).await?;
+            *self.books.lock() = books;
+        }
+        Ok(value)
     }
 }
 
 fn key(transport: &str) -> String {
-    format!("transport/{transport}/batches")
+    format!("transport/{transport}/books")
 }

@@ -9,7 +9,7 @@ use towline_queue::{Batch, Message};
 use super::Undelivered;
 use crate::engine::Sent;
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Link, Mark, OnDoubt, Timeouts};
+use crate::{Destination, Failure, FailureKind, Link, Mark, OnDoubt, Record, Timeouts};
 
 /// Messages whose sender is waiting for their delivery, since store and forward is off.
 pub(super) struct Direct {
@@ -37,6 +37,8 @@ impl Direct {
 /// One batch on its way.
 pub(super) enum Cargo {
     Queued(Batch),
+    /// It is sent once, and counts as delivered whatever happens.
+    Fast(Batch),
     /// So many of its undelivered messages.
     Direct(Direct, usize),
 }
@@ -44,23 +46,24 @@ pub(super) enum Cargo {
 impl Cargo {
     pub fn messages(&self) -> &[Message] {
         match self {
-            Self::Queued(batch) => batch.messages(),
+            Self::Queued(batch) | Self::Fast(batch) => batch.messages(),
             Self::Direct(direct, count) => &direct.messages[direct.delivered..][..*count],
         }
     }
 
+    pub fn queued(&self) -> Option<&Batch> {
+        if let Self::Queued(batch) = self { Some(batch) } else { None }
+    }
+
     pub fn sent(&self) -> Sent {
-        let first = match self {
-            Self::Queued(batch) => Some((batch.positions()[0], batch.messages()[0].backouts())),
-            Self::Direct(..) => None,
-        };
+        let first = self.queued().map(|batch| (batch.positions()[0], batch.messages()[0].backouts()));
         Sent { count: self.messages().len(), first }
     }
 }
 
 pub(super) enum Done {
-    /// With the number of the destination's last batch, if it keeps one.
-    Connected(Result<(Box<dyn Link>, Option<u64>), Failure>),
+    /// With the destination's record, if it keeps one.
+    Connected(Result<(Box<dyn Link>, Option<Record>), Failure>),
     Sent(Option<Box<dyn Link>>, Cargo, Result<String, Failure>),
 }
 
@@ -74,7 +77,7 @@ pub(super) struct Job {
 
 impl Job {
     /// Connects, and asks how far the destination has got if it can say.
-    pub async fn open(&self) -> Result<(Box<dyn Link>, Option<u64>), Failure> {
+    pub async fn open(&self) -> Result<(Box<dyn Link>, Option<Record>), Failure> {
         let mut link = self.connect().await?;
         if self.destination.on_doubt() != OnDoubt::Ask {
             return Ok((link, None));

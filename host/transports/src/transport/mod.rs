@@ -1,22 +1,27 @@
 //! A running transport: the engine, its queue and its destination, on a thread of their own, where a
-//! slow disk read or a slow file cannot hold up intake or another transport.
+//! slow disk read or a slow file cannot hold up intake or another transport. One that spreads its batches has
+//! an engine and a thread for each address, which compete for the queue.
 
-mod dead_letter;
+mod board;
 mod doubt;
 mod driver;
 mod job;
 mod status;
 
 use std::io;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use towline_queue::{CommitError, IdRuns, Message, QueueId, Store, Transaction};
 
-use self::driver::Driver;
+use self::board::Board;
+use self::doubt::Doubt;
+use self::driver::{Common, Driver};
 use self::job::Direct;
-pub use self::status::{LastError, TransportStatus};
+pub use self::status::{ChannelStatus, LastError, SavedBatch, TransportStatus};
+use crate::engine::Seat;
 use crate::{Control, Destination, Failure, FailureKind, Rules};
 
 /// What became of some messages.
@@ -56,6 +61,22 @@ pub struct Attempt<'a> {
 /// Is told of every attempt.
 pub type Journal = Box<dyn Fn(&Attempt) + Send + Sync>;
 
+/// A turn in a transport's life that the node's event queue records.
+#[derive(Debug)]
+pub enum Happening {
+    /// Messages have begun to pile up, for this reason.
+    StoringBegan(String),
+    /// The pile is gone.
+    StoringEnded,
+    /// It has stopped, for this reason.
+    Stopped(String),
+    /// It has moved a message aside.
+    DeadLettered(String),
+}
+
+/// Is told of each [`Happening`].
+pub type Observer = Box<dyn Fn(Happening) + Send + Sync>;
+
 /// Everything that a transport is made of.
 pub struct TransportSpec {
     /// Its name.
@@ -81,37 +102,79 @@ pub struct Undelivered {
     pub failure: Failure,
 }
 
+/// Why a transport did not do as an operator asked.
+#[derive(Debug, thiserror::Error)]
+pub enum ControlError {
+    /// A reset would hide a doubt.
+    #[error("{0} message(s) are in doubt; `towline transport resolve` must say what became of them first")]
+    InDoubt(u64),
+    /// The change could not be recorded.
+    #[error(transparent)]
+    Store(#[from] CommitError),
+}
+
+/// Takes the number of messages that a command affected.
+type Reply = oneshot::Sender<Result<u64, ControlError>>;
+
 enum Command {
-    Control(Control, oneshot::Sender<()>),
-    Resolve { arrived: bool, done: oneshot::Sender<Result<u64, CommitError>> },
+    Activate,
+    Control(Control, Reply),
+    Resolve(bool, Reply),
+    Reset(NonZeroU64, Reply),
+    Request,
     Deliver(Direct),
     Finish,
 }
 
 /// The handle of a transport.
 pub struct Transport {
-    control_key: String,
+    name: String,
     store: Arc<Store>,
-    commands: mpsc::UnboundedSender<Command>,
+    drivers: Vec<mpsc::UnboundedSender<Command>>,
     status: watch::Receiver<TransportStatus>,
 }
 
 impl Transport {
-    /// Starts the transport's thread. Unless `active`, it obeys commands but connects to nothing.
-    pub fn start(spec: TransportSpec, store: Arc<Store>, active: bool) -> io::Result<Self> {
-        let control_key = format!("transport/{}/control", spec.name);
-        let remembered = store.value(&control_key).and_then(|value| serde_json::from_slice(&value).ok());
+    /// Starts the transport's thread. It obeys commands, but connects to nothing until it is activated.
+    pub fn start(mut spec: TransportSpec, store: Arc<Store>, observer: Observer) -> io::Result<Self> {
+        let name = spec.name.clone();
+        let remembered =
+            store.value(&control_key(&name)).and_then(|value| serde_json::from_slice(&value).ok());
         let control = remembered.unwrap_or(spec.initial_state);
-        let (commands, inbox) = mpsc::unbounded_channel();
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let thread = std::thread::Builder::new().name(spec.name.clone());
-        let (driver, status) = Driver::new(spec, store.clone(), control);
-        thread.spawn(move || {
-            runtime.block_on(driver.run(inbox, active));
-            // A name lookup that hangs must not hold the thread.
-            runtime.shutdown_background();
-        })?;
-        Ok(Self { control_key, store, commands, status })
+        if spec.destination.takes_one_at_a_time() {
+            spec.rules.batch.max_messages = NonZeroU32::MIN;
+        }
+        let addresses = spec.destination.addresses();
+        let shares: Vec<&[String]> =
+            addresses.chunks(if spec.destination.spreads() { 1 } else { usize::MAX }).collect();
+        let doubt = Doubt::new(spec.destination.on_doubt(), store.clone(), spec.queue, &name);
+        let board = Board::new(shares.len(), observer);
+        let common = Arc::new(Common { spec, store: store.clone(), doubt, board });
+        let mut drivers = Vec::new();
+        for (index, own) in shares.into_iter().enumerate() {
+            let others = addresses.iter().filter(|address| !own.contains(address)).cloned().collect();
+            let seat = Seat { own: own.to_vec(), others, is_first: index == 0 };
+            let (driver, (commands, inbox)) =
+                (Driver::new(common.clone(), index, seat, control), mpsc::unbounded_channel());
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            std::thread::Builder::new().name(name.clone()).spawn(move || {
+                runtime.block_on(driver.run(inbox));
+                // A name lookup that hangs must not hold the thread.
+                runtime.shutdown_background();
+            })?;
+            drivers.push(commands);
+        }
+        Ok(Self { name, store, drivers, status: common.board.subscribe() })
+    }
+
+    /// Lets it connect and deliver.
+    pub fn activate(&self) {
+        self.tell(|| Command::Activate);
+    }
+
+    /// Makes it connect now, as its far end has asked, unless an operator has stopped it.
+    pub fn request(&self) {
+        self.tell(|| Command::Request);
     }
 
     /// Its status, which changes as it works.
@@ -120,27 +183,54 @@ impl Transport {
     }
 
     /// Starts, stops or suspends it, now and after restarts.
-    pub async fn control(&self, control: Control) -> Result<(), CommitError> {
+    pub async fn control(&self, control: Control) -> Result<(), ControlError> {
         let mut change = Transaction::default();
-        change.set(&self.control_key, serde_json::to_vec(&control).ok());
+        change.set(control_key(&self.name), serde_json::to_vec(&control).ok());
         self.store.commit(change).await?;
-        let (done, obeyed) = oneshot::channel();
-        _ = self.commands.send(Command::Control(control, done));
-        obeyed.await.map_err(|_| CommitError::Closed)
+        tracing::info!(
+            "transport {} was {} by an operator",
+            self.name,
+            format!("{control:?}").to_lowercase()
+        );
+        self.ask(|reply| Command::Control(control, reply)).await.map(drop)
     }
 
     /// Says whether the messages in doubt arrived, and gives their number. The transport also takes up
-    /// whatever batch number its destination has, and goes on unless an operator has stopped it.
-    pub async fn resolve(&self, arrived: bool) -> Result<u64, CommitError> {
-        let (done, resolved) = oneshot::channel();
-        _ = self.commands.send(Command::Resolve { arrived, done });
-        resolved.await.unwrap_or(Err(CommitError::Closed))
+    /// whatever record its destination has, and goes on unless an operator has stopped it.
+    pub async fn resolve(&self, arrived: bool) -> Result<u64, ControlError> {
+        let count = self.ask(|reply| Command::Resolve(arrived, reply)).await?;
+        tracing::info!(
+            "transport {}: an operator resolved {count} message(s) in doubt; arrived: {arrived}",
+            self.name
+        );
+        Ok(count)
+    }
+
+    /// Makes it take up whatever record its destination has, and go on with this sequence number.
+    pub async fn reset(&self, sequence: NonZeroU64) -> Result<(), ControlError> {
+        self.ask(|reply| Command::Reset(sequence, reply)).await?;
+        tracing::info!("transport {} was reset by an operator, to sequence number {sequence}", self.name);
+        Ok(())
+    }
+
+    fn tell(&self, command: impl Fn() -> Command) {
+        self.drivers.iter().for_each(|driver| _ = driver.send(command()));
+    }
+
+    async fn ask(&self, command: impl Fn(Reply) -> Command) -> Result<u64, ControlError> {
+        let mut total = 0;
+        for driver in &self.drivers {
+            let (reply, answer) = oneshot::channel();
+            _ = driver.send(command(reply));
+            total += answer.await.map_err(|_| CommitError::Closed)??;
+        }
+        Ok(total)
     }
 
     /// Delivers messages without queueing them. If this is dropped, no more of them are sent.
     pub async fn deliver(&self, messages: Vec<Message>) -> Result<(), Undelivered> {
         let (reply, answer) = oneshot::channel();
-        _ = self.commands.send(Command::Deliver(Direct { messages, delivered: 0, reply }));
+        _ = self.drivers[0].send(Command::Deliver(Direct { messages, delivered: 0, reply }));
         let closed =
             || Undelivered { delivered: 0, failure: Failure::new(FailureKind::InDoubt, CommitError::Closed) };
         answer.await.unwrap_or_else(|_| Err(closed()))
@@ -148,8 +238,12 @@ impl Transport {
 
     /// Tells it to end after the batches in flight, and gives a future for that.
     pub fn finish(&self) -> impl Future<Output = ()> + use<> {
-        _ = self.commands.send(Command::Finish);
+        self.tell(|| Command::Finish);
         let mut status = self.status.clone();
         async move { while status.changed().await.is_ok() {} }
     }
+}
+
+fn control_key(transport: &str) -> String {
+    format!("transport/{transport}/control")
 }

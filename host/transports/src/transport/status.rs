@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{FailureKind, State};
+use crate::{FailureKind, LinkReport, Speed, State};
 
 /// A transport's latest failure. It stays after the transport has recovered.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -21,6 +21,8 @@ pub struct LastError {
 pub struct TransportStatus {
     /// Its state.
     pub state: State,
+    /// Whether an operator, or `initial_state`, has stopped or suspended it.
+    pub stop_requested: bool,
     /// Whether messages are piling up behind a fault or an operator's hold, or are still being worked off.
     pub storing_and_forwarding: bool,
     /// How many messages were sent with no answer, and wait for the destination or an operator to say if they arrived.
@@ -43,11 +45,53 @@ pub struct TransportStatus {
     pub started_at: Option<Timestamp>,
     /// When a batch was last confirmed.
     pub last_sent_at: Option<Timestamp>,
+    /// Its channel, if it is the sending end of one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<ChannelStatus>,
+    /// The same for each receiver, if it spreads its batches.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub receivers: Vec<TransportStatus>,
+}
+
+/// The sending end of a channel. "Current" is the last batch sent, and "last" the last one confirmed.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each is the setting, or MQ's channel status field, of the same name")]
+pub struct ChannelStatus {
+    pub name: String,
+    pub manager: String,
+    pub sequence_wrap: u64,
+    pub non_persistent_speed: Speed,
+    pub current_sequence: u64,
+    pub last_sequence: u64,
+    pub current_unit_of_work: Option<String>,
+    pub last_unit_of_work: Option<String>,
+    pub messages_in_current_batch: u64,
+    pub saved_batches: Vec<SavedBatch>,
+    /// The present connection, or the latest.
+    pub link: Option<LinkReport>,
+}
+
+/// A batch that has been sent and not yet answered. It is in doubt if its link has gone.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct SavedBatch {
+    /// Its id.
+    pub unit_of_work: String,
+    /// The sequence number of its last message.
+    pub last_sequence: u64,
+    /// How many messages it has.
+    pub messages: u64,
+    /// Where it was sent.
+    pub address: String,
 }
 
 impl TransportStatus {
     /// Whether messages are leaving, or will without anyone's help or any waiting.
     pub fn is_flowing(&self) -> bool {
         matches!(self.state, State::Inactive | State::Binding | State::Running)
+    }
+
+    /// How many messages must wait for a receiver that is down, however well the others do.
+    pub fn stranded(&self) -> u64 {
+        self.receivers.iter().filter(|each| !each.is_flowing()).map(|each| each.in_doubt).sum()
     }
 }

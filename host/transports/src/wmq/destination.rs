@@ -18,7 +18,8 @@ use super::message::{Fields, own_id};
 use super::{headers, probe, reasons};
 use crate::stages::Stages;
 use crate::{
-    Attribute, AttributeSettings, Destination, Failure, FailureKind, Link, Mark, OnDoubt, Shortfall,
+    Attribute, AttributeSettings, Destination, Failure, FailureKind, Home, Link, Mark, OnDoubt, Record,
+    Shortfall, Unit,
 };
 
 pub(super) const PUT_OPTIONS: i32 = mq::MQPMO_SYNCPOINT | mq::MQPMO_FAIL_IF_QUIESCING;
@@ -62,7 +63,7 @@ struct Plan {
 pub(crate) struct WmqDestination(Arc<Plan>);
 
 impl WmqSettings {
-    pub(crate) fn build(&self) -> Result<WmqDestination, SettingsError> {
+    pub(crate) fn build(&self, _: &Home) -> Result<WmqDestination, SettingsError> {
         let state_queue =
             self.state_queue.as_ref().map(|name| name_at("state_queue", name, 48)).transpose()?;
         if state_queue.as_ref() == Some(&self.queue) {
@@ -170,8 +171,11 @@ fn get_state(queue: i32, mark: &Mark) -> Call {
 }
 
 fn put_state(queue: i32, mark: &Mark) -> Call {
-    let state =
-        State { store: format!("{:032x}", mark.store), transport: mark.transport.clone(), batch: mark.batch };
+    let state = State {
+        store: format!("{:032x}", mark.store),
+        transport: mark.transport.clone(),
+        batch: mark.stamp.unit.number,
+    };
     let descriptor = Descriptor {
         correlation_id: state_id(mark),
         format: headers::STRING_FORMAT.into(),
@@ -184,7 +188,7 @@ fn put_state(queue: i32, mark: &Mark) -> Call {
 
 #[async_trait]
 impl Link for WmqLink {
-    async fn last_batch(&mut self, mark: &Mark) -> Result<u64, Failure> {
+    async fn last_batch(&mut self, mark: &Mark) -> Result<Record, Failure> {
         // A lost connection's open unit of work hides the state message. Exclusive input waits that out.
         let name = self.plan.state_queue.as_deref().unwrap_or_default();
         let queue = self.client.open(name, mq::MQOO_INPUT_EXCLUSIVE | mq::MQOO_OUTPUT).await?;
@@ -195,7 +199,8 @@ impl Link for WmqLink {
         let unreadable = |_| {
             Failure::new(FailureKind::Misconfigured, format!("the state message on {name} is unreadable"))
         };
-        Ok(state.map_err(unreadable)?.map_or(0, |state| state.batch))
+        let number = state.map_err(unreadable)?.map_or(0, |state| state.batch);
+        Ok(Record { keeper: 0, last: Unit { number, id: 0 } })
     }
 
     async fn send(&mut self, messages: &[Message], mark: &Mark) -> Result<String, Failure> {

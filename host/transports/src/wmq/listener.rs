@@ -17,7 +17,7 @@ use super::connection::{Connector, with_connection};
 use super::destination::PUT_OPTIONS;
 use super::{headers, reasons};
 use crate::stages::Stages;
-use crate::{Failure, FailureKind, Intake, RejectionKind, Submission, Target};
+use crate::{Failure, FailureKind, Intake, Known, RejectionKind, Submission, Target, check_defined};
 
 /// With the longest messages allowed, a batch must still fit in memory.
 const MAX_BATCH: u64 = 100;
@@ -44,8 +44,17 @@ with_connection! {
 }
 
 impl WmqListenerSettings {
-    pub(crate) fn check(&self) -> Result<Target, SettingsError> {
+    pub(crate) fn check(&self, known: &Known) -> Result<(), SettingsError> {
         self.connector()?;
+        self.target()?;
+        let check = |key, name: &Option<String>, defined: &[&str]| {
+            let checked = name.iter().try_for_each(|name| check_defined(key, name, defined.iter().copied()));
+            checked.map_err(|error| error.under(key))
+        };
+        check("map", &self.map, &known.maps).and(check("transport", &self.transport, &known.transports))
+    }
+
+    fn target(&self) -> Result<Target, SettingsError> {
         match (&self.map, &self.transport) {
             (Some(map), None) => Ok(Target::Map(map.clone())),
             (None, Some(transport)) => {
@@ -68,7 +77,7 @@ impl WmqListenerSettings {
             connector,
             queue: self.queue.clone(),
             exclusive: self.exclusive,
-            target: self.check()?,
+            target: self.target()?,
             batch,
             next_batch: batch,
             committed: Twins::new(),

@@ -16,7 +16,7 @@ use super::message::Fields;
 use crate::http::{Auth, HttpDestination, HttpSettings};
 use crate::net::TlsSettings;
 use crate::stages::Stages;
-use crate::{Attribute, AttributeSettings, Destination, Failure, Link};
+use crate::{Attribute, AttributeSettings, Destination, Failure, Home, Link};
 
 const SUPPORTED: [&str; 6] =
     ["persistence", "priority", "expiry", "correlation_id", "reply_to_queue", "reply_to_manager"];
@@ -49,7 +49,7 @@ pub(crate) struct WmqRest {
 }
 
 impl WmqRestSettings {
-    pub(crate) fn build(&self) -> Result<WmqRest, SettingsError> {
+    pub(crate) fn build(&self, _: &Home) -> Result<WmqRest, SettingsError> {
         let in_path =
             |key, name| name_at(key, name, 48).map(|name| name.replace('%', "%25").replace('/', "%2F"));
         let (manager, queue) = (in_path("manager", &self.manager)?, in_path("queue", &self.queue)?);

@@ -55,9 +55,8 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
     let (converters, converter) = Converters::one(project, config.as_ref(), &arguments.map)?;
     let spool = Spool::check(&arguments, &converter)?;
     let transports = project.transports_of(&arguments.map)?;
-    let delivers = |name: &str| transports.iter().any(|transport| transport == name);
-    let mut session = Session::open(project, &converters, Echo::ExceptTransports, delivers).await?;
-    if let Session::Own(node) = &session {
+    let mut session = Session::open(project, &converters, Echo::ExceptTransports).await?;
+    if let Session::Own(node, _) = &session {
         // Without this socket, `status` merely has to wait.
         _ = node.serve_commands();
     }
@@ -74,12 +73,16 @@ async fn submit_and_deliver(
     transports: &[String],
     mut spool: Spool,
 ) -> Result<Outcome> {
+    let delivering = match session {
+        Session::Own(node, _) => node.deliver_for_command(transports).await,
+        Session::Running(_) => Vec::new(),
+    };
     let before: Status = session.ask(Request::Status, Bytes::new()).await?;
     let begin = Request::BeginFile { map: map.clone(), file: spool.identity.clone() };
     let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
     spool.skip(earlier)?;
 
-    let delivers_itself = matches!(session, Session::Own(_));
+    let delivers_itself = matches!(session, Session::Own(..));
     let file = spool.identity.clone();
     let progress = |from, to, is_last_step| FileProgress { file: file.clone(), from, to, is_last_step };
     let (mut done, mut filtered) = (earlier, 0);
@@ -99,8 +102,8 @@ async fn submit_and_deliver(
             }
         }
     }
-    if let Session::Own(node) = session {
-        for transport in transports {
+    if let Session::Own(node, _) = session {
+        for transport in delivering {
             node.drain(transport).await;
         }
     }
@@ -113,7 +116,7 @@ async fn submit_and_deliver(
     let after: Option<Status> = session.ask(Request::Status, Bytes::new()).await.ok();
     let delivery = |name: &String| {
         let was = match &*session {
-            Session::Own(node) => node.opening_ledger(name)?,
+            Session::Own(node, _) => node.opening_ledger(name)?,
             Session::Running(_) => before.transports.get(name)?.queue.ledger,
         };
         Some((name.clone(), Delivery::since(was, after.as_ref()?.transports.get(name)?)))

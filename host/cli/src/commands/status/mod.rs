@@ -1,5 +1,7 @@
 //! `towline status`
 
+mod channel;
+
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -9,6 +11,7 @@ use towline_node::{Project, QueueReport, Status, TransportReport};
 use towline_queue::Ledger;
 use towline_settings::Count;
 
+use self::channel::{print_receiver, print_sender};
 use crate::arguments::Report;
 use crate::error::Result;
 use crate::output::{count, word};
@@ -31,7 +34,11 @@ fn print(out: &mut dyn Write, status: &Status) -> io::Result<()> {
             if queue.declared { "" } else { ": kept, but no longer in the configuration" }
         )?;
         print_queue(out, queue)?;
+        if queue.open_gets > 0 {
+            writeln!(out, "  gets        {} waiting or under lease", queue.open_gets)?;
+        }
     }
+    status.receivers.iter().try_for_each(|receiver| print_receiver(out, receiver))?;
     for (name, map) in status.maps.iter().filter(|(_, map)| map.failed + map.filtered > 0) {
         writeln!(
             out,
@@ -55,10 +62,18 @@ fn print_transport(
     if let Some(error) = &status.last_error {
         writeln!(out, "  last error  {:.0} {}: {}", error.time, word(error.kind), error.message)?;
     }
+    if status.stop_requested {
+        writeln!(out, "  stop        requested; `towline transport start {name}` starts it")?;
+    }
     if status.in_doubt > 0 {
         writeln!(out, "  in doubt    {}", count(status.in_doubt, "message"))?;
     }
     print_queue(out, &report.queue)?;
+    print_sender(out, status)?;
+    for receiver in &status.receivers {
+        writeln!(out, "  receiver    {}: {}", receiver.address, word(receiver.state))?;
+        print_sender(out, receiver)?;
+    }
     if running {
         let time = |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.0}"));
         let (short, long) = (Count(status.short_retries_left), Count(status.long_retries_left));

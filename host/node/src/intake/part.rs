@@ -1,0 +1,94 @@
+//! One queue's share of a commit: its messages, and their mapping-log lines.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use towline_plugins::Transform;
+use towline_queue::{Messages, QueueId, Room};
+use towline_transports::Parcel;
+
+use crate::mapping_log::Lines;
+use crate::node::Route;
+
+pub(crate) struct Part<M> {
+    pub queue: QueueId,
+    /// The transport whose queue that is, if it is one's.
+    pub route: Option<Arc<Route>>,
+    pub messages: M,
+    pub lines: Option<Lines>,
+    /// Whether its messages' headers may stand for their own fields.
+    lifts: bool,
+}
+
+impl Part<Messages> {
+    pub fn local(queue: QueueId, input_size: usize) -> Self {
+        Self { queue, route: None, messages: Messages::with_capacity(input_size), lines: None, lifts: false }
+    }
+
+    pub fn new(
+        route: &Arc<Route>,
+        time: Timestamp,
+        map: Option<&str>,
+        plugin: Option<&Transform>,
+        input_size: usize,
+    ) -> Self {
+        let lines = route.log.as_ref().map(|log| log.lines(time, map, plugin, input_size));
+        let lifts = route.destination.channel().is_some();
+        Self { route: Some(route.clone()), lines, lifts, ..Self::local(route.queue, input_size) }
+    }
+
+    #[inline]
+    pub fn add(&mut self, parcel: &Parcel, input: Option<&[u8]>) {
+        self.push(parcel);
+        self.note(parcel, input);
+    }
+
+    /// Adds a message unless the part would then be too much for `room`.
+    pub fn add_within(&mut self, parcel: &Parcel, room: Room) -> bool {
+        self.push(parcel);
+        let fits = room.takes(&self.messages);
+        if fits {
+            self.note(parcel, None)
+        } else {
+            self.messages.pop()
+        }
+        fits
+    }
+
+    #[inline]
+    fn push(&mut self, parcel: &Parcel) {
+        if self.lifts && !parcel.attributes.headers.is_empty() {
+            let mut lifted = parcel.clone();
+            // The destination has checked these headers.
+            _ = lifted.lift_headers();
+            return lifted.add_to(&mut self.messages);
+        }
+        parcel.add_to(&mut self.messages);
+    }
+
+    #[inline]
+    fn note(&mut self, parcel: &Parcel, input: Option<&[u8]>) {
+        self.lines
+            .iter_mut()
+            .for_each(|lines| lines.add(parcel.id, input, parcel.payload, &parcel.attributes.headers));
+    }
+
+    pub fn finish(self) -> Part<Arc<Messages>> {
+        let Self { queue, route, messages, lines, lifts } = self;
+        Part { queue, route, messages: Arc::new(messages), lines, lifts }
+    }
+}
+
+impl Part<Arc<Messages>> {
+    pub fn is_stored(&self) -> bool {
+        self.route.as_ref().is_none_or(|route| route.stores)
+    }
+
+    pub fn log(&self) {
+        if let (Some(log), Some(lines)) =
+            (self.route.as_ref().and_then(|route| route.log.as_ref()), &self.lines)
+        {
+            log.write(lines);
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The node's own events, which go to its event queue. Recording one never waits, and never causes another.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::{mpsc, oneshot, watch};
+use towline_queue::{Content, IdSource, Loss, Messages, QueueId, Reason, Store, Transaction};
+use towline_transports::{Happening, Parcel};
+
+use crate::Node;
+use crate::config::EVENT_QUEUE;
+
+/// More than this cannot be waiting unless the disk has hung. Further ones are dropped.
+const MAX_WAITING: usize = 1000;
+/// Losses within this time of each other are one event, so that a flood does not push the rest out.
+const GATHERING: Duration = Duration::from_millis(250);
+/// A queue must fall below this share before it can be half full, or full, once more.
+const EASED: f64 = 0.4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum EventKind {
+    StoreAndForwardEntered,
+    StoreAndForwardLeft,
+    HalfFull,
+    Full,
+    TransportStopped,
+    Expired,
+    Evicted,
+    Damaged,
+    DeadLettered,
+}
+
+#[derive(Serialize)]
+struct Event {
+    event: EventKind,
+    time: Timestamp,
+    node: String,
+    /// The transport, queue or channel.
+    source: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    count: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    detail: Option<String>,
+}
+
+pub(crate) struct Events {
+    node: String,
+    /// The queues whose losses and levels are events.
+    names: HashMap<QueueId, String>,
+    waiting: Mutex<Vec<Event>>,
+    /// Wakes the writer, perhaps to say when it has caught up.
+    bell: mpsc::Sender<Option<oneshot::Sender<()>>>,
+    overflowed: Mutex<HashSet<QueueId>>,
+}
+
+/// The other end of [`Events::bell`].
+pub(crate) struct Bell(mpsc::Receiver<Option<oneshot::Sender<()>>>);
+
+impl Events {
+    pub fn new<'a>(node: &str, queues: impl Iterator<Item = &'a String>) -> (Arc<Self>, Bell) {
+        let names = queues
+            .filter(|name| *name != EVENT_QUEUE)
+            .map(|name| (QueueId::of(name), name.clone()))
+            .collect();
+        let (bell, rung) = mpsc::channel(1);
+        (
+            Arc::new(Self {
+                node: node.into(),
+                names,
+                waiting: Mutex::default(),
+                bell,
+                overflowed: Mutex::default(),
+            }),
+            Bell(rung),
+        )
+    }
+
+    pub fn record(&self, event: EventKind, source: &str, count: Option<u64>, detail: Option<String>) {
+        let mut waiting = self.waiting.lock();
+        let is_alike = |other: &&mut Event| count.is_some() && other.event == event && other.source == source;
+        if let Some(alike) = waiting.iter_mut().find(is_alike) {
+            (alike.count, alike.detail) =
+                (alike.count.zip(count).map(|(earlier, more)| earlier + more), detail);
+        } else if waiting.len() < MAX_WAITING {
+            waiting.push(Event {
+                event,
+                time: Timestamp::now(),
+                node: self.node.clone(),
+                source: source.into(),
+                count,
+                detail,
+            });
+        }
+        _ = self.bell.try_send(None);
+    }
+
+    pub fn happened(&self, transport: &str, happening: Happening) {
+        let (event, count, detail) = match happening {
+            Happening::StoringBegan(cause) => (EventKind::StoreAndForwardEntered, None, Some(cause)),
+            Happening::StoringEnded => (EventKind::StoreAndForwardLeft, None, None),
+            Happening::Stopped(cause) => (EventKind::TransportStopped, None, Some(cause)),
+            Happening::DeadLettered(detail) => (EventKind::DeadLettered, Some(1), Some(detail)),
+        };
+        self.record(event, transport, count, detail);
+    }
+
+    pub fn lost(&self, loss: &Loss) {
+        let Some(name) = self.names.get(&loss.queue) else { return };
+        let event = match loss.reason {
+            Reason::Expired => EventKind::Expired,
+            Reason::Damaged => EventKind::Damaged,
+            _ => {
+                self.overflowed(loss.queue);
+                EventKind::Evicted
+            }
+        };
+        self.record(event, name, Some(loss.count), None);
+    }
+
+    /// A queue has had no room for something.
+    pub fn overflowed(&self, queue: QueueId) {
+        self.overflowed.lock().insert(queue);
+    }
+
+    /// Waits until all that has been recorded is on the queue.
+    pub async fn flush(&self) {
+        let (done, written) = oneshot::channel();
+        if !self.waiting.lock().is_empty() && self.bell.send(Some(done)).await.is_ok() {
+            _ = written.await;
+        }
+    }
+
+    /// Puts events on their queue, for as long as the node lasts.
+    pub async fn write(self: Arc<Self>, Bell(mut rung): Bell, store: Arc<Store>, ids: IdSource) {
+        while let Some(mut asker) = rung.recv().await {
+            let gathered = tokio::time::Instant::now() + GATHERING;
+            while asker.is_none()
+                && let Ok(Some(next)) = tokio::time::timeout_at(gathered, rung.recv()).await
+            {
+                asker = next;
+            }
+            let mut receipts = Vec::new();
+            // Each has its own transaction, so that a queue too small for all of them keeps the newest.
+            for event in std::mem::take(&mut *self.waiting.lock()) {
+                let (mut messages, mut change) = (Messages::default(), Transaction::default());
+                let payload = serde_json::to_vec(&event).unwrap_or_default();
+                Parcel::new(ids.series().take(), event.time.as_microsecond(), Content::Json, &payload)
+                    .add_to(&mut messages);
+                change.append(QueueId::of(EVENT_QUEUE), Arc::new(messages));
+                receipts.push(store.commit(change));
+            }
+            for receipt in receipts {
+                // With the disk failing there is nowhere to keep them, and the node's log says so.
+                _ = receipt.await;
+            }
+            asker.into_iter().for_each(|asker| _ = asker.send(()));
+        }
+    }
+}
+
+/// Records when a queue has become half full, and full.
+pub(super) async fn watch_levels(node: Arc<Node>, mut stop: watch::Receiver<()>) {
+    let (events, mut half, mut full) = (&node.events, HashSet::new(), HashSet::new());
+    loop {
+        let overflowed = std::mem::take(&mut *events.overflowed.lock());
+        for (&queue, name) in &events.names {
+            let (room, capacity) = (node.store.room(queue), node.store.capacity(queue));
+            let used = |room: u64, capacity: u64| (capacity - room) as f64 / capacity.max(1) as f64;
+            let share = used(room.bytes, capacity.bytes).max(used(room.messages, capacity.messages));
+            let report = |event| {
+                events.record(event, name, None, Some(format!("{:.0}% of its limit is used", share * 100.0)))
+            };
+            if share < EASED {
+                half.remove(&queue);
+                full.remove(&queue);
+            } else if share >= 0.5 {
+                half.insert(queue).then(|| report(EventKind::HalfFull));
+                ((share >= 1.0 || overflowed.contains(&queue)) && full.insert(queue))
+                    .then(|| report(EventKind::Full));
+            }
+        }
+        tokio::select! {
+            () = tokio::time::sleep(GATHERING) => {}
+            _ = stop.changed() => return,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! Browsing and getting.
+
+use std::io;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::{RawValue, to_raw_value};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+use towline_queue::{Batch, Bookmark, MAX_PRIORITY, Message, Pick, Pinned, Position, QueueId, Selection};
+use towline_transports::{Browse, Ending, Get, Rejection, RejectionKind};
+
+use super::local::Local;
+use super::{Entry, MessageView, Page, Tether, invalid};
+use crate::Node;
+use crate::intake::{KEYS_QUEUE, unavailable};
+
+const DEFAULT_BROWSED: u32 = 100;
+/// An answer takes no further messages once theirs come to this.
+const MAX_PAGE_BYTES: u64 = 4 << 20;
+const MAX_WAIT: Duration = Duration::from_secs(600);
+
+/// Which messages a caller wants, and how many more.
+#[derive(Clone)]
+struct Wish {
+    left: u32,
+    bytes: u64,
+    correlation_id: Option<String>,
+    priority: Option<u8>,
+    tag: Option<String>,
+}
+
+impl Wish {
+    fn new(
+        max: u32,
+        correlation_id: Option<String>,
+        priority: Option<u8>,
+        tag: Option<&str>,
+    ) -> Result<Self, Rejection> {
+        if priority.is_some_and(|priority| priority > MAX_PRIORITY) {
+            return Err(invalid("`priority` is a number from 0 to 9"));
+        }
+        Ok(Self { left: max, bytes: 0, correlation_id, priority, tag: tag.map(Into::into) })
+    }
+
+    /// Where to look, going on from `cursor`.
+    fn selection(&self, cursor: Option<Position>) -> Selection {
+        let after = match self.priority {
+            Some(priority) => Bookmark::lane_from(Position {
+                priority,
+                seq: cursor.map_or(0, |at| at.seq.saturating_add(1)),
+            }),
+            None => cursor.map(Bookmark::past).unwrap_or_default(),
+        };
+        Selection { after, ..Selection::default() }
+    }
+
+    fn matches(&self, message: &Message) -> bool {
+        if self.correlation_id.is_none() && self.tag.is_none() {
+            return true;
+        }
+        let (attributes, wanted) = (message.attributes(), self.correlation_id.as_ref().map(String::as_bytes));
+        (self.tag.is_none() || attributes.target == self.tag)
+            && (wanted.is_none() || attributes.correlation_id.as_deref() == wanted)
+    }
+
+    /// Counts a message as given, and says whether another may follow.
+    fn count(&mut self, message: &Message) -> bool {
+        (self.left, self.bytes) = (self.left - 1, self.bytes + message.stored_size());
+        self.left > 0 && self.bytes < MAX_PAGE_BYTES
+    }
+}
+
+impl Node {
+    /// It also shows a transport's own queue, and a backlog that the configuration no longer names.
+    pub(super) async fn browse(&self, name: &str, browse: Browse) -> Result<Box<RawValue>, Rejection> {
+        let is_kept = || name != KEYS_QUEUE && self.store.statuses().iter().any(|queue| queue.name == name);
+        let (queue, tag) = match self.directory.find(name) {
+            Err(_) if is_kept() => (QueueId::of(name), None),
+            Ok(Entry::Model(model)) => (QueueId::of(&model.name), None),
+            _ => self.directory.local(name).map(|local| (local.id, local.tag().map(str::to_owned)))?,
+        };
+        let cursor = browse.after.as_deref().map(read_cursor).transpose()?;
+        let max = browse.max.map_or(DEFAULT_BROWSED, NonZeroU32::get);
+        let (mut wish, mut reader) =
+            (Wish::new(max, browse.correlation_id, browse.priority, tag.as_deref())?, self.store.reader());
+        let read = move || {
+            let (mut messages, mut next) = (Vec::new(), None);
+            reader.scan(
+                queue,
+                Selection { pinned: Pinned::Included, ..wish.selection(cursor) },
+                |at, message| {
+                    if wish.matches(message) {
+                        messages.push(message.detached());
+                        if !wish.count(message) {
+                            next = Some(format!("{}.{}", at.priority, at.seq));
+                            return Pick::Stop;
+                        }
+                    }
+                    Pick::Skip
+                },
+            )?;
+            render(Page { next, ..Page::default() }, &messages, tag.is_some())
+        };
+        spawn_blocking(read).await.map_err(unavailable)?.map_err(unavailable)
+    }
+
+    pub(super) async fn get(
+        self: &Arc<Self>,
+        local: Arc<Local>,
+        get: Get,
+        tether: Option<&mut Tether>,
+    ) -> Result<Box<RawValue>, Rejection> {
+        if get.wait.0 > MAX_WAIT {
+            return Err(invalid("a get waits for up to 10m"));
+        }
+        let wish =
+            Wish::new(get.max.map_or(1, NonZeroU32::get), get.correlation_id, get.priority, local.tag())?;
+        if let Some(lease) = &get.commit {
+            self.end_lease(&local, lease, Ending::Commit).await?;
+        }
+        local.check_lease_limits()?;
+        let visit = local.enter(get.consumer.as_deref(), get.exclusive)?;
+        let Some(batch) = self.wait_for(&local, &wish, Instant::now() + get.wait.0).await? else {
+            return render(Page::default(), &[], false).map_err(unavailable);
+        };
+        let (messages, is_temporary) = (batch.messages().to_vec(), local.tag().is_some());
+        let lease = match get.lease.map_or(Some(local.lease_time), |time| time.unless_zero()) {
+            Some(time) => Some(self.grant_lease(&local, batch, visit, time)),
+            None => self.consume(batch).await.map(|()| None).map_err(unavailable)?,
+        };
+        tether.zip(lease.as_ref()).into_iter().for_each(|(tether, lease)| tether.hold(&local, lease));
+        render(Page { lease, ..Page::default() }, &messages, is_temporary).map_err(unavailable)
+    }
+
+    async fn wait_for(
+        &self,
+        local: &Arc<Local>,
+        wish: &Wish,
+        deadline: Instant,
+    ) -> Result<Option<Batch>, Rejection> {
+        let (mut arrivals, mut stop) = (self.store.arrivals(local.id), self.stop.subscribe());
+        let mut is_deleted = local.is_deleted.subscribe();
+        loop {
+            if self.store.has_unclaimed(local.id) {
+                let (local, wish) = (local.clone(), wish.clone());
+                let batch = spawn_blocking(move || claim(&local, wish))
+                    .await
+                    .map_err(unavailable)?
+                    .map_err(unavailable)?;
+                if !batch.is_empty() {
+                    return Ok(Some(batch));
+                }
+            }
+            if deadline <= Instant::now() {
+                return Ok(None);
+            }
+            tokio::select! {
+                _ = arrivals.changed() => {}
+                () = sleep_until(deadline) => return Ok(None),
+                _ = stop.changed() => return Ok(None),
+                _ = is_deleted.wait_for(|is_deleted| *is_deleted) => {
+                    return Err(Rejection::new(RejectionKind::Unknown, format!("queue {} has been deleted", local.name)));
+                }
+            }
+        }
+    }
+}
+
+fn claim(local: &Local, mut wish: Wish) -> io::Result<Batch> {
+    let (alone_from, mut is_first) = (local.isolation_threshold(), true);
+    local.reader.lock().scan(local.id, wish.selection(None), |_, message| {
+        if !wish.matches(message) {
+            return Pick::Skip;
+        }
+        match (u64::from(message.backouts()) >= alone_from, std::mem::take(&mut is_first)) {
+            (true, false) => Pick::Stop,
+            (false, _) if wish.count(message) => Pick::Take,
+            _ => Pick::TakeLast,
+        }
+    })
+}
+
+fn read_cursor(cursor: &str) -> Result<Position, Rejection> {
+    let read = |(priority, seq): (&str, &str)| {
+        Some(Position { priority: priority.parse().ok()?, seq: seq.parse().ok()? })
+    };
+    cursor.split_once('.').and_then(read).ok_or_else(|| invalid("`after` is not a cursor that a browse gave"))
+}
+
+fn render(page: Page, messages: &[Message], is_temporary: bool) -> io::Result<Box<RawValue>> {
+    let messages = messages.iter().map(|message| MessageView::of(message, is_temporary)).collect();
+    Ok(to_raw_value(&Page { messages, ..page })?)
+}

@@ -1,0 +1,121 @@
+//! A message as applications see it, in JSON.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use indexmap::IndexMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use towline_queue::{Attributes, Content, Message, MessageId};
+use towline_settings::Period;
+
+/// These headers have the names of IBM MQ's attributes, so they keep their meaning on the way there.
+pub(super) const REPLY_TO: &str = "reply_to_queue";
+pub(super) const PERSISTENCE: &str = "persistence";
+pub(super) const NON_PERSISTENT: &str = "non_persistent";
+
+/// What a get or a browse gives.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Page<'a> {
+    /// What to commit or back out, unless the messages are none or already committed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lease: Option<String>,
+    /// Where the next browse goes on, if there may be more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+    /// The messages, in the order in which they leave.
+    pub messages: Vec<MessageView<'a>>,
+}
+
+/// A message. A put takes the same form, and ignores `id`, `time`, `backouts` and `dead_letter`.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+#[expect(missing_docs, reason = "`Put` describes those that are not plain")]
+pub struct MessageView<'a> {
+    pub id: Option<MessageId>,
+    pub time: Option<Timestamp>,
+    pub priority: Option<u8>,
+    pub backouts: u32,
+    pub content: Option<Content>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub correlation_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expiry: Option<Period>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reply_to: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub persistent: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    pub headers: IndexMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter: Option<DeadLetterView>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_base64: Option<String>,
+}
+
+/// How a message last came to be moved aside.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct DeadLetterView {
+    /// Why.
+    pub reason: String,
+    /// From which transport, queue or channel.
+    pub origin: String,
+    /// When.
+    pub time: String,
+    /// The queue that it was meant for, if it named one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+}
+
+impl<'a> MessageView<'a> {
+    /// `is_temporary` says that its target is only the mark of the queue that it is on.
+    pub(super) fn of(message: &'a Message, is_temporary: bool) -> Self {
+        let Attributes { correlation_id, target, headers } = message.attributes();
+        let text = str::from_utf8(message.payload()).ok().filter(|_| message.content() != Content::Bytes);
+        let left =
+            |expiry: Duration| Period(expiry.saturating_sub(message.age()).max(Duration::from_millis(1)));
+        let mut view = Self {
+            id: Some(message.id()),
+            time: Timestamp::from_microsecond(message.event_time_us()).ok(),
+            priority: Some(message.priority()),
+            backouts: message.backouts(),
+            content: Some(message.content()),
+            correlation_id: correlation_id.map(|id| String::from_utf8_lossy(&id).into()),
+            expiry: message.expiry().map(left),
+            target: target.filter(|_| !is_temporary),
+            payload: text.map(Cow::Borrowed),
+            payload_base64: text.is_none().then(|| BASE64_STANDARD.encode(message.payload())),
+            ..Self::default()
+        };
+        for (name, value) in headers {
+            match name.as_str() {
+                REPLY_TO => view.reply_to = Some(value),
+                PERSISTENCE if value == NON_PERSISTENT => view.persistent = Some(false),
+                "dead-letter-reason" => view.dead_letter.get_or_insert_default().reason = value,
+                "dead-letter-origin" => view.dead_letter.get_or_insert_default().origin = value,
+                "dead-letter-time" => view.dead_letter.get_or_insert_default().time = value,
+                _ => _ = view.headers.insert(name, value),
+            }
+        }
+        if let Some(dead_letter) = &mut view.dead_letter {
+            dead_letter.queue = view.target.take();
+        }
+        view
+    }
+
+    /// Its payload's bytes.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        match (&self.payload, &self.payload_base64) {
+            (Some(text), _) => text.as_bytes().into(),
+            (None, encoded) => {
+                BASE64_STANDARD.decode(encoded.as_deref().unwrap_or_default()).unwrap_or_default().into()
+            }
+        }
+    }
+}

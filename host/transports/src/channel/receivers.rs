@@ -1,0 +1,170 @@
+//! What a node knows of those who send to it: the last batch of each, and which are connected.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
+use towline_queue::{Store, Transaction};
+
+use super::{Terms, Traffic};
+use crate::{Stamp, Unit};
+
+const KEY_PREFIX: &str = "channel/";
+/// Every segment of the store repeats these records. Beyond this many, the longest unused is forgotten.
+const MAX_SENDERS: usize = 10_000;
+/// The most that the batches on their way in may hold together.
+const MAX_BUFFERED_BYTES: usize = 256_000_000;
+
+/// What is committed with each of a sender's batches.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub channel: String,
+    pub node: String,
+    pub stamp: Stamp,
+    pub time: Timestamp,
+}
+
+/// One sender, as its receiver sees it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ReceiverStatus {
+    /// The channel's name.
+    pub channel: String,
+    /// The sending node's name.
+    pub sender: String,
+    /// Where it is connected from, if it is connected.
+    pub address: Option<String>,
+    /// The sequence number of its last message.
+    pub last_sequence: u64,
+    /// Its last batch.
+    pub last_unit_of_work: Option<String>,
+    /// When that was committed.
+    pub last_received_at: Option<Timestamp>,
+    /// Batches committed on this connection.
+    pub batches_received: u64,
+    /// Their messages.
+    pub messages_received: u64,
+    /// How many of those were dead-lettered.
+    pub dead_lettered: u64,
+    /// What this connection's ends agreed.
+    pub terms: Option<Terms>,
+    /// What has crossed it.
+    pub traffic: Option<Traffic>,
+}
+
+/// How many times each queue has turned one sender's messages away since it last took one.
+pub(super) type Attempts = HashMap<String, u64>;
+
+#[derive(Default)]
+struct Sender {
+    /// Held by the one connection that may commit this sender's batches.
+    turn: Arc<tokio::sync::Mutex<Attempts>>,
+    /// Tells that connection to give way.
+    rivals: watch::Sender<()>,
+    status: Mutex<Option<ReceiverStatus>>,
+}
+
+/// The receiving ends of all of a node's channels.
+pub struct Receivers {
+    store: Arc<Store>,
+    senders: Mutex<HashMap<String, Arc<Sender>>>,
+    pub(super) buffered: Semaphore,
+}
+
+/// One connection's right to commit a sender's batches.
+pub(super) struct Turn {
+    key: String,
+    sender: Arc<Sender>,
+    pub attempts: OwnedMutexGuard<Attempts>,
+    pub rivals: watch::Receiver<()>,
+    pub last: Unit,
+}
+
+impl Receivers {
+    /// For the node that has this store.
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, senders: Mutex::default(), buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
+    }
+
+    pub(super) fn store_id(&self) -> u128 {
+        self.store.id()
+    }
+
+    /// Waits until any earlier connection of this sender has finished its commit and gone. Without that, a
+    /// batch could be committed after its sender was told that it had not arrived.
+    pub(super) async fn take_turn(&self, store: u128, transport: &str) -> Turn {
+        let key = format!("{KEY_PREFIX}{store:032x}/{transport}");
+        let (sender, rivals) = {
+            let mut senders = self.senders.lock();
+            if senders.len() >= MAX_SENDERS {
+                senders.retain(|_, sender| Arc::strong_count(sender) > 1);
+            }
+            let sender = senders.entry(key.clone()).or_default().clone();
+            sender.rivals.send_replace(());
+            (sender.clone(), sender.rivals.subscribe())
+        };
+        let attempts = sender.turn.clone().lock_owned().await;
+        let receipt = self.store.value(&key).and_then(|value| postcard::from_bytes::<Receipt>(&value).ok());
+        Turn {
+            key,
+            sender,
+            attempts,
+            rivals,
+            last: receipt.map(|receipt| receipt.stamp.unit).unwrap_or_default(),
+        }
+    }
+
+    /// Makes `change` record a batch.
+    pub(super) fn sign(&self, turn: &Turn, receipt: &Receipt, change: &mut Transaction) {
+        if turn.last == Unit::default() {
+            let receipts = self.receipts();
+            let oldest = receipts.iter().min_by_key(|(_, receipt)| receipt.time);
+            oldest.filter(|_| receipts.len() >= MAX_SENDERS).map(|(key, _)| change.set(key, None));
+        }
+        change.set(&turn.key, postcard::to_stdvec(receipt).ok());
+    }
+
+    fn receipts(&self) -> Vec<(String, Receipt)> {
+        let read = |(key, value): (String, Vec<u8>)| Some((key, postcard::from_bytes(&value).ok()?));
+        self.store.values(KEY_PREFIX).into_iter().filter_map(read).collect()
+    }
+
+    pub(super) fn is_connected(&self, channel: &str) -> bool {
+        let is_on = |sender: &Arc<Sender>| {
+            sender.status.lock().as_ref().is_some_and(|status| status.channel == channel)
+        };
+        self.senders.lock().values().any(is_on)
+    }
+
+    /// Every sender that is connected or has ever committed a batch, by channel.
+    pub fn statuses(&self) -> Vec<ReceiverStatus> {
+        let connected =
+            |(key, sender): (&String, &Arc<Sender>)| Some((key.clone(), sender.status.lock().clone()?));
+        let mut statuses: BTreeMap<String, ReceiverStatus> =
+            self.senders.lock().iter().filter_map(connected).collect();
+        for (key, Receipt { channel, node, stamp, time }) in self.receipts() {
+            let status =
+                statuses.entry(key).or_insert(ReceiverStatus { channel, sender: node, ..Default::default() });
+            (status.last_sequence, status.last_received_at) = (stamp.sequence, Some(time));
+            status.last_unit_of_work = Some(stamp.unit.to_string());
+        }
+        let mut statuses: Vec<ReceiverStatus> = statuses.into_values().collect();
+        statuses
+            .sort_by_key(|status| (status.channel.clone(), status.sender.clone(), status.last_received_at));
+        statuses
+    }
+}
+
+impl Turn {
+    pub fn publish(&self, status: &ReceiverStatus) {
+        *self.sender.status.lock() = Some(status.clone());
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *self.sender.status.lock() = None;
+    }
+}

@@ -1,0 +1,166 @@
+//! The node's queue manager, as listeners see it.
+
+use std::num::NonZeroU32;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use towline_queue::{CommitError, Content, Transaction};
+use towline_settings::Period;
+
+use crate::{Intake, Parcel, Receivers, Rejection, SenderChannel, Transport};
+
+/// Parts a temporary queue's name from its model's. No declared name has it.
+pub const TEMPORARY_MARK: char = '~';
+
+/// The declared queue that a name stands for: itself, or a temporary queue's model.
+pub fn definition_of(queue: &str) -> &str {
+    queue.split_once(TEMPORARY_MARK).map_or(queue, |(model, _)| model)
+}
+
+/// A node's queues and channels.
+#[async_trait]
+pub trait QueueManager: Intake {
+    /// The node's name.
+    fn name(&self) -> &str;
+
+    /// The receiving ends of its channels.
+    fn receivers(&self) -> &Receivers;
+
+    /// The sending end of a channel, and its transport.
+    fn sender(&self, channel: &str) -> Option<(&SenderChannel, &Transport)>;
+
+    /// Says why nothing could be put on a queue, however much room it had.
+    fn check_queue(&self, queue: &str) -> Result<(), Obstacle>;
+
+    /// Starts a consignment of about so many bytes.
+    fn consignment(&self, bytes: usize) -> Box<dyn Consignment + '_>;
+
+    /// Answers an application's call on a queue, in JSON.
+    async fn call(&self, queue: &str, call: QueueCall) -> Result<Box<RawValue>, Rejection>;
+}
+
+/// Messages for any of the node's queues, to be committed together.
+#[async_trait]
+pub trait Consignment: Send {
+    /// Adds a message, if its queue can take it now. It may be changed to suit that queue.
+    fn add(&mut self, queue: &str, parcel: &mut Parcel) -> Result<(), Obstacle>;
+
+    /// Adds a message for the dead-letter queue.
+    fn add_dead_letter(&mut self, parcel: Parcel, origin: &str, reason: &str) -> Result<(), Obstacle>;
+
+    /// Commits them all, along with `change`.
+    async fn commit(self: Box<Self>, change: Transaction) -> Result<(), CommitError>;
+}
+
+/// Why a message cannot be put on a queue.
+#[derive(Debug, thiserror::Error)]
+pub enum Obstacle {
+    /// The queue of this name has no room now.
+    #[error("queue {0} is full")]
+    Full(String),
+    /// Waiting for room would not help.
+    #[error("{0}")]
+    Unfit(String),
+}
+
+/// What a put's body is, and what all of its messages have in common.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Put {
+    /// How the body holds its messages.
+    pub format: PutFormat,
+    /// What the payloads are, as long as they are UTF-8.
+    pub content: Option<Content>,
+    /// From 0 to 9. Higher ones leave first.
+    pub priority: Option<u8>,
+    /// Ties a reply to its request.
+    pub correlation_id: Option<String>,
+    /// After this long they are dropped.
+    pub expiry: Option<Period>,
+    /// The queue for replies.
+    pub reply_to: Option<String>,
+    /// With `false`, a `fast` channel may lose them.
+    pub persistent: Option<bool>,
+    /// The queue at the far end, through a remote queue that names none.
+    pub target: Option<String>,
+}
+
+/// How a put's body holds its messages.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PutFormat {
+    /// It is one payload.
+    #[default]
+    Single,
+    /// It has a payload on each line.
+    Lines,
+    /// It has a JSON object for each message, as a get gives them.
+    Messages,
+}
+
+/// What an application asks of a queue, other than a put.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum QueueCall {
+    /// Shows messages, and leaves them where they are.
+    Browse(Browse),
+    /// Takes messages under a lease.
+    Get(Get),
+    /// Ends the lease of this id.
+    End(String, Ending),
+    /// Gives up the exclusive use that this consumer has.
+    Close(String),
+    /// Makes a temporary queue from a model.
+    Open,
+    /// Deletes a temporary queue, with its messages.
+    Delete,
+}
+
+/// How a lease ends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    /// Its messages leave the queue.
+    Commit,
+    /// They go back, each with one more backout to its count.
+    Backout,
+    /// They go back, with nothing counted against them.
+    Release,
+}
+
+/// Which messages to show.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Browse {
+    /// The most to show.
+    pub max: Option<NonZeroU32>,
+    /// Only those with this correlation id.
+    pub correlation_id: Option<String>,
+    /// Only those of this priority.
+    pub priority: Option<u8>,
+    /// Only those past this cursor, which an earlier browse gave.
+    pub after: Option<String>,
+}
+
+/// Which messages to take, and how.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Get {
+    /// The most to take.
+    pub max: Option<NonZeroU32>,
+    /// Only those with this correlation id.
+    pub correlation_id: Option<String>,
+    /// Only those of this priority.
+    pub priority: Option<u8>,
+    /// How long to wait for the first.
+    pub wait: Period,
+    /// How long the caller has to commit. With 0 they are committed before they are given.
+    pub lease: Option<Period>,
+    /// A lease to commit first.
+    pub commit: Option<String>,
+    /// Keep other consumers off the queue.
+    pub exclusive: bool,
+    /// The caller's name, under which exclusive use lasts from one get to the next.
+    pub consumer: Option<String>,
+}

@@ -1,0 +1,53 @@
+//! Checks on the names and tokens in a configuration.
+
+use towline_settings::{Secret, SettingsError, suggest};
+
+const MAX_NAME_LENGTH: usize = 64;
+
+/// Names end up in URLs and file names, so they are kept plain.
+pub fn check_name(name: &str) -> Result<(), SettingsError> {
+    let plain = name.chars().all(|each| each.is_ascii_alphanumeric() || "_-.".contains(each));
+    if plain && (1..=MAX_NAME_LENGTH).contains(&name.len()) && !name.starts_with(['.', '-']) {
+        return Ok(());
+    }
+    let help = format!("a name has up to {MAX_NAME_LENGTH} letters, digits, `_`, `-` and `.`");
+    Err(SettingsError::new("this is not a usable name").help(help))
+}
+
+/// An empty token, as from a variable that was set to nothing, would let everyone in.
+pub(crate) fn check_token(token: Option<&Secret>) -> Result<(), SettingsError> {
+    match token.map(|token| token.reveal().len()) {
+        None | Some(1..=1000) => Ok(()),
+        Some(_) => Err(SettingsError::new("a token has 1 to 1000 characters").under("token")),
+    }
+}
+
+/// What a configuration defines, for checking the listeners that refer to it.
+#[expect(missing_docs, reason = "each holds the names in the section of the same name")]
+pub struct Known<'a> {
+    pub maps: Vec<&'a str>,
+    pub transports: Vec<&'a str>,
+    pub queues: Vec<&'a str>,
+    /// The channels of the `node` transports that wait for a requester.
+    pub served_channels: Vec<&'a str>,
+}
+
+impl Known<'_> {
+    pub(crate) fn check_queues(&self, queues: &[String]) -> Result<(), SettingsError> {
+        let checked =
+            queues.iter().try_for_each(|queue| check_defined("queue", queue, self.queues.iter().copied()));
+        checked.map_err(|error| error.under("queues"))
+    }
+}
+
+/// Refuses a name that is not among those `defined`.
+pub fn check_defined<'a>(
+    what: &str,
+    name: &str,
+    defined: impl Iterator<Item = &'a str> + Clone,
+) -> Result<(), SettingsError> {
+    match defined.clone().any(|each| each == name) {
+        true => Ok(()),
+        false => Err(SettingsError::new(format!("there is no {what} `{name}`")).help(suggest(name, defined))),
+    }
+}
