@@ -1,8 +1,9 @@
 //! Times the release binary through the interfaces that users call. `cargo bench` runs it, and it prints the
-//! tables of `docs/performance.md`. It needs Rust's WASM target.
+//! tables of `docs/performance.md`. After `--`, `mq`, `events` or `queues` picks a part. It needs Rust's WASM target.
 #![allow(clippy::unwrap_used)]
 
 mod load;
+mod queues;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' support")]
 #[path = "../blackbox/support/mod.rs"]
 mod support;
@@ -120,11 +121,22 @@ fn ibm_mq(name: &str, wmq: &str, settings: &str, messages: u64) {
 }
 
 fn main() {
+    let named: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    for (name, run) in [("mq", mq as fn()), ("events", events), ("queues", queues::run)] {
+        if named.is_empty() || named.iter().any(|each| each == name) {
+            run();
+        }
+    }
+}
+
+fn mq() {
     println!("| IBM MQ stand-in | Messages a second |\n|---|---|");
     ibm_mq("a put and a commit for each message", "", "batch: {max_messages: 1}", 200);
     ibm_mq("default batches", "", "", 20_000);
     ibm_mq("default batches, with a state queue", "state_queue: STATE", "", 20_000);
+}
 
+fn events() {
     let site = Site::empty();
     let [module, library] =
         [Build::Wasm, Build::Native].map(|build| site.stage("tests/plugins/bench", build));

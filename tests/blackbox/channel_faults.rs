@@ -134,12 +134,18 @@ fn a_standby_takes_over_but_nothing_passes_a_batch_in_doubt_elsewhere() {
     node.accept(5..10);
     plant.wait_for_log("are in doubt at");
     assert_eq!(second.ledger("Q")["accepted"], 0);
+    first.write("more.yaml", first.read("more.yaml").replace("local: {}", "local: {max_depth: 7}"));
     let first_node = first.start();
+    // Nor does a full queue send later messages to the standby.
+    plant.wait_for_log("queue Q is full");
+    let retried = plant.transport()["last_error"]["time"].take();
+    eventually("it has tried again", || plant.transport()["last_error"]["time"] != retried);
+    assert_eq!(numbers(&first.ok("queue get Q --max 10 --wait 1m")), all(0..10));
     plant.wait_until("/depth", 0);
     first_node.stop();
     node.accept(10..15);
     plant.wait_until("/depth", 0);
-    assert_eq!((first.take_numbers("Q"), second.take_numbers("Q")), (all(0..10), all(10..15)));
+    assert_eq!(second.take_numbers("Q"), all(10..15));
 }
 
 #[test]
@@ -164,6 +170,32 @@ fn spreading_uses_every_receiver_skips_one_that_is_down_and_leaves_its_doubt_wit
     let mut both = [first.take_numbers("Q"), second.take_numbers("Q")].concat();
     both.sort();
     assert_eq!(both, all(0..2001));
+}
+
+#[test]
+fn one_of_several_receivers_is_mended_batch_by_batch_with_no_guess_about_another_that_is_down() {
+    let (hubs, relays, plant) = two_hubs("spread: true");
+    let (hub_nodes, node) = (hubs.each_ref().map(Site::start), plant.start());
+    (0..2).for_each(|index| _ = plant.wait_until(&format!("/receivers/{index}/state"), "running"));
+    relays.iter().for_each(|relay| relay.stall(Way::Back));
+    node.accept(0..80);
+    hubs.iter().for_each(|hub| hub.wait_for_depth("Q", 40));
+    let mut taken = numbers(&hubs[1].ok("queue get Q --max 15"));
+    drop(hub_nodes);
+    shell(&hubs[1], "rm -r data");
+    relays.iter().for_each(|relay| (relay.cut(), relay.flow()).0);
+    let _second = hubs[1].start();
+    let status = plant.wait_until("/receivers/1/state", "stopped");
+    let third = status["receivers"][1]["channel"]["saved_batches"][2]["unit_of_work"].as_str().unwrap();
+    assert_has(&plant.fails(1, "transport resolve t --commit --address nowhere:1"), &["HOST:PORT"]);
+    assert_has(&plant.ok(&format!("transport resolve t --commit --through {third}")), &["40 messages"]);
+    plant.wait_until("/depth", 40);
+    plant.ok(&format!("transport reset t --address {}", relays[1].address));
+    let _first = hubs[0].start();
+    plant.wait_until("/depth", 0);
+    taken.extend(hubs.iter().flat_map(|hub| hub.take_numbers("Q")));
+    taken.sort();
+    assert_eq!(taken, all(0..80));
 }
 
 #[test]
@@ -284,8 +316,8 @@ fn a_peer_that_breaks_the_protocol_is_dropped_with_one_line_and_leaves_nothing()
         (b"TOWLI".into(), "it sent nothing for 10s"),
         (after_opening(&[batch(1, 1 << 40)]), "larger than was agreed"),
         (after_opening(&[batch(11, 1000)]), "larger than was agreed"),
-        (after_opening(&[batch(1, 10), frame(2, &good)]), "longer than it said"),
-        (after_opening(&[batch(1, 500), frame(2, &good)]), "it sent nothing for 600ms"),
+        (after_opening(&[batch(1, 10), frame(2, &good)]), "the length that it said"),
+        (after_opening(&[batch(1, 500), frame(2, &[0; 500])[..99].into()]), "stalled for 600ms"),
         (after_opening(&[batch(1, good.len()), corrupt]), "checksum"),
         (
             after_opening(&[

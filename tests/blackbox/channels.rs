@@ -47,6 +47,7 @@ fn both_ends_keep_to_the_lower_terms_and_show_their_numbers() {
     );
     assert_has(&hub.ok("status"), &["channel C from TOWLINE: running"]);
 
+    assert_has(&plant.fails(1, "transport reset t --sequence 101"), &["up to 100"]);
     plant.ok("transport reset t --sequence 70");
     node.accept(250..252);
     plant.wait_until("/channel/last_sequence", 71);
@@ -108,6 +109,13 @@ fn a_message_hops_through_a_node_with_its_id_and_attributes_and_a_reply_finds_it
     assert!(order["expiry"].as_str().unwrap().starts_with("59m") && order["target"].is_null());
     hub_node.put(&format!("BACK?correlation_id=7&target={}", order["reply_to"].as_str().unwrap()), "done");
     assert_eq!(texts(&plant_node.call(&format!("{reply_to}/get?wait=1m&correlation_id=7"))), ["done"]);
+    plant_node.ask(&format!("DELETE /queues/{reply_to}"));
+    hub_node.put(&format!("BACK?target={reply_to}"), "late");
+    assert!(hub.wait_until("/ledger/delivered", 2)["last_error"].is_null());
+    assert_has(
+        plant.browse("DEAD.LETTER")[0]["dead_letter"]["reason"].as_str().unwrap(),
+        &["there is no queue REPLY~"],
+    );
     eventually("the hop has logged it", || {
         hop.log("--status delivered").iter().any(|entry| entry["id"] == order["id"])
     });
@@ -150,6 +158,21 @@ fn a_large_message_travels_in_segments_and_one_beyond_the_limit_is_set_aside_by_
         plant.browse("DEAD.LETTER")[0]["dead_letter"]["reason"].as_str().unwrap(),
         &["12000001 bytes", "takes 12000000"],
     );
+}
+
+#[test]
+fn a_message_that_is_too_long_lets_nothing_pass_the_batches_ahead_of_it() {
+    let address = free_address();
+    let hub = Site::hub(address, "receive: {max_message_length: 1000}", "Q: {local: {max_depth: 5}}");
+    let plant =
+        Site::new(&format!("{}, backout: {{threshold: 1}}, batch: {{max_bytes: 500}}", to_hub(address, "")));
+    let node = plant.start();
+    node.accept(0..10);
+    node.post("/transports/t", [b'x'; 2000]);
+    node.accept(10..11);
+    let _hub = hub.start();
+    assert_eq!(numbers(&hub.ok("queue get Q --max 11 --wait 1m")), all(0..11));
+    plant.wait_for_depth("DEAD.LETTER", 1);
 }
 
 #[test]
@@ -316,6 +339,24 @@ fn a_requester_pulls_from_a_server_that_dials_nobody() {
     assert_has(&server.fails(2, "check"), &["a requester reads this channel's messages"]);
     server.write("more.yaml", "");
     assert_has(&server.fails(2, "check"), &["no requester can dial it"]);
+}
+
+#[test]
+fn a_node_pulls_from_two_servers_that_have_a_channel_of_the_same_name() {
+    let addresses = [free_address(), free_address()];
+    let servers = addresses
+        .map(|address| sender_at(address, "to: {node: {server: true, manager: HUB, channel: C, queue: Q}}"));
+    servers[1].extend("node: {name: OTHER}");
+    let second = requester(addresses[1]).replace("pull: {", "second: {").replace("TOWLINE", "OTHER");
+    let hub =
+        Site::manager(&format!("listeners: {{{}, {second}}}\nqueues: {{{Q}}}", requester(addresses[0])));
+    let (_hub, mut nodes) = (hub.start(), Vec::new());
+    for (server, number) in servers.iter().zip(0..) {
+        server.write("events.jsonl", events(number..number + 1));
+        nodes.push(server.start());
+        server.ok("send m events.jsonl");
+        hub.wait_for_depth("Q", number + 1);
+    }
 }
 
 #[test]

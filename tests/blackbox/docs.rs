@@ -94,7 +94,10 @@ impl Page {
             Some(&property["additionalProperties"]).filter(|each| each.is_object()).unwrap_or(property),
         );
         self.rows("", &kind);
-        kind["oneOf"].as_array().into_iter().flatten().for_each(|choice| self.rows("", choice));
+        for choice in kind["oneOf"].as_array().into_iter().flatten() {
+            let settings = choice["properties"].as_object().unwrap();
+            settings.iter().for_each(|(name, settings)| self.row(name, settings, false));
+        }
     }
 }
 

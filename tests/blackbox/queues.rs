@@ -114,6 +114,44 @@ fn a_waiting_get_is_answered_by_a_put_and_one_whose_caller_has_gone_takes_nothin
 }
 
 #[test]
+fn a_get_can_give_bare_payloads_and_never_passes_one_message_off_as_two_lines() {
+    let site = Site::manager(PLAIN);
+    let node = site.start();
+    node.put("Q?format=lines", "a\nb");
+    node.put("Q", b"two\nlines\xff");
+    let lines = node.ask("POST /queues/Q/get?format=lines&max=9");
+    assert_eq!(lines.text(), "a\nb\n");
+    let next = node
+        .ask(&format!("POST /queues/Q/get?format=lines&commit={}", lines.header("towline-lease").unwrap()));
+    assert_has(next.text(), &["not one line"]);
+    let single = node.ask("POST /queues/Q/get?format=single&lease=0");
+    assert_eq!(
+        (&single.body[..], single.header("content-type")),
+        (&b"two\nlines\xff"[..], Some("application/octet-stream"))
+    );
+    assert_eq!(node.ask("POST /queues/Q/get?format=lines").status(), 204);
+    assert_eq!(site.ledger("Q")["delivered"], 3);
+
+    // As JSON, this is larger than any request may be.
+    site.write("zeros", vec![0; 22_000_000]);
+    site.ok("queue put Q zeros --format single");
+    assert_eq!(site.ok("queue get Q --raw").len(), 22_000_000);
+}
+
+#[test]
+fn a_waiting_get_finds_a_message_that_is_given_back_behind_its_search() {
+    let site = Site::manager(PLAIN);
+    let node = site.start();
+    node.put("Q?correlation_id=mine", "held");
+    node.put("Q", "other");
+    let (held, mut waiting) = (node.call("Q/get"), node.client());
+    waiting.begin("/queues/Q/get?wait=1m&correlation_id=mine", TOKEN, b"").unwrap();
+    eventually("it is waiting", || site.status()["queues"]["Q"]["open_gets"] == 2);
+    node.call(&format!("Q/release?lease={}", lease(&held)));
+    assert_eq!(texts(&waiting.answer().unwrap().json()), ["held"]);
+}
+
+#[test]
 fn competing_consumers_get_each_message_once() {
     let site = Site::manager(PLAIN);
     let node = site.start();

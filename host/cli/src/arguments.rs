@@ -108,6 +108,9 @@ pub enum TransportCommand {
     Reset {
         #[command(flatten)]
         transport: Named,
+        /// With `spread`, the one receiver that is meant [default: those that have stopped, else all]
+        #[arg(long, value_name = "HOST:PORT")]
+        address: Option<String>,
         /// The next message's sequence number
         #[arg(long, default_value = "1", value_name = "NUMBER")]
         sequence: NonZeroU64,
@@ -123,6 +126,12 @@ pub enum TransportCommand {
         /// It did not, so send it again
         #[arg(long, group = "outcome")]
         backout: bool,
+        /// With --commit: only the saved batches up to this unit of work arrived, and the rest are sent again
+        #[arg(long, conflicts_with = "backout", value_name = "UNIT", value_parser = batch_number)]
+        through: Option<u64>,
+        /// With `spread`, the one receiver that is meant [default: those that have stopped, else all]
+        #[arg(long, value_name = "HOST:PORT")]
+        address: Option<String>,
     },
 }
 
@@ -138,6 +147,11 @@ pub struct Named {
 pub enum LogCommand {
     /// Print the messages that match, oldest first
     Show(ShowArguments),
+}
+
+/// Reads a unit of work, such as `12-0badcafe`, or its number alone.
+fn batch_number(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.split_once('-').map_or(text, |(number, _)| number).parse()
 }
 
 /// Reads a time as the configuration would.

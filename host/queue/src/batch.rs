@@ -38,6 +38,12 @@ impl Bookmark {
         line
     }
 
+    /// The later of two lines, in each lane.
+    #[must_use]
+    pub fn later(self, other: Self) -> Self {
+        Self(std::array::from_fn(|lane| self.0[lane].max(other.0[lane])))
+    }
+
     /// Moves the line past `position`, in that lane.
     pub fn pass(&mut self, position: Position) {
         if let Some(line) = self.0.get_mut(usize::from(position.priority)) {
@@ -158,7 +164,9 @@ impl Drop for Batch {
             // A batch is removed whole or not at all, so one message speaks for its run.
             let queued = part.seqs.runs().filter(|run| lane.live.contains(run.start));
             if queued.map(|run| lane.unclaimed.insert_range(run)).sum::<u64>() > 0 {
-                catalog.queue(self.queue).arrivals.send_replace(());
+                let queue = catalog.queue(self.queue);
+                queue.returns += 1;
+                queue.arrivals.send_replace(());
             }
         }
     }

@@ -106,6 +106,9 @@ pub(crate) struct Queue {
     /// Signals that there may be more to claim.
     #[serde(skip)]
     pub arrivals: watch::Sender<()>,
+    /// How many times claimed messages have been given back.
+    #[serde(skip)]
+    pub returns: u64,
     /// Signals that there may be more room.
     #[serde(skip)]
     pub departures: watch::Sender<()>,

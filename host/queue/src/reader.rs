@@ -31,6 +31,8 @@ pub struct Selection {
     pub pinned: Pinned,
     /// Lowest priority first.
     pub lowest_first: bool,
+    /// Copy each one that is taken, so that a scattered few do not keep their neighbours' bytes in memory.
+    pub is_sparse: bool,
 }
 
 /// Which messages a [`Selection`] takes, by their pins.
@@ -161,7 +163,7 @@ impl Reader {
         for priority in priorities {
             let mut from = selection.after.0[usize::from(priority)];
             while self.open_window(LaneId { queue, priority }, from)? {
-                match self.pick_from_window(selection.pinned, &mut pick, &mut batch) {
+                match self.pick_from_window(selection, &mut pick, &mut batch) {
                     Some(next) => from = next,
                     None => return Ok(batch),
                 }
@@ -235,7 +237,7 @@ impl Reader {
     /// Goes through the window. Says where the scan goes on, unless `pick` ended it.
     fn pick_from_window(
         &mut self,
-        pinned: Pinned,
+        Selection { pinned, is_sparse, .. }: Selection,
         pick: &mut impl FnMut(Position, &Message) -> Pick,
         batch: &mut Batch,
     ) -> Option<u64> {
@@ -273,7 +275,7 @@ impl Reader {
             let choice = pick(position, &message);
             if matches!(choice, Pick::Take | Pick::TakeLast) {
                 taken.push(seq);
-                batch.messages.push(message);
+                batch.messages.push(if is_sparse { message.detached() } else { message });
                 batch.positions.push(position);
             } else if choice == Pick::Stop {
                 window.records.push_front(Loaded { seq, accepted_ms, body: message.into_body() });

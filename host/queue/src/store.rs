@@ -176,6 +176,11 @@ impl Store {
         end
     }
 
+    /// Grows whenever claimed messages are given back. Until it does, nothing new lies before [`Self::end`].
+    pub fn returns(&self, queue: QueueId) -> u64 {
+        self.shared.catalog.lock().queue(queue).returns
+    }
+
     /// Changes whenever a queue may have more to claim.
     pub fn arrivals(&self, queue: QueueId) -> watch::Receiver<()> {
         self.shared.catalog.lock().queue(queue).arrivals.subscribe()

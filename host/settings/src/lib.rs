@@ -13,4 +13,4 @@ mod values;
 
 pub use error::{SettingsError, suggest};
 pub use tree::Tree;
-pub use values::{Count, FilePath, Marker, Megabytes, Period, Secret, Size};
+pub use values::{Count, FilePath, MAX_TIME, Marker, Megabytes, Period, Secret, Size};

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize, Serializer};
 /// Asks the deserializer to resolve a path against the file that names it.
 pub(crate) const FILE_PATH: &str = "FilePath";
 /// Longer times are refused, so that adding one to a clock cannot overflow.
-const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
+pub const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
 
 /// A path, relative to the file that names it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

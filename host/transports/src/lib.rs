@@ -27,11 +27,11 @@ mod wmq;
 pub use attributes::{Attribute, AttributeSettings};
 pub use channel::{LinkReport, ReceiverStatus, Receivers, SenderChannel, Speed, Terms, Traffic};
 pub use destination::{Destination, Home, Link, Mark, News, OnDoubt, Pipeline, Record, Stamp, Unit};
-pub use engine::{Control, State};
+pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
 pub use intake::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
 pub use manager::{
-    Browse, Consignment, Ending, Get, Obstacle, Put, PutFormat, QueueCall, QueueManager, TEMPORARY_MARK,
+    Browse, Consignment, Ending, Format, Get, Obstacle, Put, QueueCall, QueueManager, Reply, TEMPORARY_MARK,
     definition_of,
 };
 pub(crate) use names::check_token;

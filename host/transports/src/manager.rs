@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use towline_queue::{CommitError, Content, Transaction};
 use towline_settings::Period;
 
-use crate::{Intake, Parcel, Receivers, Rejection, SenderChannel, Transport};
+use crate::{Intake, Parcel, Receivers, Rejection, RejectionKind, SenderChannel, Transport};
 
 /// Parts a temporary queue's name from its model's. No declared name has it.
 pub const TEMPORARY_MARK: char = '~';
@@ -36,8 +36,8 @@ pub trait QueueManager: Intake {
     /// Starts a consignment of about so many bytes.
     fn consignment(&self, bytes: usize) -> Box<dyn Consignment + '_>;
 
-    /// Answers an application's call on a queue, in JSON.
-    async fn call(&self, queue: &str, call: QueueCall) -> Result<Box<RawValue>, Rejection>;
+    /// Answers an application's call on a queue.
+    async fn call(&self, queue: &str, call: QueueCall) -> Result<Reply, Rejection>;
 }
 
 /// Messages for any of the node's queues, to be committed together.
@@ -69,7 +69,7 @@ pub enum Obstacle {
 #[serde(default, deny_unknown_fields)]
 pub struct Put {
     /// How the body holds its messages.
-    pub format: PutFormat,
+    pub format: Format,
     /// What the payloads are, as long as they are UTF-8.
     pub content: Option<Content>,
     /// From 0 to 9. Higher ones leave first.
@@ -86,16 +86,16 @@ pub struct Put {
     pub target: Option<String>,
 }
 
-/// How a put's body holds its messages.
+/// How a body holds its messages.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum PutFormat {
+pub enum Format {
     /// It is one payload.
     #[default]
     Single,
     /// It has a payload on each line.
     Lines,
-    /// It has a JSON object for each message, as a get gives them.
+    /// It has a JSON object for each message.
     Messages,
 }
 
@@ -115,6 +115,33 @@ pub enum QueueCall {
     Open,
     /// Deletes a temporary queue, with its messages.
     Delete,
+}
+
+/// The answer to a [`QueueCall`].
+pub enum Reply {
+    /// The usual kind.
+    Json(Box<RawValue>),
+    /// Bare payloads, for a get that asked for those.
+    Payloads {
+        /// What to commit or back out, unless they are already committed.
+        lease: Option<String>,
+        /// What the body is.
+        content: Content,
+        /// One payload, or one on each line.
+        body: Vec<u8>,
+    },
+    /// Such a get found no message.
+    Nothing,
+}
+
+impl Reply {
+    /// For a caller that takes nothing but JSON.
+    pub fn into_json(self) -> Result<Box<RawValue>, Rejection> {
+        let Self::Json(json) = self else {
+            return Err(Rejection::new(RejectionKind::Invalid, "only JSON can be given here"));
+        };
+        Ok(json)
+    }
 }
 
 /// How a lease ends.
@@ -147,6 +174,8 @@ pub struct Browse {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Get {
+    /// How the answer is to hold them. Without this, as JSON.
+    pub format: Option<Format>,
     /// The most to take.
     pub max: Option<NonZeroU32>,
     /// Only those with this correlation id.

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use towline_transports::{
-    Control, Get, Intake, Put, QueueCall, Rejection, RejectionKind, Submission, Target, Validation,
+    Arrived, Control, Get, Intake, Put, QueueCall, Rejection, RejectionKind, Submission, Target, Validation,
 };
 
 pub(crate) use self::socket::serve;
@@ -33,9 +33,9 @@ pub enum Request {
         round_trip: Option<String>,
     },
     /// Says whether a transport's messages in doubt arrived, and gives their number.
-    Resolve(String, bool),
+    Resolve(Mended, Arrived),
     /// Makes a transport take up its destination's record, and go on with this sequence number.
-    Reset(String, NonZeroU64),
+    Reset(Mended, NonZeroU64),
     /// A [`QueueListing`](crate::QueueListing) for each queue.
     Queues,
     /// Puts the request's body on a queue, and gives an [`Accepted`](towline_transports::Accepted).
@@ -55,6 +55,15 @@ pub enum Request {
     },
     /// Accepts the JSON events in the request's body for a map, and gives an [`Accepted`](towline_transports::Accepted).
     Send(String, FileProgress),
+}
+
+/// The transport that an operator mends.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Mended {
+    /// Its name.
+    pub name: String,
+    /// The one receiver that is meant, if it spreads its batches.
+    pub address: Option<String>,
 }
 
 /// For each transport, the result at each of its addresses.
@@ -78,9 +87,9 @@ impl Node {
         tether: &mut Tether,
     ) -> Result<Box<RawValue>, Rejection> {
         let answer = match request {
-            Request::Queue(queue, call) => return self.call_queue(&queue, call, None).await,
+            Request::Queue(queue, call) => return self.call_queue(&queue, call, None).await?.into_json(),
             Request::Take(queue, get) => {
-                return self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await;
+                return self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await?.into_json();
             }
             Request::Put(queue, put) => {
                 let (target, headers) = (Target::Queue(queue, Box::new(put)), Vec::new());
@@ -92,12 +101,17 @@ impl Node {
                 self.catch_up().await;
                 to_raw_value(&self.list_queues())
             }
-            Request::Reset(name, sequence) => {
-                to_raw_value(&self.route(&name)?.transport.reset(sequence).await.map_err(unavailable)?)
-            }
+            Request::Reset(Mended { name, address }, sequence) => to_raw_value(
+                &self
+                    .route(&name)?
+                    .transport
+                    .reset(sequence, address.as_deref())
+                    .await
+                    .map_err(unavailable)?,
+            ),
             Request::Status => to_raw_value(&self.status().await),
-            Request::Resolve(name, arrived) => {
-                let resolved = self.route(&name)?.transport.resolve(arrived).await;
+            Request::Resolve(Mended { name, address }, arrived) => {
+                let resolved = self.route(&name)?.transport.resolve(arrived, address.as_deref()).await;
                 to_raw_value(&resolved.map_err(unavailable)?)
             }
             Request::Validate { transport, round_trip } => {

@@ -16,7 +16,7 @@ use towline_transports::{Rejection, RejectionKind};
 use super::Request;
 use crate::{Node, Tether};
 
-const MAX_FRAME_BYTES: u32 = 128_000_000;
+const MAX_REQUEST_BYTES: u32 = 128_000_000;
 /// The longest socket path that every Unix takes.
 const MAX_PATH_BYTES: usize = 100;
 
@@ -78,9 +78,9 @@ async fn session(node: Arc<Node>, mut connection: Connection) -> io::Result<()> 
         let request = tokio::select! {
             biased;
             _ = stop.changed() => return Ok(()),
-            request = connection.read() => request?,
+            request = connection.read(MAX_REQUEST_BYTES) => request?,
         };
-        let body = connection.read().await?;
+        let body = connection.read(MAX_REQUEST_BYTES).await?;
         let answer = match serde_json::from_slice(&request) {
             Ok(request) => node.answer(request, body.into(), &mut tether).await,
             Err(_) => Err(Rejection::new(
@@ -119,7 +119,7 @@ impl Connection {
     ) -> io::Result<Result<Box<RawValue>, Rejection>> {
         self.write(&serde_json::to_vec(request)?).await?;
         self.write(body).await?;
-        Ok(serde_json::from_slice(&self.read().await?)?)
+        Ok(serde_json::from_slice(&self.read(u32::MAX).await?)?)
     }
 
     async fn write(&mut self, frame: &[u8]) -> io::Result<()> {
@@ -127,9 +127,9 @@ impl Connection {
         self.0.write_all(frame).await
     }
 
-    async fn read(&mut self) -> io::Result<Vec<u8>> {
+    async fn read(&mut self, limit: u32) -> io::Result<Vec<u8>> {
         let length = self.0.read_u32().await?;
-        if length > MAX_FRAME_BYTES {
+        if length > limit {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let mut frame = vec![0; length as usize];

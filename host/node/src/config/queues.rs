@@ -125,7 +125,7 @@ pub(crate) struct TriggerSettings {
     pub initiation_queue: Option<String>,
     /// Text for the process or the trigger message.
     pub data: Option<String>,
-    /// For `first` and `depth`, fire again after no message has left for this long. 0 never does.
+    /// For `first` and `depth`, fire again after no consumer has come for this long. 0 never does.
     pub interval: Period,
 }
 

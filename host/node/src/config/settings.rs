@@ -34,7 +34,7 @@ pub(crate) struct Settings {
     pub listeners: IndexMap<String, Listener>,
     /// The ways out, by name. Each has a queue of its own.
     pub transports: IndexMap<String, TransportSettings>,
-    /// The queues, by name. DEAD.LETTER and NODE.EVENTS exist without being declared.
+    /// The queues, by name. Each is one of `local`, `alias`, `remote` and `model`. DEAD.LETTER and NODE.EVENTS exist without being declared.
     pub queues: IndexMap<String, QueueSettings>,
     /// The programs that triggers can start, by name.
     pub processes: IndexMap<String, ProcessSettings>,

@@ -32,6 +32,8 @@ struct Access {
     visits: usize,
     left_at: Instant,
     owner: Option<Owner>,
+    /// Signals the end of each visit.
+    ended: watch::Sender<()>,
 }
 
 /// A consumer with exclusive use.
@@ -49,6 +51,7 @@ impl Drop for Visit {
         let mut access = self.0.lock();
         access.visits -= 1;
         access.left_at = Instant::now();
+        access.ended.send_replace(());
     }
 }
 
@@ -69,7 +72,12 @@ impl Local {
             leases: Mutex::default(),
             is_deleted: watch::Sender::new(false),
             is_exclusive: settings.exclusive,
-            access: Arc::new(Mutex::new(Access { visits: 0, left_at: Instant::now(), owner: None })),
+            access: Arc::new(Mutex::new(Access {
+                visits: 0,
+                left_at: Instant::now(),
+                owner: None,
+                ended: watch::Sender::default(),
+            })),
         }
     }
 
@@ -85,6 +93,11 @@ impl Local {
 
     pub fn open_gets(&self) -> usize {
         self.access.lock().visits
+    }
+
+    /// Changes whenever a get has ended.
+    pub fn ended_gets(&self) -> watch::Receiver<()> {
+        self.access.lock().ended.subscribe()
     }
 
     pub fn idle_for(&self) -> Duration {

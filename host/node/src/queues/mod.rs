@@ -17,11 +17,11 @@ use async_trait::async_trait;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 use towline_queue::{QueueId, Store};
 use towline_transports::{
-    Consignment, Obstacle, QueueCall, QueueManager, Receivers, Rejection, RejectionKind, SenderChannel,
-    Transport, definition_of,
+    Consignment, Obstacle, QueueCall, QueueManager, Receivers, Rejection, RejectionKind, Reply,
+    SenderChannel, Transport, definition_of,
 };
 
 pub(crate) use self::events::{EventKind, Events};
@@ -157,9 +157,9 @@ impl Node {
         name: &str,
         call: QueueCall,
         tether: Option<&mut Tether>,
-    ) -> Result<Box<RawValue>, Rejection> {
+    ) -> Result<Reply, Rejection> {
         let answer = match call {
-            QueueCall::Browse(browse) => return self.browse(name, browse).await,
+            QueueCall::Browse(browse) => return self.browse(name, browse).await.map(Reply::Json),
             QueueCall::Get(get) => return self.get(self.directory.local(name)?, get, tether).await,
             QueueCall::End(lease, ending) => {
                 json!(self.end_lease(&*self.directory.local(name)?, &lease, ending).await?)
@@ -168,7 +168,7 @@ impl Node {
             QueueCall::Open => json!({"queue": self.directory.model(name)?.open(self.ids.series().take())?}),
             QueueCall::Delete => json!({"purged": self.directory.model(name)?.delete(name).await?}),
         };
-        to_raw_value(&answer).map_err(unavailable)
+        to_raw_value(&answer).map(Reply::Json).map_err(unavailable)
     }
 }
 
@@ -196,7 +196,7 @@ impl QueueManager for Receiver {
         Box::new(consignment::Parts::new(&self.0, bytes))
     }
 
-    async fn call(&self, queue: &str, call: QueueCall) -> Result<Box<RawValue>, Rejection> {
+    async fn call(&self, queue: &str, call: QueueCall) -> Result<Reply, Rejection> {
         self.0.call_queue(queue, call, None).await
     }
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use towline_queue::{Attributes, Content, IdSeries, MAX_PRIORITY, Messages, QueueId};
 use towline_transports::{
-    Accepted, Obstacle, Parcel, Put, PutFormat, Rejection, RejectionKind, check_name, definition_of,
+    Accepted, Format, Obstacle, Parcel, Put, Rejection, RejectionKind, check_name, definition_of,
 };
 
 use super::view::{NON_PERSISTENT, PERSISTENCE, REPLY_TO};
@@ -129,17 +129,17 @@ impl Builder<'_> {
     fn build(mut self, body: &[u8]) -> Result<Prepared, Rejection> {
         let plain = MessageView::default();
         match self.put.format {
-            PutFormat::Single if body.is_empty() => {}
-            PutFormat::Single => {
+            Format::Single if body.is_empty() => {}
+            Format::Single => {
                 let content = if str::from_utf8(body).is_ok() { Content::Text } else { Content::Bytes };
                 self.add(&plain, body, content)?;
             }
-            PutFormat::Lines | PutFormat::Messages => {
+            Format::Lines | Format::Messages => {
                 let text = decode_text(body)?;
                 for (line, number) in text.lines().zip(1..).filter(|(line, _)| !line.trim_ascii().is_empty())
                 {
                     let added = match self.put.format {
-                        PutFormat::Lines => self.add(&plain, line.as_bytes(), Content::Text),
+                        Format::Lines => self.add(&plain, line.as_bytes(), Content::Text),
                         _ => self.add_described(line),
                     };
                     added.map_err(|rejection| Rejection {

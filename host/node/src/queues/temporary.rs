@@ -81,7 +81,7 @@ impl Model {
             let open: HashSet<String> = self.open.lock().keys().cloned().collect();
             let (mut reader, mut bytes) = (self.store.reader(), 0);
             let scan = move || {
-                reader.scan(queue, Selection::default(), |at, message| {
+                reader.scan(queue, Selection { is_sparse: true, ..Selection::default() }, |at, message| {
                     if !end.has_passed(at)
                         || message.attributes().target.is_some_and(|name| open.contains(&name))
                     {

@@ -14,6 +14,7 @@ use towline_queue::{Content, Ledger, QueueId, Transaction};
 use towline_transports::{Consignment, Parcel};
 
 use super::consignment::Parts;
+use super::local::Local;
 use super::process::{Failed, Process};
 use crate::Node;
 use crate::config::{LocalQueue, QueueSettings, TriggerKind, TriggerSettings};
@@ -26,6 +27,7 @@ struct Trigger {
     node: Arc<Node>,
     queue: String,
     id: QueueId,
+    local: Arc<Local>,
     settings: TriggerSettings,
     process: Option<Arc<Process>>,
     stop: watch::Receiver<()>,
@@ -41,11 +43,12 @@ pub(super) fn start_all(node: &Arc<Node>) -> Vec<JoinHandle<()>> {
     let start = |(name, queue): (&String, &QueueSettings)| {
         let QueueSettings::Local(LocalQueue { trigger: Some(settings), .. }) = queue else { return None };
         let process = settings.process.as_ref().map(|name| processes[name].clone());
-        let (id, stop) = (QueueId::of(name), node.stop.subscribe());
+        let (id, local, stop) = (QueueId::of(name), node.directory.local(name).ok()?, node.stop.subscribe());
         let trigger = Trigger {
             node: node.clone(),
             queue: name.clone(),
             id,
+            local,
             settings: settings.clone(),
             process,
             stop,
@@ -106,6 +109,7 @@ impl Trigger {
     async fn fire_at_depth(self: &Arc<Self>, running: &mut JoinSet<()>) {
         let (store, depth) = (&self.node.store, self.settings.depth.map_or(1, u64::from));
         let (mut arrivals, mut departures) = (store.arrivals(self.id), store.departures(self.id));
+        let mut ended_gets = self.local.ended_gets();
         loop {
             while self.ledger().queued < depth {
                 _ = arrivals.changed().await;
@@ -124,13 +128,13 @@ impl Trigger {
             }
             // Between two looks the queue can fall below the depth and rise again, which shows as all that was
             // there having gone, with no consumer left to see to the rest.
-            let has_been_served =
-                || self.gone() + depth > accepted && self.node.directory.open_gets(&self.queue) == 0;
+            let has_been_served = || self.gone() + depth > accepted && self.local.open_gets() == 0;
             while self.ledger().queued >= depth && !has_been_served() {
                 let interval = self.settings.interval.unless_zero().unwrap_or(Duration::MAX);
-                let is_stalled = tokio::time::timeout(interval, departures.changed()).await.is_err();
-                if is_stalled && self.node.directory.open_gets(&self.queue) == 0 {
-                    break;
+                tokio::select! {
+                    _ = departures.changed() => {}
+                    _ = ended_gets.changed() => {}
+                    () = sleep(interval) => if self.local.open_gets() == 0 { break },
                 }
             }
         }

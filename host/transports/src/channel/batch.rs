@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Buf;
 use towline_queue::{Attributes, Content, MAX_PRIORITY, Message, MessageId};
+use towline_settings::MAX_TIME;
 
 use super::frame::{Breach, Control, SEGMENT_SIZE, Terms, write_segments};
 use crate::{Parcel, Stamp};
@@ -13,7 +14,7 @@ const HEAD_SIZE: u64 = 42;
 /// Decoded attributes can take many times their encoded size.
 const MAX_ATTRIBUTE_BYTES: usize = 1 << 20;
 /// A batch holds no more than this, unless it is one message.
-const MAX_BATCH_BYTES: u64 = 8 << 20;
+pub(super) const MAX_BATCH_BYTES: u64 = 8 << 20;
 
 /// What a message counts for against `max_message_length`.
 pub(super) fn length(message: &Message) -> u64 {
@@ -83,6 +84,6 @@ pub(super) fn decode_one<'a>(content: &mut &'a [u8], terms: Terms) -> Result<Par
         encoded => postcard::from_bytes(encoded).or(Err(Breach::Batch("attributes cannot be read")))?,
     };
     let payload = content.split_off(..payload as usize).ok_or(CUT_SHORT)?;
-    let expiry = (left_ms > 0).then(|| Duration::from_millis(left_ms));
+    let expiry = (left_ms > 0).then(|| Duration::from_millis(left_ms).min(MAX_TIME));
     Ok(Parcel { id, event_time_us, content: kind, priority, expiry, attributes, payload })
 }

@@ -41,6 +41,8 @@ pub(super) enum Fault {
     Breach(#[from] Breach),
     #[error("it sent nothing for {0:?}")]
     Silent(Duration),
+    #[error("it stalled for {0:?} within a batch")]
+    Stalled(Duration),
     #[error("it does not read what it is sent")]
     Deaf,
     #[error("the connection was lost")]
@@ -184,11 +186,15 @@ impl Connection {
         }
     }
 
-    /// The next segment of a batch. Nothing may come between those, not even a heartbeat.
+    /// The next segment of a batch. Nothing may come between those, not even a heartbeat, and a trickle of
+    /// bytes does not renew the time for one.
     pub async fn read_segment(&mut self) -> Result<Bytes, Fault> {
-        match self.next_frame().await? {
-            Frame::Segment(segment) if !segment.is_empty() => Ok(segment),
-            _ => Err(Breach::Batch("it is shorter than it said").into()),
+        let patience = self.patience;
+        match timeout(patience, self.next_frame()).await.map_err(|_| Fault::Stalled(patience))? {
+            Ok(Frame::Segment(segment)) => Ok(segment),
+            Ok(Frame::Control(_)) => Err(Breach::Unexpected("a segment").into()),
+            Err(Fault::Silent(_)) => Err(Fault::Stalled(patience)),
+            Err(fault) => Err(fault),
         }
     }
 

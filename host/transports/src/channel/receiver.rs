@@ -1,6 +1,7 @@
 //! The receiving end of one connection: agrees terms, then commits each batch with its stamp.
 
 use std::num::NonZeroU32;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,13 +9,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::{SemaphorePermit, watch};
+use tokio::time::timeout;
 use towline_queue::{CommitError, Transaction};
 use towline_settings::{Count, Period, SettingsError, Size};
 
 use super::batch;
 use super::connection::{Connection, Fault};
 use super::dial::{DEFAULT_HEARTBEAT, MAX_MESSAGE_LENGTH, terms};
-use super::frame::{Breach, Control, Terms};
+use super::frame::{Breach, Control, SEGMENT_SIZE, Terms};
 use super::receivers::{Receipt, ReceiverStatus, Turn};
 use crate::failure::excerpt;
 use crate::{Consignment, Obstacle, Parcel, QueueManager, Stamp, check_name, definition_of};
@@ -215,15 +217,20 @@ impl<'a> Session<'a> {
         if !batch::is_allowed(self.terms, messages, bytes) {
             return Err(Breach::Batch("it is larger than was agreed").into());
         }
-        let _budget = self.manager.receivers().buffered.acquire_many(bytes as u32).await.ok();
+        let mut reserving = pin!(self.manager.receivers().reserve(bytes));
+        let _budget = loop {
+            match timeout(PROGRESS_INTERVAL, &mut reserving).await {
+                Ok(budget) => break budget,
+                Err(_) => stamp.iter().for_each(|_| self.connection.send(&Control::Progress)),
+            }
+        };
         let (mut content, mut told_at) = (Vec::with_capacity(bytes as usize), Instant::now());
         while content.len() < bytes as usize {
-            match self.connection.read_segment().await? {
-                segment if content.len() + segment.len() <= bytes as usize => {
-                    content.extend_from_slice(&segment)
-                }
-                _ => return Err(Breach::Batch("it is longer than it said").into()),
+            let segment = self.connection.read_segment().await?;
+            if segment.len() != SEGMENT_SIZE.min(bytes as usize - content.len()) {
+                return Err(Breach::Batch("its segments do not come to the length that it said").into());
             }
+            content.extend_from_slice(&segment);
             if stamp.is_some() && told_at.elapsed() >= PROGRESS_INTERVAL {
                 told_at = Instant::now();
                 self.connection.send(&Control::Progress);
@@ -294,7 +301,12 @@ impl<'a> Session<'a> {
             return Ok(false);
         };
         let ReceiveSettings { message_retries, full_queue_retries, .. } = self.receiver.settings;
-        let retries = if let Obstacle::Full(_) = obstacle { full_queue_retries } else { message_retries };
+        let retries = match obstacle {
+            Obstacle::Full(_) => full_queue_retries,
+            // A temporary queue that has ended never comes back.
+            Obstacle::Unfit(_) if definition_of(queue) != queue => Count(Some(0)),
+            Obstacle::Unfit(_) => message_retries,
+        };
         if attempts.len() >= MAX_COUNTED_QUEUES {
             attempts.clear();
         }

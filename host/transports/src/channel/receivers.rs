@@ -6,17 +6,20 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedMutexGuard, Semaphore, watch};
+use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit, watch};
 use towline_queue::{Store, Transaction};
 
+use super::batch::MAX_BATCH_BYTES;
 use super::{Terms, Traffic};
 use crate::{Stamp, Unit};
 
 const KEY_PREFIX: &str = "channel/";
 /// Every segment of the store repeats these records. Beyond this many, the longest unused is forgotten.
 const MAX_SENDERS: usize = 10_000;
-/// The most that the batches on their way in may hold together.
-const MAX_BUFFERED_BYTES: usize = 256_000_000;
+/// The most that the batches on their way in may hold together. Those that are one large message take long to
+/// arrive, so they have a share of their own.
+const ORDINARY_BUDGET: usize = 128_000_000;
+const LARGE_BUDGET: usize = 208_000_000;
 
 /// What is committed with each of a sender's batches.
 #[derive(Serialize, Deserialize)]
@@ -70,7 +73,8 @@ struct Sender {
 pub struct Receivers {
     store: Arc<Store>,
     senders: Mutex<HashMap<String, Arc<Sender>>>,
-    pub(super) buffered: Semaphore,
+    ordinary: Semaphore,
+    large: Semaphore,
 }
 
 /// One connection's right to commit a sender's batches.
@@ -85,7 +89,18 @@ pub(super) struct Turn {
 impl Receivers {
     /// For the node that has this store.
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, senders: Mutex::default(), buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
+        Self {
+            store,
+            senders: Mutex::default(),
+            ordinary: Semaphore::new(ORDINARY_BUDGET),
+            large: Semaphore::new(LARGE_BUDGET),
+        }
+    }
+
+    /// Waits until there is memory for a batch.
+    pub(super) async fn reserve(&self, bytes: u64) -> Option<SemaphorePermit<'_>> {
+        let budget = if bytes > MAX_BATCH_BYTES { &self.large } else { &self.ordinary };
+        budget.acquire_many(bytes as u32).await.ok()
     }
 
     pub(super) fn store_id(&self) -> u128 {
@@ -131,9 +146,13 @@ impl Receivers {
         self.store.values(KEY_PREFIX).into_iter().filter_map(read).collect()
     }
 
-    pub(super) fn is_connected(&self, channel: &str) -> bool {
+    pub(super) fn is_connected(&self, channel: &str, node: &str) -> bool {
         let is_on = |sender: &Arc<Sender>| {
-            sender.status.lock().as_ref().is_some_and(|status| status.channel == channel)
+            sender
+                .status
+                .lock()
+                .as_ref()
+                .is_some_and(|status| status.channel == channel && status.sender == node)
         };
         self.senders.lock().values().any(is_on)
     }

@@ -51,6 +51,7 @@ fn default_interval() -> Period {
 
 struct Requester {
     channel: String,
+    sender: String,
     dialler: Dialler,
     receiver: Receiver,
     interval: Period,
@@ -82,7 +83,13 @@ impl RequesterSettings {
             return Err(SettingsError::new("this must be more than 0").under("interval"));
         }
         let receiver = Receiver::new(channel, Some(&self.queues), &self.receive)?;
-        Ok(Requester { channel: channel.clone(), dialler, receiver, interval: self.interval })
+        Ok(Requester {
+            channel: channel.clone(),
+            sender: manager.clone(),
+            dialler,
+            receiver,
+            interval: self.interval,
+        })
     }
 
     pub(crate) fn listen(
@@ -106,7 +113,7 @@ impl Requester {
         loop {
             for (index, endpoint) in self.dialler.endpoints.iter().enumerate() {
                 // Its sender may have called back.
-                if manager.receivers().is_connected(&self.channel) {
+                if manager.receivers().is_connected(&self.channel, &self.sender) {
                     break;
                 }
                 let problem = self

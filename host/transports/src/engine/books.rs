@@ -64,6 +64,24 @@ impl Account {
     }
 }
 
+/// An operator's word on which of the batches in doubt arrived.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrived {
+    /// Every one.
+    All,
+    /// Those up to the one of this number.
+    Through(u64),
+    /// Not one.
+    None,
+}
+
+impl Arrived {
+    fn includes(self, unit: Unit) -> bool {
+        self == Self::All || matches!(self, Self::Through(last) if unit.number <= last)
+    }
+}
+
 /// What became of some open batches.
 #[derive(Debug, Default)]
 pub(crate) struct Settlement {
@@ -109,10 +127,12 @@ impl Books {
         self.sent += 1;
         let unit = Unit { number: self.sent, id };
         let account = self.account(address);
+        if let Some(next) = account.restart_at.take_if(|_| account.open.is_empty()) {
+            account.sequence = next - 1;
+        }
         let last = account.open.last().map(|batch| (batch.stamp.unit, batch.stamp.sequence));
         let (previous, sequence) = last.unwrap_or((account.confirmed, account.sequence));
-        let first = account.restart_at.take().unwrap_or(sequence + 1);
-        let stamp = Stamp { unit, previous, sequence: (first - 1 + members.count() - 1) % wrap + 1 };
+        let stamp = Stamp { unit, previous, sequence: (sequence + members.count() - 1) % wrap + 1 };
         account.open.push(OpenBatch { stamp, members });
         stamp
     }
@@ -140,8 +160,9 @@ impl Books {
         record: Option<Record>,
     ) -> Result<Settlement, Mismatch> {
         let adopts = self.adopting.iter().any(|adopting| adopting == address);
-        self.adopting.retain(|adopting| !seat.own.contains(adopting));
         let Record { keeper, last } = record.unwrap_or_default();
+        // The addresses of a destination with no store of its own all lead to one record.
+        self.adopting.retain(|adopting| keeper != 0 && adopting != address);
         let mut account = self.take_account(seat, address, keeper, adopts)?;
         // Without a store of its own, a destination has no ids, and may be cleared between batches.
         let is_last = |unit: Unit| unit.number == last.number && (keeper == 0 || unit.id == last.id);
@@ -177,7 +198,9 @@ impl Books {
             self.accounts.iter().position(is_wanted).map(|index| self.accounts.remove(index))
         };
         let (same, replaced) = (take(&|each| each.keeper == keeper), take(&|each| each.address == address));
-        if let Some(same) = same.as_ref().filter(|same| seat.others.contains(&same.address)) {
+        let may_move =
+            |same: &Account| !seat.others.contains(&same.address) || (adopts && same.open.is_empty());
+        if let Some(same) = same.as_ref().filter(|same| !may_move(same)) {
             return Err(Mismatch::Twice { address: same.address.clone() });
         }
         match &replaced {
@@ -204,11 +227,13 @@ impl Books {
     }
 
     /// Takes an operator's word for what is open at a seat's addresses, but for one that is `connected`.
-    pub fn resolve(&mut self, seat: &Seat, connected: Option<&str>, arrived: bool) -> Settlement {
+    pub fn resolve(&mut self, seat: &Seat, connected: Option<&str>, arrived: Arrived) -> Settlement {
         let mut settlement = Settlement::default();
         for account in &mut self.accounts {
             if seat.covers(&account.address) && Some(account.address.as_str()) != connected {
-                account.close(if arrived { usize::MAX } else { 0 }, &mut settlement);
+                let count =
+                    account.open.iter().take_while(|batch| arrived.includes(batch.stamp.unit)).count();
+                account.close(count, &mut settlement);
             }
         }
         if connected.is_none() {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use towline_queue::{Bookmark, Position};
 
+pub use self::books::Arrived;
 pub(crate) use self::books::{Account, Books, Mismatch, Seat, Settlement};
 pub(crate) use self::refusals::Poison;
 use self::refusals::{Reaction, Refusals};
@@ -120,6 +121,8 @@ pub(crate) struct Engine {
     /// How many batches the link carries at once, and how many messages each may hold.
     window: usize,
     link_ceiling: usize,
+    /// Nothing more is sent until the batches in flight have had their answers.
+    draining: bool,
     resume_at: Duration,
     /// How the last attempt failed, until one succeeds.
     trouble: Option<FailureKind>,
@@ -148,6 +151,7 @@ impl Engine {
             in_flight: 0,
             window: rules.concurrency.get().into(),
             link_ceiling: usize::MAX,
+            draining: false,
             resume_at: Duration::ZERO,
             trouble: None,
             storing: false,
@@ -186,7 +190,8 @@ impl Engine {
     }
 
     fn next_while_up(&mut self, now: Duration, has_work: bool, idle_since: Duration) -> Step {
-        let window = if self.trouble.is_some() { 1 } else { self.window };
+        self.draining &= self.in_flight > 0;
+        let window = if self.trouble.is_some() || self.draining { 1 } else { self.window };
         if self.in_flight < window && (has_work || !self.refusals.is_settled()) {
             return Step::Send {
                 limit: self.resend.unwrap_or(self.batch_limit).min(self.link_ceiling),
@@ -285,6 +290,11 @@ impl Engine {
         self.resend = None;
     }
 
+    /// A [`Step::Send`] found messages that must not be dealt with while others are in flight.
+    pub fn drain(&mut self) {
+        self.draining = true;
+    }
+
     /// A [`Step::Send`] found none.
     pub fn found_nothing(&mut self, now: Duration) {
         if self.refusals.found_nothing() == Reaction::Hold {
@@ -329,7 +339,8 @@ impl Engine {
         self.storing = true;
         if failure.kind == FailureKind::NotNow {
             self.pause(now, failure.retry_after);
-            if repeated && self.addresses > 1 {
+            // A full queue is no reason to send later messages past those in it.
+            if repeated && self.addresses > 1 && failure.shortfall.is_none() {
                 (self.link, self.address) = (Link::Broken, (self.address + 1) % self.addresses);
             }
             return Verdict::Keep;

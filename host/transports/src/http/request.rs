@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderMap, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
 use serde::Serialize;
@@ -17,10 +17,11 @@ use towline_settings::{Secret, Size};
 
 use super::destination::IDEMPOTENCY_KEY;
 use super::queues::{self, QueueRequest};
-use crate::{Accepted, Put, QueueManager, Rejection, RejectionKind, Submission, Target};
+use crate::{Accepted, Put, QueueManager, Rejection, RejectionKind, Reply, Submission, Target};
 
 /// The most that all requests in progress may hold together.
 const MAX_BUFFERED_BYTES: usize = 256_000_000;
+const LEASE: HeaderName = HeaderName::from_static("towline-lease");
 const MAX_KEY_BYTES: usize = 255;
 /// How long a caller may stall in the middle of a body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -94,7 +95,7 @@ impl Handler {
                     }
                     (queue, QueueRequest::Call(call)) => {
                         self.authorize(&head.headers)?;
-                        return Ok(json(StatusCode::OK, &self.manager.call(queue, call).await?));
+                        return Ok(render(self.manager.call(queue, call).await?));
                     }
                 }
             }
@@ -204,11 +205,34 @@ fn content(headers: &HeaderMap) -> Content {
     }
 }
 
+fn render(reply: Reply) -> Response<Full<Bytes>> {
+    match reply {
+        Reply::Json(json) => {
+            respond(StatusCode::OK, Content::Json, String::from(Box::<str>::from(json)).into())
+        }
+        Reply::Nothing => respond(StatusCode::NO_CONTENT, Content::Text, Vec::new()),
+        Reply::Payloads { lease, content, body } => {
+            let mut response = respond(StatusCode::OK, content, body);
+            response.headers_mut().extend(lease.and_then(|lease| Some((LEASE, lease.try_into().ok()?))));
+            response
+        }
+    }
+}
+
 fn json(status: StatusCode, value: &impl Serialize) -> Response<Full<Bytes>> {
     let mut body = serde_json::to_vec(value).unwrap_or_default();
     body.push(b'\n');
+    respond(status, Content::Json, body)
+}
+
+fn respond(status: StatusCode, content: Content, body: Vec<u8>) -> Response<Full<Bytes>> {
+    let kind = match content {
+        Content::Json => "application/json",
+        Content::Text => "text/plain; charset=utf-8",
+        Content::Bytes | Content::Fields => "application/octet-stream",
+    };
     let mut response = Response::new(Full::from(body));
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     response
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use towline_queue::{Batch, CommitError, IdRuns, QueueId, Reader, Reason, Store, Transaction};
 
 use crate::engine::{Books, Mismatch, Seat, Settlement};
-use crate::{Mark, OnDoubt, Record, Stamp};
+use crate::{Arrived, Mark, OnDoubt, Record, Stamp};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Unsettled {
@@ -102,7 +102,7 @@ impl Doubt {
                 OnDoubt::Resend if books.accounts(seat).all(|account| account.open.is_empty()) => {
                     Settlement::default()
                 }
-                OnDoubt::Resend => books.resolve(seat, None, false),
+                OnDoubt::Resend => books.resolve(seat, None, Arrived::None),
                 OnDoubt::Ask | OnDoubt::Hold => books.settle(seat, address, record)?,
             };
             Ok(self.carry_out(reader, &settlement, change, &mut returning)?)
@@ -115,7 +115,7 @@ impl Doubt {
         &self,
         reader: &mut Reader,
         (seat, connected): (&Seat, Option<&str>),
-        arrived: bool,
+        arrived: Arrived,
     ) -> Result<(u64, IdRuns), CommitError> {
         let mut returning = Vec::new();
         self.change(|books, change| {

@@ -22,7 +22,7 @@ use self::driver::{Common, Driver};
 use self::job::Direct;
 pub use self::status::{ChannelStatus, LastError, SavedBatch, TransportStatus};
 use crate::engine::Seat;
-use crate::{Control, Destination, Failure, FailureKind, Rules};
+use crate::{Arrived, Control, Destination, Failure, FailureKind, Rules, State};
 
 /// What became of some messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -93,6 +93,12 @@ pub struct TransportSpec {
     pub journal: Option<Journal>,
 }
 
+impl TransportSpec {
+    fn sequence_wrap(&self) -> u64 {
+        self.destination.channel().map_or(u32::MAX.into(), |channel| channel.sequence_wrap)
+    }
+}
+
 /// Why messages that bypassed the queue did not all arrive.
 #[derive(Debug)]
 pub struct Undelivered {
@@ -108,6 +114,12 @@ pub enum ControlError {
     /// A reset would hide a doubt.
     #[error("{0} message(s) are in doubt; `towline transport resolve` must say what became of them first")]
     InDoubt(u64),
+    /// A sequence number is too high.
+    #[error("its sequence numbers go up to {0}")]
+    PastWrap(u64),
+    /// An address was given that is none of its receivers'.
+    #[error("it spreads no batches to that address; give it as HOST:PORT, as `status` shows it")]
+    NoSuchReceiver,
     /// The change could not be recorded.
     #[error(transparent)]
     Store(#[from] CommitError),
@@ -119,7 +131,7 @@ type Reply = oneshot::Sender<Result<u64, ControlError>>;
 enum Command {
     Activate,
     Control(Control, Reply),
-    Resolve(bool, Reply),
+    Resolve(Arrived, Reply),
     Reset(NonZeroU64, Reply),
     Request,
     Deliver(Direct),
@@ -192,23 +204,23 @@ impl Transport {
             self.name,
             format!("{control:?}").to_lowercase()
         );
-        self.ask(|reply| Command::Control(control, reply)).await.map(drop)
+        ask(&self.drivers, |reply| Command::Control(control, reply)).await.map(drop)
     }
 
     /// Says whether the messages in doubt arrived, and gives their number. The transport also takes up
     /// whatever record its destination has, and goes on unless an operator has stopped it.
-    pub async fn resolve(&self, arrived: bool) -> Result<u64, ControlError> {
-        let count = self.ask(|reply| Command::Resolve(arrived, reply)).await?;
+    pub async fn resolve(&self, arrived: Arrived, address: Option<&str>) -> Result<u64, ControlError> {
+        let count = ask(self.to_mend(address)?, |reply| Command::Resolve(arrived, reply)).await?;
         tracing::info!(
-            "transport {}: an operator resolved {count} message(s) in doubt; arrived: {arrived}",
+            "transport {}: an operator resolved {count} message(s) in doubt; arrived: {arrived:?}",
             self.name
         );
         Ok(count)
     }
 
     /// Makes it take up whatever record its destination has, and go on with this sequence number.
-    pub async fn reset(&self, sequence: NonZeroU64) -> Result<(), ControlError> {
-        self.ask(|reply| Command::Reset(sequence, reply)).await?;
+    pub async fn reset(&self, sequence: NonZeroU64, address: Option<&str>) -> Result<(), ControlError> {
+        ask(self.to_mend(address)?, |reply| Command::Reset(sequence, reply)).await?;
         tracing::info!("transport {} was reset by an operator, to sequence number {sequence}", self.name);
         Ok(())
     }
@@ -217,14 +229,20 @@ impl Transport {
         self.drivers.iter().for_each(|driver| _ = driver.send(command()));
     }
 
-    async fn ask(&self, command: impl Fn(Reply) -> Command) -> Result<u64, ControlError> {
-        let mut total = 0;
-        for driver in &self.drivers {
-            let (reply, answer) = oneshot::channel();
-            _ = driver.send(command(reply));
-            total += answer.await.map_err(|_| CommitError::Closed)??;
+    /// The drivers that an operator means: the one at `address`, else those that have stopped by themselves, else
+    /// all. One whose receiver is merely down will settle its own doubts, so nobody should have to guess at them.
+    fn to_mend(&self, address: Option<&str>) -> Result<Vec<&mpsc::UnboundedSender<Command>>, ControlError> {
+        let is_meant = |receiver: &TransportStatus| match address {
+            Some(address) => receiver.address.ends_with(&format!(" {address}")),
+            None => receiver.state == State::Stopped && !receiver.stop_requested,
+        };
+        let status = self.status.borrow();
+        let meant = self.drivers.iter().zip(&status.receivers).filter(|(_, receiver)| is_meant(receiver));
+        match meant.map(|(driver, _)| driver).collect::<Vec<_>>() {
+            meant if !meant.is_empty() => Ok(meant),
+            _ if address.is_some() => Err(ControlError::NoSuchReceiver),
+            _ => Ok(self.drivers.iter().collect()),
         }
-        Ok(total)
     }
 
     /// Delivers messages without queueing them. If this is dropped, no more of them are sent.
@@ -242,6 +260,19 @@ impl Transport {
         let mut status = self.status.clone();
         async move { while status.changed().await.is_ok() {} }
     }
+}
+
+async fn ask<'a>(
+    drivers: impl IntoIterator<Item = &'a mpsc::UnboundedSender<Command>>,
+    command: impl Fn(Reply) -> Command,
+) -> Result<u64, ControlError> {
+    let mut total = 0;
+    for driver in drivers {
+        let (reply, answer) = oneshot::channel();
+        _ = driver.send(command(reply));
+        total += answer.await.map_err(|_| CommitError::Closed)??;
+    }
+    Ok(total)
 }
 
 fn control_key(transport: &str) -> String {

@@ -40,6 +40,9 @@ pub struct GetArguments {
     wait: Option<Period>,
     #[command(flatten)]
     selector: Selector,
+    /// Print one payload byte for byte, with no line break after it
+    #[arg(long, conflicts_with_all = ["all", "max", "json"])]
+    raw: bool,
     /// Keep other consumers off the queue meanwhile
     #[arg(long)]
     exclusive: bool,
@@ -104,6 +107,7 @@ impl Taker<'_> {
                 wait: Period(wait.min(LONGEST_WAIT)),
                 lease: Some(lease.unwrap_or(UNTIL_WE_GO)),
                 commit: None,
+                format: None,
                 exclusive: *exclusive,
                 consumer: self.consumer.clone(),
             };
@@ -143,6 +147,7 @@ impl Taker<'_> {
         for message in &page.messages {
             match (report.json, is_terminal) {
                 (true, _) => print_json(&mut out, message)?,
+                _ if self.arguments.raw => out.write_all(&message.bytes())?,
                 (false, true) => writeln!(out, "{}", shown_payload(message))?,
                 (false, false) => out.write_all(&message.bytes()).and_then(|()| out.write_all(b"\n"))?,
             }

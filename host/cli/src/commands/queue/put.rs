@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use towline_node::Project;
 use towline_node::admin::Request;
 use towline_settings::Period;
-use towline_transports::{Accepted, Put, PutFormat};
+use towline_transports::{Accepted, Format, Put};
 
 use crate::arguments::{Report, period};
 use crate::error::{Error, Result};
@@ -28,7 +28,7 @@ pub struct PutArguments {
     text: Option<String>,
     /// How the input holds its messages
     #[arg(long, default_value = "lines")]
-    format: Format,
+    format: Layout,
     /// Higher ones leave first
     #[arg(long, value_name = "0-9", value_parser = clap::value_parser!(u8).range(..=9))]
     priority: Option<u8>,
@@ -52,7 +52,7 @@ pub struct PutArguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum Layout {
     /// A payload on each line
     Lines,
     /// All of it is one payload, byte for byte
@@ -64,10 +64,10 @@ enum Format {
 pub async fn put(project: &Project, arguments: PutArguments) -> Result {
     let PutArguments { name, priority, correlation_id, expiry, reply_to, target, report, .. } = arguments;
     let (body, format) = match (arguments.text, arguments.format) {
-        (Some(text), _) => (text.into_bytes(), PutFormat::Single),
-        (None, Format::Lines) => (read(arguments.file.as_deref())?, PutFormat::Lines),
-        (None, Format::Single) => (read(arguments.file.as_deref())?, PutFormat::Single),
-        (None, Format::Messages) => (read(arguments.file.as_deref())?, PutFormat::Messages),
+        (Some(text), _) => (text.into_bytes(), Format::Single),
+        (None, Layout::Lines) => (read(arguments.file.as_deref())?, Format::Lines),
+        (None, Layout::Single) => (read(arguments.file.as_deref())?, Format::Single),
+        (None, Layout::Messages) => (read(arguments.file.as_deref())?, Format::Messages),
     };
     let persistent = arguments.non_persistent.then_some(false);
     let put = Put { format, content: None, priority, correlation_id, expiry, reply_to, persistent, target };

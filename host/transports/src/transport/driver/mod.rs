@@ -186,6 +186,10 @@ impl Driver {
     async fn dispatch(&mut self, limit: usize, after: Bookmark) {
         let Some(cargo) = self.load(limit, after) else { return };
         if let Some(Err(failure)) = self.pipeline().map(|pipeline| pipeline.check(cargo.messages())) {
+            // Those ahead may yet fail, and a refusal would have the engine look past them.
+            if !self.piped.is_empty() {
+                return self.engine.drain();
+            }
             self.engine.dispatched();
             return self.failed(cargo, failure).await;
         }
@@ -195,7 +199,7 @@ impl Driver {
                 (Cargo::Fast(batch), None)
             }
             Cargo::Queued(batch) => {
-                let wrap = destination.channel().map_or(u64::MAX, |channel| channel.sequence_wrap);
+                let wrap = self.common.spec.sequence_wrap();
                 match self.common.doubt.before_send(self.address(), &batch, wrap).await {
                     Ok(stamp) => (Cargo::Queued(batch), Some(stamp)),
                     Err(error) => return self.start_over(error.into()),

@@ -7,7 +7,7 @@ use towline_queue::IdRuns;
 
 use super::Driver;
 use crate::transport::Command;
-use crate::{Control, ControlError, Fate, State};
+use crate::{Arrived, Control, ControlError, Fate, State};
 
 impl Driver {
     pub(super) async fn obey(&mut self, command: Command) {
@@ -46,7 +46,7 @@ impl Driver {
         self.publish();
     }
 
-    async fn resolve(&mut self, arrived: bool) -> Result<u64, ControlError> {
+    async fn resolve(&mut self, arrived: Arrived) -> Result<u64, ControlError> {
         // A link that is up has been settled, and its batches in flight are not the operator's to decide.
         let connected = self.engine.is_connected().then(|| self.seat.own[self.engine.address()].as_str());
         let (count, ids) =
@@ -57,7 +57,9 @@ impl Driver {
     }
 
     async fn reset(&mut self, sequence: NonZeroU64) -> Result<(), ControlError> {
+        let wrap = self.common.spec.sequence_wrap();
         match self.in_doubt() {
+            _ if sequence.get() > wrap => return Err(ControlError::PastWrap(wrap)),
             0 => self.common.doubt.reset(&self.seat, self.engine.is_connected(), sequence).await?,
             count => return Err(ControlError::InDoubt(count)),
         }
