@@ -122,6 +122,7 @@ fn every_yaml_example_passes_check() {
     let mut site = Site::empty();
     ["MES_TOKEN", "MES_PASSWORD", "MQ_PASSWORD"].iter().for_each(|name| site.set_env(name, "x"));
     site.stage_shipped();
+    Authority::new().install_server(&site, free_address());
     let pages = fs::read_dir(repository().join("docs"))
         .unwrap()
         .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
