@@ -7,12 +7,9 @@ use crate::support::*;
 #[test]
 fn the_shipped_project_and_a_new_one_do_the_main_job() {
     let (shipped, new) = (Site::empty(), Site::empty());
-    let maps = fs::read_dir(repository().join("maps")).unwrap().map(|entry| entry.unwrap().file_name());
-    for file in maps
-        .map(|name| format!("maps/{}", name.display()))
-        .chain(["towline.yaml", "staging/cloudevents.wasm"].map(Into::into))
-    {
-        shipped.write(&file, fs::read(repository().join(&file)).unwrap());
+    shipped.copy("maps", "maps");
+    for file in ["towline.yaml", "staging/cloudevents.wasm"] {
+        shipped.write(file, fs::read(repository().join(file)).unwrap());
     }
     let address = free_address();
     shipped.edit("127.0.0.1:14140", &address.to_string());
@@ -25,8 +22,11 @@ fn the_shipped_project_and_a_new_one_do_the_main_job() {
         assert_eq!(site.log("mes --status delivered").len(), 5);
     }
     assert_has(&shipped.ok("queue browse TORQUE"), &["SN-1001"]);
-    assert_eq!(shipped.ok("queue get TORQUE --all"), shipped.read("maps/torque.expected.txt"));
-    assert_eq!(new.read("out/torque.csv"), shipped.read("maps/torque.expected.txt"));
+    assert_has(&shipped.ok("map test"), &["torque.sample"]);
+    let expected = payloads_for("mes", &shipped.read("maps/torque.sample.expected"));
+    assert_has(&expected, &["SN-1003,\"rework, bay 2\",2,42,true,2027-01-01T08:21:47.500Z\n"]);
+    assert_eq!(shipped.ok("queue get TORQUE --all"), expected);
+    assert_eq!(new.read("out/torque.csv"), expected);
     let envelope: serde_json::Value =
         serde_json::from_str(shipped.read("out/events.jsonl").lines().next().unwrap()).unwrap();
     assert_eq!([&envelope["subject"], &envelope["id"]], [&"SN-1001".into(), &shipped.log("cloud")[0]["id"]]);

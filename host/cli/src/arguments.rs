@@ -3,12 +3,14 @@
 use std::num::NonZeroU64;
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand};
 use towline_settings::Period;
 
 use crate::commands::log::ShowArguments;
+use crate::commands::map::MapCommand;
 use crate::commands::plugin::PluginCommand;
 use crate::commands::queue::QueueCommand;
+use crate::input::Input;
 
 /// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
 #[derive(Parser)]
@@ -54,6 +56,9 @@ pub enum Command {
     /// Put, browse and get messages
     #[command(subcommand)]
     Queue(QueueCommand),
+    /// Try maps out, and send nothing
+    #[command(subcommand)]
+    Map(MapCommand),
     /// Read the mapping log
     #[command(subcommand)]
     Log(LogCommand),
@@ -74,24 +79,10 @@ pub struct Report {
 
 #[derive(Args)]
 pub struct SendArguments {
-    /// The map that the events are for
-    pub map: String,
-    /// The events [default: standard input]
-    pub file: Option<PathBuf>,
-    /// The input format [default: by the file's extension, else jsonl]
-    #[arg(long)]
-    pub format: Option<InputFormat>,
+    #[command(flatten)]
+    pub input: Input,
     #[command(flatten)]
     pub report: Report,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum InputFormat {
-    /// One object, or an array of them
-    Json,
-    /// One object after another
-    #[value(alias = "ndjson")]
-    Jsonl,
 }
 
 #[derive(Subcommand)]

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod error;
+mod input;
 mod output;
 mod session;
 

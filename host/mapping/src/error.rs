@@ -1,6 +1,11 @@
 //! Why an event was turned away.
 
-use crate::{InputType, MAX_NESTING};
+use std::io;
+
+use crate::MAX_NESTING;
+
+/// How much of a wrong value an error repeats.
+const MAX_QUOTED_CHARS: usize = 40;
 
 /// A bad event, and where it is.
 #[derive(Debug, thiserror::Error)]
@@ -12,21 +17,34 @@ pub struct EventError {
     pub fault: Fault,
 }
 
+/// Why input could not be turned into events.
+#[derive(Debug, thiserror::Error)]
+#[expect(missing_docs, reason = "each is described by what it holds")]
+pub enum ReadError {
+    #[error(transparent)]
+    Event(#[from] EventError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
 /// What is wrong with an event.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// It is not JSON.
-    #[error("malformed JSON: {0}")]
-    Syntax(String),
+    /// It is not in the format of this name.
+    #[error("malformed {0}: {1}")]
+    Syntax(&'static str, String),
     /// Its bytes are not text.
-    #[error("this is not UTF-8 text")]
+    #[error("this is not UTF-8 text; if it is in another encoding, name that in the map's `read.encoding`")]
     NotUtf8,
     /// It is JSON, but no object.
     #[error("an event must be a JSON object, such as {{\"name\": 1}}")]
     NotAnObject,
     /// It nests too deeply.
-    #[error("arrays and objects nest deeper than the limit of {MAX_NESTING}")]
+    #[error("it nests deeper than the limit of {MAX_NESTING}")]
     TooDeep,
+    /// It is too long to hold.
+    #[error("an event is larger than the limit of 100MB")]
+    TooLarge,
     /// It lacks an input.
     #[error("field `{0}` is missing")]
     Missing(String),
@@ -34,23 +52,60 @@ pub enum Fault {
     #[error("field `{0}` appears twice")]
     Repeated(String),
     /// A value is not of its input's type, or does not fit it.
-    #[error("field `{field}` must be {}, but is {found}", expected.description())]
+    #[error("field `{field}` must be {expected}, but is {found}")]
     Mistyped {
         /// The input.
         field: String,
-        /// Its type.
-        expected: InputType,
+        /// What it takes.
+        expected: String,
         /// The start of the value, as JSON.
         found: String,
     },
+    /// A value could be read in two ways, or cannot be written as the payload needs.
+    #[error("field `{field}` is {found}, which {problem}")]
+    Unfit {
+        /// The input.
+        field: String,
+        /// The start of the value.
+        found: String,
+        /// What is wrong, and the setting that would settle it.
+        problem: String,
+    },
+    /// The map's condition could not be worked out.
+    #[error("`when` failed: {0}")]
+    Condition(String),
 }
 
 impl Fault {
     /// The input at fault, if it is about one.
     pub fn field(&self) -> Option<&str> {
         match self {
-            Self::Missing(field) | Self::Repeated(field) | Self::Mistyped { field, .. } => Some(field),
+            Self::Missing(field)
+            | Self::Repeated(field)
+            | Self::Mistyped { field, .. }
+            | Self::Unfit { field, .. } => Some(field),
             _ => None,
         }
     }
+
+    /// Whether the input is not even in its format, rather than having wrong content.
+    pub fn is_malformed(&self) -> bool {
+        self.field().is_none() && !matches!(self, Self::Condition(_))
+    }
+
+    pub(crate) fn unfit(field: &str, found: &[u8], problem: impl Into<String>) -> Self {
+        Self::Unfit { field: field.into(), found: format!("\"{}\"", excerpt(found)), problem: problem.into() }
+    }
+
+    pub(crate) fn at(self, line: u64) -> EventError {
+        EventError { line, fault: self }
+    }
+}
+
+/// The start of a value, fit for a message.
+pub(crate) fn excerpt(value: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&value[..value.len().min(4 * MAX_QUOTED_CHARS + 1)]);
+    let shown = |each: char| if each.is_control() { each.escape_default().to_string() } else { each.into() };
+    let more = if text.chars().count() > MAX_QUOTED_CHARS { "…" } else { "" };
+    text.chars().take(MAX_QUOTED_CHARS).map(shown).collect::<String>() + more
 }

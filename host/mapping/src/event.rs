@@ -2,13 +2,20 @@
 
 use std::ops::Range;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 
 #[derive(Debug, Clone)]
 pub(crate) enum Slot {
     /// The ranges are of the event's text.
     Text(Range<usize>),
+    Decimal(Range<usize>),
     Time(Timestamp, Range<usize>),
+    /// This one is of its bytes.
+    Bytes(Range<usize>),
+    /// Its items are in the event's list of the same number.
+    List,
     Plain(Value<'static>),
 }
 
@@ -16,11 +23,13 @@ pub(crate) enum Slot {
 #[derive(Debug, Default)]
 pub struct Event {
     pub(crate) slots: Vec<Option<Slot>>,
+    pub(crate) lists: Vec<Vec<Slot>>,
     pub(crate) text: String,
+    pub(crate) bytes: Vec<u8>,
 }
 
 /// The value of one input.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy)]
 pub enum Value<'a> {
     /// No value.
     Absent,
@@ -34,37 +43,73 @@ pub enum Value<'a> {
     Float32(f32),
     /// A `float64`.
     Float64(f64),
+    /// A `decimal`, as digits with no exponent.
+    Decimal(&'a str),
     /// A `timestamp`, and the same in RFC 3339 and UTC.
     Time(Timestamp, &'a str),
+    /// `bytes`.
+    Bytes(&'a [u8]),
+    /// An array.
+    List(List<'a>),
+}
+
+/// The items of an array.
+#[derive(Debug, Clone, Copy)]
+pub struct List<'a>(&'a Event, usize);
+
+impl<'a> List<'a> {
+    /// Its items, none of which is an array.
+    pub fn items(self) -> impl ExactSizeIterator<Item = Value<'a>> {
+        self.0.lists[self.1].iter().map(move |item| self.0.resolve(item, self.1))
+    }
+
+    pub(crate) fn item(self, index: usize) -> Value<'a> {
+        self.0.lists[self.1].get(index).map_or(Value::Absent, |item| self.0.resolve(item, self.1))
+    }
 }
 
 impl Event {
     /// The value in a slot.
     #[inline]
     pub fn value(&self, slot: usize) -> Value<'_> {
-        match self.slots.get(slot) {
-            Some(Some(Slot::Text(range))) => Value::Text(&self.text[range.clone()]),
-            Some(Some(Slot::Time(time, range))) => Value::Time(*time, &self.text[range.clone()]),
-            Some(Some(Slot::Plain(value))) => *value,
-            _ => Value::Absent,
+        self.slots.get(slot).and_then(Option::as_ref).map_or(Value::Absent, |held| self.resolve(held, slot))
+    }
+
+    #[inline]
+    fn resolve(&self, held: &Slot, slot: usize) -> Value<'_> {
+        match held {
+            Slot::Text(range) => Value::Text(&self.text[range.clone()]),
+            Slot::Decimal(range) => Value::Decimal(&self.text[range.clone()]),
+            Slot::Time(time, range) => Value::Time(*time, &self.text[range.clone()]),
+            Slot::Bytes(range) => Value::Bytes(&self.bytes[range.clone()]),
+            Slot::List => Value::List(List(self, slot)),
+            Slot::Plain(value) => *value,
         }
     }
 
     pub(crate) fn reset(&mut self, slots: usize) {
         self.text.clear();
+        self.bytes.clear();
         self.slots.clear();
         self.slots.resize(slots, None);
+    }
+
+    /// Empties a slot's list, for its items.
+    pub(crate) fn begin_list(&mut self, slot: usize) -> Slot {
+        self.lists.resize_with(self.lists.len().max(slot + 1), Vec::new);
+        self.lists[slot].clear();
+        Slot::List
     }
 }
 
 impl Value<'_> {
-    /// Writes the value as plain text: a float in its shortest exact form, a time in UTC.
+    /// Writes the value as plain text: a float in its shortest exact form, a time in UTC, bytes in base64.
     #[inline]
     pub fn write(self, out: &mut Vec<u8>) {
         let mut write = |text: &str| out.extend_from_slice(text.as_bytes());
         match self {
             Self::Absent => {}
-            Self::Text(text) | Self::Time(_, text) => write(text),
+            Self::Text(text) | Self::Decimal(text) | Self::Time(_, text) => write(text),
             Self::Bool(value) => write(if value { "true" } else { "false" }),
             Self::Integer(value) => match i64::try_from(value) {
                 Ok(small) => write(itoa::Buffer::new().format(small)),
@@ -72,6 +117,24 @@ impl Value<'_> {
             },
             Self::Float32(value) => write(shortest(zmij::Buffer::new().format_finite(value))),
             Self::Float64(value) => write(shortest(zmij::Buffer::new().format_finite(value))),
+            Self::Bytes(bytes) => write(&BASE64_STANDARD.encode(bytes)),
+            Self::List(list) => list.items().for_each(|item| {
+                // The lengths keep one list's text from being another's.
+                let start = out.len();
+                item.write(out);
+                out.extend_from_slice(format!("({})", out.len() - start).as_bytes());
+            }),
+        }
+    }
+
+    /// The value as a float, if it is a number. A `float32` of 0.1 gives 0.1.
+    pub fn to_float(self) -> Option<f64> {
+        match self {
+            Self::Integer(value) => Some(value as f64),
+            Self::Float32(value) => zmij::Buffer::new().format_finite(value).parse().ok(),
+            Self::Float64(value) => Some(value),
+            Self::Decimal(digits) => digits.parse().ok(),
+            _ => None,
         }
     }
 }

@@ -3,9 +3,15 @@
 use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
+use jiter::Jiter;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_settings::{SettingsError, suggest};
+use towline_settings::{SettingsError, Shorthand, suggest};
+
+use crate::json_values::{Stop, read_slot};
+use crate::paths::{Branch, EVERY, steps};
+use crate::time::{Calendar, unix_digits};
+use crate::{Event, ReadSettings};
 
 /// The type of an input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -24,7 +30,9 @@ pub enum InputType {
     Uint64,
     Float32,
     Float64,
+    Decimal,
     Timestamp,
+    Bytes,
 }
 
 impl InputType {
@@ -44,49 +52,211 @@ impl InputType {
         }
     }
 
-    pub(crate) fn description(self) -> String {
-        let name = format!("{self:?}").to_lowercase();
-        match (self, self.integer_range()) {
-            (_, Some(range)) => format!("a whole number from {} to {} ({name})", range.start(), range.end()),
-            (Self::Bool, _) => "true or false".into(),
-            (Self::Float32 | Self::Float64, _) => format!("a number that a {name} can hold"),
-            (Self::Timestamp, _) => "a timestamp with a zone, such as \"2027-01-01T08:15:00Z\"".into(),
-            _ => "a string".into(),
+    pub(crate) fn is_number(self) -> bool {
+        !matches!(self, Self::String | Self::Bool | Self::Timestamp | Self::Bytes)
+    }
+}
+
+/// Inputs by name, each as its type alone or in full.
+pub type InputsSettings = IndexMap<String, Shorthand<InputSettings, InputType>>;
+
+/// A type, or these keys.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InputSettings {
+    /// Its type, or that of its items.
+    #[serde(rename = "type")]
+    pub(crate) kind: InputType,
+    /// Where it is in an event, such as `sensor.values[0]` or `points[*].x`, or its column's heading. Without this, its name.
+    path: Option<String>,
+    /// It may be missing or null.
+    #[serde(default)]
+    pub(crate) optional: bool,
+    /// Its value when it is missing or null.
+    default: Option<serde_json::Value>,
+    /// It is an array.
+    #[serde(default)]
+    array: bool,
+    /// It is an array of exactly so many items.
+    pub(crate) items: Option<u32>,
+    /// For a string, the most characters; for bytes, the most bytes.
+    pub(crate) max_length: Option<u32>,
+    /// For a decimal, how many decimals it has.
+    pub(crate) decimals: Option<u8>,
+    /// For a decimal, the most digits in all.
+    pub(crate) digits: Option<u8>,
+    /// For a timestamp, a pattern such as `%d%m%Y %H%M`, or `unix`, `unix_ms`, `unix_us` or `unix_ns`. For bytes, `hex` in place of base64.
+    pub(crate) format: Option<String>,
+}
+
+impl From<InputType> for InputSettings {
+    fn from(kind: InputType) -> Self {
+        let (path, default, items, max_length, decimals, digits, format) = Default::default();
+        Self {
+            kind,
+            path,
+            optional: false,
+            default,
+            array: false,
+            items,
+            max_length,
+            decimals,
+            digits,
+            format,
         }
     }
 }
 
-/// The inputs in the order of their slots.
 #[derive(Debug)]
-pub(crate) struct Inputs(pub IndexMap<String, InputType>);
+pub(crate) struct Input {
+    pub settings: InputSettings,
+    /// Its path, or its name. An event may also give a whole path as one key.
+    pub key: String,
+    pub is_array: bool,
+    /// As JSON.
+    pub default: Option<String>,
+    /// Whether a number or a boolean will do for its text, as for a field that selects a map.
+    pub takes_any_scalar: bool,
+}
+
+impl Input {
+    fn compile(name: &str, settings: &InputSettings) -> Result<Self, SettingsError> {
+        use InputType::{Bytes, Decimal, String, Timestamp};
+        let InputSettings { kind, max_length, decimals, digits, format, .. } = settings;
+        let misplaced = [
+            ("max_length", max_length.is_some() && ![String, Bytes].contains(kind)),
+            ("decimals", decimals.is_some() && *kind != Decimal),
+            ("digits", digits.is_some() && *kind != Decimal),
+            (
+                "format",
+                format.as_ref().is_some_and(|format| match kind {
+                    Timestamp => !format.contains('%') && unix_digits(format).is_none(),
+                    _ => *kind != Bytes || !["hex", "base64"].contains(&format.as_str()),
+                }),
+            ),
+        ];
+        if let Some((key, _)) = misplaced.into_iter().find(|(_, is_misplaced)| *is_misplaced) {
+            return Err(
+                SettingsError::new(format!("this does not suit the type {}", kind_name(*kind))).under(key)
+            );
+        } else if name.starts_with('$') {
+            return Err(SettingsError::new("only a macro's name starts with `$`")
+                .help("give the input another name, and this as its `path`"));
+        }
+        let wildcards =
+            settings.path.iter().flat_map(|path| steps(path)).filter(|step| *step == EVERY).count();
+        if wildcards > 1 {
+            return Err(SettingsError::new("a path takes one `*` at most").under("path"));
+        }
+        Ok(Self {
+            key: settings.path.clone().unwrap_or_else(|| name.into()),
+            is_array: settings.array || settings.items.is_some() || wildcards > 0,
+            default: settings.default.as_ref().map(ToString::to_string),
+            takes_any_scalar: false,
+            settings: settings.clone(),
+        })
+    }
+
+    pub fn may_be_missing(&self) -> bool {
+        self.settings.optional || self.default.is_some()
+    }
+
+    /// How many decimals of a second its count since 1970 has, if it is one.
+    pub fn unix_digits(&self) -> Option<usize> {
+        self.settings.format.as_deref().and_then(unix_digits)
+    }
+
+    /// What one value of it must be.
+    pub fn description(&self) -> String {
+        let InputSettings { kind, max_length, decimals, digits, format, .. } = &self.settings;
+        let limit = |limit: Option<u32>, unit| {
+            limit.map(|limit| format!(" of up to {limit} {unit}")).unwrap_or_default()
+        };
+        match (kind, kind.integer_range(), format) {
+            (_, Some(range), _) => {
+                format!("a whole number from {} to {} ({})", range.start(), range.end(), kind_name(*kind))
+            }
+            (InputType::Bool, ..) => "true or false".into(),
+            (InputType::Float32 | InputType::Float64, ..) => {
+                format!("a number that a {} can hold", kind_name(*kind))
+            }
+            (InputType::Decimal, ..) => {
+                let decimals =
+                    decimals.map(|decimals| format!(" with up to {decimals} decimals")).unwrap_or_default();
+                format!("a number{}{decimals}", limit(digits.map(Into::into), "digits"))
+            }
+            (InputType::Timestamp, _, Some(format)) => format!("a timestamp in the format `{format}`"),
+            (InputType::Timestamp, ..) => {
+                "a timestamp such as \"2027-01-01T08:15:00Z\", or as its `format` says".into()
+            }
+            (InputType::Bytes, _, format) => {
+                format!("{}{}", format.as_deref().unwrap_or("base64"), limit(*max_length, "bytes"))
+            }
+            _ => format!("a string{}", limit(*max_length, "characters")),
+        }
+    }
+}
+
+fn kind_name(kind: InputType) -> String {
+    format!("{kind:?}").to_lowercase()
+}
+
+/// A map's inputs, in the order of an event's slots.
+#[derive(Debug, Default)]
+pub struct Inputs {
+    pub(crate) by_name: IndexMap<String, Input>,
+    pub(crate) root: Branch,
+    pub(crate) calendar: Calendar,
+}
 
 impl Inputs {
-    /// Events mostly list their fields in one order, so trying the `likely` slot first saves a hash.
-    #[inline]
-    pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
-        match self.0.get_index(likely) {
-            Some((expected, _)) if expected == name => Some(likely),
-            _ => self.0.get_index_of(name),
+    /// Checks the settings. `read` says how their times are written.
+    pub fn compile(settings: &InputsSettings, read: &ReadSettings) -> Result<Self, SettingsError> {
+        let mut inputs = Self { calendar: read.calendar(), ..Self::default() };
+        settings
+            .iter()
+            .try_for_each(|(name, each)| inputs.add(name, &each.0).map_err(|error| error.under(name)))?;
+        Ok(inputs)
+    }
+
+    /// Just the field at `path`, as optional text.
+    pub(crate) fn selector(path: &str) -> Result<Self, SettingsError> {
+        let mut inputs = Self::default();
+        inputs.add(
+            path,
+            &InputSettings { path: Some(path.into()), optional: true, ..InputType::String.into() },
+        )?;
+        inputs.by_name[0].takes_any_scalar = true;
+        Ok(inputs)
+    }
+
+    fn add(&mut self, name: &str, settings: &InputSettings) -> Result<(), SettingsError> {
+        let (input, slot) = (Input::compile(name, settings)?, self.by_name.len());
+        self.root.add(&[&input.key], slot)?;
+        let steps: Vec<&str> = settings.path.iter().flat_map(|path| steps(path)).collect();
+        if steps.len() > 1 {
+            self.root.add(&steps, slot)?;
+        }
+        let default = input.default.clone();
+        self.by_name.insert(name.into(), input);
+        let mut event = Event::default();
+        event.reset(slot + 1);
+        match default.map(|json| read_slot(&mut Jiter::new(json.as_bytes()), self, slot, &mut event)) {
+            Some(Err(Stop::Fault(_, fault))) => Err(SettingsError::new(fault).under("default")),
+            _ => Ok(()),
         }
     }
 
-    /// The slots that a payload's `fields` name, or all of them.
-    pub fn slots(&self, fields: Option<&[String]>) -> Result<Vec<usize>, SettingsError> {
-        let Some(fields) = fields else { return Ok((0..self.0.len()).collect()) };
-        if fields.is_empty() {
-            return Err(SettingsError::new("the list is empty")
-                .help("leave it out to use every input")
-                .under("fields"));
-        }
-        let slot = |(index, name): (usize, &String)| {
-            self.0.get_index_of(name).ok_or_else(|| {
-                let error = SettingsError::new(format!("`{name}` is not one of the map's inputs"));
-                error
-                    .help(suggest(name, self.0.keys().map(String::as_str)))
-                    .under(index.to_string())
-                    .under("fields")
-            })
+    /// Their names.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.by_name.keys().map(String::as_str)
+    }
+
+    pub(crate) fn slot(&self, name: &str) -> Result<usize, SettingsError> {
+        let unknown = || {
+            SettingsError::new(format!("`{name}` is not one of the map's inputs"))
+                .help(suggest(name, self.names()))
         };
-        fields.iter().enumerate().map(slot).collect()
+        self.by_name.get_index_of(name).ok_or_else(unknown)
     }
 }

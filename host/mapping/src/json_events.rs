@@ -3,7 +3,7 @@
 use jiter::{Jiter, JiterErrorType, JsonErrorType};
 
 use crate::json_values::{Stop, read_object};
-use crate::{Event, EventError, Fault, Map};
+use crate::{Event, EventError, Fault, Inputs};
 
 /// How deeply arrays and objects may nest inside an event's field. The parser sets this limit.
 pub const MAX_NESTING: usize = 200;
@@ -46,7 +46,7 @@ impl JsonEvents {
         &mut self,
         input: &'a [u8],
         complete: bool,
-        map: &Map,
+        inputs: &Inputs,
         event: &mut Event,
     ) -> Result<Next<'a>, EventError> {
         loop {
@@ -64,7 +64,10 @@ impl JsonEvents {
                 (b',', Expect::CommaOrArrayEnd) => Expect::EventAfterComma,
                 (_, Expect::CommaOrArrayEnd) => return Err(self.syntax(input, "expected `,` or `]`")),
                 (b']', Expect::EventAfterComma) => return Err(self.syntax(input, "trailing comma")),
-                (b'{', _) => return self.read_event(input, complete, map, event),
+                (b'{', _) => return self.read_event(input, complete, inputs, event),
+                (b'/' | b'#' | b'`', _) => {
+                    return Err(self.syntax(input, "JSON has no comments or code fences"));
+                }
                 _ => return Err(self.error(input, self.offset, Fault::NotAnObject)),
             };
             self.offset += 1;
@@ -87,13 +90,13 @@ impl JsonEvents {
         &mut self,
         input: &'a [u8],
         complete: bool,
-        map: &Map,
+        inputs: &Inputs,
         event: &mut Event,
     ) -> Result<Next<'a>, EventError> {
         let rest = &input[self.offset..];
         let mut json = Jiter::new(rest);
         self.event_offset = self.offset;
-        let (at, fault) = match read_object(&mut json, &map.inputs, event) {
+        let (at, fault) = match read_object(&mut json, inputs, event) {
             Ok(()) => match str::from_utf8(&rest[..json.current_index()]) {
                 Ok(text) => {
                     self.offset += text.len();
@@ -118,7 +121,11 @@ impl JsonEvents {
     }
 
     fn syntax(&self, input: &[u8], message: &str) -> EventError {
-        self.error(input, self.offset.min(input.trim_ascii_end().len()), Fault::Syntax(message.into()))
+        self.error(
+            input,
+            self.offset.min(input.trim_ascii_end().len()),
+            Fault::Syntax("JSON", message.into()),
+        )
     }
 
     fn error(&self, input: &[u8], at: usize, fault: Fault) -> EventError {
@@ -131,6 +138,16 @@ impl JsonEvents {
     }
 }
 
+impl Inputs {
+    /// Reads an event that [`JsonEvents`] has found. A fault comes with its offset in that.
+    pub fn read(&self, json: &[u8], event: &mut Event) -> Result<(), (usize, Fault)> {
+        read_object(&mut Jiter::new(json), self, event).map_err(|stop| match stop {
+            Stop::Fault(at, fault) => (at, fault),
+            Stop::Syntax(error) => syntax_fault(json, error.index, error.error_type),
+        })
+    }
+}
+
 /// A parser notices an unfinished line only on the next one, so the blame goes to the text before.
 fn syntax_fault(event: &[u8], at: usize, error: JiterErrorType) -> (usize, Fault) {
     let before = event[..at.min(event.len())].trim_ascii_end();
@@ -138,7 +155,7 @@ fn syntax_fault(event: &[u8], at: usize, error: JiterErrorType) -> (usize, Fault
     let fault = match error {
         JiterErrorType::JsonError(JsonErrorType::RecursionLimitExceeded) => Fault::TooDeep,
         JiterErrorType::JsonError(JsonErrorType::InvalidUnicodeCodePoint) => Fault::NotUtf8,
-        other => Fault::Syntax(other.to_string()),
+        other => Fault::Syntax("JSON", other.to_string()),
     };
     (at, fault)
 }

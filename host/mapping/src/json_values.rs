@@ -1,15 +1,18 @@
 //! Reads one JSON object into an event's slots. A value that does not fit is an error, never rounded.
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
-use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
+use jiff::fmt::temporal::DateTimePrinter;
 use jiter::{Jiter, JiterError, NumberAny, NumberInt, Peek};
 
+use crate::error::excerpt;
 use crate::event::Slot;
-use crate::inputs::Inputs;
-use crate::{Event, Fault, InputType, Value};
-
-/// How much of a wrong value an error repeats.
-const MAX_QUOTED_CHARS: usize = 40;
+use crate::inputs::Input;
+use crate::number::{DecimalMark, drop_exponent, set_decimals};
+use crate::paths::{Branch, EVERY, Node};
+use crate::time::{Calendar, Doubt, from_unix};
+use crate::{Event, Fault, InputType, Inputs, Value};
 
 /// Why reading stopped. A fault comes with the offset that it lies at.
 pub(crate) enum Stop {
@@ -26,122 +29,283 @@ impl From<JiterError> for Stop {
 /// Reads the object that `json` stands at. Fields that are no inputs are passed over.
 pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) -> Result<(), Stop> {
     let object_at = json.current_index();
-    event.reset(inputs.0.len());
+    event.reset(inputs.by_name.len());
+    read_members(json, inputs, &inputs.root, event)?;
+    for (slot, (name, input)) in inputs.by_name.iter().enumerate() {
+        match (&event.slots[slot], &input.default) {
+            (None | Some(Slot::Plain(Value::Absent)), Some(default)) => {
+                event.slots[slot] = None;
+                read_slot(&mut Jiter::new(default.as_bytes()), inputs, slot, event)?;
+            }
+            (None, None) if !input.settings.optional => {
+                return Err(Stop::Fault(object_at, Fault::Missing(name.clone())));
+            }
+            (Some(Slot::List), _) => {
+                check_count(inputs, slot, event).map_err(|fault| Stop::Fault(object_at, fault))?
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn check_count(inputs: &Inputs, slot: usize, event: &Event) -> Result<(), Fault> {
+    match (inputs.by_name[slot].settings.items, event.lists[slot].len()) {
+        (Some(wanted), count) if wanted as usize != count => Err(Fault::Mistyped {
+            field: inputs.by_name.keys()[slot].clone(),
+            expected: format!("an array of {wanted}"),
+            found: format!("one of {count}"),
+        }),
+        _ => Ok(()),
+    }
+}
+
+#[inline]
+fn read_members(json: &mut Jiter, inputs: &Inputs, branch: &Branch, event: &mut Event) -> Result<(), Stop> {
     let mut likely = 0;
-    let mut key = json.known_object()?.map(|name| inputs.find(name, likely));
-    while let Some(slot) = key {
-        match slot.and_then(|slot| Some((slot, inputs.0.get_index(slot)?))) {
+    let mut key = json.known_object()?.map(|name| branch.find(name, likely));
+    while let Some(child) = key {
+        match child.map(|child| &branch.children[child]) {
             None => json.next_skip()?,
-            Some((slot, (field, &expected))) => {
-                let peek = json.peek()?;
-                let at = json.current_index();
-                let Some(value) = read_value(json, peek, expected, &mut event.text)? else {
-                    let found = quote(json.slice_to_current(at));
-                    return Err(Stop::Fault(at, Fault::Mistyped { field: field.clone(), expected, found }));
-                };
-                if event.slots[slot].replace(value).is_some() {
-                    return Err(Stop::Fault(at, Fault::Repeated(field.clone())));
-                }
-                likely = slot + 1;
+            Some(Node::Value(slot)) => read_slot(json, inputs, *slot, event)?,
+            Some(node) => read_node(json, inputs, node, event)?,
+        }
+        likely = child.map_or(likely, |child| child + 1);
+        key = json.next_key()?.map(|name| branch.find(name, likely));
+    }
+    Ok(())
+}
+
+fn read_node(json: &mut Jiter, inputs: &Inputs, node: &Node, event: &mut Event) -> Result<(), Stop> {
+    match (node, json.peek()?) {
+        (Node::Value(slot), _) => read_slot(json, inputs, *slot, event),
+        (Node::Item(slot), _) => {
+            read_value(json, inputs, *slot, event).map(|item| event.lists[*slot].push(item))
+        }
+        (Node::Branch(branch), Peek::Object) if branch.gathered.is_empty() => {
+            read_members(json, inputs, branch, event)
+        }
+        (Node::Branch(branch), Peek::Array) => read_items(json, inputs, branch, event),
+        (Node::Branch(_), other) => Ok(json.known_skip(other)?),
+    }
+}
+
+fn read_items(json: &mut Jiter, inputs: &Inputs, branch: &Branch, event: &mut Event) -> Result<(), Stop> {
+    for &slot in &branch.gathered {
+        let list = event.begin_list(slot);
+        fill(json.current_index(), inputs, slot, list, event)?;
+    }
+    let (mut index, mut item) = (0, json.known_array()?);
+    while let Some(peek) = item {
+        let at = json.current_index();
+        match branch.children.get(EVERY).or_else(|| branch.children.get(itoa::Buffer::new().format(index))) {
+            Some(node) => read_node(json, inputs, node, event)?,
+            None => json.known_skip(peek)?,
+        }
+        index += 1;
+        // Arrays that are gathered side by side must stay in step.
+        for &slot in &branch.gathered {
+            let (list, name) = (&mut event.lists[slot], &inputs.by_name.keys()[slot]);
+            if list.len() < index && inputs.by_name[slot].settings.optional {
+                list.push(Slot::Plain(Value::Absent));
+            } else if list.len() != index {
+                let fault = if list.len() < index { Fault::Missing } else { Fault::Repeated };
+                return Err(Stop::Fault(at, fault(name.clone())));
             }
         }
-        key = json.next_key()?.map(|name| inputs.find(name, likely));
+        item = json.array_step()?;
     }
-    match event.slots.iter().zip(inputs.0.keys()).find(|(slot, _)| slot.is_none()) {
-        Some((_, field)) => Err(Stop::Fault(object_at, Fault::Missing(field.clone()))),
+    Ok(())
+}
+
+#[inline]
+pub(crate) fn read_slot(
+    json: &mut Jiter,
+    inputs: &Inputs,
+    slot: usize,
+    event: &mut Event,
+) -> Result<(), Stop> {
+    let (at, input) = (json.current_index(), &inputs.by_name[slot]);
+    if !input.is_array || (json.peek()? == Peek::Null && input.may_be_missing()) {
+        let value = read_value(json, inputs, slot, event)?;
+        return fill(at, inputs, slot, value, event);
+    } else if json.peek()? != Peek::Array {
+        json.next_skip()?;
+        let (field, found) =
+            (inputs.by_name.keys()[slot].clone(), excerpt(json.slice_to_current(at).trim_ascii()));
+        return Err(Stop::Fault(at, Fault::Mistyped { field, expected: "an array".into(), found }));
+    }
+    let (list, mut item) = (event.begin_list(slot), json.known_array()?);
+    while item.is_some() {
+        let value = read_value(json, inputs, slot, event)?;
+        event.lists[slot].push(value);
+        item = json.array_step()?;
+    }
+    fill(at, inputs, slot, list, event)
+}
+
+#[inline]
+fn fill(at: usize, inputs: &Inputs, slot: usize, value: Slot, event: &mut Event) -> Result<(), Stop> {
+    match event.slots[slot].replace(value) {
+        Some(_) => Err(Stop::Fault(at, Fault::Repeated(inputs.by_name.keys()[slot].clone()))),
         None => Ok(()),
     }
 }
 
-/// Reads past one value, and gives it if it is of the expected type.
+/// Reads one value that is no array.
 #[inline]
-fn read_value(
-    json: &mut Jiter,
-    peek: Peek,
-    expected: InputType,
-    text: &mut String,
-) -> Result<Option<Slot>, JiterError> {
-    let value = match expected {
-        InputType::String if peek == Peek::String => {
-            let start = text.len();
-            text.push_str(json.known_str()?);
-            return Ok(Some(Slot::Text(start..text.len())));
+fn read_value(json: &mut Jiter, inputs: &Inputs, slot: usize, event: &mut Event) -> Result<Slot, Stop> {
+    let (peek, input) = (json.peek()?, &inputs.by_name[slot]);
+    let at = json.current_index();
+    let value = match peek {
+        Peek::String => from_text(json.known_str()?, input, &inputs.calendar, event),
+        Peek::Null if input.may_be_missing() => json.known_null().map(|()| Ok(Slot::Plain(Value::Absent)))?,
+        Peek::True | Peek::False if input.settings.kind == InputType::Bool => {
+            Ok(Slot::Plain(Value::Bool(json.known_bool(peek)?)))
         }
-        InputType::Timestamp if peek == Peek::String => return Ok(timestamp(json.known_str()?, text)),
-        InputType::Bool if peek == Peek::True || peek == Peek::False => {
-            Some(Value::Bool(json.known_bool(peek)?))
+        _ if peek.is_num() && matches!(input.settings.kind, InputType::Float32 | InputType::Float64) => {
+            float(json.known_float(peek)?, json.slice_to_current(at), input.settings.kind)
+                .ok_or(Doubt::Unreadable)
         }
-        InputType::Float32 | InputType::Float64 if peek.is_num() => {
-            let at = json.current_index();
-            let number = json.known_float(peek)?;
-            let exact = number.is_finite() && !is_rounded_integer(number, json.slice_to_current(at));
-            if expected == InputType::Float32 { narrow(number) } else { Some(Value::Float64(number)) }
-                .filter(|_| exact)
+        Peek::True | Peek::False if input.takes_any_scalar => {
+            from_text(if json.known_bool(peek)? { "true" } else { "false" }, input, &inputs.calendar, event)
         }
-        _ => match expected.integer_range().filter(|_| peek.is_num()) {
-            Some(range) => {
-                integer(json.known_number_bytes(peek)?).filter(|n| range.contains(n)).map(Value::Integer)
-            }
-            None => json.known_skip(peek).map(|()| None)?,
-        },
+        _ if peek.is_num() => {
+            from_number(json.known_number_bytes(peek)?, input, event).ok_or(Doubt::Unreadable)
+        }
+        _ => json.known_skip(peek).map(|()| Err(Doubt::Unreadable))?,
     };
-    Ok(value.map(Slot::Plain))
+    value.map_err(|doubt| {
+        let (field, found) = (inputs.by_name.keys()[slot].clone(), excerpt(json.slice_to_current(at)));
+        Stop::Fault(
+            at,
+            match doubt {
+                Doubt::Unreadable => Fault::Mistyped { field, expected: input.description(), found },
+                Doubt::Ambiguous(problem) => Fault::Unfit { field, found, problem: problem.into() },
+            },
+        )
+    })
+}
+
+#[inline]
+fn from_text(written: &str, input: &Input, calendar: &Calendar, event: &mut Event) -> Result<Slot, Doubt> {
+    let (settings, text) = (&input.settings, &mut event.text);
+    let fits =
+        |length: &dyn Fn() -> usize| settings.max_length.is_none_or(|limit| length() <= limit as usize);
+    match settings.kind {
+        InputType::String if fits(&|| written.chars().count()) => Ok(Slot::Text(append(written, text))),
+        InputType::Timestamp if input.unix_digits().is_none() => {
+            Ok(timestamp(calendar.read(written, settings.format.as_deref())?, written, text))
+        }
+        InputType::Bytes => {
+            let is_hex = settings.format.as_deref() == Some("hex");
+            let bytes = if is_hex { hex::decode(written).ok() } else { BASE64_STANDARD.decode(written).ok() };
+            let (start, bytes) =
+                (event.bytes.len(), bytes.filter(|bytes| fits(&|| bytes.len())).ok_or(Doubt::Unreadable)?);
+            event.bytes.extend_from_slice(&bytes);
+            Ok(Slot::Bytes(start..event.bytes.len()))
+        }
+        // Programs write exact numbers as strings, to keep them from being read as floats.
+        InputType::Decimal | InputType::Timestamp if !written.contains(',') => {
+            let mut number = Vec::new();
+            DecimalMark::Point
+                .to_json(written, &mut number)
+                .then(|| from_number(&number, input, event))
+                .flatten()
+                .ok_or(Doubt::Unreadable)
+        }
+        _ => Err(Doubt::Unreadable),
+    }
+}
+
+#[inline]
+fn from_number(digits: &[u8], input: &Input, event: &mut Event) -> Option<Slot> {
+    match input.settings.kind {
+        InputType::Decimal => decimal(digits, input, &mut event.text),
+        InputType::Timestamp => {
+            Some(timestamp(from_unix(digits, input.unix_digits()?)?, "", &mut event.text))
+        }
+        InputType::String if input.takes_any_scalar => {
+            Some(Slot::Text(append(str::from_utf8(digits).ok()?, &mut event.text)))
+        }
+        kind => {
+            let range = kind.integer_range()?;
+            integer(digits)
+                .filter(|number| range.contains(number))
+                .map(|number| Slot::Plain(Value::Integer(number)))
+        }
+    }
+}
+
+#[inline]
+fn append(written: &str, text: &mut String) -> std::ops::Range<usize> {
+    text.push_str(written);
+    text.len() - written.len()..text.len()
 }
 
 /// A whole number, which may be written `12`, `12.0` or `1.2e1`.
 fn integer(digits: &[u8]) -> Option<i128> {
-    match Jiter::new(digits).next_number() {
-        Ok(NumberAny::Int(NumberInt::Int(number))) => Some(number.into()),
-        _ => {
-            let text = str::from_utf8(digits).ok()?;
-            if text.contains(['e', 'E']) {
-                let number: f64 = text.parse().ok()?;
-                return (number.fract() == 0.0 && (1.0..9e15).contains(&number.abs()))
-                    .then_some(number as i128);
-            }
-            let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-            whole.parse().ok().filter(|_| fraction.bytes().all(|digit| digit == b'0'))
-        }
+    if let Ok(NumberAny::Int(NumberInt::Int(number))) = Jiter::new(digits).next_number() {
+        return Some(number.into());
     }
+    let mut plain = digits.to_vec();
+    (drop_exponent(&mut plain, 0) && set_decimals(&mut plain, 0, 0, false)).then_some(())?;
+    str::from_utf8(&plain).ok()?.parse().ok()
 }
 
-/// Whether `digits` is a whole number too large for the float to keep every digit of.
-fn is_rounded_integer(number: f64, digits: &[u8]) -> bool {
-    number.abs() >= 9e15 && integer(digits).is_some_and(|whole| number as i128 != whole)
+fn decimal(digits: &[u8], input: &Input, text: &mut String) -> Option<Slot> {
+    let mut plain = digits.to_vec();
+    let has_decimals = |plain: &mut _| {
+        input.settings.decimals.is_none_or(|decimals| set_decimals(plain, 0, decimals.into(), false))
+    };
+    (drop_exponent(&mut plain, 0) && has_decimals(&mut plain)).then_some(())?;
+    let plain = str::from_utf8(&plain).ok()?;
+    let counted = plain.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count();
+    input
+        .settings
+        .digits
+        .is_none_or(|limit| counted <= limit.into())
+        .then(|| Slot::Decimal(append(plain, text)))
 }
 
-/// Takes a `float32` widened by its sender, or written in its own shortest form.
-fn narrow(number: f64) -> Option<Value<'static>> {
+fn float(number: f64, digits: &[u8], kind: InputType) -> Option<Slot> {
+    // A whole number must keep every digit, and no number may shrink to nothing.
+    let is_rounded = number.abs() >= 9e15
+        && digits.iter().all(|byte| byte | 32 != b'e')
+        && integer(digits).is_some_and(|whole| number as i128 != whole);
+    let has_vanished =
+        || digits.iter().take_while(|byte| *byte | 32 != b'e').any(|byte| (b'1'..=b'9').contains(byte));
+    if !number.is_finite() || is_rounded || (number == 0.0 && has_vanished()) {
+        return None;
+    } else if kind == InputType::Float64 {
+        return Some(Slot::Plain(Value::Float64(number)));
+    }
+    // Its sender may have widened it, or written it in its own shortest form.
     let narrow = number as f32;
     let same = f64::from(narrow) == number || zmij::Buffer::new().format(narrow).parse() == Ok(number);
-    same.then_some(Value::Float32(narrow))
+    same.then_some(Slot::Plain(Value::Float32(narrow)))
 }
 
 /// Adds the time to `text` in UTC, with as many decimals as it was written with.
-fn timestamp(written: &str, text: &mut String) -> Option<Slot> {
-    let time: Timestamp = DateTimeParser::new().parse_timestamp(written).ok()?;
+fn timestamp(time: Timestamp, written: &str, text: &mut String) -> Slot {
     let start = text.len();
     match written.as_bytes() {
         // Most times come in that form already. A leap second does not stay as it is.
         [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', _, rest @ ..]
-            if rest == b"Z" || (rest.starts_with(b".") && rest.ends_with(b"Z")) =>
+            if rest == b"Z" || matches!(rest, [b'.', .., b'0'..=b'9', b'Z']) =>
         {
             text.push_str(written);
         }
         bytes => {
-            let fraction = bytes.iter().skip_while(|byte| !matches!(byte, b'.' | b',')).skip(1);
-            let decimals = fraction.take_while(|byte| byte.is_ascii_digit()).count() as u8;
-            DateTimePrinter::new().precision(Some(decimals)).print_timestamp(&time, &mut *text).ok()?;
+            let after_colon = bytes.iter().skip_while(|byte| **byte != b':');
+            let fraction = after_colon.skip_while(|byte| !matches!(byte, b'.' | b',')).skip(1);
+            let decimals = fraction.take_while(|byte| byte.is_ascii_digit()).count().min(9) as u8;
+            let is_enough = time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(decimals)) == 0;
+            // Printing to a string cannot fail.
+            _ = DateTimePrinter::new()
+                .precision(is_enough.then_some(decimals))
+                .print_timestamp(&time, &mut *text);
         }
     }
-    Some(Slot::Time(time, start..text.len()))
-}
-
-fn quote(value: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&value[..value.len().min(4 * MAX_QUOTED_CHARS + 1)]);
-    let mut quoted: String = text.chars().take(MAX_QUOTED_CHARS).filter(|each| !each.is_control()).collect();
-    if text.chars().count() > MAX_QUOTED_CHARS {
-        quoted.push('…');
-    }
-    quoted
+    Slot::Time(time, start..text.len())
 }

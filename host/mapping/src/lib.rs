@@ -1,21 +1,31 @@
 //! Turns events into payloads. It knows nothing of queues or networks.
 //!
-//! A [`Map`] is compiled once from its settings. [`JsonEvents`] reads each event straight into the
-//! typed slots of one reused [`Event`], and [`Map::render`] writes the payload from those.
+//! A [`Source`] turns any input format into JSON events, and says which maps each is for. [`JsonEvents`] reads
+//! each event straight into the typed slots of one reused [`Event`], a [`Trigger`] says whether it is to be
+//! sent, and [`Map::render`] writes its payload.
 
-mod ascii;
+mod encoding;
 mod error;
 mod event;
 mod inputs;
 mod json_events;
-mod json_payload;
 mod json_values;
 mod map;
+mod number;
+mod paths;
+mod read;
+mod time;
+mod trigger;
+mod write;
 
-pub use ascii::AsciiSettings;
-pub use error::{EventError, Fault};
-pub use event::{Event, Value};
-pub use inputs::InputType;
+pub use error::{EventError, Fault, ReadError};
+pub use event::{Event, List, Value};
+pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
 pub use json_events::{JsonEvents, MAX_NESTING, Next};
-pub use json_payload::JsonSettings;
-pub use map::{Format, Map};
+pub use map::{Format, Map, MapSpec, PayloadKind};
+pub use read::{InputFormat, JsonStream, MAX_EVENT_BYTES, ReadSettings, Routing, Source};
+pub use time::Zone;
+pub use trigger::{Memory, OnChangeSettings, Trigger};
+pub use write::{
+    AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
+};

@@ -1,13 +1,16 @@
-//! A map: typed inputs, and the payload that they become.
+//! A map: typed inputs, the conditions on them, and the payload that they become.
 
-use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde::Deserialize;
-use towline_settings::SettingsError;
+use towline_charset::Charset;
+use towline_settings::{SettingsError, Shorthand};
 
-use crate::ascii::Ascii;
-use crate::inputs::Inputs;
-use crate::json_payload::Json;
-use crate::{AsciiSettings, Event, InputType, JsonSettings};
+use crate::write::{Ascii, Json, Scope, Template, Xml};
+use crate::{
+    AsciiSettings, Event, Fault, Field, InputType, Inputs, InputsSettings, JsonSettings, Macros,
+    OnChangeSettings, PairsSettings, ReadSettings, TemplateSettings, Trigger, Value, WriteSettings,
+    XmlSettings,
+};
 
 /// A payload format that needs no plugin.
 #[derive(Debug, Deserialize)]
@@ -15,62 +18,161 @@ use crate::{AsciiSettings, Event, InputType, JsonSettings};
 #[expect(missing_docs, reason = "each choice is described by its settings")]
 pub enum Format {
     Ascii(AsciiSettings),
+    Template(Shorthand<TemplateSettings>),
     Json(JsonSettings),
+    Xml(XmlSettings),
+    Pairs(PairsSettings),
+}
+
+/// What a map's payloads are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PayloadKind {
+    /// Any text.
+    Text,
+    /// One JSON value.
+    Json,
+    /// An XML document.
+    Xml,
+    /// Name-value pairs, held as a flat JSON object.
+    Pairs,
+}
+
+/// Everything that a map is made of.
+#[derive(Default)]
+#[expect(missing_docs, reason = "each is the map's setting of the same name")]
+pub struct MapSpec<'a> {
+    pub name: &'a str,
+    /// The node's name.
+    pub node: &'a str,
+    pub inputs: InputsSettings,
+    pub read: ReadSettings,
+    pub write: WriteSettings,
+    /// With none, the payload is left to a plugin.
+    pub payload: Option<Format>,
+    pub event_time: Option<&'a str>,
+    pub when: Option<&'a str>,
+    pub on_change: Option<OnChangeSettings>,
 }
 
 #[derive(Debug)]
 enum Payload {
     Ascii(Ascii),
+    Template(Template),
     Json(Json),
+    Xml(Xml),
 }
 
 /// A compiled map.
 #[derive(Debug)]
 pub struct Map {
-    pub(crate) inputs: Inputs,
+    /// Its conditions.
+    pub trigger: Trigger,
+    /// What its payloads are.
+    pub kind: PayloadKind,
+    /// How events reach it.
+    pub read: ReadSettings,
+    scope: Scope,
     payload: Option<Payload>,
 }
 
 impl Map {
-    /// Checks the settings, and resolves every name once. With no format, the payload is left to a plugin.
-    pub fn compile(
-        inputs: &IndexMap<String, InputType>,
-        format: Option<&Format>,
-    ) -> Result<Self, SettingsError> {
-        if inputs.is_empty() && format.is_some() {
-            return Err(SettingsError::new("this payload needs at least one input").under("inputs"));
-        }
-        let inputs = Inputs(inputs.clone());
-        let payload = format.map(|format| match format {
-            Format::Ascii(ascii) => {
-                Ascii::compile(ascii, &inputs).map(Payload::Ascii).map_err(|error| error.under("ascii"))
+    /// Checks the settings, and resolves every name once.
+    pub fn compile(spec: MapSpec) -> Result<Self, SettingsError> {
+        let inputs = Inputs::compile(&spec.inputs, &spec.read).map_err(|error| error.under("inputs"))?;
+        let event_time = spec.event_time.map(|name| match inputs.by_name.get_index(inputs.slot(name)?) {
+            Some((_, input))
+                if input.settings.kind == InputType::Timestamp
+                    && !input.is_array
+                    && !input.settings.optional =>
+            {
+                inputs.slot(name)
             }
-            Format::Json(json) => {
-                Json::compile(json, &inputs).map(Payload::Json).map_err(|error| error.under("json"))
-            }
+            _ => Err(SettingsError::new("this input must be one timestamp, and not optional")),
         });
-        Ok(Self { payload: payload.transpose().map_err(|error| error.under("payload"))?, inputs })
+        let event_time = event_time.transpose().map_err(|error| error.under("event_time"))?;
+        let trigger = Trigger::compile(spec.when, spec.on_change.as_ref(), &inputs)?;
+        let scope = Scope::new(inputs, (spec.name, spec.node), event_time, spec.write)
+            .map_err(|error| error.under("write"))?;
+        let within = |key: &'static str| move |error: SettingsError| error.under(key).under("payload");
+        let (payload, kind) = match &spec.payload {
+            None => (None, PayloadKind::Json),
+            Some(Format::Ascii(each)) => (
+                Some(Payload::Ascii(Ascii::compile(each, &scope).map_err(within("ascii"))?)),
+                PayloadKind::Text,
+            ),
+            Some(Format::Template(each)) => (
+                Some(Payload::Template(Template::compile(&each.0, &scope).map_err(within("template"))?)),
+                PayloadKind::Text,
+            ),
+            Some(Format::Json(each)) => {
+                (Some(Payload::Json(Json::compile(each, &scope).map_err(within("json"))?)), PayloadKind::Json)
+            }
+            Some(Format::Xml(each)) => {
+                (Some(Payload::Xml(Xml::compile(each, &scope).map_err(within("xml"))?)), PayloadKind::Xml)
+            }
+            Some(Format::Pairs(each)) => {
+                (Some(Payload::Json(Json::pairs(each, &scope).map_err(within("pairs"))?)), PayloadKind::Pairs)
+            }
+        };
+        if scope.charset != Charset::Utf8 && (payload.is_none() || kind == PayloadKind::Pairs) {
+            return Err(SettingsError::new("this payload has no encoding to choose")
+                .under("encoding")
+                .under("write"));
+        }
+        Ok(Self { trigger, kind, read: spec.read, scope, payload })
     }
 
-    /// Whether its payloads are JSON.
-    pub fn makes_json(&self) -> bool {
-        !matches!(self.payload, Some(Payload::Ascii(_)))
+    /// Its inputs.
+    pub fn inputs(&self) -> &Inputs {
+        &self.scope.inputs
     }
 
-    /// The event's payload, made in `buffer`. With no format, that is the `input` that it was read from.
+    /// What its payloads are to be encoded in.
+    pub fn charset(&self) -> Charset {
+        self.scope.charset
+    }
+
+    /// Compiles what stands in a placeholder, for use outside the payload.
+    pub fn field(&self, expression: &str) -> Result<Field, SettingsError> {
+        self.scope.placeholder(expression).and_then(Field::single)
+    }
+
+    /// Whether any field that has been compiled is `$id`.
+    pub fn uses_id(&self) -> bool {
+        self.scope.uses_id()
+    }
+
+    /// Whether any is `$sequence`.
+    pub fn uses_sequence(&self) -> bool {
+        self.scope.uses_sequence()
+    }
+
+    /// Whether any is `$time`, with no input to say that.
+    pub fn uses_time(&self) -> bool {
+        self.scope.uses_time()
+    }
+
+    /// Whether it makes a payload of its own, rather than leaving the event as it is for a plugin.
+    pub fn has_format(&self) -> bool {
+        self.payload.is_some()
+    }
+
+    /// When the event happened, if one of its inputs says.
     #[inline]
-    pub fn render<'a>(&self, event: &Event, input: &'a [u8], buffer: &'a mut Vec<u8>) -> &'a [u8] {
+    pub fn event_time(&self, event: &Event) -> Option<Timestamp> {
+        if let Value::Time(time, _) = event.value(self.scope.event_time?) { Some(time) } else { None }
+    }
+
+    /// Makes `buffer` the event's payload, in UTF-8.
+    #[inline]
+    pub fn render(&self, event: &Event, macros: &Macros, buffer: &mut Vec<u8>) -> Result<(), Fault> {
         buffer.clear();
         match &self.payload {
-            Some(Payload::Ascii(ascii)) => ascii.render(event, buffer),
-            Some(Payload::Json(json)) => json.render(event, buffer),
-            None => return input,
+            Some(Payload::Ascii(ascii)) => ascii.render(event, macros, buffer),
+            Some(Payload::Template(template)) => template.render(event, macros, buffer),
+            Some(Payload::Json(json)) => json.render(event, macros, buffer),
+            Some(Payload::Xml(xml)) => xml.render(event, macros, buffer),
+            None => Ok(()),
         }
-        buffer
-    }
-
-    /// The inputs' names, in the order of an event's slots.
-    pub fn input_names(&self) -> impl Iterator<Item = &str> {
-        self.inputs.0.keys().map(String::as_str)
     }
 }

@@ -9,15 +9,16 @@ mod config;
 mod convert;
 mod exceptions;
 mod intake;
+mod listeners;
 pub mod mapping_log;
 mod node;
 mod queues;
 mod status;
 
 pub use config::{Config, Project, schema};
-pub use convert::{Converter, Converters, HeaderSource, Origin, Outlet, Product};
+pub use convert::{Converter, Converters, HeaderSource, Mapper, Memories, Origin, Outlet, Passage, Product};
 pub use exceptions::{Echo, log_exceptions, log_to_terminal};
-pub use intake::FileProgress;
+pub use intake::{Chunk, FileProgress, Upload};
 pub use node::{DataDir, Node, StartError};
 pub use queues::{DeadLetterView, MessageView, Page, QueueListing, Tether};
 pub use status::{MapReport, QueueReport, Status, TransportReport};

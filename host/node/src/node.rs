@@ -14,16 +14,16 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use towline_queue::{IdSource, Layout, Ledger, Loss, OpenError, OsDisk, QueueId, Reason, Store, SystemClock};
 use towline_transports::{
-    Attempt, Destination, Fate, Journal, ListenerSettings, Receivers, Transport, TransportSpec,
-    TransportStatus,
+    Attempt, Destination, Fate, Journal, Receivers, Transport, TransportSpec, TransportStatus,
 };
 
 use crate::admin::Host;
 use crate::config::{OnOverflow, ProcessSettings, TransportConfig};
-use crate::intake::{Keys, Receiver};
+use crate::intake::Keys;
+use crate::listeners::Listener;
 use crate::mapping_log::MappingLog;
 use crate::queues::{Directory, Events};
-use crate::{Config, Converter, Converters, Project, admin};
+use crate::{Config, Converter, Converters, Outlet, Project, admin};
 
 /// Requests and batches in progress get this long to end, which leaves time to stop within 10 s.
 const GRACE: Duration = Duration::from_secs(6);
@@ -81,13 +81,37 @@ pub(crate) struct Route {
     pub log: Option<Arc<MappingLog>>,
 }
 
-/// A map, and where its payloads go.
+/// A map or a router, and where its payloads go.
 pub(crate) struct Mapping {
     pub converter: Arc<Converter>,
-    /// One for each of the converter's outlets.
+    /// Each transport that any of its maps has.
     pub routes: Vec<Arc<Route>>,
-    /// Bounds the threads, and so the plugin instances, that one map can keep busy.
+    /// Which of those each outlet of each map is.
+    pub route_of: Vec<Vec<usize>>,
+    /// Bounds the threads, and so the plugin instances, that it can keep busy.
     pub turns: Arc<Semaphore>,
+}
+
+impl Mapping {
+    fn new(converter: &Arc<Converter>, routes: &IndexMap<String, Arc<Route>>) -> Self {
+        let mut used = IndexMap::new();
+        let mut number =
+            |outlet: &Outlet| used.insert_full(outlet.transport.clone(), routes[&outlet.transport].clone()).0;
+        let route_of =
+            converter.mappers.iter().map(|mapper| mapper.outlets.iter().map(&mut number).collect()).collect();
+        let turns = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_TURNS);
+        Self {
+            converter: converter.clone(),
+            routes: used.into_values().collect(),
+            route_of,
+            turns: Arc::new(Semaphore::new(turns)),
+        }
+    }
+
+    /// The `max_storage` of the smallest queue that it goes to.
+    pub fn smallest_queue_bytes(&self) -> u64 {
+        self.routes.iter().map(|route| route.max_bytes).min().unwrap_or(u64::MAX)
+    }
 }
 
 /// A node at work.
@@ -108,7 +132,7 @@ pub struct Node {
     pub(crate) receivers: Receivers,
     pub(crate) events: Arc<Events>,
     event_writer: JoinHandle<()>,
-    listeners: IndexMap<String, ListenerSettings>,
+    listeners: IndexMap<String, Listener>,
     /// Whether it serves as a node, rather than being open for one command.
     pub(crate) running: AtomicBool,
     servers: Mutex<Vec<JoinHandle<()>>>,
@@ -150,18 +174,9 @@ impl Node {
                 .insert(name.clone(), Arc::new(Route::start(&name, transport, &store, log, events.clone())?));
         }
         converters.fill_cache();
-        let mapping = |(name, converter): (&String, &Arc<Converter>)| {
-            let routes = converter.outlets.iter().map(|outlet| routes[&outlet.transport].clone()).collect();
-            let turns = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_TURNS);
-            (
-                name.clone(),
-                Arc::new(Mapping {
-                    converter: converter.clone(),
-                    routes,
-                    turns: Arc::new(Semaphore::new(turns)),
-                }),
-            )
-        };
+        converters.mappers.values().for_each(|mapper| mapper.recall(&store));
+        let mapping =
+            |(name, converter): (&String, _)| (name.clone(), Arc::new(Mapping::new(converter, &routes)));
         Ok(Arc::new(Self {
             name: project.name.clone(),
             config_path: project.path.clone(),
@@ -169,8 +184,8 @@ impl Node {
             ids: IdSource::new()?,
             keys: Keys::new(store.clone()),
             files_in_progress: Mutex::default(),
-            maps: converters.by_map.iter().map(mapping).collect(),
-            map_names: config.maps.into_keys().collect(),
+            maps: converters.by_name.iter().map(mapping).collect(),
+            map_names: config.entrances.into_keys().collect(),
             directory: Directory::new(config.queues, &routes, &store),
             processes: config.processes,
             receivers: Receivers::new(store.clone()),
@@ -211,7 +226,7 @@ impl Node {
         let own_channel = |name: &String| {
             self.routes.get(name)?.destination.channel().filter(|channel| channel.manager == self.name)
         };
-        let is_needed = |listener: &ListenerSettings| {
+        let is_needed = |listener: &Listener| {
             transports.iter().filter_map(own_channel).any(|channel| listener.has_channel(&channel.name))
         };
         let listening = self.listen(is_needed).await.inspect_err(|error| tracing::warn!("{error}"));
@@ -225,13 +240,13 @@ impl Node {
     /// Gives each listener's name and address.
     async fn listen(
         self: &Arc<Self>,
-        is_wanted: impl Fn(&ListenerSettings) -> bool,
+        is_wanted: impl Fn(&Listener) -> bool,
     ) -> io::Result<Vec<(&str, String)>> {
         let mut addresses = Vec::new();
         for (name, listener) in self.listeners.iter().filter(|(_, listener)| is_wanted(listener)) {
             // A new store's id must be on disk before a sender hears it.
             _ = self.store.settle().await;
-            let listening = listener.listen(Arc::new(Receiver(self.clone())), self.stop.subscribe()).await;
+            let listening = listener.listen(name, self).await;
             let (address, task) =
                 listening.map_err(|error| io::Error::other(format!("listener {name}: {error}")))?;
             self.servers.lock().push(task);

@@ -62,7 +62,7 @@ pub struct QueueReport {
 pub struct MapReport {
     /// How many bad events it has turned away. Only the first in a request is counted.
     pub failed: u64,
-    /// How many times a plugin has filtered one of its events out.
+    /// How many times a condition or a plugin has filtered one of its events out.
     pub filtered: u64,
 }
 

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
-use towline_mapping::{Event, Value};
+use towline_mapping::{Event, List, Value};
 use towline_plugin::wire::{Items, kind, put, put_with, set_header};
 
 /// Enough to spread the cost of waking a worker.
@@ -135,16 +135,15 @@ pub(crate) fn open(transform: &str, config: Option<&serde_json::Map<String, Json
 fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
     match value {
         Value::Absent => label.put(out, kind::NULL, b""),
-        Value::Text(text) => label.put(out, kind::TEXT, text.as_bytes()),
+        Value::Text(text) | Value::Decimal(text) => label.put(out, kind::TEXT, text.as_bytes()),
+        Value::Bytes(bytes) => label.put(out, kind::BYTES, bytes),
+        Value::List(list) => put_list(out, label, list),
         Value::Bool(value) => label.put(out, kind::BOOL, &[value.into()]),
         Value::Integer(number) => {
             let kind = if i64::try_from(number).is_ok() { kind::INT } else { kind::UINT };
             label.put(out, kind, &(number as u64).to_le_bytes());
         }
-        // Going by way of its text keeps 0.1 from becoming 0.10000000149.
-        Value::Float32(number) => {
-            label.put(out, kind::FLOAT, &number.to_string().parse::<f64>().unwrap_or_default().to_le_bytes())
-        }
+        Value::Float32(_) => label.put(out, kind::FLOAT, &value.to_float().unwrap_or_default().to_le_bytes()),
         Value::Float64(number) => label.put(out, kind::FLOAT, &number.to_le_bytes()),
         Value::Time(time, text) => {
             // Before 1970 both of jiff's parts are negative, but the contract rounds down.
@@ -155,6 +154,12 @@ fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
             out.extend_from_slice(text.as_bytes());
         }
     }
+}
+
+fn put_list(out: &mut Vec<u8>, label: &Label, list: List) {
+    let (mut items, nameless) = (Vec::new(), Label::new(""));
+    list.items().for_each(|item| put_value(&mut items, &nameless, item));
+    label.put(out, kind::LIST, &items);
 }
 
 fn put_json(out: &mut Vec<u8>, name: &str, value: &Json) {

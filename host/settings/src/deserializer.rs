@@ -15,7 +15,8 @@ use crate::{SettingsError, Tree};
 type Result<T> = std::result::Result<T, SettingsError>;
 
 impl Tree {
-    fn directory(&self) -> &Path {
+    /// The folder of the file that this was written in.
+    pub fn directory(&self) -> &Path {
         self.place.source.path.parent().unwrap_or(Path::new(""))
     }
 
@@ -60,6 +61,10 @@ impl<'de> Deserializer<'de> for &Tree {
         deserialize_u8 visit_u8 u8, deserialize_u16 visit_u16 u16, deserialize_u32 visit_u32 u32,
         deserialize_u64 visit_u64 u64, deserialize_i32 visit_i32 i32, deserialize_i64 visit_i64 i64
     );
+
+    fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        visitor.visit_f64(self.parsed("a number")?)
+    }
 
     fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         visitor.visit_bool(self.parsed("true or false")?)
@@ -133,7 +138,7 @@ impl<'de> Deserializer<'de> for &Tree {
     }
 
     serde::forward_to_deserialize_any! {
-        i8 i16 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
+        i8 i16 f32 char bytes byte_buf unit unit_struct tuple tuple_struct identifier ignored_any
     }
 }
 

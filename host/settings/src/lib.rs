@@ -7,10 +7,12 @@
 mod deserializer;
 mod error;
 mod parse;
+mod shorthand;
 mod substitute;
 mod tree;
 mod values;
 
 pub use error::{SettingsError, suggest};
+pub use shorthand::{Piece, Shorthand, pieces};
 pub use tree::Tree;
 pub use values::{Count, FilePath, MAX_TIME, Marker, Megabytes, Period, Secret, Size};

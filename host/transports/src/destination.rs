@@ -4,6 +4,7 @@ use std::fmt;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
+use towline_charset::Charset;
 use towline_queue::{Content, Message};
 
 use crate::stages::Stages;
@@ -91,7 +92,22 @@ pub trait Destination: Send + Sync {
     }
 
     /// Says why a payload would break the framing around it, if it would.
-    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str>;
+    fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), &'static str>;
+
+    /// Whether it has a form for name-value pairs.
+    fn takes_pairs(&self) -> bool {
+        false
+    }
+
+    /// What stands in the placeholders of its address. Each message carries their values as headers.
+    fn placeholders(&self) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// Says what it needs before it can give a reply to each message, if it needs anything.
+    fn check_replies(&self) -> Result<(), &'static str> {
+        Err("only `http`, `tcp` and `wmq` give replies")
+    }
 
     /// What to do with a batch in doubt.
     fn on_doubt(&self) -> OnDoubt {
@@ -143,6 +159,11 @@ pub trait Destination: Send + Sync {
 pub trait Link: Send {
     /// Sends a batch. Success means that the destination has confirmed all of it, and carries its reply.
     async fn send(&mut self, messages: &[Message], mark: &Mark) -> Result<String, Failure>;
+
+    /// Sends one message, and gives what `send` would along with the whole of the destination's reply.
+    async fn request(&mut self, _message: &Message) -> Result<(String, Vec<u8>), Failure> {
+        Err(Failure::new(FailureKind::Misconfigured, "this destination gives no replies"))
+    }
 
     /// The way to send batches behind one another, if the link has one. It is then used in place of `send`.
     fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {

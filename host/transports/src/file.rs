@@ -7,15 +7,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use indexmap::IndexMap;
+use memchr::memmem;
 use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_queue::Message;
+use towline_charset::Charset;
+use towline_queue::{Content, Message};
 use towline_settings::{FilePath, SettingsError};
 
+use crate::pattern::{Pattern, Place};
 use crate::stages::Stages;
 use crate::{Destination, Failure, FailureKind, Home, Link, Mark, lines};
 
+const MAX_NAME_BYTES: usize = 255;
 const LOCK_ATTEMPTS: u32 = 50;
 const LOCK_INTERVAL: Duration = Duration::from_millis(4);
 /// A write that a crash cuts short ends at a multiple of this.
@@ -25,7 +30,7 @@ const SECTOR_SIZE: u64 = 512;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileSettings {
-    /// The file. It and its folder are made when missing, so a reader may move it away.
+    /// The file. It and its folder are made when missing, so a reader may move it away. It can have placeholders.
     path: FilePath,
     /// Who may read a file or folder that Towline makes.
     #[serde(default)]
@@ -44,6 +49,13 @@ enum Readers {
 
 #[derive(Clone)]
 pub(crate) struct FileDestination {
+    shown: String,
+    pattern: Pattern,
+    mode: u32,
+}
+
+/// One of its files.
+struct Output {
     path: PathBuf,
     mode: u32,
 }
@@ -55,18 +67,29 @@ impl FileSettings {
             Readers::Group => 0o640,
             Readers::Everyone => 0o644,
         };
-        Ok(FileDestination { path: self.path.0.clone(), mode })
+        let shown =
+            self.path.0.to_str().ok_or_else(|| SettingsError::new("the path is not UTF-8").under("path"))?;
+        let pattern = Pattern::new(shown, Place::FileName).map_err(|error| error.under("path"))?;
+        Ok(FileDestination { shown: shown.into(), pattern, mode })
     }
 }
 
 #[async_trait]
 impl Destination for FileDestination {
     fn addresses(&self) -> Vec<String> {
-        vec![self.path.display().to_string()]
+        vec![self.shown.clone()]
     }
 
-    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
-        lines::check(payload)
+    fn placeholders(&self) -> Vec<&str> {
+        self.pattern.placeholders().collect()
+    }
+
+    fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), &'static str> {
+        lines::check(payload, charset)
+    }
+
+    fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), String> {
+        if self.pattern.is_fixed() { Ok(()) } else { self.path(headers).map(drop) }
     }
 
     async fn connect(&self, _: usize, _: &mut Stages) -> Result<Box<dyn Link>, Failure> {
@@ -77,14 +100,31 @@ impl Destination for FileDestination {
 #[async_trait]
 impl Link for FileDestination {
     async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
-        let (destination, bytes) = (self.clone(), lines::join(messages));
-        let appended = tokio::task::spawn_blocking(move || destination.append(&bytes)).await;
+        let mut shares: IndexMap<PathBuf, Vec<&Message>> = IndexMap::new();
+        for run in messages
+            .chunk_by(|a, b| self.pattern.is_fixed() || a.encoded_attributes() == b.encoded_attributes())
+        {
+            let path = self
+                .path(&run[0].attributes().headers)
+                .map_err(|problem| Failure::new(FailureKind::Refused, problem))?;
+            shares.entry(path).or_default().extend(run);
+        }
+        let lay_out = |(path, share): (PathBuf, Vec<&Message>)| {
+            (Output { path, mode: self.mode }, lines::end(share[0]), lines::join(share.iter().copied()))
+        };
+        let writes: Vec<_> = shares.into_iter().map(lay_out).collect();
+        let append_all = move || {
+            // If any file cannot be opened, none should have been written, since all will be again.
+            writes.iter().skip(1).try_for_each(|(output, ..)| output.open().map(drop))?;
+            writes.iter().try_for_each(|(output, line_end, bytes)| output.append(bytes, line_end))
+        };
+        let appended = tokio::task::spawn_blocking(append_all).await;
         appended.unwrap_or_else(|panic| Err(panic.into())).map(|()| String::new()).map_err(failure)
     }
 
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {
         stages.begin("destination");
-        let path = std::path::absolute(&self.path).map_err(failure)?;
+        let path = std::path::absolute(self.pattern.example()).map_err(failure)?;
         let nearest = path.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
         match (nearest == path, nearest.is_dir()) {
             (true, true) => return Err(failure(io::ErrorKind::IsADirectory.into())),
@@ -97,9 +137,21 @@ impl Link for FileDestination {
 }
 
 impl FileDestination {
-    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+    fn path(&self, headers: &[(String, String)]) -> Result<PathBuf, String> {
+        let path = PathBuf::from(self.pattern.fill(headers)?);
+        let is_too_long = !self.pattern.is_fixed() && path.iter().any(|name| name.len() > MAX_NAME_BYTES);
+        if is_too_long {
+            Err(format!("its file's name would be longer than {MAX_NAME_BYTES} bytes"))
+        } else {
+            Ok(path)
+        }
+    }
+}
+
+impl Output {
+    fn append(&self, bytes: &[u8], line_end: &[u8]) -> io::Result<()> {
         let mut file = self.open_locked()?;
-        let start = end_last_line(&mut file, bytes)?;
+        let start = end_last_line(&mut file, bytes, line_end)?;
         file.write_all(bytes).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(start))
     }
 
@@ -150,24 +202,23 @@ impl FileDestination {
 
 /// Makes the file end with a whole line, and gives its length. An unfinished line that ends with a
 /// sector and starts one of the lines in `next` is what a crash left of it, and is cut off. Any other is ended.
-fn end_last_line(file: &mut File, next: &[u8]) -> io::Result<u64> {
+fn end_last_line(file: &mut File, next: &[u8], line_end: &[u8]) -> io::Result<u64> {
     let length = file.metadata()?.len();
     let read_tail = |size: u64| {
         let mut tail = vec![0; size.min(length) as usize];
         file.read_exact_at(&mut tail, length - size.min(length)).map(|()| tail)
     };
-    if matches!(read_tail(1)?[..], [] | [b'\n']) {
+    if length == 0 || read_tail(line_end.len() as u64)? == line_end {
         return Ok(length);
     }
     let tail = read_tail(next.len() as u64)?;
-    let unfinished = &tail[memchr::memrchr(b'\n', &tail).map_or(0, |at| at + 1)..];
-    if length.is_multiple_of(SECTOR_SIZE)
-        && next.split(|byte| *byte == b'\n').any(|line| line.starts_with(unfinished))
-    {
+    let unfinished = &tail[memmem::rfind(&tail, line_end).map_or(0, |at| at + line_end.len())..];
+    let mut starts = [0].into_iter().chain(memmem::find_iter(next, line_end).map(|at| at + line_end.len()));
+    if length.is_multiple_of(SECTOR_SIZE) && starts.any(|start| next[start..].starts_with(unfinished)) {
         file.set_len(length - unfinished.len() as u64)?;
         return Ok(length - unfinished.len() as u64);
     }
-    file.write_all(b"\n").map(|()| length + 1)
+    file.write_all(line_end).map(|()| length + line_end.len() as u64)
 }
 
 fn failure(error: io::Error) -> Failure {

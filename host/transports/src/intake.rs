@@ -3,7 +3,9 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use towline_queue::{Content, MessageId};
+use towline_settings::SettingsError;
 
 use crate::Put;
 
@@ -12,17 +14,34 @@ use crate::Put;
 pub trait Intake: Send + Sync {
     /// Accepts all of a submission or none of it. Success means that it is synced, or delivered.
     async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection>;
+
+    /// Accepts several bodies with one sync, if that can be done at once. If not, nothing has happened.
+    async fn accept_together(&self, target: &Target, bodies: &[Bytes]) -> bool;
+
+    /// Keeps what a source sent that cannot be told that it is bad.
+    async fn dead_letter(&self, body: Bytes, origin: &str, reason: &str) -> Result<(), Rejection>;
 }
 
 /// Who a submission is for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Target {
-    /// Events, for the map of this name.
+    /// Events, for the map or router of this name.
     Map(String),
     /// One ready payload, for the transport of this name.
     Transport(String, Content),
     /// Messages, for the queue of this name.
     Queue(String, Box<Put>),
+}
+
+impl Target {
+    /// What a listener's `map` or `transport` setting says.
+    pub(crate) fn one_of(map: &Option<String>, transport: &Option<String>) -> Result<Self, SettingsError> {
+        match (map, transport) {
+            (Some(map), None) => Ok(Self::Map(map.clone())),
+            (None, Some(transport)) => Ok(Self::Transport(transport.clone(), Content::Text)),
+            _ => Err(SettingsError::new("give either `map` or `transport`")),
+        }
+    }
 }
 
 /// What a caller sent.
@@ -40,12 +59,19 @@ pub struct Submission {
     pub is_first_delivery: bool,
 }
 
+impl Submission {
+    /// One with no headers and no key.
+    pub fn new(target: Target, body: Bytes) -> Self {
+        Self { target, body, headers: Vec::new(), idempotency_key: None, is_first_delivery: true }
+    }
+}
+
 /// A submission that was accepted.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Accepted {
     /// How many events it held.
     pub accepted: u64,
-    /// How many times a plugin filtered one of them out.
+    /// How many times a condition or a plugin filtered one of them out.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub filtered: u64,
     /// The id of its first message.
@@ -57,6 +83,9 @@ pub struct Accepted {
     /// Whether its destination has it already, because store and forward is off.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delivered: bool,
+    /// For a map with `outputs`, those of the reply to each event.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Box<RawValue>>,
 }
 
 fn is_zero(count: &u64) -> bool {
@@ -77,6 +106,8 @@ pub enum RejectionKind {
     Conflict,
     /// Send less at once.
     TooLarge,
+    /// Nothing: it was delivered, but its reply does not have the map's outputs.
+    BadReply,
     /// Try again later.
     Unavailable,
 }

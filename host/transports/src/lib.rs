@@ -2,10 +2,11 @@
 //!
 //! The `engine` decides when to connect, send, retry and give up; it does no I/O and knows no protocol.
 //! A [`Transport`] runs one engine over one queue and one [`Destination`]. Each protocol has a module
-//! with its settings, its destination and its listener, and a line in `registry.rs`.
+//! with its settings, its destination and its listener. A destination also has a line in `registry.rs`.
 
 mod attributes;
 mod channel;
+mod content_type;
 mod destination;
 mod engine;
 mod failure;
@@ -17,6 +18,7 @@ mod manager;
 mod names;
 mod net;
 mod parcel;
+mod pattern;
 mod registry;
 mod rules;
 mod stages;
@@ -25,10 +27,15 @@ mod transport;
 mod wmq;
 
 pub use attributes::{Attribute, AttributeSettings};
-pub use channel::{LinkReport, ReceiverStatus, Receivers, SenderChannel, Speed, Terms, Traffic};
+pub use channel::{
+    ChannelListenerSettings, LinkReport, ReceiverStatus, Receivers, RequesterSettings, SenderChannel, Speed,
+    Terms, Traffic,
+};
+pub use content_type::{CONTENT_TYPE, charset_in};
 pub use destination::{Destination, Home, Link, Mark, News, OnDoubt, Pipeline, Record, Stamp, Unit};
 pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
+pub use http::HttpListenerSettings;
 pub use intake::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
 pub use manager::{
     Browse, Consignment, Ending, Format, Get, Obstacle, Put, QueueCall, QueueManager, Reply, TEMPORARY_MARK,
@@ -37,11 +44,13 @@ pub use manager::{
 pub(crate) use names::check_token;
 pub use names::{Known, check_defined, check_name};
 pub use parcel::{Parcel, Removal};
-pub use registry::{DestinationSettings, ListenerSettings};
+pub use pattern::placeholder_header;
+pub use registry::DestinationSettings;
 pub use rules::{Backout, BatchLimits, DEAD_LETTER_QUEUE, OnRefused, Retry, Rules, Timeouts};
 pub use stages::{Stage, Validation, validate};
+pub use tcp::TcpListenerSettings;
 pub use transport::{
     Attempt, ChannelStatus, ControlError, Fate, Happening, Journal, LastError, Observer, SavedBatch,
     Transport, TransportSpec, TransportStatus, Undelivered,
 };
-pub use wmq::{WORKER_ROLE, serve_worker};
+pub use wmq::{WORKER_ROLE, WmqListenerSettings, serve_worker};

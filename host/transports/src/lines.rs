@@ -1,10 +1,18 @@
 //! One payload a line, as in a file or a `lines` body.
 
+use std::borrow::Cow;
+
+use towline_charset::Charset;
 use towline_queue::Message;
+
+use crate::content_type::charset_of;
 
 /// Refuses a payload that would read as two records. A line break inside double quotes does not, to a
 /// reader of CSV, and that is how an `ascii` payload carries one.
-pub(crate) fn check(payload: &[u8]) -> Result<(), &'static str> {
+pub(crate) fn check(payload: &[u8], charset: Charset) -> Result<(), &'static str> {
+    let text =
+        Some(charset).filter(|charset| *charset != Charset::Utf8).and_then(|charset| charset.decode(payload));
+    let payload = text.as_deref().map_or(payload, str::as_bytes);
     let payload = payload.strip_suffix(b"\n").unwrap_or(payload);
     let outside_quotes = || payload.split(|byte| *byte == b'"').step_by(2);
     if memchr::memchr(b'\n', payload).is_some() && outside_quotes().any(|part| part.contains(&b'\n')) {
@@ -13,12 +21,18 @@ pub(crate) fn check(payload: &[u8]) -> Result<(), &'static str> {
     Ok(())
 }
 
-pub(crate) fn join(messages: &[Message]) -> Vec<u8> {
-    let mut joined = Vec::with_capacity(messages.iter().map(|message| message.payload().len() + 1).sum());
-    for payload in messages.iter().map(Message::payload) {
+/// What ends a message's line, in its own encoding.
+pub(crate) fn end(message: &Message) -> Cow<'static, [u8]> {
+    charset_of(message).encode("\n").unwrap_or_default()
+}
+
+pub(crate) fn join<'a>(messages: impl Iterator<Item = &'a Message> + Clone) -> Vec<u8> {
+    let mut joined = Vec::with_capacity(messages.clone().map(|message| message.payload().len() + 2).sum());
+    for message in messages {
+        let (payload, end) = (message.payload(), end(message));
         joined.extend_from_slice(payload);
-        if !payload.ends_with(b"\n") {
-            joined.push(b'\n');
+        if !payload.ends_with(&end) {
+            joined.extend_from_slice(&end);
         }
     }
     joined

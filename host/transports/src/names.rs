@@ -2,6 +2,8 @@
 
 use towline_settings::{Secret, SettingsError, suggest};
 
+use crate::Target;
+
 const MAX_NAME_LENGTH: usize = 64;
 
 /// Names end up in URLs and file names, so they are kept plain.
@@ -33,6 +35,16 @@ pub struct Known<'a> {
 }
 
 impl Known<'_> {
+    /// Checks that a listener's map or transport is defined.
+    pub fn check_target(&self, target: &Target) -> Result<(), SettingsError> {
+        let (key, name, defined) = match target {
+            Target::Map(name) => ("map", name, &self.maps),
+            Target::Transport(name, _) => ("transport", name, &self.transports),
+            Target::Queue(name, _) => ("queue", name, &self.queues),
+        };
+        check_defined(key, name, defined.iter().copied()).map_err(|error| error.under(key))
+    }
+
     pub(crate) fn check_queues(&self, queues: &[String]) -> Result<(), SettingsError> {
         let checked =
             queues.iter().try_for_each(|queue| check_defined("queue", queue, self.queues.iter().copied()));

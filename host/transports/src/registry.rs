@@ -1,15 +1,12 @@
-//! The list of protocols.
+//! The list of destinations.
 
-use std::io;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::sync::watch;
-use tokio::task::JoinHandle;
 use towline_settings::SettingsError;
 
-use crate::{Destination, Home, Known, QueueManager, channel, file, http, tcp, wmq};
+use crate::{Destination, Home, channel, file, http, tcp, wmq};
 
 macro_rules! destinations {
     ($($key:literal => $variant:ident($settings:ty)),* $(,)?) => {
@@ -38,47 +35,4 @@ destinations! {
     "tcp" => Tcp(tcp::TcpSettings),
     "wmq" => Wmq(wmq::WmqSettings),
     "wmq_rest" => WmqRest(wmq::WmqRestSettings),
-}
-
-/// Where a listener takes events from.
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[expect(missing_docs, reason = "the schema takes each choice's description from its settings")]
-pub enum ListenerSettings {
-    Channel(Box<channel::ChannelListenerSettings>),
-    Http(Box<http::HttpListenerSettings>),
-    Requester(Box<channel::RequesterSettings>),
-    Wmq(Box<wmq::WmqListenerSettings>),
-}
-
-impl ListenerSettings {
-    /// Checks the settings, and that what they name is defined.
-    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
-        match self {
-            Self::Channel(settings) => settings.check(known).map_err(|error| error.under("channel")),
-            Self::Http(settings) => settings.check().map_err(|error| error.under("http")),
-            Self::Requester(settings) => settings.check(known).map_err(|error| error.under("requester")),
-            Self::Wmq(settings) => settings.check(known).map_err(|error| error.under("wmq")),
-        }
-    }
-
-    /// Whether the other end of this channel can dial it.
-    pub fn has_channel(&self, name: &str) -> bool {
-        matches!(self, Self::Channel(settings) if settings.has_channel(name))
-    }
-
-    /// Starts listening. Gives the address, and a task that ends once `stop` has changed and the
-    /// requests in progress have been answered.
-    pub async fn listen(
-        &self,
-        manager: Arc<dyn QueueManager>,
-        stop: watch::Receiver<()>,
-    ) -> io::Result<(String, JoinHandle<()>)> {
-        match self {
-            Self::Channel(settings) => settings.listen(manager, stop).await,
-            Self::Http(settings) => settings.listen(manager, stop).await,
-            Self::Requester(settings) => settings.listen(manager, stop).map_err(io::Error::other),
-            Self::Wmq(settings) => settings.listen(manager, stop).map_err(io::Error::other),
-        }
-    }
 }

@@ -71,3 +71,9 @@ pub fn numbers(payloads: &str) -> Vec<u64> {
 pub fn all(numbers: Range<u64>) -> Vec<u64> {
     numbers.collect()
 }
+
+/// One transport's payloads in a map's `.expected` file, one on each line.
+pub fn payloads_for(transport: &str, expected: &str) -> String {
+    let payloads = expected.lines().filter_map(|line| line.strip_prefix(transport)?.strip_prefix(": "));
+    payloads.map(|payload| format!("{payload}\n")).collect()
+}

@@ -75,6 +75,15 @@ impl Site {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Copies the files of one of the repository's folders into a folder of the site.
+    pub fn copy(&self, from: &str, to: &str) {
+        for entry in
+            fs::read_dir(repository().join(from)).unwrap().flatten().filter(|entry| entry.path().is_file())
+        {
+            self.write(&format!("{to}/{}", entry.file_name().display()), fs::read(entry.path()).unwrap());
+        }
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -181,8 +190,9 @@ impl Site {
             self.read("stderr").contains(" is running\n")
         });
         let said = self.read("stderr");
-        node.address =
-            said.split_once("intake is at http://").unwrap().1.lines().next().unwrap().parse().unwrap();
+        if let Some((_, rest)) = said.split_once("intake is at http://") {
+            node.address = rest.lines().next().unwrap().parse().unwrap();
+        }
         node
     }
 }

@@ -42,7 +42,7 @@ pub struct ShowArguments {
     report: Report,
 }
 
-fn moment(text: &str) -> std::result::Result<Timestamp, &'static str> {
+pub fn moment(text: &str) -> std::result::Result<Timestamp, &'static str> {
     let ago = || Timestamp::now().checked_sub(Period::try_from(text.to_owned()).ok()?.0).ok();
     let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
     text.parse().ok().or_else(local).or_else(ago).ok_or("expected a time such as 2h or 2027-01-01T08:00")

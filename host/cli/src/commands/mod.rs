@@ -1,7 +1,9 @@
 //! One module for each command that is more than a few lines.
 
+mod expected;
 mod init;
 pub mod log;
+pub mod map;
 pub mod plugin;
 pub mod queue;
 mod run;
@@ -34,6 +36,7 @@ pub async fn run(Arguments { config, command }: Arguments) -> Result {
         Command::Status(report) => status::status(&project()?, report).await,
         Command::Transport(command) => transport::run(&project()?, command).await,
         Command::Queue(command) => queue::run(&project()?, command).await,
+        Command::Map(command) => map::run(&project()?, command),
         Command::Plugin(command) => plugin::run(command, &config),
         Command::Worker { .. } => Err(Error::Usage("there is no such worker".into())),
         Command::Log(LogCommand::Show(arguments)) => log::show(&project()?, arguments),

@@ -92,10 +92,8 @@ impl Node {
                 return self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await?.into_json();
             }
             Request::Put(queue, put) => {
-                let (target, headers) = (Target::Queue(queue, Box::new(put)), Vec::new());
-                let submission =
-                    Submission { target, body, headers, idempotency_key: None, is_first_delivery: true };
-                to_raw_value(&Receiver(self.clone()).accept(submission).await?)
+                let submission = Submission::new(Target::Queue(queue, Box::new(put)), body);
+                to_raw_value(&Receiver { node: self.clone(), format: None }.accept(submission).await?)
             }
             Request::Queues => {
                 self.catch_up().await;
@@ -124,13 +122,10 @@ impl Node {
                 transport.control(control).await.map_err(unavailable)?;
                 to_raw_value(&transport.status().borrow().state)
             }
-            Request::BeginFile { map, file } => {
-                let smallest = self.mapping(&map)?.routes.iter().map(|route| route.max_bytes).min();
-                to_raw_value(&Resumption {
-                    accepted: self.file_offset(&file),
-                    smallest_queue_bytes: smallest.unwrap_or(0),
-                })
-            }
+            Request::BeginFile { map, file } => to_raw_value(&Resumption {
+                accepted: self.file_offset(&file),
+                smallest_queue_bytes: self.mapping(&map)?.smallest_queue_bytes(),
+            }),
             Request::Send(map, progress) => to_raw_value(&self.accept_chunk(map, progress, body).await?),
         };
         answer.map_err(unavailable)

@@ -6,18 +6,20 @@ use indexmap::IndexMap;
 use towline_plugins::PluginSettings;
 use towline_queue::{Overflow, Policy};
 use towline_settings::{SettingsError, Tree};
-use towline_transports::{Control, Destination, Home, Known, ListenerSettings, OnDoubt, Rules, check_name};
+use towline_transports::{Control, Destination, Home, Known, OnDoubt, Rules, check_defined, check_name};
 
 use super::settings::*;
-use super::{LocalQueue, MapConfig, ProcessSettings, Project, Queues};
+use super::{Entrance, LocalQueue, ProcessSettings, Project, Queues};
+use crate::listeners::Listener;
 
 /// A configuration that has passed every check that needs no connection.
 pub struct Config {
-    pub(crate) listeners: IndexMap<String, ListenerSettings>,
+    pub(crate) listeners: IndexMap<String, Listener>,
     pub(crate) transports: IndexMap<String, TransportConfig>,
     pub(crate) queues: Queues,
     pub(crate) processes: IndexMap<String, ProcessSettings>,
-    pub(crate) maps: IndexMap<String, MapConfig>,
+    /// The maps, and then the routers.
+    pub(crate) entrances: IndexMap<String, Entrance>,
 }
 
 pub(crate) struct TransportConfig {
@@ -64,31 +66,45 @@ fn compile(node: &str, settings: Settings, dead_letters: LocalQueue) -> Result<C
     let transports =
         section("transports", settings.transports, |name, each| transport((node, name), each, &queues))?;
     section("queues", &queues.0, |name, each| queues.check((name, each), &transports, &processes))?;
-    let maps = section("maps", settings.maps, |_, each| {
-        MapConfig::compile(each).and_then(|map| map.check(&transports).map(|()| map))
+    let mut entrances = section("maps", settings.maps, |name, each| {
+        each.compile(name, node).and_then(|entrance| entrance.maps[0].check(&transports).map(|()| entrance))
     })?;
-    let channels = transports.values().filter_map(|transport| transport.destination.channel());
+    let find = |name: &str| {
+        check_defined("map", name, entrances.keys().map(String::as_str))
+            .map(|()| entrances[name].maps[0].clone())
+    };
+    let routers = section("routers", settings.routers, |name, each| match entrances.contains_key(name) {
+        true => Err(SettingsError::new("a map has this name")),
+        false => each.compile(find),
+    })?;
+    entrances.extend(routers);
+    let config = Config { listeners: settings.listeners, transports, queues, processes, entrances };
+    check_listeners(&config).map(|()| config)
+}
+
+fn check_listeners(config: &Config) -> Result<(), SettingsError> {
+    let channels = config.transports.values().filter_map(|transport| transport.destination.channel());
     let known = Known {
-        maps: maps.keys().map(String::as_str).collect(),
-        transports: transports.keys().map(String::as_str).collect(),
-        queues: queues.0.keys().map(String::as_str).collect(),
+        maps: config.entrances.keys().map(String::as_str).collect(),
+        transports: config.transports.keys().map(String::as_str).collect(),
+        queues: config.queues.0.keys().map(String::as_str).collect(),
         served_channels: channels
             .filter(|channel| channel.is_server())
             .map(|channel| channel.name.as_str())
             .collect(),
     };
-    let listeners = section("listeners", settings.listeners, |_, Listener { from }| {
-        from.check(&known).map(|()| from).map_err(|error| error.under("from"))
-    })?;
-    section("transports", &transports, |_, each| check_server(each, &transports, &listeners))?;
-    Ok(Config { listeners, transports, queues, processes, maps })
+    section("listeners", &config.listeners, |_, listener| listener.check(&known, config))?;
+    section("transports", &config.transports, |_, each| {
+        check_server(each, &config.transports, &config.listeners)
+    })
+    .map(drop)
 }
 
 /// A requester asks for a channel by its name alone, at a listener.
 fn check_server(
     transport: &TransportConfig,
     transports: &IndexMap<String, TransportConfig>,
-    listeners: &IndexMap<String, ListenerSettings>,
+    listeners: &IndexMap<String, Listener>,
 ) -> Result<(), SettingsError> {
     let Some(channel) = transport.destination.channel().filter(|channel| channel.is_server()) else {
         return Ok(());

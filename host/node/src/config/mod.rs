@@ -8,7 +8,7 @@ mod settings;
 
 pub use self::compile::Config;
 pub(crate) use self::compile::TransportConfig;
-pub(crate) use self::maps::MapConfig;
+pub(crate) use self::maps::{Entrance, MapConfig};
 pub use self::project::Project;
 pub(crate) use self::queues::{
     EVENT_QUEUE, LocalQueue, ModelQueue, ProcessSettings, QueueSettings, Queues, TriggerKind, TriggerSettings,

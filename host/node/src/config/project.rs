@@ -3,10 +3,12 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use towline_settings::{SettingsError, Tree, suggest};
 
-use super::MapConfig;
-use super::settings::{MapSettings, NodeSettings};
+use super::Entrance;
+use super::maps::{MapSettings, RouterSettings};
+use super::settings::NodeSettings;
 
 /// The merged files, with only the `node` section read. That is enough to reach a running node, so
 /// `status` works in a shell that lacks the secrets which the rest refers to.
@@ -46,19 +48,32 @@ impl Project {
         self.tree.get(section).map(Tree::keys).unwrap_or_default()
     }
 
-    /// One map, read with no regard to the rest.
-    pub(crate) fn map(&self, name: &str) -> Result<MapConfig, SettingsError> {
-        let read = self.tree.get("maps").map_or(Ok(None), |maps| maps.read_at::<MapSettings>(name));
-        let Some(settings) = read.map_err(|error| error.under("maps"))? else {
-            return Err(SettingsError::new(format!("there is no map `{name}`"))
-                .help(suggest(name, self.names("maps"))));
-        };
-        MapConfig::compile(settings).map_err(|error| self.locate(error.under(name).under("maps")))
+    /// One map or router, read with no regard to the rest.
+    pub(crate) fn entrance(&self, name: &str) -> Result<Entrance, SettingsError> {
+        if let Some(router) = self.member::<RouterSettings>("routers", name)? {
+            let find = |map: &str| self.map(map).map(|entrance| entrance.maps[0].clone());
+            return router.compile(find).map_err(|error| self.locate(error.under(name).under("routers")));
+        }
+        self.map(name)
     }
 
-    /// The names of a map's transports.
-    pub fn transports_of(&self, map: &str) -> Result<Vec<String>, SettingsError> {
-        Ok(self.map(map)?.transports)
+    fn map(&self, name: &str) -> Result<Entrance, SettingsError> {
+        let known = [self.names("maps"), self.names("routers")].concat();
+        let unknown = || SettingsError::new(format!("there is no map `{name}`")).help(suggest(name, known));
+        let settings = self.member::<MapSettings>("maps", name)?.ok_or_else(unknown)?;
+        settings.compile(name, &self.name).map_err(|error| self.locate(error.under(name).under("maps")))
+    }
+
+    fn member<T: DeserializeOwned>(&self, section: &str, name: &str) -> Result<Option<T>, SettingsError> {
+        self.tree
+            .get(section)
+            .map_or(Ok(None), |members| members.read_at(name))
+            .map_err(|error| error.under(section))
+    }
+
+    /// The folder of the file that defines a map or a router.
+    pub fn folder_of(&self, name: &str) -> Option<&Path> {
+        ["maps", "routers"].iter().find_map(|section| self.tree.get(section)?.get(name)).map(Tree::directory)
     }
 
     /// Points an error at the line of its keys.

@@ -5,15 +5,13 @@ use std::num::{NonZeroU16, NonZeroU32};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
-use towline_mapping::{AsciiSettings, InputType, JsonSettings};
-use towline_plugins::{PluginChoice, PluginSettings};
+use towline_plugins::PluginSettings;
 use towline_settings::{FilePath, Megabytes, Period, Size};
-use towline_transports::{
-    AttributeSettings, Backout, BatchLimits, DestinationSettings, ListenerSettings, OnRefused, Retry,
-    Timeouts,
-};
+use towline_transports::{Backout, BatchLimits, DestinationSettings, OnRefused, Retry, Timeouts};
 
+use super::maps::{MapSettings, RouterSettings};
 use super::queues::{LocalQueue, ProcessSettings, QueueSettings};
+use crate::listeners::Listener;
 
 pub(super) const DEFAULT_STORAGE: Megabytes = Size(1_000_000_000);
 
@@ -40,6 +38,8 @@ pub(crate) struct Settings {
     pub processes: IndexMap<String, ProcessSettings>,
     /// The maps, by name.
     pub maps: IndexMap<String, MapSettings>,
+    /// The routers, by name. Each sends an event to several maps, or to those that one of its fields selects.
+    pub routers: IndexMap<String, RouterSettings>,
 }
 
 /// The node's name and folders. Paths are relative to the file that names them.
@@ -68,14 +68,6 @@ struct Defaults {
     /// For local queues.
     #[serde(default, rename = "local")]
     _local: LocalQueue,
-}
-
-/// A way in.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Listener {
-    /// Where it takes events from.
-    pub from: ListenerSettings,
 }
 
 /// A way out: a destination, a queue in front of it, and the rules for draining that queue.
@@ -218,32 +210,6 @@ impl Serialize for MessageSize {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.0.map_or("entire".into(), |size| size.to_string()))
     }
-}
-
-/// Turns one kind of event into one kind of payload.
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct MapSettings {
-    /// The transport that delivers its payloads, or a list. Either all of them accept an event or none does.
-    #[schemars(extend("type" = ["string", "array"]))]
-    pub transport: Vec<String>,
-    /// The fields that every event must have, and their types. Other fields are ignored.
-    pub inputs: Option<IndexMap<String, InputType>>,
-    /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
-    pub payload: Option<PayloadSettings>,
-    /// Extended attributes for its `wmq` and `node` transports, which replace theirs of the same name.
-    pub attributes: Option<AttributeSettings>,
-    /// A plugin that turns what callers send into JSON events. It takes the keys of `custom_payload`.
-    pub decoder: Option<PluginSettings>,
-}
-
-/// A payload format.
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum PayloadSettings {
-    Ascii(AsciiSettings),
-    Json(JsonSettings),
-    Custom(PluginChoice),
 }
 
 /// The JSON Schema of `towline.yaml`.

@@ -1,19 +1,25 @@
-//! Builds each map's converter, loading the plugins that it needs.
+//! Builds each map's and router's converter, loading the plugins that it needs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use towline_charset::Charset;
+use towline_mapping::{Map, PayloadKind};
 use towline_plugins::{PluginSettings, Plugins, Transform};
 use towline_settings::SettingsError;
+use towline_transports::CONTENT_TYPE;
 
-use super::{Converter, Outlet};
-use crate::config::{MapConfig, TransportConfig};
+use super::{Converter, HeaderSource, Mapper, Outlet};
+use crate::config::{Entrance, MapConfig, TransportConfig};
 use crate::{Config, Project};
 
-/// The maps that a node can take events for.
+type Transports = IndexMap<String, TransportConfig>;
+
+/// The maps and routers that a node can take events for.
 pub struct Converters {
-    pub(crate) by_map: IndexMap<String, Arc<Converter>>,
+    pub(crate) by_name: IndexMap<String, Arc<Converter>>,
+    pub(crate) mappers: HashMap<String, Arc<Mapper>>,
     plugins: Plugins,
     /// Each transport's `custom_payload`, which its maps share.
     shared: HashMap<String, Arc<Transform>>,
@@ -23,14 +29,14 @@ impl Converters {
     /// None, for a command that only looks or controls. A broken plugin then does not stand in its way.
     pub fn none(project: &Project) -> Self {
         let plugins = Plugins::new(&project.staging_dir, Some(project.data_dir.join("cache")));
-        Self { by_map: IndexMap::new(), plugins, shared: HashMap::new() }
+        Self { by_name: IndexMap::new(), mappers: HashMap::new(), plugins, shared: HashMap::new() }
     }
 
     /// All of them. Every plugin that the configuration names is loaded, and given its config.
     pub fn all(project: &Project, config: &Config) -> Result<Self, SettingsError> {
         let mut converters = Self::none(project);
-        for (name, map) in &config.maps {
-            converters.add(name, map, &config.transports).map_err(|error| project.locate(error))?;
+        for (name, entrance) in &config.entrances {
+            converters.add(name, entrance, &config.transports).map_err(|error| project.locate(error))?;
         }
         for (name, transport) in &config.transports {
             let Some(settings) = &transport.custom_payload else { continue };
@@ -46,7 +52,7 @@ impl Converters {
         Ok(converters)
     }
 
-    /// Just one. Without a `config`, it can tell a bad event but makes no payloads.
+    /// Just one. Without a `config`, it can tell a bad event but knows nothing of the transports.
     pub fn one(
         project: &Project,
         config: Option<&Config>,
@@ -54,9 +60,15 @@ impl Converters {
     ) -> Result<(Self, Arc<Converter>), SettingsError> {
         let (mut converters, none) = (Self::none(project), IndexMap::new());
         let transports = config.map_or(&none, |config| &config.transports);
-        let converter =
-            converters.add(name, &project.map(name)?, transports).map_err(|error| project.locate(error))?;
+        let converter = converters
+            .add(name, &project.entrance(name)?, transports)
+            .map_err(|error| project.locate(error))?;
         Ok((converters, converter))
+    }
+
+    /// The map or router of this name, if it has been loaded.
+    pub fn get(&self, name: &str) -> Option<&Arc<Converter>> {
+        self.by_name.get(name)
     }
 
     pub(crate) fn fill_cache(&self) {
@@ -66,12 +78,30 @@ impl Converters {
     fn add(
         &mut self,
         name: &str,
-        map: &MapConfig,
-        transports: &IndexMap<String, TransportConfig>,
+        entrance: &Entrance,
+        transports: &Transports,
     ) -> Result<Arc<Converter>, SettingsError> {
-        let in_map = |error: SettingsError| error.under(name).under("maps");
+        let mappers =
+            entrance.maps.iter().map(|map| self.mapper(map, transports)).collect::<Result<_, _>>()?;
+        let decoder = entrance.decoder.as_ref().map(|settings| self.plugins.transform(settings)).transpose();
+        let decoder = decoder.map_err(|error| error.under("decoder").under(name).under(entrance.section))?;
+        let converter =
+            Arc::new(Converter { name: name.into(), source: entrance.source.clone(), decoder, mappers });
+        self.by_name.insert(name.into(), converter.clone());
+        Ok(converter)
+    }
+
+    fn mapper(&mut self, map: &MapConfig, transports: &Transports) -> Result<Arc<Mapper>, SettingsError> {
+        if let Some(mapper) = self.mappers.get(&map.name) {
+            return Ok(mapper.clone());
+        }
+        let in_map = |error: SettingsError| error.under(&map.name).under("maps");
         let mut outlets = Vec::new();
-        for (transport, config) in map.transports.iter().filter_map(|name| transports.get_key_value(name)) {
+        for transport in &map.transports {
+            let Some(config) = transports.get(transport) else {
+                outlets.push(Outlet { transport: transport.clone(), ..Outlet::default() });
+                continue;
+            };
             let transform = match (&map.custom, &config.custom_payload) {
                 (Some(custom), inherited) => {
                     let loaded = self.plugins.transform(&custom.clone().or(inherited.as_ref()));
@@ -80,18 +110,23 @@ impl Converters {
                 (None, Some(settings)) => Some(self.shared(transport, settings)?),
                 (None, None) => None,
             };
+            let mut headers = map.headers_for(&*config.destination).map_err(in_map)?;
+            headers.extend(
+                content_type(&map.map)
+                    .filter(|_| transform.is_none())
+                    .map(|value| (CONTENT_TYPE.into(), HeaderSource::Constant(value))),
+            );
             outlets.push(Outlet {
                 transport: transport.clone(),
                 destination: Some(config.destination.clone()),
                 transform,
-                headers: map.headers_for(&*config.destination).map_err(in_map)?,
+                headers,
             });
         }
-        let decoder = map.decoder.as_ref().map(|settings| self.plugins.transform(settings)).transpose();
-        let decoder = decoder.map_err(|error| in_map(error.under("decoder")))?;
-        let converter = Arc::new(Converter { name: name.into(), map: map.map.clone(), decoder, outlets });
-        self.by_map.insert(name.into(), converter.clone());
-        Ok(converter)
+        let mapper =
+            Arc::new(Mapper { reply: map.reply.clone(), ..Mapper::new(&map.name, map.map.clone(), outlets) });
+        self.mappers.insert(map.name.clone(), mapper.clone());
+        Ok(mapper)
     }
 
     fn shared(
@@ -106,6 +141,17 @@ impl Converters {
         }
         Ok(self.shared[transport].clone())
     }
+}
+
+/// What a map's payloads must be labelled as, where their kind of content does not say.
+fn content_type(map: &Map) -> Option<String> {
+    let kind = match map.kind {
+        PayloadKind::Xml => "application/xml",
+        _ if map.charset() == Charset::Utf8 => return None,
+        PayloadKind::Json | PayloadKind::Pairs => "application/json",
+        PayloadKind::Text => "text/plain",
+    };
+    Some(format!("{kind}; charset={}", map.charset().name()))
 }
 
 fn in_transport(error: SettingsError, transport: &str) -> SettingsError {

@@ -1,59 +1,64 @@
-//! From what a caller sent to payloads: through a map's decoder, its inputs, its format and its plugins.
-//! It stores nothing, so intake, `send`'s check and `plugin test` all go through it.
+//! From what a caller sent to payloads: through a decoder or an input format, to one map or several, and through
+//! their conditions, formats and plugins. It stores nothing, so intake, `send`'s check and the `map` and `plugin`
+//! commands all go through it.
 
 mod load;
+mod memories;
+mod outlet;
 mod run;
 
+use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
-use towline_mapping::{Event, JsonEvents, Map};
+use serde_json::value::RawValue;
+use towline_mapping::{
+    Event, EventError, InputFormat, JsonEvents, JsonStream, MAX_EVENT_BYTES, Map, Memory, ReadError, Source,
+};
 use towline_plugins::{Failed, Fault, Occasion, Transform};
 use towline_queue::{Content, IdSource, MessageId};
-use towline_transports::{Destination, Rejection, RejectionKind};
+use towline_transports::{Rejection, RejectionKind};
 
 pub use self::load::Converters;
+pub use self::memories::Memories;
+pub(crate) use self::outlet::check_payload;
+pub use self::outlet::{HeaderSource, Outlet};
 use self::run::Run;
-pub(crate) use self::run::bad_event;
 
-/// What plugins may make of one submission. Each event's share has its own, smaller limit.
+/// What one submission may become, as JSON events or as payloads.
 const MAX_OUTPUT_BYTES: usize = 256_000_000;
+/// How much of a stream is converted at once.
+const PIECE_BYTES: usize = 1 << 20;
 
-/// A map, ready for events.
+/// A map or a router, ready for events.
 pub struct Converter {
-    /// The map's name.
-    pub name: String,
-    /// Its inputs and format.
-    pub map: Arc<Map>,
-    /// What turns callers' bytes into JSON events, if they do not send those.
-    pub decoder: Option<Transform>,
-    /// Where its payloads go.
-    pub outlets: Vec<Outlet>,
-}
-
-/// One of a map's transports.
-#[derive(Default)]
-pub struct Outlet {
     /// Its name.
-    pub transport: String,
-    /// What the payloads must suit.
-    pub destination: Option<Arc<dyn Destination>>,
-    /// The plugin that makes them, if one does.
-    pub transform: Option<Arc<Transform>>,
-    /// The extended attributes that they carry as headers.
-    pub headers: Vec<(String, HeaderSource)>,
+    pub name: String,
+    /// How its input is read, and which maps each event is for.
+    pub source: Arc<Source>,
+    /// What turns callers' bytes into JSON events, in place of an input format.
+    pub decoder: Option<Transform>,
+    /// The maps, as the source numbers them.
+    pub mappers: Vec<Arc<Mapper>>,
 }
 
-/// Where a header's value comes from.
-pub enum HeaderSource {
-    /// It is always this.
-    Constant(String),
-    /// The input in this slot.
-    Input(usize),
+/// A map, and where its payloads go.
+pub struct Mapper {
+    /// Its name.
+    pub name: String,
+    /// Its inputs, conditions and format.
+    pub map: Arc<Map>,
+    /// Its transports.
+    pub outlets: Vec<Outlet>,
+    /// How a reply becomes its outputs, if it has any.
+    pub reply: Option<Arc<Source>>,
+    /// Only if it numbers its events, or compares them.
+    pub memory: Option<Arc<tokio::sync::Mutex<Memory>>>,
 }
 
 /// How a submission came in.
+#[derive(Clone, Copy)]
 pub struct Origin<'a> {
     /// Where its messages get their ids.
     pub ids: &'a IdSource,
@@ -61,22 +66,37 @@ pub struct Origin<'a> {
     pub time: Timestamp,
     /// With which headers.
     pub headers: &'a [(String, String)],
-    /// Set when its sender has gone, so that a slow plugin does no more for it.
+    /// Set when its sender has gone, so that no more is done for it.
     pub abandoned: Option<&'a AtomicBool>,
+    /// For an event from the mapping log, the id and the sequence number that it had.
+    pub replay: Option<(MessageId, u64)>,
+}
+
+/// An event, on its way to one of a map's transports.
+#[derive(Clone, Copy)]
+pub struct Passage<'a> {
+    /// The number of the map.
+    pub mapper: usize,
+    /// That of the transport, among the map's.
+    pub outlet: usize,
+    /// The id of its message.
+    pub id: MessageId,
+    /// The event, in JSON.
+    pub input: &'a [u8],
+    /// When it happened.
+    pub time: Timestamp,
+    /// Its number, or 0 if its map does not number events.
+    pub sequence: u64,
 }
 
 /// What comes of an event.
 pub enum Product<'a> {
-    /// The event has been read. It is given as it was written.
+    /// The event has been read. It is given in JSON.
     Event(&'a [u8]),
     /// A payload.
     Payload {
-        /// The index of its outlet.
-        outlet: usize,
-        /// Its id.
-        id: MessageId,
-        /// Its event.
-        input: &'a [u8],
+        /// What it came of.
+        of: Passage<'a>,
         /// Its bytes.
         bytes: &'a [u8],
         /// What they are.
@@ -84,24 +104,72 @@ pub enum Product<'a> {
         /// Its headers.
         headers: Vec<(String, String)>,
     },
-    /// An outlet's plugin made no payload of the event.
+    /// A condition or a plugin has made no payload of it.
     Filtered {
-        /// The index of that outlet.
-        outlet: usize,
-        /// The id that a payload would have had.
-        id: MessageId,
-        /// The event.
-        input: &'a [u8],
+        /// What would have become one.
+        of: Passage<'a>,
+        /// A condition counts once, however many transports its map has.
+        counts: bool,
     },
 }
 
-impl Converter {
-    /// Whether it calls a plugin, and so may block.
-    pub fn has_plugin(&self) -> bool {
-        self.decoder.is_some() || self.outlets.iter().any(|outlet| outlet.transform.is_some())
+impl<'a> Origin<'a> {
+    /// Just now, with no headers.
+    pub fn now(ids: &'a IdSource) -> Self {
+        // Messages and logs keep microseconds.
+        let now = Timestamp::now();
+        Self {
+            ids,
+            time: Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now),
+            headers: &[],
+            abandoned: None,
+            replay: None,
+        }
     }
 
-    /// Turns what a caller sent into JSON events, one on each line, if the map has a decoder.
+    fn check_wanted(&self) -> Result<(), Rejection> {
+        let is_abandoned = self.abandoned.is_some_and(|abandoned| abandoned.load(Ordering::Relaxed));
+        if is_abandoned {
+            Err(Rejection::new(RejectionKind::Unavailable, "the sender has gone"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+impl Mapper {
+    /// One with no outputs.
+    pub fn new(name: &str, map: Arc<Map>, outlets: Vec<Outlet>) -> Self {
+        let memory = (map.uses_sequence() || map.trigger.remembers()).then(Arc::default);
+        Self { name: name.into(), map, outlets, reply: None, memory }
+    }
+
+    /// The outputs in a destination's reply, as a JSON object.
+    pub(crate) fn outputs(&self, reply: &[u8]) -> Result<Option<Box<RawValue>>, Rejection> {
+        let unreadable = |error| {
+            Rejection::new(
+                RejectionKind::BadReply,
+                format!("it was delivered, but its reply does not have the map's outputs: {error}"),
+            )
+        };
+        self.reply.as_ref().map(|source| source.outputs(reply).map_err(unreadable)).transpose()
+    }
+}
+
+impl Converter {
+    /// The way in to one map, with no decoder.
+    pub fn of(mapper: Arc<Mapper>) -> Result<Self, towline_settings::SettingsError> {
+        let source = Arc::new(Source::of(mapper.map.clone())?);
+        Ok(Self { name: mapper.name.clone(), source, decoder: None, mappers: vec![mapper] })
+    }
+
+    /// Whether it calls a plugin, and so may block.
+    pub fn has_plugin(&self) -> bool {
+        self.decoder.is_some()
+            || self.mappers.iter().flat_map(|mapper| &mapper.outlets).any(|outlet| outlet.transform.is_some())
+    }
+
+    /// Turns what a caller sent into JSON events, one on each line, if there is a decoder.
     pub fn decode(&self, body: &[u8], origin: &Origin) -> Result<Option<Vec<u8>>, Rejection> {
         let Some(decoder) = &self.decoder else { return Ok(None) };
         let (mut requests, mut events) = (decoder.batch(), Vec::new());
@@ -117,17 +185,93 @@ impl Converter {
         }
     }
 
+    /// All of a body in some format, as JSON events.
+    pub(crate) fn transcode(&self, format: InputFormat, body: &[u8]) -> Result<Vec<u8>, Rejection> {
+        let mut json = Vec::with_capacity(2 * body.len());
+        match self
+            .source
+            .stream(format, body)
+            .and_then(|mut stream| stream.fill(&mut json, MAX_OUTPUT_BYTES))
+            .map_err(unreadable)?
+        {
+            true => Ok(json),
+            false => Err(Rejection::new(
+                RejectionKind::TooLarge,
+                "this would be over 256MB of events; send less at once",
+            )),
+        }
+    }
+
+    /// Input of any length, as JSON events. A decoder takes all of it at once.
+    pub fn open<'a>(
+        &'a self,
+        format: InputFormat,
+        input: impl Read + Send + 'a,
+        origin: &Origin,
+    ) -> Result<JsonStream<'a>, Rejection> {
+        if self.decoder.is_none() {
+            return self.source.stream(format, input).map_err(unreadable);
+        }
+        let mut bytes = Vec::new();
+        if input
+            .take(MAX_EVENT_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)
+            .map_err(|error| unreadable(error.into()))?
+            > MAX_EVENT_BYTES
+        {
+            return Err(Rejection::new(RejectionKind::TooLarge, "a decoder takes at most 100MB"));
+        }
+        Ok(JsonStream::ready(std::io::Cursor::new(self.decode(&bytes, origin)?.unwrap_or_default())))
+    }
+
     /// Converts the JSON events in `text`, from where `events` stands, and hands each product to `take`.
-    /// Unless `complete`, more text may follow. Each outlet's products come in order.
+    /// Unless `complete`, more text may follow. Each transport's products come in order.
     pub fn convert(
         &self,
         events: &mut JsonEvents,
         (text, complete): (&[u8], bool),
-        origin: &Origin,
+        (origin, memories): (&Origin, &mut Memories),
         take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
-        Run::new(self, text, origin, take).convert(events, complete)
+        Run::new(self, text, origin, memories, take).convert(events, complete)
     }
+
+    /// Converts all of a stream in constant memory, as if the maps had seen no event before. It changes nothing.
+    pub fn rehearse(
+        &self,
+        stream: JsonStream,
+        origin: &Origin,
+        mut take: impl FnMut(Product),
+    ) -> Result<(), Rejection> {
+        let mut memories = Memories::blank(self);
+        for_each_piece(stream, |events, piece| {
+            origin.check_wanted()?;
+            self.convert(events, piece, (origin, &mut memories), &mut take).map(|()| memories.keep())
+        })
+    }
+}
+
+/// Gives `work` one piece of a stream after another, and says whether each is the last. What it leaves unread
+/// starts the next.
+pub(crate) fn for_each_piece(
+    mut stream: JsonStream,
+    mut work: impl FnMut(&mut JsonEvents, (&[u8], bool)) -> Result<(), Rejection>,
+) -> Result<(), Rejection> {
+    let (mut events, mut buffer, mut complete) = (JsonEvents::default(), Vec::new(), false);
+    while !complete {
+        events.drop_read(&mut buffer);
+        if buffer.len() >= MAX_EVENT_BYTES {
+            return Err(bad_event(&EventError {
+                line: events.line_at(&buffer, 0),
+                fault: towline_mapping::Fault::TooLarge,
+            }));
+        }
+        // Doubling keeps a large event from being parsed over and over.
+        let wanted = buffer.len().max(PIECE_BYTES).min(MAX_EVENT_BYTES - buffer.len());
+        complete = stream.fill(&mut buffer, wanted).map_err(unreadable)?;
+        work(&mut events, (&buffer, complete))?;
+    }
+    Ok(())
 }
 
 fn plugin_failure(transform: &Transform, fault: &Fault) -> Rejection {
@@ -136,16 +280,20 @@ fn plugin_failure(transform: &Transform, fault: &Fault) -> Rejection {
     Rejection::new(kind, format!("plugin {}, transform {}: {fault}", transform.plugin.name, transform.name))
 }
 
-pub(crate) fn check_payload(
-    transport: &str,
-    destination: &dyn Destination,
-    payload: &[u8],
-    content: Content,
-    headers: &[(String, String)],
-) -> Result<(), Rejection> {
-    let unfit = |reason: &str| {
-        Rejection::new(RejectionKind::Invalid, format!("transport {transport} cannot take this: {reason}"))
-    };
-    destination.check_payload(payload).map_err(unfit)?;
-    destination.check_message(payload, content, headers).map_err(|reason| unfit(&reason))
+fn bad_content(fault: &towline_mapping::Fault) -> Rejection {
+    let kind = if fault.is_malformed() { RejectionKind::Malformed } else { RejectionKind::Invalid };
+    Rejection { field: fault.field().map(Into::into), ..Rejection::new(kind, fault) }
+}
+
+pub(crate) fn bad_event(error: &EventError) -> Rejection {
+    Rejection { line: Some(error.line), error: error.to_string(), ..bad_content(&error.fault) }
+}
+
+fn unreadable(error: ReadError) -> Rejection {
+    match error {
+        ReadError::Event(error) => bad_event(&error),
+        ReadError::Io(error) => {
+            Rejection::new(RejectionKind::Malformed, format!("it cannot be read: {error}"))
+        }
+    }
 }

@@ -42,6 +42,13 @@ impl Node {
             .map_or(0, u64::from_le_bytes)
     }
 
+    /// For a file that has been put away.
+    pub(crate) fn forget_file(&self, file: &str) {
+        let mut change = Transaction::default();
+        change.set(offset_key(file), None);
+        self.store.commit_later(change);
+    }
+
     pub(crate) async fn accept_chunk(
         self: &Arc<Self>,
         map: String,

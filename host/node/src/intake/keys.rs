@@ -23,7 +23,7 @@ const WINDOW: Duration = Duration::from_secs(24 * 3600);
 const MAX_KEYS: usize = 100_000;
 
 /// What a key was used for, and what its caller was told.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Outcome {
     body_hash: u64,
     accepted: Accepted,
@@ -114,7 +114,9 @@ impl Keys {
                 let delivered = match table.outcomes.get(&key).filter(|_| !submission.is_first_delivery) {
                     Some(seen) if seen.body_hash == body_hash => match seen.delivered_part {
                         Some(delivered) => delivered,
-                        None => return Ok(Lookup::Seen(Accepted { duplicate: true, ..seen.accepted })),
+                        None => {
+                            return Ok(Lookup::Seen(Accepted { duplicate: true, ..seen.accepted.clone() }));
+                        }
                     },
                     Some(_) => {
                         return Err(Rejection::new(
@@ -155,19 +157,23 @@ impl Keys {
 }
 
 impl Reservation {
-    pub fn add_to(&self, change: &mut Transaction, accepted: Accepted, delivered_part: Option<usize>) {
-        let outcome = serde_json::to_vec(&Outcome { body_hash: self.body_hash, accepted, delivered_part })
-            .unwrap_or_default();
+    pub fn add_to(&self, change: &mut Transaction, accepted: &Accepted, delivered_part: Option<usize>) {
+        let outcome = serde_json::to_vec(&Outcome {
+            body_hash: self.body_hash,
+            accepted: accepted.clone(),
+            delivered_part,
+        })
+        .unwrap_or_default();
         let mut record = Messages::default();
         record.push(&Draft::new(self.key, 0, Content::Json), &outcome);
         change.append(self.queue, Arc::new(record));
     }
 
     /// Makes the key known, once its transaction is committed.
-    pub fn remember(&self, accepted: Accepted, delivered_part: Option<usize>) {
+    pub fn remember(&self, accepted: &Accepted, delivered_part: Option<usize>) {
         self.keys.table.lock().insert(
             self.key,
-            Outcome { body_hash: self.body_hash, accepted, delivered_part },
+            Outcome { body_hash: self.body_hash, accepted: accepted.clone(), delivered_part },
             Duration::ZERO,
         );
     }

@@ -1,46 +1,102 @@
 //! Takes events in: maps them, commits them, logs them, and only then says yes.
 
+mod direct;
 mod file;
 mod keys;
 mod part;
 mod prepare;
+mod upload;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use towline_queue::{CommitError, Message, Messages, QueueId, Transaction};
+use bytes::Bytes;
+use towline_mapping::InputFormat;
+use towline_queue::{CommitError, Content, Messages, QueueId, Transaction};
 use towline_transports::{
-    Accepted, Attempt, FailureKind, Fate, Intake, Rejection, RejectionKind, Submission, Target, Undelivered,
+    Accepted, Intake, Parcel, QueueManager, Rejection, RejectionKind, Submission, Target,
 };
 
 pub use self::file::FileProgress;
 pub(crate) use self::keys::{KEYS_QUEUE, Keys};
 use self::keys::{Lookup, Reservation};
 pub(crate) use self::part::Part;
-use self::prepare::Body;
-pub(crate) use self::prepare::{MAX_INLINE_BYTES, Prepared, counter, decode_text, empty, unknown};
+pub(crate) use self::prepare::{
+    Body, MAX_INLINE_BYTES, Prepared, Waiter, counter, decode_text, empty, unknown,
+};
+pub use self::upload::{Chunk, Upload};
 use crate::Node;
 use crate::config::OnOverflow;
-use crate::node::Route;
 
-/// The node, for listeners.
-pub(crate) struct Receiver(pub Arc<Node>);
+/// The node, for a listener.
+pub(crate) struct Receiver {
+    pub node: Arc<Node>,
+    /// The format that the listener insists on.
+    pub format: Option<InputFormat>,
+}
+
+impl Receiver {
+    async fn prepare(
+        &self,
+        target: &Target,
+        mut bodies: Vec<Bytes>,
+        headers: Vec<(String, String)>,
+    ) -> Result<Prepared, Rejection> {
+        match target {
+            Target::Map(map) => self.node.prepare_events(map, Body::Sent(bodies, headers, self.format)).await,
+            Target::Transport(transport, content) => self.node.prepare_payloads(transport, &bodies, *content),
+            Target::Queue(queue, put) => {
+                self.node.prepare_put(queue, (**put).clone(), bodies.pop().unwrap_or_default()).await
+            }
+        }
+    }
+}
 
 #[async_trait]
 impl Intake for Receiver {
     async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection> {
-        let node = &self.0;
-        let key = match node.keys.look_up(&submission).await? {
+        let key = match self.node.keys.look_up(&submission).await? {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
         let Submission { target, body, headers, .. } = submission;
-        let prepared = match target {
-            Target::Map(map) => node.prepare_events(&map, Body::Sent(body, headers)).await?,
-            Target::Transport(transport, content) => node.prepare_payload(&transport, &body, content)?,
-            Target::Queue(queue, put) => node.prepare_put(&queue, *put, body).await?,
-        };
-        node.admit(Admission { prepared, key, file: None }).await
+        let prepared = self.prepare(&target, vec![body], headers).await;
+        if let (Target::Map(map), Err(rejection)) = (&target, &prepared) {
+            self.node.count_failed(map, rejection);
+        }
+        self.node.admit(Admission { prepared: prepared?, key, file: None }).await
+    }
+
+    async fn accept_together(&self, target: &Target, bodies: &[Bytes]) -> bool {
+        if let Target::Queue(..) = target {
+            return false;
+        }
+        match self.prepare(target, bodies.into(), Vec::new()).await {
+            Ok(prepared) if !prepared.is_direct() => {
+                self.node.commit_at_once(prepared, Transaction::default()).await.is_ok()
+            }
+            _ => false,
+        }
+    }
+
+    async fn dead_letter(&self, body: Bytes, origin: &str, reason: &str) -> Result<(), Rejection> {
+        let content = if str::from_utf8(&body).is_ok() { Content::Text } else { Content::Bytes };
+        let parcel = Parcel::new(
+            self.node.ids.series().take(),
+            jiff::Timestamp::now().as_microsecond(),
+            content,
+            &body,
+        );
+        let mut consignment = self.consignment(body.len());
+        consignment.add_dead_letter(parcel, origin, reason).map_err(unavailable)?;
+        consignment.commit(Transaction::default()).await.map_err(unavailable)
+    }
+}
+
+impl Prepared {
+    /// Whether any of its messages is for a transport with store and forward off.
+    fn is_direct(&self) -> bool {
+        self.parts.iter().any(|part| !part.is_stored() && !part.messages.is_empty())
     }
 }
 
@@ -52,14 +108,11 @@ struct Admission {
 }
 
 impl Admission {
-    fn transaction(&self, accepted: Accepted) -> Transaction {
-        let mut change = Transaction::default();
+    fn transaction(&self, accepted: &Accepted, mut change: Transaction) -> Transaction {
         for part in self.prepared.parts.iter().filter(|part| part.is_stored()) {
             change.append(part.queue, part.messages.clone());
         }
-        if let Some(mapping) = self.prepared.mapping.as_ref().filter(|_| accepted.filtered > 0) {
-            change.add(counter(&mapping.converter.name, "filtered"), accepted.filtered);
-        }
+        self.prepared.mapped.iter().for_each(|mapped| mapped.add_to(&mut change));
         self.key.iter().for_each(|key| key.add_to(&mut change, accepted, None));
         self.file.iter().for_each(|file| file.add_to(&mut change));
         change
@@ -70,7 +123,7 @@ impl Node {
     async fn admit(self: &Arc<Self>, admission: Admission) -> Result<Accepted, Rejection> {
         let admission = Arc::new(admission);
         let parts = &admission.prepared.parts;
-        if !parts.iter().all(|part| part.is_stored()) {
+        if admission.prepared.is_direct() {
             // A caller with a key will ask again, so what it started must be seen through even if it goes.
             let keyed = admission.key.is_some();
             let delivery = self.clone().deliver(admission);
@@ -79,13 +132,14 @@ impl Node {
         let mut stop = None;
         loop {
             // The commit goes ahead if the caller hangs up, so its log and its key must too.
-            let error = match tokio::spawn(self.clone().commit(admission.clone(), false))
-                .await
-                .map_err(unavailable)?
-            {
-                Ok(accepted) => return Ok(accepted),
-                Err(error) => error,
-            };
+            let error =
+                match tokio::spawn(self.clone().commit(admission.clone(), false, Transaction::default()))
+                    .await
+                    .map_err(unavailable)?
+                {
+                    Ok(accepted) => return Ok(accepted),
+                    Err(error) => error,
+                };
             if let CommitError::QueueFull { queue } = &error
                 && let Some(part) = parts.iter().find(|part| part.queue == QueueId::of(queue))
             {
@@ -108,15 +162,32 @@ impl Node {
         }
     }
 
+    /// Commits stored messages along with `change`, with no waiting for room and nothing counted as refused.
+    pub(crate) async fn commit_at_once(
+        self: &Arc<Self>,
+        prepared: Prepared,
+        change: Transaction,
+    ) -> Result<(), CommitError> {
+        let committing =
+            self.clone().commit(Arc::new(Admission { prepared, key: None, file: None }), false, change);
+        let result = tokio::spawn(committing).await.unwrap_or(Err(CommitError::Closed));
+        if let Err(CommitError::QueueFull { queue }) = &result {
+            self.events.overflowed(QueueId::of(queue));
+        }
+        result.map(drop)
+    }
+
     async fn commit(
         self: Arc<Self>,
         admission: Arc<Admission>,
         delivered: bool,
+        change: Transaction,
     ) -> Result<Accepted, CommitError> {
-        let accepted = Accepted { delivered, ..admission.prepared.accepted };
-        self.store.commit(admission.transaction(accepted)).await?;
-        admission.prepared.parts.iter().filter(|part| part.is_stored()).for_each(Part::log);
-        admission.key.iter().for_each(|key| key.remember(accepted, None));
+        let accepted = Accepted { delivered, ..admission.prepared.accepted.clone() };
+        self.store.commit(admission.transaction(&accepted, change)).await?;
+        admission.prepared.parts.iter().filter(|_| !delivered).for_each(Part::log);
+        admission.prepared.mapped.iter().for_each(|mapped| mapped.memories.lock().keep());
+        admission.key.iter().for_each(|key| key.remember(&accepted, None));
         Ok(accepted)
     }
 
@@ -136,62 +207,10 @@ impl Node {
         false
     }
 
-    /// Delivers while the caller waits, for a transport with store and forward off.
-    async fn deliver(self: Arc<Self>, admission: Arc<Admission>) -> Result<Accepted, Rejection> {
-        let earlier = admission.key.as_ref().map_or(0, |key| key.delivered);
-        admission.prepared.parts.iter().for_each(Part::log);
-        for part in admission.prepared.parts.iter().filter(|part| part.messages.len() > earlier) {
-            let (Some(route), messages) = (&part.route, part.messages.unqueued()) else { continue };
-            withdraw(route, &messages[..earlier], "an earlier request with the same key delivered it");
-            let Err(Undelivered { delivered, failure }) =
-                route.transport.deliver(messages[earlier..].to_vec()).await
-            else {
-                continue;
-            };
-            let delivered = earlier + delivered;
-            self.count_refused(route.queue, messages.len() - delivered);
-            withdraw(route, &messages[delivered..], &failure.message);
-            if let Some(key) = admission.key.as_ref().filter(|_| delivered > earlier) {
-                let mut change = Transaction::default();
-                key.add_to(&mut change, admission.prepared.accepted, Some(delivered));
-                _ = self.store.commit(change).await;
-                key.remember(admission.prepared.accepted, Some(delivered));
-            }
-            let kind = if failure.kind == FailureKind::Refused {
-                RejectionKind::Invalid
-            } else {
-                RejectionKind::Unavailable
-            };
-            let doubt = if failure.kind == FailureKind::InDoubt { ", and more may have arrived" } else { "" };
-            let told = format!(
-                "transport {} delivered {delivered} of {}{doubt}: {failure}",
-                route.name,
-                messages.len()
-            );
-            return Err(Rejection::new(kind, told));
-        }
-        let accepted = Accepted { delivered: true, ..admission.prepared.accepted };
-        if admission.key.is_some() || admission.file.is_some() || accepted.filtered > 0 {
-            // The messages have arrived whether or not this note of it can be kept.
-            _ = self.commit(admission, true).await;
-        }
-        Ok(accepted)
-    }
-
     fn count_refused(&self, queue: QueueId, count: usize) {
         let mut change = Transaction::default();
         change.count_refused(queue, count as u64);
         self.store.commit_later(change);
-    }
-}
-
-fn withdraw(route: &Route, messages: &[Message], detail: &str) {
-    if let Some(log) = route.log.as_ref().filter(|_| !messages.is_empty()) {
-        log.record(&Attempt {
-            ids: &messages.iter().map(Message::id).collect(),
-            fate: Fate::Withdrawn,
-            detail,
-        });
     }
 }
 

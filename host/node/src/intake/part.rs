@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_plugins::Transform;
 use towline_queue::{Messages, QueueId, Room};
 use towline_transports::Parcel;
 
-use crate::mapping_log::Lines;
+use crate::mapping_log::{Cause, Lines};
 use crate::node::Route;
 
 pub(crate) struct Part<M> {
@@ -25,22 +24,16 @@ impl Part<Messages> {
         Self { queue, route: None, messages: Messages::with_capacity(input_size), lines: None, lifts: false }
     }
 
-    pub fn new(
-        route: &Arc<Route>,
-        time: Timestamp,
-        map: Option<&str>,
-        plugin: Option<&Transform>,
-        input_size: usize,
-    ) -> Self {
-        let lines = route.log.as_ref().map(|log| log.lines(time, map, plugin, input_size));
+    pub fn new(route: &Arc<Route>, time: Timestamp, input_size: usize) -> Self {
+        let lines = route.log.as_ref().map(|log| log.lines(time, input_size));
         let lifts = route.destination.channel().is_some();
         Self { route: Some(route.clone()), lines, lifts, ..Self::local(route.queue, input_size) }
     }
 
     #[inline]
-    pub fn add(&mut self, parcel: &Parcel, input: Option<&[u8]>) {
+    pub fn add(&mut self, parcel: &Parcel, cause: Option<Cause>) {
         self.push(parcel);
-        self.note(parcel, input);
+        self.note(parcel, cause);
     }
 
     /// Adds a message unless the part would then be too much for `room`.
@@ -67,10 +60,10 @@ impl Part<Messages> {
     }
 
     #[inline]
-    fn note(&mut self, parcel: &Parcel, input: Option<&[u8]>) {
+    fn note(&mut self, parcel: &Parcel, cause: Option<Cause>) {
         self.lines
             .iter_mut()
-            .for_each(|lines| lines.add(parcel.id, input, parcel.payload, &parcel.attributes.headers));
+            .for_each(|lines| lines.add(parcel.id, cause, parcel.payload, &parcel.attributes.headers));
     }
 
     pub fn finish(self) -> Part<Arc<Messages>> {
@@ -79,7 +72,7 @@ impl Part<Messages> {
     }
 }
 
-impl Part<Arc<Messages>> {
+impl<M> Part<M> {
     pub fn is_stored(&self) -> bool {
         self.route.as_ref().is_none_or(|route| route.stores)
     }

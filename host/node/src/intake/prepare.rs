@@ -5,37 +5,64 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
-use jiff::Timestamp;
-use towline_mapping::{EventError, Fault, JsonEvents};
+use parking_lot::Mutex;
+use towline_mapping::{EventError, Fault, InputFormat, JsonEvents};
 use towline_queue::{Attributes, Content, Messages, Transaction};
 use towline_settings::suggest;
-use towline_transports::{Accepted, Parcel, Rejection, RejectionKind};
+use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind};
 
 use super::{Part, unavailable};
-use crate::convert::{bad_event, check_payload};
+use crate::convert::{Memories, Passage, bad_event, check_payload};
+use crate::mapping_log::Cause;
 use crate::node::{Mapping, Route};
 use crate::{Node, Origin, Product};
 
 /// A larger body is mapped on a thread of its own, so that it does not keep small ones waiting.
 pub(crate) const MAX_INLINE_BYTES: usize = 256 * 1024;
 
-/// What is to be mapped.
-pub(super) enum Body {
-    /// What a caller sent, with these headers.
-    Sent(Bytes, Vec<(String, String)>),
-    /// JSON events from `send`, which has already applied any decoder.
+/// What is to be mapped, for one commit.
+pub(crate) enum Body {
+    /// What callers sent, with their headers and any format that their listener insists on.
+    Sent(Vec<Bytes>, Vec<(String, String)>, Option<InputFormat>),
+    /// JSON events from a file, which has already been through its format or decoder.
     Decoded(Bytes),
 }
 
+#[derive(Default)]
 pub(crate) struct Prepared {
     pub parts: Vec<Part<Arc<Messages>>>,
     pub accepted: Accepted,
-    /// The map, unless this is a ready payload.
-    pub mapping: Option<Arc<Mapping>>,
+    /// What its maps did, unless this is ready payloads.
+    pub mapped: Option<Mapped>,
 }
 
-/// Says, by being dropped, that nobody waits for a submission any longer.
-struct Waiter(Arc<AtomicBool>);
+pub(crate) struct Mapped {
+    pub mapping: Arc<Mapping>,
+    /// How many events each map has filtered out.
+    filtered: Vec<u64>,
+    /// The map of each message that is not to be stored.
+    pub askers: Vec<usize>,
+    pub memories: Mutex<Memories>,
+}
+
+impl Mapped {
+    /// Whether it has anything to commit beside its messages.
+    pub fn has_notes(&self) -> bool {
+        self.filtered.iter().any(|count| *count > 0) || !self.memories.lock().is_empty()
+    }
+
+    pub fn add_to(&self, change: &mut Transaction) {
+        let converter = &self.mapping.converter;
+        for (mapper, count) in converter.mappers.iter().zip(&self.filtered).filter(|(_, count)| **count > 0) {
+            change.add(counter(&mapper.name, "filtered"), *count);
+        }
+        self.memories.lock().add_to(converter, change);
+    }
+}
+
+/// Says, by being dropped, that nobody waits for some work any longer.
+#[derive(Default)]
+pub(crate) struct Waiter(pub Arc<AtomicBool>);
 
 impl Drop for Waiter {
     fn drop(&mut self) {
@@ -57,81 +84,200 @@ impl Node {
         self.routes.get(name).ok_or_else(|| unknown("transport", name, self.routes.keys()))
     }
 
-    pub(super) fn prepare_payload(
+    pub(super) fn prepare_payloads(
         &self,
         transport: &str,
-        payload: &[u8],
+        payloads: &[Bytes],
         claimed: Content,
     ) -> Result<Prepared, Rejection> {
-        let route = self.route(transport)?;
-        if payload.is_empty() {
-            return Err(empty());
+        let (route, time, mut ids) = (self.route(transport)?, Origin::now(&self.ids).time, self.ids.series());
+        let (mut part, mut accepted) =
+            (Part::new(route, time, payloads.iter().map(Bytes::len).sum()), Accepted::default());
+        for payload in payloads {
+            if payload.is_empty() {
+                return Err(empty());
+            }
+            let (id, content) =
+                (ids.take(), if str::from_utf8(payload).is_ok() { claimed } else { Content::Bytes });
+            check_payload(transport, &*route.destination, payload, content, &[])?;
+            part.add(&Parcel::new(id, time.as_microsecond(), content, payload), None);
+            accepted.accepted += 1;
+            accepted.first_id.get_or_insert(id);
         }
-        let content = if str::from_utf8(payload).is_ok() { claimed } else { Content::Bytes };
-        check_payload(transport, &*route.destination, payload, content, &[])?;
-        let (time, id) = (Timestamp::now(), self.ids.series().take());
-        let mut part = Part::new(route, time, None, None, payload.len());
-        part.add(&Parcel::new(id, time.as_microsecond(), content, payload), None);
-        let accepted = Accepted { accepted: 1, first_id: Some(id), ..Accepted::default() };
-        Ok(Prepared { parts: vec![part.finish()], accepted, mapping: None })
+        Ok(Prepared { parts: vec![part.finish()], accepted, mapped: None })
     }
 
-    pub(super) async fn prepare_events(
+    pub(crate) async fn prepare_events(
         self: &Arc<Self>,
         map: &str,
         body: Body,
     ) -> Result<Prepared, Rejection> {
         let mapping = self.mapping(map)?;
-        let (Body::Sent(bytes, _) | Body::Decoded(bytes)) = &body;
-        let prepared = if bytes.len() <= MAX_INLINE_BYTES && !mapping.converter.has_plugin() {
-            self.map_body(mapping, &body, None)
-        } else {
-            let turn = mapping.turns.clone().acquire_owned().await;
-            let (node, mapping) = (self.clone(), mapping.clone());
-            let waiter = Waiter(Arc::default());
-            let abandoned = waiter.0.clone();
-            let work = move || (node.map_body(&mapping, &body, Some(&abandoned)), turn).0;
-            tokio::task::spawn_blocking(work).await.map_err(unavailable)?
+        let (size, memories) =
+            (body.parts().iter().map(Bytes::len).sum(), Memories::lock(&mapping.converter).await);
+        if size <= MAX_INLINE_BYTES && !mapping.converter.has_plugin() {
+            return Gathering::new(mapping, Origin::now(&self.ids), size).gather(&body, memories);
+        }
+        let (turn, waiter) = (mapping.turns.clone().acquire_owned().await, Waiter::default());
+        let (node, mapping, abandoned) = (self.clone(), mapping.clone(), waiter.0.clone());
+        let work = move || {
+            let _turn = turn;
+            Gathering::new(&mapping, Origin { abandoned: Some(&abandoned), ..Origin::now(&node.ids) }, size)
+                .gather(&body, memories)
         };
-        if prepared.as_ref().is_err_and(|rejection| rejection.kind != RejectionKind::Unavailable) {
+        tokio::task::spawn_blocking(work).await.map_err(unavailable)?
+    }
+
+    /// Counts a rejection against its map, if it was for a bad event.
+    pub(crate) fn count_failed(&self, map: &str, rejection: &Rejection) {
+        if ![RejectionKind::Unavailable, RejectionKind::Unknown].contains(&rejection.kind) {
             let mut change = Transaction::default();
             change.add(counter(map, "failed"), 1);
             self.store.commit_later(change);
         }
-        prepared
+    }
+}
+
+impl Body {
+    fn parts(&self) -> &[Bytes] {
+        match self {
+            Self::Sent(bodies, ..) => bodies,
+            Self::Decoded(events) => std::slice::from_ref(events),
+        }
+    }
+}
+
+/// A submission's products so far.
+struct Gathering<'a> {
+    mapping: &'a Arc<Mapping>,
+    origin: Origin<'a>,
+    size: usize,
+    /// One for each of the mapping's routes, once it has something, with the map that it had that from last.
+    parts: Vec<Option<(Part<Messages>, Option<usize>)>>,
+    accepted: Accepted,
+    filtered: Vec<u64>,
+    askers: Vec<usize>,
+}
+
+impl<'a> Gathering<'a> {
+    fn new(mapping: &'a Arc<Mapping>, origin: Origin<'a>, size: usize) -> Self {
+        let parts = mapping.routes.iter().map(|_| None).collect();
+        Self {
+            mapping,
+            origin,
+            size,
+            parts,
+            accepted: Accepted::default(),
+            filtered: Vec::new(),
+            askers: Vec::new(),
+        }
     }
 
-    fn map_body(
-        &self,
-        mapping: &Arc<Mapping>,
-        body: &Body,
-        abandoned: Option<&AtomicBool>,
-    ) -> Result<Prepared, Rejection> {
-        let origin = Origin { ids: &self.ids, time: Timestamp::now(), headers: &[], abandoned };
-        let (bytes, origin) = match body {
-            Body::Decoded(events) => return map_events(mapping, events, &origin),
-            Body::Sent(bytes, _) if bytes.is_empty() => return Err(empty()),
-            Body::Sent(bytes, headers) => (bytes, Origin { headers, ..origin }),
-        };
-        if let Some(events) = mapping.converter.decode(bytes, &origin)? {
-            let mut prepared = map_events(mapping, &events, &origin)?;
+    fn gather(mut self, body: &'a Body, mut memories: Memories) -> Result<Prepared, Rejection> {
+        for bytes in body.parts() {
+            let text = match body {
+                Body::Decoded(_) => Cow::Borrowed(&bytes[..]),
+                Body::Sent(_, headers, format) => {
+                    self.origin.headers = headers;
+                    self.json_of(bytes, *format)?
+                }
+            };
+            let (converter, origin) = (&self.mapping.converter, self.origin);
+            converter.convert(
+                &mut JsonEvents::default(),
+                (&text, true),
+                (&origin, &mut memories),
+                |product| self.take(product),
+            )?;
+        }
+        let Self { mapping, parts, accepted, filtered, askers, .. } = self;
+        let mapped = Mapped { mapping: mapping.clone(), filtered, askers, memories: Mutex::new(memories) };
+        Ok(Prepared {
+            parts: parts.into_iter().flatten().map(|(part, _)| part.finish()).collect(),
+            accepted,
+            mapped: Some(mapped),
+        })
+    }
+
+    fn json_of(&mut self, bytes: &'a [u8], format: Option<InputFormat>) -> Result<Cow<'a, [u8]>, Rejection> {
+        let converter = &self.mapping.converter;
+        if bytes.is_empty() {
+            return Err(empty());
+        } else if let Some(events) = converter.decode(bytes, &self.origin)? {
             if events.is_empty() {
-                let (id, input) = (
-                    self.ids.series().take(),
-                    serde_json::Value::from(String::from_utf8_lossy(bytes)).to_string(),
-                );
-                prepared
-                    .parts
-                    .iter_mut()
-                    .flat_map(|part| &mut part.lines)
-                    .for_each(|lines| lines.add_filtered(id, input.as_bytes()));
-                prepared.accepted.filtered = 1;
+                self.note_undecoded(bytes);
             }
-            return Ok(prepared);
+            return Ok(events.into());
+        }
+        let named = self.origin.headers.iter().find(|(name, _)| name == CONTENT_TYPE);
+        let format = format.unwrap_or_else(|| {
+            converter.source.read.format_of(named.and_then(|(_, value)| InputFormat::of_content_type(value)))
+        });
+        if !matches!(format, InputFormat::Json | InputFormat::Jsonl) || converter.source.read.names_encoding()
+        {
+            return converter.transcode(format, bytes).map(Into::into);
         }
         match decode_text(bytes)? {
             text if text.trim_ascii_start().is_empty() => Err(empty()),
-            text => map_events(mapping, text.as_bytes(), &origin),
+            Cow::Borrowed(text) => Ok(text.as_bytes().into()),
+            Cow::Owned(text) => Ok(text.into_bytes().into()),
+        }
+    }
+
+    /// A decoder has made no event of what it was given.
+    fn note_undecoded(&mut self, bytes: &[u8]) {
+        let (id, input) = (
+            self.origin.ids.series().take(),
+            serde_json::Value::from(String::from_utf8_lossy(bytes)).to_string(),
+        );
+        for outlet in 0..self.mapping.converter.mappers.first().map_or(0, |mapper| mapper.outlets.len()) {
+            let of = Passage {
+                mapper: 0,
+                outlet,
+                id,
+                input: input.as_bytes(),
+                time: self.origin.time,
+                sequence: 0,
+            };
+            self.take(Product::Filtered { of, counts: outlet == 0 });
+        }
+    }
+
+    #[inline]
+    fn part(&mut self, of: &Passage) -> &mut Part<Messages> {
+        let index = self.mapping.route_of[of.mapper][of.outlet];
+        let (part, last) = self.parts[index].get_or_insert_with(|| {
+            (Part::new(&self.mapping.routes[index], self.origin.time, self.size), None)
+        });
+        if let Some(lines) = part.lines.as_mut().filter(|_| last.replace(of.mapper) != Some(of.mapper)) {
+            let mapper = &self.mapping.converter.mappers[of.mapper];
+            lines.set_map(&mapper.name, mapper.outlets[of.outlet].transform.as_deref());
+        }
+        part
+    }
+
+    #[inline]
+    fn take(&mut self, product: Product) {
+        match product {
+            Product::Event(_) => self.accepted.accepted += 1,
+            Product::Payload { of, bytes, content, headers } => {
+                self.accepted.first_id.get_or_insert(of.id);
+                let (attributes, part) = (Attributes { headers, ..Attributes::default() }, self.part(&of));
+                let cause = Cause { input: of.input, sequence: of.sequence };
+                part.add(
+                    &Parcel { attributes, ..Parcel::new(of.id, of.time.as_microsecond(), content, bytes) },
+                    Some(cause),
+                );
+                if !part.is_stored() {
+                    self.askers.push(of.mapper);
+                }
+            }
+            Product::Filtered { of, counts } => {
+                self.filtered.resize(self.filtered.len().max(of.mapper + 1), 0);
+                self.filtered[of.mapper] += u64::from(counts);
+                self.accepted.filtered += u64::from(counts);
+                self.part(&of).lines.iter_mut().for_each(|lines| lines.add_filtered(of.id, of.input));
+            }
         }
     }
 }
@@ -144,35 +290,6 @@ pub(crate) fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Rejection> {
     }
     let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) as u64 + 1;
     Err(bad_event(&EventError { line, fault: Fault::NotUtf8 }))
-}
-
-fn map_events(mapping: &Arc<Mapping>, text: &[u8], origin: &Origin) -> Result<Prepared, Rejection> {
-    let (converter, time_us) = (&mapping.converter, origin.time.as_microsecond());
-    let outlets = mapping.routes.iter().zip(&converter.outlets);
-    let mut parts: Vec<Part<Messages>> = outlets
-        .map(|(route, outlet)| {
-            Part::new(route, origin.time, Some(&converter.name), outlet.transform.as_deref(), text.len())
-        })
-        .collect();
-    let mut accepted = Accepted::default();
-    converter.convert(&mut JsonEvents::default(), (text, true), origin, |product| match product {
-        Product::Event(_) => accepted.accepted += 1,
-        Product::Payload { outlet, id, input, bytes, content, headers } => {
-            accepted.first_id.get_or_insert(id);
-            let attributes = Attributes { headers, ..Attributes::default() };
-            parts[outlet]
-                .add(&Parcel { attributes, ..Parcel::new(id, time_us, content, bytes) }, Some(input));
-        }
-        Product::Filtered { outlet, id, input } => {
-            accepted.filtered += 1;
-            parts[outlet].lines.iter_mut().for_each(|lines| lines.add_filtered(id, input));
-        }
-    })?;
-    Ok(Prepared {
-        parts: parts.into_iter().map(Part::finish).collect(),
-        accepted,
-        mapping: Some(mapping.clone()),
-    })
 }
 
 pub(crate) fn empty() -> Rejection {

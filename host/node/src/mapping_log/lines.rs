@@ -13,37 +13,52 @@ use super::MESSAGE_START;
 pub(crate) struct Lines {
     /// What every line starts with.
     prefix: Vec<u8>,
+    /// How much of that is the same for every map.
+    time_end: usize,
     /// How much of an input or a payload is kept.
     limit: usize,
     pub(super) text: Vec<u8>,
 }
 
+/// The event that a message was made of.
+#[derive(Clone, Copy)]
+pub(crate) struct Cause<'a> {
+    /// In JSON.
+    pub input: &'a [u8],
+    /// Its number, or 0 if its map does not number events.
+    pub sequence: u64,
+}
+
 // Writing to a vector cannot fail, so those results are dropped throughout.
 impl Lines {
-    pub(super) fn new(
-        time: Timestamp,
-        map: Option<&str>,
-        plugin: Option<&Transform>,
-        limit: usize,
-        input_size: usize,
-    ) -> Self {
+    pub(super) fn new(time: Timestamp, limit: usize, input_size: usize) -> Self {
         let mut prefix = Vec::with_capacity(128);
         _ = write!(prefix, r#"{MESSAGE_START}"time":"{time:.6}","#);
-        if let Some(map) = map {
-            // A map's name has nothing in it that JSON would escape.
-            _ = write!(prefix, r#""map":"{map}","#);
+        Self {
+            time_end: prefix.len(),
+            prefix,
+            limit,
+            text: Vec::with_capacity(input_size.min(1 << 20) * 5 / 2 + 128),
         }
-        if let Some(Transform { plugin, name, .. }) = plugin {
-            let plugin = serde_json::json!({"file": plugin.name, "transform": name, "sha256": plugin.sha256});
-            _ = write!(prefix, r#""plugin":{plugin},"#);
-        }
-        prefix.extend_from_slice(br#""id":""#);
-        Self { prefix, limit, text: Vec::with_capacity(input_size.min(1 << 20) * 5 / 2 + 128) }
     }
 
-    /// Adds a message, and the JSON event that it came from.
-    pub fn add(&mut self, id: MessageId, input: Option<&[u8]>, payload: &[u8], headers: &[(String, String)]) {
-        self.begin(id, input);
+    /// Says which map and plugin the next messages come from.
+    pub fn set_map(&mut self, map: &str, plugin: Option<&Transform>) {
+        self.prefix.truncate(self.time_end);
+        // A map's name has nothing in it that JSON would escape.
+        _ = write!(self.prefix, r#""map":"{map}","#);
+        if let Some(Transform { plugin, name, .. }) = plugin {
+            let plugin = serde_json::json!({"file": plugin.name, "transform": name, "sha256": plugin.sha256});
+            _ = write!(self.prefix, r#""plugin":{plugin},"#);
+        }
+    }
+
+    /// Adds a message, and any event that it came from.
+    pub fn add(&mut self, id: MessageId, cause: Option<Cause>, payload: &[u8], headers: &[(String, String)]) {
+        self.begin(id, cause.map(|cause| cause.input));
+        if let Some(Cause { sequence: sequence @ 1.., .. }) = cause {
+            _ = write!(self.text, r#","sequence":{sequence}"#);
+        }
         self.add_bytes("payload", payload);
         if !headers.is_empty() {
             self.text.extend_from_slice(br#","headers":"#);
@@ -52,7 +67,7 @@ impl Lines {
         self.text.extend_from_slice(b"}\n");
     }
 
-    /// Adds an event that a plugin made no message of.
+    /// Adds an event that a condition or a plugin has filtered out.
     pub fn add_filtered(&mut self, id: MessageId, input: &[u8]) {
         self.begin(id, Some(input));
         self.text.extend_from_slice(b",\"status\":\"filtered\"}\n");
@@ -60,6 +75,7 @@ impl Lines {
 
     fn begin(&mut self, id: MessageId, input: Option<&[u8]>) {
         self.text.extend_from_slice(&self.prefix);
+        self.text.extend_from_slice(br#""id":""#);
         self.text.extend_from_slice(&id.hex());
         self.text.push(b'"');
         match input {

@@ -9,7 +9,7 @@ mod lines;
 mod reader;
 mod writer;
 
-pub(crate) use self::lines::Lines;
+pub(crate) use self::lines::{Cause, Lines};
 pub use self::reader::{Entry, Filter, LoggedAttempt, LoggedPlugin, MessageStatus, read};
 pub(crate) use self::writer::MappingLog;
 

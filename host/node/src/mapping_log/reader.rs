@@ -25,7 +25,7 @@ pub enum MessageStatus {
     Queued,
     /// Still queued, after an attempt that failed.
     Failed,
-    /// A plugin made no payload of its event.
+    /// A condition or a plugin made no payload of its event.
     Filtered,
     /// See [`Fate`].
     #[serde(untagged)]
@@ -79,6 +79,9 @@ pub struct Entry {
     /// The event's full size, if only its start was kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_size: Option<u64>,
+    /// The event's number, if its map numbers them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sequence: Option<u64>,
     /// Its payload, if that is UTF-8 text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,

@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
-use towline_plugins::Transform;
 use towline_transports::Attempt;
 
 use super::{FORMAT_VERSION, Lines, files};
@@ -52,15 +51,9 @@ impl MappingLog {
     }
 
     /// Starts the lines for a request of about `input_size` bytes.
-    pub fn lines(
-        &self,
-        time: Timestamp,
-        map: Option<&str>,
-        plugin: Option<&Transform>,
-        input_size: usize,
-    ) -> Lines {
+    pub fn lines(&self, time: Timestamp, input_size: usize) -> Lines {
         let MessageSize(limit) = self.settings.message_size;
-        Lines::new(time, map, plugin, limit.map_or(usize::MAX, |limit| limit.0 as usize), input_size)
+        Lines::new(time, limit.map_or(usize::MAX, |limit| limit.0 as usize), input_size)
     }
 
     pub fn write(&self, lines: &Lines) {

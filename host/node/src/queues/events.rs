@@ -33,6 +33,7 @@ pub(crate) enum EventKind {
     Evicted,
     Damaged,
     DeadLettered,
+    FileFailed,
 }
 
 #[derive(Serialize)]
@@ -40,7 +41,7 @@ struct Event {
     event: EventKind,
     time: Timestamp,
     node: String,
-    /// The transport, queue or channel.
+    /// The transport, queue, channel or listener.
     source: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,

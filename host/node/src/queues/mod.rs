@@ -175,29 +175,32 @@ impl Node {
 #[async_trait]
 impl QueueManager for Receiver {
     fn name(&self) -> &str {
-        &self.0.name
+        &self.node.name
     }
 
     fn receivers(&self) -> &Receivers {
-        &self.0.receivers
+        &self.node.receivers
     }
 
     fn sender(&self, name: &str) -> Option<(&SenderChannel, &Transport)> {
-        let mut senders =
-            self.0.routes.values().filter_map(|route| Some((route.destination.channel()?, &route.transport)));
+        let mut senders = self
+            .node
+            .routes
+            .values()
+            .filter_map(|route| Some((route.destination.channel()?, &route.transport)));
         senders.find(|(channel, _)| channel.name == name)
     }
 
     fn check_queue(&self, queue: &str) -> Result<(), Obstacle> {
-        self.0.inlet_for_peer(queue).map(drop)
+        self.node.inlet_for_peer(queue).map(drop)
     }
 
     fn consignment(&self, bytes: usize) -> Box<dyn Consignment + '_> {
-        Box::new(consignment::Parts::new(&self.0, bytes))
+        Box::new(consignment::Parts::new(&self.node, bytes))
     }
 
     async fn call(&self, queue: &str, call: QueueCall) -> Result<Reply, Rejection> {
-        self.0.call_queue(queue, call, None).await
+        self.node.call_queue(queue, call, None).await
     }
 }
 

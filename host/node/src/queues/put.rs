@@ -34,7 +34,7 @@ pub(super) struct Inlet {
 impl Inlet {
     pub fn part(&self, time: Timestamp, size: usize) -> Part<Messages> {
         match &self.route {
-            Some(route) => Part::new(route, time, None, None, size),
+            Some(route) => Part::new(route, time, size),
             None => Part::local(self.queue, size),
         }
     }
@@ -153,7 +153,7 @@ impl Builder<'_> {
         if self.accepted.accepted == 0 {
             return Err(empty());
         }
-        Ok(Prepared { parts: vec![self.part.finish()], accepted: self.accepted, mapping: None })
+        Ok(Prepared { parts: vec![self.part.finish()], accepted: self.accepted, mapped: None })
     }
 
     fn add_described(&mut self, line: &str) -> Result<(), Rejection> {

@@ -5,6 +5,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
+use towline_charset::Charset;
 use towline_queue::{Attributes, Content, Message, MessageId};
 use towline_settings::{Period, Secret, SettingsError, Size};
 
@@ -195,6 +196,10 @@ impl Destination for SenderChannel {
         OnDoubt::Ask
     }
 
+    fn takes_pairs(&self) -> bool {
+        true
+    }
+
     fn spreads(&self) -> bool {
         self.spreads
     }
@@ -218,7 +223,7 @@ impl Destination for SenderChannel {
         self.check_message(&[], Content::Bytes, &[(name.into(), value.clone())])
     }
 
-    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
+    fn check_payload(&self, payload: &[u8], _: Charset) -> Result<(), &'static str> {
         let fits = payload.len() as u64 <= self.terms.max_message_length;
         if fits { Ok(()) } else { Err("it is longer than the channel's `max_message_length`") }
     }

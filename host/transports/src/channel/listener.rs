@@ -121,11 +121,13 @@ struct Listener {
 }
 
 impl ChannelListenerSettings {
-    pub(crate) fn has_channel(&self, name: &str) -> bool {
+    /// Whether the other end of this channel can dial it.
+    pub fn has_channel(&self, name: &str) -> bool {
         self.channels.0.contains_key(name)
     }
 
-    pub(crate) fn check(&self, known: &Known) -> Result<(), SettingsError> {
+    /// Checks the settings, and anything that they name.
+    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
         if self.channels.0.is_empty() {
             return Err(SettingsError::new("`channels` is missing")
                 .help("name them, as in `channels: [PLANT.TO.HUB]`"));
@@ -184,7 +186,8 @@ impl ChannelListenerSettings {
         Ok((self.channels.0.iter().map(gate).collect::<Result<_, SettingsError>>()?, tls))
     }
 
-    pub(crate) async fn listen(
+    /// Gives its address, and a task that ends once `stop` has changed and its work in progress is done.
+    pub async fn listen(
         &self,
         manager: Arc<dyn QueueManager>,
         stop: watch::Receiver<()>,

@@ -58,7 +58,8 @@ struct Requester {
 }
 
 impl RequesterSettings {
-    pub(crate) fn check(&self, known: &Known) -> Result<(), SettingsError> {
+    /// Checks the settings, and anything that they name.
+    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
         known.check_queues(&self.queues)?;
         self.build().map(drop)
     }
@@ -92,7 +93,8 @@ impl RequesterSettings {
         })
     }
 
-    pub(crate) fn listen(
+    /// Gives its address, and a task that ends once `stop` has changed and its work in progress is done.
+    pub fn listen(
         &self,
         manager: Arc<dyn QueueManager>,
         stop: watch::Receiver<()>,

@@ -19,7 +19,7 @@ impl Answer {
     /// The server's words if it confirmed, and otherwise the failure.
     /// Servers echo what they were sent, so `secrets` are starred out of those words.
     pub fn judge(&self, secrets: &[String]) -> Result<String, Failure> {
-        let body = String::from_utf8_lossy(&self.body).into_owned();
+        let body = String::from_utf8_lossy(&self.body[..self.body.len().min(64 * 1024)]).into_owned();
         let body = secrets.iter().fold(body, |body, secret| body.replace(secret, "***"));
         let said = match excerpt(body.as_bytes()) {
             body if body.is_empty() => format!("HTTP {}", self.status),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::Request;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper_util::rt::TokioIo;
@@ -18,6 +18,15 @@ use crate::{Failure, FailureKind};
 /// The status is the answer, so a body that is longer or slower than this costs only the connection.
 const MAX_BODY_BYTES: usize = 64 * 1024;
 const BODY_PATIENCE: Duration = Duration::from_millis(500);
+
+const MAX_REPLY_BYTES: usize = 16_000_000;
+
+/// How much of an answer's body is needed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reading {
+    Start,
+    Whole,
+}
 
 pub(super) struct Client {
     endpoint: Endpoint,
@@ -37,7 +46,11 @@ impl Client {
         Ok(Self { endpoint, sender, task })
     }
 
-    pub async fn request(&mut self, request: Request<Full<Bytes>>) -> Result<Answer, Failure> {
+    pub async fn request(
+        &mut self,
+        request: Request<Full<Bytes>>,
+        reading: Reading,
+    ) -> Result<Answer, Failure> {
         if self.sender.ready().await.is_err() {
             *self = Self::connect(self.endpoint.clone(), &mut Stages::default()).await?;
         }
@@ -45,6 +58,13 @@ impl Client {
             Ok(response) => response.into_parts(),
             Err(error) => return Err(self.explain(error).await),
         };
+        if reading == Reading::Whole && head.status.is_success() {
+            let body = Limited::new(rest, MAX_REPLY_BYTES).collect().await;
+            let body = body.map_err(|error| {
+                Failure::new(FailureKind::InDoubt, format!("the reply broke off, or is over 16MB: {error}"))
+            })?;
+            return Ok(Answer { status: head.status, headers: head.headers, body: body.to_bytes().into() });
+        }
         let mut body = Vec::new();
         let read = async {
             while let Some(Ok(frame)) = rest.frame().await

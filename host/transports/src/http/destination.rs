@@ -1,39 +1,34 @@
 //! The `http` destination.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use base64::Engine as _;
-use bytes::Bytes;
-use http_body_util::Full;
+use hyper::Uri;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Method, Request, StatusCode, Uri};
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use towline_queue::{Content, Message, MessageId};
+use towline_charset::Charset;
+use towline_queue::Content;
 use towline_settings::{Secret, SettingsError};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::client::Client;
+use super::link::{HttpLink, OwnHeaders, Template};
 use crate::net::{Address, Endpoint, TlsSettings};
+use crate::pattern::{Pattern, Place};
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Home, Link, Mark, lines};
+use crate::{Destination, Failure, Home, Link, lines};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
-
-/// How long after a request went unanswered a 409 for it means "not now".
-const IN_PROGRESS_PATIENCE: Duration = Duration::from_secs(120);
 
 /// POSTs payloads to a URL. Any 2xx confirms them.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpSettings {
-    /// An `http://` or `https://` address. Its query is never printed.
+    /// An `http://` or `https://` address. Its path and query can have placeholders. Its query is never printed.
     url: Secret,
     /// In place of the URL's host and port, several to try in order: `a(443),b(443)`.
     connections: Option<String>,
@@ -42,7 +37,7 @@ pub struct HttpSettings {
     body: BodyFormat,
     /// The login.
     auth: Option<Auth>,
-    /// Headers for every request. Their values are never printed.
+    /// Headers for every request. Their values can have placeholders, and are never printed.
     headers: Option<IndexMap<String, Secret>>,
     /// Authorities and a client certificate, for `https://`.
     tls: Option<TlsSettings>,
@@ -51,7 +46,7 @@ pub struct HttpSettings {
 /// What a request's body holds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum BodyFormat {
+pub(super) enum BodyFormat {
     /// One payload.
     #[default]
     Single,
@@ -76,22 +71,9 @@ pub(crate) enum Auth {
     Bearer(Secret),
 }
 
-/// Gives the headers for a message that goes alone, or says why it cannot go.
-type OwnHeaders = Box<dyn Fn(&Message) -> Result<Vec<(String, String)>, String> + Send + Sync>;
-
-/// What every request has in common.
-struct Template {
-    own_headers: OwnHeaders,
-    target: Uri,
-    headers: HeaderMap,
-    body: BodyFormat,
-    secrets: Vec<String>,
-    /// When each request that had no answer was sent, by its key.
-    unanswered: Mutex<HashMap<MessageId, Instant>>,
-}
-
 pub(crate) struct HttpDestination {
     endpoints: Vec<Endpoint>,
+    path: String,
     template: Arc<Template>,
 }
 
@@ -114,8 +96,9 @@ impl HttpSettings {
 
     pub(crate) fn build_with(&self, own_headers: OwnHeaders) -> Result<HttpDestination, SettingsError> {
         let bad_url = |message: &str| SettingsError::new(message).under("url");
-        let url: Uri =
-            self.url.reveal().parse().map_err(|error| bad_url(&format!("this is not a URL: {error}")))?;
+        let example =
+            Pattern::new(self.url.reveal(), Place::Url).map_err(|error| error.under("url"))?.example();
+        let url: Uri = example.parse().map_err(|error| bad_url(&format!("this is not a URL: {error}")))?;
         let (tls, usual_port) = match (url.scheme_str(), &self.tls) {
             (Some("https"), tls) => {
                 (Some(tls.clone().unwrap_or_default().build().map_err(|error| error.under("tls"))?), 443)
@@ -138,13 +121,31 @@ impl HttpSettings {
         };
         let headers = self.headers()?;
         let (secrets, unanswered) = (self.secrets(&url, &headers), Mutex::default());
-        let query = url.query().map(|query| format!("?{query}")).unwrap_or_default();
-        let target = format!("{}{query}", url.path()).parse().map_err(|_| bad_url("this is not a URL"))?;
+        let after_scheme = self.url.reveal().split_once("://").unwrap_or_default().1;
+        let rest = after_scheme
+            .strip_prefix(authority)
+            .ok_or_else(|| bad_url("only the path and the query can have placeholders"))?;
+        let rest = format!(
+            "{}{}",
+            if rest.starts_with('/') { "" } else { "/" },
+            rest.split('#').next().unwrap_or_default()
+        );
+        let (path, target) =
+            (rest.split('?').next().unwrap_or_default().into(), Pattern::new(&rest, Place::Url)?);
+        let varying = self.varying_headers()?;
+        if self.body != BodyFormat::Single && !(target.is_fixed() && varying.is_empty()) {
+            return Err(SettingsError::new(
+                "placeholders need `body: single`, since each message has its own values",
+            )
+            .under("body"));
+        }
         Ok(HttpDestination {
             endpoints: addresses.into_iter().map(|address| Endpoint { address, tls: tls.clone() }).collect(),
+            path,
             template: Arc::new(Template {
                 own_headers,
                 target,
+                varying,
                 headers,
                 body: self.body,
                 secrets,
@@ -169,6 +170,17 @@ impl HttpSettings {
         let mut secrets: Vec<String> = all.filter(|secret| secret.len() >= 4).map(Into::into).collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
         secrets
+    }
+
+    fn varying_headers(&self) -> Result<Vec<(HeaderName, Pattern)>, SettingsError> {
+        let mut varying = Vec::new();
+        for (name, text) in self.headers.iter().flatten() {
+            let pattern = Pattern::new(text.reveal(), Place::Header)
+                .map_err(|error| error.under(name).under("headers"))?;
+            varying
+                .extend(HeaderName::try_from(name).ok().filter(|_| !pattern.is_fixed()).zip(Some(pattern)));
+        }
+        Ok(varying)
     }
 
     fn headers(&self) -> Result<HeaderMap, SettingsError> {
@@ -209,7 +221,7 @@ impl HttpSettings {
 impl Destination for HttpDestination {
     fn addresses(&self) -> Vec<String> {
         let show = |Endpoint { address, tls }: &Endpoint| {
-            format!("http{}://{address}{}", if tls.is_some() { "s" } else { "" }, self.template.target.path())
+            format!("http{}://{address}{}", if tls.is_some() { "s" } else { "" }, self.path)
         };
         self.endpoints.iter().map(show).collect()
     }
@@ -222,10 +234,33 @@ impl Destination for HttpDestination {
         self.template.body == BodyFormat::Array
     }
 
-    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
+    fn takes_pairs(&self) -> bool {
+        true
+    }
+
+    fn placeholders(&self) -> Vec<&str> {
+        let patterns = [&self.template.target]
+            .into_iter()
+            .chain(self.template.varying.iter().map(|(_, pattern)| pattern));
+        patterns.flat_map(Pattern::placeholders).collect()
+    }
+
+    fn check_replies(&self) -> Result<(), &'static str> {
+        if self.template.body == BodyFormat::Single { Ok(()) } else { Err("it needs `body: single`") }
+    }
+
+    fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), String> {
+        if self.template.is_fixed() {
+            Ok(())
+        } else {
+            self.template.address(headers, &mut HeaderMap::new()).map(drop)
+        }
+    }
+
+    fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), &'static str> {
         match self.template.body {
             BodyFormat::Single => Ok(()),
-            BodyFormat::Lines => lines::check(payload),
+            BodyFormat::Lines => lines::check(payload, charset),
             BodyFormat::Array => match serde_json::from_slice::<IgnoredAny>(payload) {
                 Ok(_) => Ok(()),
                 Err(_) => Err("the payload is not JSON, and the transport sends a JSON array"),
@@ -244,138 +279,5 @@ impl Destination for HttpDestination {
         }
         let client = Client::connect(endpoint, stages).await?;
         Ok(Box::new(HttpLink { client, headers, template: self.template.clone() }))
-    }
-}
-
-struct HttpLink {
-    client: Client,
-    headers: HeaderMap,
-    template: Arc<Template>,
-}
-
-impl HttpLink {
-    fn request(&self, method: Method, body: Vec<u8>) -> Request<Full<Bytes>> {
-        let mut request = Request::new(Full::from(body));
-        *request.method_mut() = method;
-        *request.uri_mut() = self.template.target.clone();
-        *request.headers_mut() = self.headers.clone();
-        request
-    }
-}
-
-#[async_trait]
-impl Link for HttpLink {
-    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
-        let payloads = || messages.iter().map(Message::payload).collect::<Vec<_>>();
-        let body = match self.template.body {
-            BodyFormat::Single => payloads().concat(),
-            BodyFormat::Lines => lines::join(messages),
-            BodyFormat::Array => [b"[", &payloads().join(&b',')[..], b"]"].concat(),
-        };
-        let length = body.len();
-        let mut request = self.request(Method::POST, body);
-        let headers = request.headers_mut();
-        headers.insert(header::CONTENT_LENGTH, length.into());
-        if let (BodyFormat::Single, [message]) = (self.template.body, messages) {
-            let own = (self.template.own_headers)(message)
-                .map_err(|problem| Failure::new(FailureKind::Refused, problem))?;
-            add_own_headers(headers, own);
-        }
-        headers
-            .entry(header::CONTENT_TYPE)
-            .or_insert(HeaderValue::from_static(content_type(self.template.body, messages)));
-        let key = idempotency_key(messages);
-        headers.extend(HeaderValue::from_bytes(&key.hex()).map(|key| (IDEMPOTENCY_KEY, key)));
-
-        let Template { unanswered, secrets, .. } = &*self.template;
-        let doubted_since = {
-            let mut unanswered = unanswered.lock();
-            unanswered.retain(|_, sent| sent.elapsed() < IN_PROGRESS_PATIENCE);
-            unanswered.insert(key, Instant::now())
-        };
-        let answer = self.client.request(request).await?;
-        unanswered.lock().remove(&key);
-        match (answer.judge(secrets), doubted_since) {
-            // This is how a server says that it is still at work on the same key.
-            (Err(failure), Some(sent)) if answer.status == StatusCode::CONFLICT => {
-                unanswered.lock().insert(key, sent);
-                Err(Failure { kind: FailureKind::NotNow, ..failure })
-            }
-            (result, _) => result,
-        }
-    }
-
-    async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {
-        stages.begin("login");
-        let mut answer = self.client.request(self.request(Method::HEAD, Vec::new())).await?;
-        // A path that takes only POST says so in one of these ways, often before it looks at the login.
-        let post_only = |status| {
-            [StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED, StatusCode::BAD_REQUEST]
-                .contains(&status)
-        };
-        match answer.status.as_u16() {
-            401 | 403 | 407 => return answer.judge(&self.template.secrets).map(drop),
-            _ if !self.headers.contains_key(header::AUTHORIZATION) => {
-                stages.pass("none is set, and none was asked for")
-            }
-            200..300 => stages.pass("accepted"),
-            _ => stages.pass("not turned down, though the server may check it only on a POST"),
-        }
-        stages.begin("destination");
-        if answer.status == StatusCode::NOT_FOUND {
-            // Some frameworks answer 404 to any method that a path lacks, but do answer OPTIONS.
-            let options = self.client.request(self.request(Method::OPTIONS, Vec::new())).await?;
-            if options
-                .headers
-                .get(header::ALLOW)
-                .is_some_and(|allow| memchr::memmem::find(allow.as_bytes(), b"POST").is_some())
-            {
-                answer = options;
-            }
-        }
-        if !post_only(answer.status) {
-            answer.judge(&self.template.secrets)?;
-        }
-        stages.pass(format!(
-            "the server answers at this path (HTTP {} with no message)",
-            answer.status.as_u16()
-        ));
-        Ok(())
-    }
-}
-
-/// A message's headers never replace the transport's, nor change how the request is carried.
-fn add_own_headers(headers: &mut HeaderMap, offered: Vec<(String, String)>) {
-    use header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE};
-    let mut own = HeaderMap::new();
-    for (name, value) in offered {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
-            && !headers.contains_key(&name)
-            && ![CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE].contains(&name)
-        {
-            _ = own.try_append(name, value);
-        }
-    }
-    headers.extend(own);
-}
-
-fn content_type(body: BodyFormat, messages: &[Message]) -> &'static str {
-    let all = |kinds: &[Content]| messages.iter().all(|message| kinds.contains(&message.content()));
-    match body {
-        BodyFormat::Array => "application/json",
-        BodyFormat::Single if all(&[Content::Json]) => "application/json",
-        BodyFormat::Lines if all(&[Content::Json]) => "application/x-ndjson",
-        _ if all(&[Content::Json, Content::Text]) => "text/plain; charset=utf-8",
-        _ => "application/octet-stream",
-    }
-}
-
-/// A lone message's id, or a hash of all the ids in the request.
-fn idempotency_key(messages: &[Message]) -> MessageId {
-    match messages {
-        [message] => message.id(),
-        _ => MessageId(xxh3_128(
-            messages.iter().map(|message| message.id().0.to_le_bytes()).collect::<Vec<_>>().as_flattened(),
-        )),
     }
 }

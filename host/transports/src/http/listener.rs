@@ -57,7 +57,8 @@ impl Default for HttpListenerSettings {
 }
 
 impl HttpListenerSettings {
-    pub(crate) fn check(&self) -> Result<(), SettingsError> {
+    /// Checks the settings, and anything that they name.
+    pub fn check(&self) -> Result<(), SettingsError> {
         if self.max_body.0 > 100_000_000 {
             return Err(SettingsError::new("the limit is 100MB").under("max_body"));
         }
@@ -73,7 +74,8 @@ impl HttpListenerSettings {
         self.tls.as_ref().map(ServerTlsSettings::build).transpose().map_err(|error| error.under("tls"))
     }
 
-    pub(crate) async fn listen(
+    /// Gives its address, and a task that ends once `stop` has changed and its work in progress is done.
+    pub async fn listen(
         &self,
         manager: Arc<dyn QueueManager>,
         stop: watch::Receiver<()>,

@@ -3,6 +3,7 @@
 mod answer;
 mod client;
 mod destination;
+mod link;
 mod listener;
 mod queues;
 mod request;

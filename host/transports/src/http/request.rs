@@ -42,6 +42,7 @@ impl From<Rejection> for Refusal {
             RejectionKind::Malformed => StatusCode::BAD_REQUEST,
             RejectionKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
             RejectionKind::Conflict => StatusCode::CONFLICT,
+            RejectionKind::BadReply => StatusCode::BAD_GATEWAY,
             RejectionKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             RejectionKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -9,16 +9,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::time::timeout;
+use towline_charset::Charset;
 use towline_queue::Message;
 use towline_settings::{Marker, SettingsError};
 
-use super::framing::Framing;
+use super::framing::{Frames, Framing};
 use crate::failure::excerpt;
 use crate::net::{Address, Endpoint, Stream, TlsSettings, broken};
 use crate::stages::Stages;
 use crate::{Destination, Failure, FailureKind, Home, Link, Mark};
 
-const MAX_REPLY_BYTES: usize = 64 * 1024;
+const MAX_REPLY_BYTES: usize = 16_000_000;
 /// How long a new connection is watched for a greeting, or for a refusal that comes after the handshake.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
 /// How long to wait for a greeting from a receiver that is known to give one, and then for the rest of it.
@@ -56,6 +57,8 @@ enum Ack {
     None,
     /// It answers each message with a framed reply, which starts with one of these words.
     Reply(Words),
+    /// It answers each message with a framed reply, and any reply confirms it. This suits a map with `outputs`.
+    AnyReply,
     /// It answers each message with one of these words, unframed, such as the single byte `0x06`.
     Bytes(Words),
 }
@@ -169,7 +172,15 @@ impl Destination for TcpDestination {
         self.protocol.lifetime == Lifetime::PerMessage || !matches!(self.protocol.ack, Ack::None)
     }
 
-    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
+    fn check_replies(&self) -> Result<(), &'static str> {
+        if matches!(self.protocol.ack, Ack::Reply(_) | Ack::AnyReply) {
+            Ok(())
+        } else {
+            Err("it needs `ack: any_reply`, or `ack.reply`")
+        }
+    }
+
+    fn check_payload(&self, payload: &[u8], _: Charset) -> Result<(), &'static str> {
         self.protocol.framing.check_payload(payload)
     }
 
@@ -238,9 +249,9 @@ async fn close(mut stream: Connection) {
     until_closed(&mut stream).await;
 }
 
-#[async_trait]
-impl Link for TcpLink {
-    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
+impl TcpLink {
+    /// Gives the receiver's reply too.
+    async fn exchange(&mut self, messages: &[Message]) -> Result<(String, Vec<u8>), Failure> {
         let mut stream = match self.stream.take() {
             Some(stream) => stream,
             None => self.protocol.dial(&self.endpoint, &mut Stages::default()).await?,
@@ -253,13 +264,15 @@ impl Link for TcpLink {
         let exchange = async {
             stream.write_all(&bytes).await?;
             stream.flush().await?;
-            io::Result::Ok(match ack {
-                Ack::None => Ok(String::new()),
-                Ack::Reply(words) => words.judge(&framing.read(&mut stream, MAX_REPLY_BYTES).await?),
-                Ack::Bytes(words) => words.judge(&words.read_unframed(&mut stream).await?),
-            })
+            match ack {
+                Ack::None => Ok(Vec::new()),
+                Ack::Reply(_) | Ack::AnyReply => {
+                    Frames::new(framing, MAX_REPLY_BYTES).read(&mut stream).await
+                }
+                Ack::Bytes(words) => words.read_unframed(&mut stream).await,
+            }
         };
-        let answer = exchange.await.map_err(|error| broken(FailureKind::InDoubt, &error))?;
+        let reply = exchange.await.map_err(|error| broken(FailureKind::InDoubt, &error))?;
         match lifetime {
             Lifetime::Kept => self.stream = Some(stream),
             Lifetime::PerMessage if matches!(ack, Ack::None) => {
@@ -267,7 +280,23 @@ impl Link for TcpLink {
             }
             Lifetime::PerMessage => _ = stream.shutdown().await,
         }
-        answer
+        let detail = if let Ack::Reply(words) | Ack::Bytes(words) = ack {
+            words.judge(&reply)?
+        } else {
+            excerpt(&reply)
+        };
+        Ok((detail, reply))
+    }
+}
+
+#[async_trait]
+impl Link for TcpLink {
+    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
+        self.exchange(messages).await.map(|(detail, _)| detail)
+    }
+
+    async fn request(&mut self, message: &Message) -> Result<(String, Vec<u8>), Failure> {
+        self.exchange(std::slice::from_ref(message)).await
     }
 
     async fn close(&mut self) {

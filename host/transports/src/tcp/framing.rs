@@ -2,9 +2,10 @@
 
 use std::io;
 
+use bytes::{Buf, Bytes, BytesMut};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncBufRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use towline_settings::{Marker, SettingsError};
 
 /// How messages are set apart.
@@ -91,30 +92,63 @@ impl Framing {
         }
     }
 
-    /// Reads one message of at most `limit` bytes.
-    pub async fn read(&self, stream: &mut (impl AsyncBufRead + Unpin), limit: usize) -> io::Result<Vec<u8>> {
-        let too_long =
-            || io::Error::new(io::ErrorKind::InvalidData, format!("a frame is longer than {limit} bytes"));
-        let mut frame = Vec::new();
-        if let Self::Terminator(Marker(terminator)) = self {
-            while !frame.ends_with(terminator) {
-                if frame.len() >= limit + terminator.len() {
-                    return Err(too_long());
-                }
-                frame.push(stream.read_u8().await?);
+    /// Whether a frame is just the blank line that people and programs leave between others.
+    pub fn is_blank(&self, frame: &[u8]) -> bool {
+        matches!(self, Self::Terminator(_)) && frame.trim_ascii().is_empty()
+    }
+}
+
+/// Cuts frames off the front of what has been received.
+pub(crate) struct Frames<'a> {
+    framing: &'a Framing,
+    limit: usize,
+    /// No terminator starts before this.
+    searched: usize,
+}
+
+impl<'a> Frames<'a> {
+    /// For frames of at most `limit` bytes.
+    pub fn new(framing: &'a Framing, limit: usize) -> Self {
+        Self { framing, limit, searched: 0 }
+    }
+
+    /// The first frame, if all of it is there.
+    pub fn take(&mut self, received: &mut BytesMut) -> io::Result<Option<Bytes>> {
+        let (size, little_endian, padding) = self.framing.header();
+        let (length, trailer) = match (self.framing, received.get(..size)) {
+            (Framing::Terminator(Marker(terminator)), _) => {
+                let found = memchr::memmem::find(&received[self.searched..], terminator);
+                self.searched = found
+                    .map_or((received.len() + 1).saturating_sub(terminator.len()), |at| self.searched + at);
+                (self.searched as u64, terminator.len())
             }
-            frame.truncate(frame.len() - terminator.len());
-            return Ok(frame);
+            (_, Some(mut prefix)) if little_endian => (prefix.get_uint_le(size), 0),
+            (_, Some(mut prefix)) => (prefix.get_uint(size), 0),
+            (_, None) => return Ok(None),
+        };
+        if length > self.limit as u64 {
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                format!("a frame is longer than {} bytes", self.limit),
+            ));
         }
-        let (size, little_endian, padding) = self.header();
-        let mut header = [0; 8];
-        stream.read_exact(&mut header[..size + padding]).await?;
-        if little_endian {
-            header[..size].reverse();
+        let (start, end) = (size + padding, size + padding + length as usize);
+        if received.len() < end + trailer {
+            return Ok(None);
         }
-        let length = header[..size].iter().fold(0, |length: u64, byte| length << 8 | u64::from(*byte));
-        frame.resize(usize::try_from(length).ok().filter(|length| *length <= limit).ok_or_else(too_long)?, 0);
-        stream.read_exact(&mut frame).await?;
-        Ok(frame)
+        self.searched = 0;
+        Ok(Some(received.split_to(end + trailer).freeze().slice(start..end)))
+    }
+
+    /// Reads one frame, and drops whatever has come after it.
+    pub async fn read(mut self, stream: &mut (impl AsyncRead + Unpin)) -> io::Result<Vec<u8>> {
+        let mut received = BytesMut::with_capacity(256);
+        loop {
+            if let Some(frame) = self.take(&mut received)? {
+                return Ok(frame.into());
+            } else if stream.read_buf(&mut received).await? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
     }
 }

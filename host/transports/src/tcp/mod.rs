@@ -2,5 +2,7 @@
 
 mod destination;
 mod framing;
+mod listener;
 
 pub use self::destination::TcpSettings;
+pub use self::listener::TcpListenerSettings;

@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use towline_queue::{Batch, Message};
 
 use super::Undelivered;
+use crate::content_type::charset_of;
 use crate::engine::Sent;
 use crate::stages::Stages;
 use crate::{Destination, Failure, FailureKind, Link, Mark, OnDoubt, Record, Timeouts};
@@ -15,7 +16,9 @@ use crate::{Destination, Failure, FailureKind, Link, Mark, OnDoubt, Record, Time
 pub(super) struct Direct {
     pub messages: Vec<Message>,
     pub delivered: usize,
-    pub reply: oneshot::Sender<Result<(), Undelivered>>,
+    /// The destination's reply to each so far, if the sender wants those.
+    pub answers: Option<Vec<Vec<u8>>>,
+    pub reply: oneshot::Sender<Result<Vec<Vec<u8>>, Undelivered>>,
 }
 
 impl Direct {
@@ -25,7 +28,11 @@ impl Direct {
             *sum += message.payload().len() as u64;
             Some(*sum)
         });
-        let count = sizes.take(max_count).take_while(|sum| *sum <= max_bytes).count().max(1);
+        let count = sizes
+            .take(if self.answers.is_some() { 1 } else { max_count })
+            .take_while(|sum| *sum <= max_bytes)
+            .count()
+            .max(1);
         Cargo::Direct(self, count)
     }
 
@@ -96,13 +103,12 @@ impl Job {
     }
 
     /// Sends on `link`, or on a further one when batches run side by side.
-    pub async fn send(self, mut link: Option<Box<dyn Link>>, cargo: Cargo) -> Done {
+    pub async fn send(self, mut link: Option<Box<dyn Link>>, mut cargo: Cargo) -> Done {
         let attempt = async {
             // Intake has checked these too, but perhaps under other settings.
-            let unfit = cargo
-                .messages()
-                .iter()
-                .find_map(|message| self.destination.check_payload(message.payload()).err());
+            let unfit = cargo.messages().iter().find_map(|message| {
+                self.destination.check_payload(message.payload(), charset_of(message)).err()
+            });
             if let Some(reason) = unfit {
                 return Err(Failure::new(FailureKind::Refused, reason));
             }
@@ -111,9 +117,16 @@ impl Job {
                 None => link.insert(self.connect().await?),
             };
             let limit = self.timeouts.execution.0;
-            timeout(limit, link.send(cargo.messages(), &self.mark))
-                .await
-                .map_err(|_| Failure::execution_timeout(limit))?
+            let exchange = async {
+                let Cargo::Direct(Direct { messages, delivered, answers: Some(answers), .. }, _) = &mut cargo
+                else {
+                    return link.send(cargo.messages(), &self.mark).await;
+                };
+                let (detail, answer) = link.request(&messages[*delivered]).await?;
+                answers.push(answer);
+                Ok(detail)
+            };
+            timeout(limit, exchange).await.map_err(|_| Failure::execution_timeout(limit))?
         };
         let result = attempt.await;
         Done::Sent(link, cargo, result)

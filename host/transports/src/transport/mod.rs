@@ -245,10 +245,19 @@ impl Transport {
         }
     }
 
-    /// Delivers messages without queueing them. If this is dropped, no more of them are sent.
-    pub async fn deliver(&self, messages: Vec<Message>) -> Result<(), Undelivered> {
+    /// Delivers messages without queueing them, and gives any replies. If this is dropped, no more of them are sent.
+    pub async fn deliver(
+        &self,
+        messages: Vec<Message>,
+        wants_replies: bool,
+    ) -> Result<Vec<Vec<u8>>, Undelivered> {
         let (reply, answer) = oneshot::channel();
-        _ = self.drivers[0].send(Command::Deliver(Direct { messages, delivered: 0, reply }));
+        _ = self.drivers[0].send(Command::Deliver(Direct {
+            messages,
+            delivered: 0,
+            answers: wants_replies.then(Vec::new),
+            reply,
+        }));
         let closed =
             || Undelivered { delivered: 0, failure: Failure::new(FailureKind::InDoubt, CommitError::Closed) };
         answer.await.unwrap_or_else(|_| Err(closed()))

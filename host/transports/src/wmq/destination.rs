@@ -7,8 +7,9 @@ use async_trait::async_trait;
 use libmqm_sys as mq;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use towline_charset::Charset;
 use towline_queue::{Content, Message, MessageId};
-use towline_settings::SettingsError;
+use towline_settings::{Period, SettingsError};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::call::{Answer, Call, Descriptor, Id, MqMessage, Value};
@@ -16,6 +17,7 @@ use super::client::Client;
 use super::connection::{Connector, name_at, with_connection};
 use super::message::{Fields, own_id};
 use super::{headers, probe, reasons};
+use crate::failure::excerpt;
 use crate::stages::Stages;
 use crate::{
     Attribute, AttributeSettings, Destination, Failure, FailureKind, Home, Link, Mark, OnDoubt, Record,
@@ -31,6 +33,8 @@ with_connection! {
         state_queue: Option<String>,
         #[serde(default)]
         in_doubt: InDoubt,
+        /// For a map with `outputs`, the local queue on which replies come. A reply has its request's MsgId as its CorrelId.
+        reply_queue: Option<String>,
         /// Put an MQRFH2 header in front of every message, as a JMS client would. One with properties always has it.
         #[serde(default)]
         rfh2: bool,
@@ -54,6 +58,9 @@ struct Plan {
     connector: Connector,
     queue: String,
     state_queue: Option<String>,
+    reply_queue: Option<String>,
+    /// How long a request is waited for.
+    patience: Duration,
     on_doubt: OnDoubt,
     rfh2: bool,
     attributes: AttributeSettings,
@@ -63,7 +70,7 @@ struct Plan {
 pub(crate) struct WmqDestination(Arc<Plan>);
 
 impl WmqSettings {
-    pub(crate) fn build(&self, _: &Home) -> Result<WmqDestination, SettingsError> {
+    pub(crate) fn build(&self, home: &Home) -> Result<WmqDestination, SettingsError> {
         let state_queue =
             self.state_queue.as_ref().map(|name| name_at("state_queue", name, 48)).transpose()?;
         if state_queue.as_ref() == Some(&self.queue) {
@@ -80,6 +87,12 @@ impl WmqSettings {
             connector,
             queue: self.queue.clone(),
             state_queue,
+            reply_queue: self
+                .reply_queue
+                .as_ref()
+                .map(|name| name_at("reply_queue", name, 48))
+                .transpose()?,
+            patience: home.rules.timeouts.execution.0,
             on_doubt,
             rfh2: self.rfh2,
             attributes,
@@ -98,9 +111,15 @@ impl Plan {
         headers: &[(String, String)],
     ) -> Result<(MqMessage, i32), String> {
         let ((id, age, time_us), fields) = (stamp, self.fields.with(headers)?);
-        let mut message = fields.message(id, age, payload, content)?;
-        if self.rfh2 || !fields.properties.is_empty() {
-            headers::add_rfh2(&mut message, &self.queue, time_us / 1000, &fields.properties)?;
+        let map = (content == Content::Fields).then(|| headers::jms_map(payload)).transpose()?;
+        let mut message = fields.message(id, age, map.as_ref().map_or(payload, String::as_bytes), content)?;
+        if self.rfh2 || map.is_some() || !fields.properties.is_empty() {
+            headers::add_rfh2(
+                &mut message,
+                (&self.queue, map.is_some()),
+                time_us / 1000,
+                &fields.properties,
+            )?;
         }
         Ok((message, fields.put_options))
     }
@@ -124,7 +143,15 @@ impl Destination for WmqDestination {
         Fields::default().set_from(name, attribute)
     }
 
-    fn check_payload(&self, _: &[u8]) -> Result<(), &'static str> {
+    fn takes_pairs(&self) -> bool {
+        true
+    }
+
+    fn check_replies(&self) -> Result<(), &'static str> {
+        self.0.reply_queue.as_ref().map(drop).ok_or("it needs a `reply_queue`")
+    }
+
+    fn check_payload(&self, _: &[u8], _: Charset) -> Result<(), &'static str> {
         Ok(())
     }
 
@@ -142,7 +169,7 @@ impl Destination for WmqDestination {
         stages.begin("open");
         let queue = client.open(&self.0.queue, mq::MQOO_OUTPUT).await?;
         stages.pass(format!("{} is open for output", self.0.queue));
-        Ok(Box::new(WmqLink { plan: self.0.clone(), client, queue, state: None }))
+        Ok(Box::new(WmqLink { plan: self.0.clone(), client, queue, state: None, replies: None }))
     }
 }
 
@@ -151,6 +178,7 @@ struct WmqLink {
     client: Client,
     queue: i32,
     state: Option<i32>,
+    replies: Option<i32>,
 }
 
 /// What the state queue holds for each store and transport.
@@ -247,6 +275,57 @@ impl Link for WmqLink {
         // Reading the errors clears them, and they must not be put down to the next batch.
         _ = self.client.run(vec![Call::CheckPuts]).await;
         Err(failure)
+    }
+
+    async fn request(&mut self, message: &Message) -> Result<(String, Vec<u8>), Failure> {
+        let name = self.plan.reply_queue.clone().unwrap_or_default();
+        let replies = match self.replies {
+            Some(handle) => handle,
+            None => *self.replies.insert(self.client.open(&name, mq::MQOO_INPUT_SHARED).await?),
+        };
+        // A request that nobody waits for any longer must not be acted on, so it expires.
+        let own = [
+            ("message_type", "request".into()),
+            ("expiry", Period(self.plan.patience).to_string()),
+            ("reply_to_queue", name),
+        ];
+        let headers =
+            [own.map(|(name, value)| (name.into(), value)).into(), message.attributes().headers].concat();
+        let built = self.plan.message(
+            (message.id(), Duration::ZERO, message.event_time_us()),
+            message.payload(),
+            message.content(),
+            &headers,
+        );
+        let (request, options) = built.map_err(|problem| Failure::new(FailureKind::Refused, problem))?;
+        let correlation_id = Some(request.descriptor.message_id);
+        let options = PUT_OPTIONS | options & !mq::MQPMO_NEW_MSG_ID | mq::MQPMO_SYNC_RESPONSE;
+        self.client
+            .call(
+                &format!("MQPUT {}", self.plan.queue),
+                Call::Put { queue: self.queue, options, message: request },
+            )
+            .await?;
+        self.client.commit().await?;
+        let awaited = async {
+            loop {
+                let options = mq::MQGMO_CONVERT | mq::MQGMO_PROPERTIES_FORCE_MQRFH2;
+                if let Some(reply) = self
+                    .client
+                    .get(Call::Get { queue: replies, options, wait_ms: 1000, correlation_id, needed: false })
+                    .await?
+                {
+                    self.client.commit().await?;
+                    return headers::unwrap(&reply).map_err(|problem| {
+                        Failure::new(FailureKind::InDoubt, format!("the reply is unreadable: {problem}"))
+                    });
+                }
+            }
+        };
+        // The request has been committed, so no failure now may pass for one that lets it be sent again.
+        let reply =
+            awaited.await.map_err(|failure| Failure { kind: FailureKind::InDoubt, ..failure })?.payload;
+        Ok((format!("replied: {}", excerpt(&reply)), reply))
     }
 
     async fn close(&mut self) {

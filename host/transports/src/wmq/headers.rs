@@ -8,6 +8,7 @@ use towline_charset::Charset;
 use towline_queue::Content;
 
 use super::call::{Descriptor, MqMessage};
+use crate::content_type::{pair_text, pairs};
 
 pub(super) const STRING_FORMAT: &str = "MQSTR";
 const RFH2_FORMAT: &str = "MQHRF2";
@@ -46,11 +47,15 @@ fn description(Descriptor { encoding, ccsid, format, .. }: &Descriptor) -> Vec<u
 /// Adds the MQRFH2 that IBM's JMS client would.
 pub(super) fn add_rfh2(
     message: &mut MqMessage,
-    queue: &str,
+    (queue, is_map): (&str, bool),
     time_ms: i64,
     properties: &[(String, String)],
 ) -> Result<(), String> {
-    let kind = if message.descriptor.format == STRING_FORMAT { "jms_text" } else { "jms_bytes" };
+    let kind = match message.descriptor.format.as_str() {
+        _ if is_map => "jms_map",
+        STRING_FORMAT => "jms_text",
+        _ => "jms_bytes",
+    };
     let mode = if message.descriptor.persistence == mq::MQPER_NOT_PERSISTENT { 1 } else { 2 };
     let mut folders = vec![
         format!("<mcd><Msd>{kind}</Msd></mcd>"),
@@ -79,6 +84,38 @@ pub(super) fn add_rfh2(
             .concat();
     prefix(message, RFH2_FORMAT, header);
     Ok(())
+}
+
+/// The body of a JMS map message with a payload's pairs.
+pub(super) fn jms_map(payload: &[u8]) -> Result<String, String> {
+    let mut body = String::from("<map>");
+    for (name, value) in pairs(payload)? {
+        let kind = match value.get() {
+            "true" | "false" => " dt=\"boolean\"",
+            json if json.parse::<i32>().is_ok() => " dt=\"i4\"",
+            json if json.parse::<i64>().is_ok() => " dt=\"i8\"",
+            // A number that a double cannot hold goes as a string.
+            json if json.parse().is_ok_and(|number: f64| zmij::Buffer::new().format(number) == json) => {
+                " dt=\"r8\""
+            }
+            _ => "",
+        };
+        let text = match value.get() {
+            "true" => "1".into(),
+            "false" => "0".into(),
+            _ => pair_text(value),
+        };
+        if text.chars().chain(name.chars()).any(|each| each.is_control() && !"\t\n\r".contains(each)) {
+            return Err(format!("`{}` has a control character in it", name.escape_debug()));
+        }
+        _ = write!(
+            body,
+            "<elt name=\"{}\"{kind}>{}</elt>",
+            escape(&name),
+            escape(&text).replace('\r', "&#13;")
+        );
+    }
+    Ok(body + "</map>")
 }
 
 /// Adds an MQDLH, which the queue manager never does for an application.
@@ -130,7 +167,7 @@ pub(super) fn unwrap(message: &MqMessage) -> Result<Unwrapped, String> {
             }
             // A header's own text is in the character set that the one before it gave.
             let charset = Charset::from_ccsid(ccsid)
-                .filter(|charset| *charset != Charset::Utf16)
+                .filter(|charset| !matches!(charset, Charset::Utf16 | Charset::Utf16Le))
                 .unwrap_or(Charset::Latin1);
             let next_ccsid =
                 number(header, 16).map(|next| if next == mq::MQCCSI_INHERIT { ccsid } else { next });
@@ -173,7 +210,7 @@ mod tests {
     fn wrapped() -> MqMessage {
         let descriptor = Descriptor { format: STRING_FORMAT.into(), ccsid: 500, ..Descriptor::default() };
         let mut message = MqMessage { descriptor, body: vec![0xc1, 0xdc] };
-        add_rfh2(&mut message, "Q", 5, &[("line".into(), "</usr> & ü".into())]).unwrap();
+        add_rfh2(&mut message, ("Q", false), 5, &[("line".into(), "</usr> & ü".into())]).unwrap();
         message
     }
 

@@ -17,7 +17,7 @@ use super::connection::{Connector, with_connection};
 use super::destination::PUT_OPTIONS;
 use super::{headers, reasons};
 use crate::stages::Stages;
-use crate::{Failure, FailureKind, Intake, Known, RejectionKind, Submission, Target, check_defined};
+use crate::{Failure, FailureKind, Intake, Known, RejectionKind, Submission, Target};
 
 /// With the longest messages allowed, a batch must still fit in memory.
 const MAX_BATCH: u64 = 100;
@@ -33,7 +33,7 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 with_connection! {
     /// Takes messages off an IBM MQ queue, through IBM's client library.
     pub struct WmqListenerSettings {
-        /// The map that their events are for.
+        /// The map or router that their events are for.
         map: Option<String>,
         /// In place of `map`, the transport that takes them as ready payloads.
         transport: Option<String>,
@@ -44,27 +44,14 @@ with_connection! {
 }
 
 impl WmqListenerSettings {
-    pub(crate) fn check(&self, known: &Known) -> Result<(), SettingsError> {
+    /// Checks the settings, and anything that they name.
+    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
         self.connector()?;
-        self.target()?;
-        let check = |key, name: &Option<String>, defined: &[&str]| {
-            let checked = name.iter().try_for_each(|name| check_defined(key, name, defined.iter().copied()));
-            checked.map_err(|error| error.under(key))
-        };
-        check("map", &self.map, &known.maps).and(check("transport", &self.transport, &known.transports))
+        known.check_target(&Target::one_of(&self.map, &self.transport)?)
     }
 
-    fn target(&self) -> Result<Target, SettingsError> {
-        match (&self.map, &self.transport) {
-            (Some(map), None) => Ok(Target::Map(map.clone())),
-            (None, Some(transport)) => {
-                Ok(Target::Transport(transport.clone(), towline_queue::Content::Bytes))
-            }
-            _ => Err(SettingsError::new("give either `map` or `transport`")),
-        }
-    }
-
-    pub(crate) fn listen(
+    /// Gives its address, and a task that ends once `stop` has changed and its work in progress is done.
+    pub fn listen(
         &self,
         intake: Arc<dyn Intake>,
         stop: watch::Receiver<()>,
@@ -77,7 +64,7 @@ impl WmqListenerSettings {
             connector,
             queue: self.queue.clone(),
             exclusive: self.exclusive,
-            target: self.target()?,
+            target: Target::one_of(&self.map, &self.transport)?,
             batch,
             next_batch: batch,
             committed: Twins::new(),

@@ -10,7 +10,7 @@ use towline_settings::{Period, SettingsError, suggest};
 use super::call::{Descriptor, Id, MqMessage, NO_ID};
 use super::connection::check_name;
 use super::headers::{self, STRING_FORMAT};
-use crate::{Attribute, AttributeSettings};
+use crate::{Attribute, AttributeSettings, charset_in};
 
 /// An attribute that starts with this is a JMS property.
 const PROPERTY: &str = "property.";
@@ -98,6 +98,16 @@ impl Fields {
         let mut fields = self.clone();
         for (name, value) in headers {
             fields.set(name, value).map_err(|problem| format!("attribute `{name}`: {problem}"))?;
+        }
+        // A payload that its map has encoded is labelled as the text that it is.
+        if let charset = charset_in(headers)
+            && charset != Charset::Utf8
+        {
+            fields.ccsid = Some(charset.ccsid());
+            fields.format.get_or_insert(STRING_FORMAT.into());
+            if charset == Charset::Utf16 {
+                fields.descriptor.encoding = headers::BIG_ENDIAN;
+            }
         }
         Ok(fields)
     }

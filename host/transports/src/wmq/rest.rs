@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use libmqm_sys as mq;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use towline_charset::Charset;
 use towline_queue::{Content, Message};
 use towline_settings::{Secret, SettingsError};
 
@@ -134,8 +135,10 @@ impl Destination for WmqRest {
         check_supported(name).and_then(|()| Fields::default().set_from(name, attribute))
     }
 
-    fn check_payload(&self, payload: &[u8]) -> Result<(), &'static str> {
-        str::from_utf8(payload).map(drop).or(Err("IBM MQ's REST API takes only UTF-8 text"))
+    fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), &'static str> {
+        (charset == Charset::Utf8 && str::from_utf8(payload).is_ok())
+            .then_some(())
+            .ok_or("IBM MQ's REST API takes only UTF-8 text")
     }
 
     fn check_message(&self, _: &[u8], _: Content, own: &[(String, String)]) -> Result<(), String> {

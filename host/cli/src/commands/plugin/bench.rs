@@ -1,12 +1,13 @@
 //! `towline plugin bench`
 
 use std::hint::black_box;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use serde::Serialize;
 use towline_mapping::JsonEvents;
-use towline_node::{Converter, Origin, Outlet, Product};
+use towline_node::{Converter, Mapper, Memories, Origin, Outlet, Product};
 use towline_queue::IdSource;
 
 use super::Subject;
@@ -46,18 +47,20 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         case.submissions.iter().filter(|each| case.submit(each, &ids, |_| {}).is_ok()).collect();
     let copies = if case.converter.decoder.is_some() { 1 } else { EVENTS_PER_BATCH };
     let batch: Vec<u8> = good.iter().cycle().take(copies).flat_map(|each| each.iter().copied()).collect();
-    let origin = Origin { ids: &ids, time: jiff::Timestamp::now(), headers: &[], abandoned: None };
+    let origin = Origin::now(&ids);
     let events = case.converter.decode(&batch, &origin).ok().flatten().unwrap_or_else(|| batch.clone());
-    let reader = Converter {
-        name: case.name.clone(),
-        map: case.converter.map.clone(),
-        decoder: None,
-        outlets: vec![Outlet::default()],
-    };
+    let reader = Converter::of(Arc::new(Mapper::new(
+        &case.name,
+        case.converter.mappers[0].map.clone(),
+        vec![Outlet::default()],
+    )))?;
     let mut count = 0;
-    reader.convert(&mut JsonEvents::default(), (&events, true), &origin, |product| {
-        count += u32::from(matches!(product, Product::Event(_)))
-    })?;
+    reader.convert(
+        &mut JsonEvents::default(),
+        (&events, true),
+        (&origin, &mut Memories::default()),
+        |product| count += u32::from(matches!(product, Product::Event(_))),
+    )?;
     if count == 0 {
         return Ok(None);
     }
@@ -67,9 +70,12 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         let start = Instant::now();
         case.submit(&batch, &ids, |product| _ = black_box(product))?;
         let middle = Instant::now();
-        reader.convert(&mut JsonEvents::default(), (&events, true), &origin, |product| {
-            _ = black_box(product)
-        })?;
+        reader.convert(
+            &mut JsonEvents::default(),
+            (&events, true),
+            (&origin, &mut Memories::default()),
+            |product| _ = black_box(product),
+        )?;
         reading.push(middle.elapsed());
         whole.push(middle - start);
     }

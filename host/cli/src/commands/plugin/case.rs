@@ -4,27 +4,24 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use jiff::Timestamp;
 use serde::Deserialize;
-use towline_mapping::{Format, InputType, JsonEvents, Map};
-use towline_node::{Converter, Origin, Outlet, Product};
+use towline_mapping::{Format, InputsSettings, JsonEvents, Map, MapSpec};
+use towline_node::{Converter, Mapper, Memories, Origin, Outlet, Product};
 use towline_plugins::{Isolation, PluginSettings};
 use towline_queue::IdSource;
 use towline_settings::{Megabytes, Period, Size, Tree};
 use towline_transports::Rejection;
 
 use super::Subject;
+use crate::commands::expected::{TIME, read_text};
 use crate::error::{Error, Result};
-
-/// Cases run at one fixed moment, and with ids from zero, so that their output never changes.
-const TIME: Timestamp = Timestamp::constant(1_798_761_600, 0);
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct CaseSettings {
     transform: Option<String>,
     config: Option<serde_json::Map<String, serde_json::Value>>,
-    inputs: IndexMap<String, InputType>,
+    inputs: InputsSettings,
     payload: Option<Format>,
     headers: IndexMap<String, String>,
     isolation: Option<Isolation>,
@@ -78,14 +75,16 @@ impl Case {
                 ..plugin.clone()
             };
             let transform = plugins.transform(&settings).map_err(|error| tree.locate(error))?;
-            let map = Arc::new(Map::compile(&inputs, payload.as_ref()).map_err(|error| tree.locate(error))?);
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            let map = Map::compile(MapSpec { name: &name, inputs, payload, ..MapSpec::default() })
+                .map_err(|error| tree.locate(error))?;
             let (submissions, decoder, transform) = match std::fs::read(path.with_extension("input")) {
                 Ok(bytes) => (vec![bytes], Some(transform), None),
                 Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
             };
-            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let outlets = vec![Outlet { transform, ..Outlet::default() }];
-            let converter = Converter { name: name.clone(), map, decoder, outlets };
+            let converter =
+                Converter { decoder, ..Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), outlets)))? };
             Ok(Self { name, path, submissions, converter, headers: headers.into_iter().collect() })
         };
         paths.into_iter().map(load).collect()
@@ -98,23 +97,14 @@ impl Case {
         ids: &IdSource,
         take: impl FnMut(Product),
     ) -> std::result::Result<(), Rejection> {
-        let origin = Origin { ids, time: TIME, headers: &self.headers, abandoned: None };
+        let origin = Origin { time: TIME, headers: &self.headers, ..Origin::now(ids) };
         let decoded = self.converter.decode(bytes, &origin)?;
         self.converter.convert(
             &mut JsonEvents::default(),
             (decoded.as_deref().unwrap_or(bytes), true),
-            &origin,
+            (&origin, &mut Memories::blank(&self.converter)),
             take,
         )
-    }
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path)
-        .map_err(|error| Error::Failed(format!("cannot read {}: {error}", path.display())))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.replace("\r\n", "\n")),
-        _ => Err(Error::Failed(format!("{} is not UTF-8 text", path.display()))),
     }
 }
 

@@ -1,44 +1,21 @@
 //! `towline plugin test`
 
-use std::io::Write;
-
-use similar::TextDiff;
 use towline_node::Product;
 use towline_queue::{Content, IdSource};
 use towline_transports::Rejection;
 
 use super::Subject;
-use super::case::{Case, read_text};
-use crate::error::{Error, Result};
-use crate::output::{count, printable};
+use super::case::Case;
+use crate::commands::expected::Verdicts;
+use crate::error::Result;
+use crate::output::printable;
 
 pub fn test(subject: &Subject, update: bool) -> Result {
-    let cases = Case::load_all(subject)?;
-    let (mut report, mut failed) = (String::new(), 0);
-    for case in &cases {
-        let (path, actual) = (case.path.with_extension("expected"), transcript(case));
-        let expected = if path.exists() { read_text(&path)? } else { String::new() };
-        if expected.trim_end_matches('\n') == actual.trim_end_matches('\n') {
-            report += &format!("ok      {}\n", case.name);
-        } else if update {
-            std::fs::write(&path, actual)?;
-            report += &format!("wrote   {}\n", path.display());
-        } else {
-            let diff = TextDiff::from_lines(&expected, &actual);
-            report += &format!(
-                "FAILED  {}\n{}",
-                case.name,
-                diff.unified_diff().header(&path.to_string_lossy(), "the plugin's output")
-            );
-            failed += 1;
-        }
+    let mut verdicts = Verdicts::new(update);
+    for case in Case::load_all(subject)? {
+        verdicts.judge(&case.name, &case.path.with_extension("expected"), &transcript(&case))?;
     }
-    let printed = write!(std::io::stdout(), "{report}");
-    if failed == 0 {
-        return Ok(printed?);
-    }
-    let cases = count(cases.len() as u64, "case");
-    Err(Error::Failed(format!("{failed} of {cases} failed; if the new output is right, `--update` keeps it")))
+    verdicts.finish()
 }
 
 /// What the plugin makes of each submission, in a form that shows every byte and diffs well.

@@ -109,7 +109,7 @@ impl Driver {
                 if direct.delivered < direct.messages.len() {
                     self.directs.push_front(direct);
                 } else {
-                    _ = direct.reply.send(Ok(()));
+                    _ = direct.reply.send(Ok(direct.answers.unwrap_or_default()));
                 }
             }
         }

@@ -1,24 +1,21 @@
 //! `towline send`
 
-mod spool;
-
-use std::io::{self, Write};
+use std::io::{self, Read, Seek, Write};
 
 use bytes::Bytes;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use towline_node::admin::{Request, Resumption};
-use towline_node::{Converters, Echo, FileProgress, Project, Status, TransportReport};
-use towline_queue::Ledger;
+use towline_node::{Converters, Echo, FileProgress, Origin, Project, Status, TransportReport, Upload};
+use towline_queue::{IdSource, Ledger};
 use towline_transports::{Accepted, State};
 
-use self::spool::Spool;
 use crate::arguments::SendArguments;
 use crate::error::{Error, Result};
-use crate::output::{count, word};
+use crate::input::{Opened, progress_bar};
+use crate::output::{count, printable, word};
 use crate::session::{Session, connect};
-
-const MAX_CHUNK_BYTES: u64 = 1 << 20;
 
 #[derive(Serialize)]
 struct Outcome {
@@ -28,6 +25,8 @@ struct Outcome {
     /// By an earlier run on the same file, which was interrupted.
     accepted_earlier: u64,
     filtered: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    outputs: Vec<Box<RawValue>>,
     node_running: bool,
     transports: IndexMap<String, Delivery>,
 }
@@ -52,15 +51,21 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
         (Err(error), None) => return Err(error.into()),
         (config, _) => config.ok(),
     };
-    let (converters, converter) = Converters::one(project, config.as_ref(), &arguments.map)?;
-    let spool = Spool::check(&arguments, &converter)?;
-    let transports = project.transports_of(&arguments.map)?;
+    let (converters, converter) = Converters::one(project, config.as_ref(), &arguments.input.map)?;
+    let (Opened { name, format, file, length }, ids) =
+        (arguments.input.open_twice(&converter)?, IdSource::new()?);
+    let bar = progress_bar("checking", length, "{bytes} of {total_bytes}");
+    let upload = Upload::check(file, format, &converter, &Origin::now(&ids), |bytes| bar.inc(bytes));
+    bar.finish_and_clear();
+    let upload = upload.map_err(|cause| Error::Failed(format!("{name}: {cause}\nnothing was accepted")))?;
+    let outlets = converter.mappers.iter().flat_map(|mapper| &mapper.outlets);
+    let transports = Vec::from_iter(outlets.map(|outlet| outlet.transport.clone()).collect::<IndexSet<_>>());
     let mut session = Session::open(project, &converters, Echo::ExceptTransports).await?;
     if let Session::Own(node, _) = &session {
         // Without this socket, `status` merely has to wait.
         _ = node.serve_commands();
     }
-    let outcome = submit_and_deliver(&mut session, arguments.map, &transports, spool).await;
+    let outcome = submit_and_deliver(&mut session, arguments.input.map, &transports, upload).await;
     session.close().await;
     // The events are accepted by now, and a failure would make a script send them twice.
     _ = arguments.report.print(&outcome?, print);
@@ -71,37 +76,44 @@ async fn submit_and_deliver(
     session: &mut Session,
     map: String,
     transports: &[String],
-    mut spool: Spool,
+    upload: Upload<impl Read + Seek + Send + 'static>,
 ) -> Result<Outcome> {
     let delivering = match session {
         Session::Own(node, _) => node.deliver_for_command(transports).await,
         Session::Running(_) => Vec::new(),
     };
     let before: Status = session.ask(Request::Status, Bytes::new()).await?;
-    let begin = Request::BeginFile { map: map.clone(), file: spool.identity.clone() };
+    let (file, events, delivers_itself) =
+        (upload.identity(), upload.events, matches!(session, Session::Own(..)));
+    let begin = Request::BeginFile { map: map.clone(), file: file.clone() };
     let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
-    spool.skip(earlier)?;
 
-    let delivers_itself = matches!(session, Session::Own(..));
-    let file = spool.identity.clone();
     let progress = |from, to, is_last_step| FileProgress { file: file.clone(), from, to, is_last_step };
-    let (mut done, mut filtered) = (earlier, 0);
-    while done < spool.events {
-        // A chunk must fit its queue even when the payloads are much larger than their events.
-        let (chunk, events) = spool.next_chunk(MAX_CHUNK_BYTES.min(smallest_queue_bytes / 16))?;
-        let progress = progress(done, done + events, done + events == spool.events && !delivers_itself);
-        match session.ask::<Accepted>(Request::Send(map.clone(), progress), chunk).await {
-            Ok(accepted) => (done, filtered) = (done + events, filtered + accepted.filtered),
-            Err(error) if done == 0 => return Err(error),
-            Err(error) => {
-                let advice = "the same command goes on from there";
-                return Err(Error::Failed(format!(
-                    "{error}\n{done} of {} events are accepted; {advice}",
-                    spool.events
-                )));
-            }
-        }
+    let (mut chunks, bar) = (
+        upload.chunks(earlier, smallest_queue_bytes),
+        progress_bar("sending", events, "{human_pos} of {human_len} events"),
+    );
+    let (mut done, mut filtered, mut outputs) = (earlier, 0, Vec::new());
+    while let Some(chunk) = chunks.recv().await {
+        let sent = async {
+            let chunk = chunk?;
+            let request = Request::Send(
+                map.clone(),
+                progress(chunk.from, chunk.to, chunk.to == events && !delivers_itself),
+            );
+            session.ask::<Accepted>(request, chunk.body).await.map(|accepted| (chunk.to, accepted))
+        };
+        let (to, accepted) = sent.await.map_err(|error| match done {
+            0 => error,
+            _ => Error::Failed(format!(
+                "{error}\n{done} of {events} events are accepted; the same command goes on from there"
+            )),
+        })?;
+        (done, filtered) = (to, filtered + accepted.filtered);
+        outputs.extend(accepted.outputs);
+        bar.set_position(done);
     }
+    bar.finish_and_clear();
     if let Session::Own(node, _) = session {
         for transport in delivering {
             node.drain(transport).await;
@@ -127,6 +139,7 @@ async fn submit_and_deliver(
         accepted: done - earlier,
         accepted_earlier: earlier,
         filtered,
+        outputs,
         node_running: before.running,
         transports,
     })
@@ -151,12 +164,13 @@ impl Delivery {
 fn print(out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
     write!(out, "accepted {} for map {}", count(outcome.accepted, "event"), outcome.map)?;
     if outcome.filtered > 0 {
-        write!(out, ", with {} filtered out by a plugin", outcome.filtered)?;
+        write!(out, ", with {} filtered out", outcome.filtered)?;
     }
     match outcome.accepted_earlier {
         0 => writeln!(out)?,
         earlier => writeln!(out, ", after the {earlier} that an interrupted send had accepted")?,
     }
+    outcome.outputs.iter().try_for_each(|outputs| writeln!(out, "reply: {}", printable(outputs.get())))?;
     for (name, delivery) in &outcome.transports {
         write!(out, "{name}: {} delivered to {}", delivery.delivered, delivery.address)?;
         let others = [

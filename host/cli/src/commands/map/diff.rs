@@ -1,0 +1,212 @@
+//! `towline map diff`
+
+use std::collections::{HashMap, VecDeque};
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+use towline_mapping::JsonEvents;
+use towline_node::mapping_log::{self, Entry, Filter, MessageStatus};
+use towline_node::{Converter, Converters, Memories, Origin, Product, Project};
+use towline_queue::{IdSource, MessageId};
+use towline_transports::check_defined;
+
+use super::shown;
+use crate::arguments::Report;
+use crate::commands::log::moment;
+use crate::error::{Error, Result};
+use crate::output::{count, printable};
+
+#[derive(Args)]
+pub struct DiffArguments {
+    /// The map [default: all]
+    map: Option<String>,
+    /// Only this transport's log
+    #[arg(long)]
+    transport: Option<String>,
+    /// Only messages from this time on, such as 2h or 2027-01-01T08:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    #[command(flatten)]
+    report: Report,
+}
+
+/// What became of an event, or would.
+#[derive(PartialEq, Eq)]
+enum Outcome {
+    Payload(Vec<u8>, Vec<(String, String)>),
+    /// Why there is none.
+    Nothing(String),
+}
+
+#[derive(Default, Serialize)]
+struct Tally {
+    unchanged: u64,
+    changed: u64,
+    /// The log has only part of the input or the payload.
+    shortened: u64,
+}
+
+/// The payloads that one event would become, as far as the log's have not been set against them.
+#[derive(Default)]
+struct Pending {
+    /// Its time, map and input.
+    event: (Timestamp, String, String),
+    id: Option<MessageId>,
+    rest: VecDeque<Outcome>,
+}
+
+struct Comparison<W> {
+    converters: HashMap<String, Arc<Converter>>,
+    ids: IdSource,
+    pending: HashMap<String, Pending>,
+    tally: Tally,
+    json: bool,
+    out: W,
+}
+
+pub fn diff(project: &Project, DiffArguments { map, transport, since, report }: DiffArguments) -> Result {
+    let (names, loaded) = (project.names("maps"), Converters::all(project, &project.compile()?)?);
+    map.iter().try_for_each(|name| check_defined("map", name, names.iter().copied()))?;
+    let converters =
+        names.iter().filter_map(|name| Some((name.to_string(), loaded.get(name)?.clone()))).collect();
+    let (pending, tally) = Default::default();
+    let mut comparison = Comparison {
+        converters,
+        ids: IdSource::new()?,
+        pending,
+        tally,
+        json: report.json,
+        out: BufWriter::new(io::stdout().lock()),
+    };
+    mapping_log::read(&project.data_dir, &Filter { map, transport, since, ..Filter::default() }, |entry| {
+        comparison.compare(entry)
+    })?;
+    for (transport, pending) in std::mem::take(&mut comparison.pending) {
+        comparison.add_rest(&transport, pending)?;
+    }
+    let Comparison { tally: tally @ Tally { unchanged, changed, shortened }, mut out, .. } = comparison;
+    if unchanged + changed + shortened == 0 {
+        return Err(Error::Failed(
+            "no logged event matches; a transport logs only if it sets `mapping_log`".into(),
+        ));
+    } else if report.json {
+        writeln!(out, "{}", json!({"summary": tally}))?;
+    } else {
+        let skipped = if shortened > 0 {
+            format!("; {shortened} could not be compared, as the log has only their start")
+        } else {
+            String::new()
+        };
+        writeln!(out, "{changed} of {} would change{skipped}", count(changed + unchanged, "payload"))?;
+    }
+    Ok(out.flush()?)
+}
+
+impl<W: Write> Comparison<W> {
+    fn compare(&mut self, entry: Entry) -> io::Result<()> {
+        // What a decoder made nothing of is logged as a string.
+        let (Some(map), Some(input)) = (&entry.map, &entry.input) else { return Ok(()) };
+        if entry.input_size.is_some() || entry.payload_size.is_some() || !input.get().starts_with('{') {
+            self.tally.shortened += u64::from(entry.input_size.or(entry.payload_size).is_some());
+            return Ok(());
+        }
+        let (event, mut pending) = (
+            (entry.time, map.clone(), input.get().to_owned()),
+            self.pending.remove(&entry.transport).unwrap_or_default(),
+        );
+        if pending.event != event || pending.rest.is_empty() {
+            self.add_rest(&entry.transport, pending)?;
+            pending = Pending { rest: self.replay(&entry, map, input.get()), id: Some(entry.id), event };
+        }
+        let payload = entry
+            .payload
+            .map(String::into_bytes)
+            .or_else(|| BASE64_STANDARD.decode(entry.payload_base64?).ok());
+        let was = payload.map_or_else(filtered, |payload| Outcome::Payload(payload, entry.headers));
+        let now = pending.rest.pop_front().unwrap_or_else(filtered);
+        self.report(&entry.transport, &pending, &was, &now)?;
+        self.pending.insert(entry.transport, pending);
+        Ok(())
+    }
+
+    fn replay(&self, entry: &Entry, map: &str, input: &str) -> VecDeque<Outcome> {
+        let converter = self.converters.get(map).filter(|converter| {
+            converter.mappers[0].outlets.iter().any(|outlet| outlet.transport == entry.transport)
+        });
+        let Some(converter) = converter else {
+            return [Outcome::Nothing("the map is gone, or no longer has this transport".into())].into();
+        };
+        let (mapper, mut outcomes) = (&converter.mappers[0], VecDeque::new());
+        // Whether it had changed depends on events that may have left the log.
+        if entry.status == MessageStatus::Filtered && mapper.map.trigger.remembers() {
+            return outcomes;
+        }
+        let origin = Origin {
+            time: entry.time,
+            replay: Some((entry.id, entry.sequence.unwrap_or(0))),
+            ..Origin::now(&self.ids)
+        };
+        let note = |product: Product| match product {
+            Product::Payload { of, bytes, headers, .. }
+                if mapper.outlets[of.outlet].transport == entry.transport =>
+            {
+                outcomes.push_back(Outcome::Payload(bytes.into(), headers));
+            }
+            _ => {}
+        };
+        match converter.convert(
+            &mut JsonEvents::default(),
+            (input.as_bytes(), true),
+            (&origin, &mut Memories::default()),
+            note,
+        ) {
+            Ok(()) => outcomes,
+            Err(rejection) => {
+                [Outcome::Nothing(format!("error: {}", rejection.error.trim_start_matches("line 1: ")))]
+                    .into()
+            }
+        }
+    }
+
+    /// Payloads that a plugin would now make beyond those that it did.
+    fn add_rest(&mut self, transport: &str, pending: Pending) -> io::Result<()> {
+        pending
+            .rest
+            .iter()
+            .try_for_each(|now| self.report(transport, &pending, &Outcome::Nothing("none".into()), now))
+    }
+
+    fn report(&mut self, transport: &str, pending: &Pending, was: &Outcome, now: &Outcome) -> io::Result<()> {
+        *if was == now { &mut self.tally.unchanged } else { &mut self.tally.changed } += 1;
+        let ((time, map, _), id) = (&pending.event, pending.id.map(|id| id.to_string()).unwrap_or_default());
+        let has_other_headers = matches!((was, now), (Outcome::Payload(_, before), Outcome::Payload(_, after)) if before != after);
+        let show = |outcome: &Outcome| match outcome {
+            Outcome::Payload(bytes, headers) if has_other_headers => {
+                format!("{}  {headers:?}", shown(bytes, headers))
+            }
+            Outcome::Payload(bytes, headers) => shown(bytes, headers),
+            Outcome::Nothing(why) => format!("({})", printable(why)),
+        };
+        match (was == now, self.json) {
+            (true, _) => Ok(()),
+            (false, true) => writeln!(
+                self.out,
+                "{}",
+                json!({"time": time, "transport": transport, "map": map, "id": id, "was": show(was), "now": show(now)})
+            ),
+            (false, false) => {
+                writeln!(self.out, "{time:.3}  {transport}  {map}  {id}\n- {}\n+ {}", show(was), show(now))
+            }
+        }
+    }
+}
+
+fn filtered() -> Outcome {
+    Outcome::Nothing("filtered out".into())
+}

@@ -1,0 +1,82 @@
+//! `towline map test`
+
+use std::path::{Path, PathBuf};
+
+use towline_node::{Converter, Converters, Origin, Product, Project};
+use towline_queue::IdSource;
+use towline_transports::{CONTENT_TYPE, check_defined};
+
+use super::{has_several_outlets, shown};
+use crate::commands::expected::{TIME, Verdicts};
+use crate::error::{Error, Result};
+use crate::input::{Input, Opened};
+
+pub fn test(project: &Project, only: Option<&str>, update: bool) -> Result {
+    let (names, converters) = (
+        [project.names("maps"), project.names("routers")].concat(),
+        Converters::all(project, &project.compile()?)?,
+    );
+    only.iter().try_for_each(|name| check_defined("map", name, names.iter().copied()))?;
+    let mut verdicts = Verdicts::new(update);
+    for (name, converter) in names
+        .iter()
+        .filter(|name| only.is_none_or(|only| only == **name))
+        .filter_map(|name| Some((name, converters.get(name)?)))
+    {
+        for case in cases(project.folder_of(name).unwrap_or(Path::new("")), name, &names) {
+            verdicts.judge(
+                &case.display().to_string(),
+                &case.with_extension("expected"),
+                &transcript(converter, &case)?,
+            )?;
+        }
+    }
+    if verdicts.is_empty() {
+        return Err(Error::Usage("there is no case; put events in MAP.CASE.jsonl or MAP.CASE.csv beside the map's file, and use --update".into()));
+    }
+    verdicts.finish()
+}
+
+/// The files named `MAP.CASE.EXTENSION`. A name can have points in it, so the longest that fits counts.
+fn cases(folder: &Path, map: &str, names: &[&str]) -> Vec<PathBuf> {
+    let is_case = |file: &str| {
+        let owner = names.iter().filter(|name| {
+            file.strip_prefix(**name).is_some_and(|rest| rest.starts_with('.') && rest[1..].contains('.'))
+        });
+        owner.max_by_key(|name| name.len()) == Some(&map)
+            && ![".expected", ".yaml", ".yml", "~"].iter().any(|ending| file.ends_with(ending))
+    };
+    let files =
+        Path::new(".").join(folder).read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut cases: Vec<PathBuf> =
+        files.filter(|file| file.to_str().is_some_and(is_case)).map(|file| folder.join(file)).collect();
+    cases.sort();
+    cases
+}
+
+/// Each payload and its headers, by transport, and then any error.
+fn transcript(converter: &Converter, case: &Path) -> Result<String> {
+    let (Opened { format, file, .. }, ids) =
+        (Input::of_file(&converter.name, case).open(converter)?, IdSource::repeatable());
+    let (origin, mut lines) = (Origin { time: TIME, ..Origin::now(&ids) }, Vec::new());
+    let note = |product: Product| {
+        let Product::Payload { of, bytes, headers, .. } = product else { return };
+        let transport = &converter.mappers[of.mapper].outlets[of.outlet].transport;
+        let mut line = if has_several_outlets(converter) { format!("{transport}: ") } else { String::new() }
+            + &shown(bytes, &headers)
+            + "\n";
+        let own = headers.iter().filter(|(name, _)| name != CONTENT_TYPE);
+        line.extend(
+            own.map(|(name, value)| format!("  {}\n", shown(format!("{name}: {value}").as_bytes(), &[]))),
+        );
+        lines.push((transport, line));
+    };
+    let result =
+        converter.open(format, file, &origin).and_then(|stream| converter.rehearse(stream, &origin, note));
+    // A file is accepted whole or not at all.
+    if let Err(rejection) = result {
+        return Ok(format!("error: {rejection}\n"));
+    }
+    lines.sort_by_key(|(transport, _)| *transport);
+    Ok(lines.into_iter().map(|(_, line)| line).collect())
+}

@@ -1,0 +1,94 @@
+//! The events that a command is given: a file, or standard input.
+
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use tempfile::SpooledTempFile;
+use towline_mapping::InputFormat;
+use towline_node::Converter;
+
+use crate::error::{Error, Result};
+
+/// More of a pipe than this goes to a temporary file, which has no name and so cannot be left behind.
+const MAX_MEMORY_BYTES: usize = 8 << 20;
+/// Files of these kinds would otherwise fail with a puzzling complaint about their text.
+const WORKBOOKS: [&str; 4] = ["xls", "xlsx", "xlsm", "ods"];
+
+#[derive(Args)]
+pub struct Input {
+    /// The map or router that the events are for
+    pub map: String,
+    /// The events [default: standard input]
+    file: Option<PathBuf>,
+    /// json, jsonl, csv, delimited, xml or raw [default: the map's `read.format`, else by the file's extension, else jsonl]
+    #[arg(long)]
+    format: Option<InputFormat>,
+}
+
+pub trait Rereadable: Read + Seek + Send {}
+
+impl<T: Read + Seek + Send> Rereadable for T {}
+
+pub struct Opened<R> {
+    pub name: String,
+    pub format: InputFormat,
+    pub file: R,
+    /// 0 if it is not known.
+    pub length: u64,
+}
+
+impl Input {
+    pub fn of_file(map: &str, file: &Path) -> Self {
+        Self { map: map.into(), file: Some(file.into()), format: None }
+    }
+
+    pub fn open(&self, converter: &Converter) -> Result<Opened<File>> {
+        let path = self.file.as_deref().filter(|file| *file != Path::new("-"));
+        let name = path.map_or("standard input".into(), |path| path.display().to_string());
+        let format = self
+            .format
+            .unwrap_or_else(|| converter.source.read.format_of(path.and_then(InputFormat::of_file)));
+        let extension = path.and_then(Path::extension).unwrap_or_default().to_string_lossy().to_lowercase();
+        if WORKBOOKS.contains(&extension.as_str())
+            && converter.decoder.is_none()
+            && format != InputFormat::Raw
+        {
+            return Err(Error::Usage(format!("{name}: a workbook cannot be read; save its sheet as CSV")));
+        }
+        let opened = path.map_or_else(
+            || Ok(std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()?.into()),
+            File::open,
+        );
+        let file = opened.map_err(|error| Error::Failed(format!("cannot read {name}: {error}")))?;
+        let length = file
+            .metadata()
+            .ok()
+            .filter(|found| found.is_file() && path.is_some())
+            .map_or(0, |found| found.len());
+        Ok(Opened { name, format, file, length })
+    }
+
+    /// The same, but a pipe is kept, so that it too can be read again.
+    pub fn open_twice(&self, converter: &Converter) -> Result<Opened<Box<dyn Rereadable>>> {
+        let Opened { name, format, mut file, length } = self.open(converter)?;
+        if length > 0 {
+            return Ok(Opened { name, format, file: Box::new(file), length });
+        }
+        let mut kept = SpooledTempFile::new(MAX_MEMORY_BYTES);
+        let length = io::copy(&mut file, &mut kept)
+            .map_err(|error| Error::Failed(format!("cannot read {name}: {error}")))?;
+        kept.rewind()?;
+        Ok(Opened { name, format, file: Box::new(kept), length })
+    }
+}
+
+/// A bar on standard error, if that is a terminal.
+pub fn progress_bar(doing: &str, length: u64, counts: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {counts}, {{eta}} left"));
+    ProgressBar::new(length)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear)
+}

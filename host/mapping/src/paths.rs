@@ -1,0 +1,61 @@
+//! Where in a nested event each input lies.
+
+use indexmap::IndexMap;
+use towline_settings::SettingsError;
+
+/// Stands for every item of an array.
+pub(crate) const EVERY: &str = "*";
+
+/// What is wanted from an object or an array.
+#[derive(Debug, Default)]
+pub(crate) struct Branch {
+    /// By key, index or [`EVERY`].
+    pub children: IndexMap<String, Node>,
+    /// The slots that take one item for each item here.
+    pub gathered: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Node {
+    /// The whole value of this slot.
+    Value(usize),
+    /// One more item for this slot.
+    Item(usize),
+    Branch(Branch),
+}
+
+/// The steps of `a.b[0].c`.
+pub(crate) fn steps(path: &str) -> impl Iterator<Item = &str> {
+    path.split(['.', '[', ']']).filter(|step| !step.is_empty())
+}
+
+impl Branch {
+    /// Events mostly list their fields in one order, so trying the `likely` child first saves a hash.
+    #[inline]
+    pub fn find(&self, name: &str, likely: usize) -> Option<usize> {
+        match self.children.get_index(likely) {
+            Some((expected, _)) if expected == name => Some(likely),
+            _ => self.children.get_index_of(name),
+        }
+    }
+
+    pub fn add(&mut self, steps: &[&str], slot: usize) -> Result<(), SettingsError> {
+        let overlap = || SettingsError::new("another input is at this place, or around or within it");
+        let (mut branch, is_item) = (self, steps.contains(&EVERY));
+        for (index, &step) in steps.iter().enumerate() {
+            if branch.children.keys().any(|other| (other == EVERY) != (step == EVERY)) {
+                return Err(overlap());
+            }
+            branch.gathered.extend((step == EVERY).then_some(slot));
+            if index + 1 == steps.len() {
+                let leaf = if is_item { Node::Item(slot) } else { Node::Value(slot) };
+                return branch.children.insert(step.into(), leaf).map_or(Ok(()), |_| Err(overlap()));
+            }
+            match branch.children.entry(step.into()).or_insert_with(|| Node::Branch(Self::default())) {
+                Node::Branch(next) => branch = next,
+                _ => return Err(overlap()),
+            }
+        }
+        Ok(())
+    }
+}

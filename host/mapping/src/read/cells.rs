@@ -1,0 +1,94 @@
+//! Cuts one row of delimited text into cells. The `csv` crate cannot do this job: it takes one-byte delimiters
+//! alone, lets an unclosed quote swallow the rest of a file, and does not tell which values were quoted.
+
+use std::ops::Range;
+
+/// A row's values, without their quotes or the spaces around them.
+#[derive(Default)]
+pub(super) struct Cells {
+    text: Vec<u8>,
+    ranges: Vec<Range<usize>>,
+}
+
+/// Why there is no row.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum NoRow {
+    /// The input so far stops short of its end.
+    NeedMore,
+    Malformed(&'static str),
+}
+
+impl Cells {
+    /// Reads the row that `input` starts with, and gives its length with its line end.
+    pub fn read(&mut self, input: &[u8], delimiter: &[u8], complete: bool) -> Result<usize, NoRow> {
+        self.text.clear();
+        self.ranges.clear();
+        let is_space = |byte: &u8| matches!(byte, b' ' | b'\t') && *byte != delimiter[0];
+        let skip_spaces = |at: usize| at + input[at..].iter().take_while(|byte| is_space(byte)).count();
+        let mut at = 0;
+        loop {
+            let start = self.text.len();
+            at = skip_spaces(at);
+            if input.get(at) == Some(&b'"') {
+                at = skip_spaces(self.read_quoted(input, at + 1, complete)?);
+            } else {
+                let value = &input[at..at + unquoted_length(&input[at..], delimiter)];
+                at += value.len();
+                self.text.extend_from_slice(
+                    &value[..value.len() - value.iter().rev().take_while(|byte| is_space(byte)).count()],
+                );
+            }
+            self.ranges.push(start..self.text.len());
+            match &input[at..] {
+                rest if rest.starts_with(delimiter) => at += delimiter.len(),
+                [b'\n', ..] => return Ok(at + 1),
+                rest if !complete && rest.len() <= delimiter.len() => return Err(NoRow::NeedMore),
+                [b'\r', b'\n', ..] => return Ok(at + 2),
+                [b'\r', ..] => return Ok(at + 1),
+                [] => return Ok(at),
+                _ => {
+                    return Err(NoRow::Malformed(
+                        "text follows a closing quote; a quote within quotes is written twice",
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Gives where the closing quote ends.
+    fn read_quoted(&mut self, input: &[u8], mut at: usize, complete: bool) -> Result<usize, NoRow> {
+        loop {
+            let unclosed =
+                if complete { NoRow::Malformed("a quote is never closed") } else { NoRow::NeedMore };
+            let quote = at + memchr::memchr(b'"', &input[at..]).ok_or(unclosed)?;
+            let is_doubled = input.get(quote + 1) == Some(&b'"');
+            self.text.extend_from_slice(&input[at..quote + usize::from(is_doubled)]);
+            if !is_doubled {
+                return Ok(quote + 1);
+            }
+            at = quote + 2;
+        }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        // DOS ends a file with Ctrl-Z.
+        matches!(self.text[..], [] | [0x1a])
+    }
+
+    /// The values, unless they are not text.
+    pub fn values(&self) -> Option<impl ExactSizeIterator<Item = &str> + Clone> {
+        let text = str::from_utf8(&self.text).ok()?;
+        Some(self.ranges.iter().map(move |range| text.get(range.clone()).unwrap_or_default()))
+    }
+}
+
+fn unquoted_length(input: &[u8], delimiter: &[u8]) -> usize {
+    let ends = |at: &usize| matches!(input[*at], b'\r' | b'\n') || input[*at..].starts_with(delimiter);
+    memchr::memchr3_iter(delimiter[0], b'\r', b'\n', input).find(ends).unwrap_or(input.len())
+}
+
+/// How many lines end in `text`, in any of the three ways.
+pub(super) fn line_ends(text: &[u8]) -> u64 {
+    let is_end = |at: &usize| text[*at] == b'\n' || text.get(at + 1) != Some(&b'\n');
+    memchr::memchr2_iter(b'\n', b'\r', text).filter(is_end).count() as u64
+}

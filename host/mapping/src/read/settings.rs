@@ -1,0 +1,111 @@
+//! A map's `read` settings.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::value::{Error, StrDeserializer};
+use towline_settings::Marker;
+
+use crate::Zone;
+use crate::encoding::Encoding;
+use crate::number::DecimalMark;
+use crate::time::{Calendar, ClockChange, DateOrder};
+
+/// How events are written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "docs/inputs.md describes them, and docs here would clutter the schema")]
+pub enum InputFormat {
+    Json,
+    #[serde(alias = "ndjson")]
+    Jsonl,
+    #[serde(alias = "tsv")]
+    Csv,
+    Delimited,
+    Xml,
+    Raw,
+}
+
+impl FromStr for InputFormat {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        Self::deserialize(StrDeserializer::new(&name.to_lowercase()))
+    }
+}
+
+impl InputFormat {
+    /// What a file's name suggests.
+    pub fn of_file(path: &Path) -> Option<Self> {
+        path.extension()?
+            .to_str()?
+            .parse()
+            .ok()
+            .filter(|format| !matches!(format, Self::Delimited | Self::Raw))
+    }
+
+    /// What a content type suggests.
+    pub fn of_content_type(content_type: &str) -> Option<Self> {
+        let kind = content_type.split(';').next()?.trim().to_ascii_lowercase();
+        let kinds = [
+            ("json", Self::Json),
+            ("jsonl", Self::Jsonl),
+            ("csv", Self::Csv),
+            ("tab-separated-values", Self::Csv),
+            ("xml", Self::Xml),
+        ];
+        kinds.into_iter().find(|(ending, _)| kind.ends_with(ending)).map(|(_, format)| format)
+    }
+}
+
+/// How input is read. Most files need none of this.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ReadSettings {
+    /// The format. Without this, as the file's extension or the content type says, and else JSON.
+    pub format: Option<InputFormat>,
+    /// The encoding of input that has no byte order mark or XML declaration, by the names of `write.encoding`. Without this, UTF-8.
+    pub(super) encoding: Option<Encoding>,
+    /// What stands between values. Without this, for `csv` what the header has, and for `delimited` a comma.
+    pub(super) delimiter: Option<Marker>,
+    /// What stands between an array's items in one value. Without this, `|`.
+    pub(super) array_delimiter: Option<Marker>,
+    /// For `delimited`, the input in each position. Any other name skips one. Without this, the inputs in order.
+    pub(super) columns: Option<Vec<String>>,
+    /// For `xml`, the element that holds one event. Without this, the one that has the inputs.
+    pub(super) record: Option<String>,
+    /// What comes before a number's decimals. Without this, what the input's first numbers show.
+    pub(super) decimal_mark: Option<DecimalMark>,
+    /// The order of the numbers in a date such as 03/04/2027.
+    date_order: Option<DateOrder>,
+    /// The zone of times that name none, such as `Europe/Berlin`, `UTC` or `+01:00`.
+    time_zone: Option<Zone>,
+    /// Which moment is meant by a local time that the change of the clocks repeats or skips.
+    clock_change: Option<ClockChange>,
+}
+
+impl ReadSettings {
+    pub(crate) fn calendar(&self) -> Calendar {
+        Calendar { zone: self.time_zone.clone(), order: self.date_order, clock_change: self.clock_change }
+    }
+
+    pub(super) fn says_of_times(&self) -> bool {
+        self.time_zone.is_some() || self.date_order.is_some() || self.clock_change.is_some()
+    }
+
+    /// The format of some input. The setting counts for more than what the input `suggests`, unless that is JSON.
+    pub fn format_of(&self, suggests: Option<InputFormat>) -> InputFormat {
+        match (self.format, suggests) {
+            (Some(InputFormat::Raw), _) => InputFormat::Raw,
+            (_, Some(InputFormat::Json | InputFormat::Jsonl)) | (None, None) => InputFormat::Json,
+            (Some(format), _) | (None, Some(format)) => format,
+        }
+    }
+
+    /// Whether JSON comes in an encoding of its own.
+    pub fn names_encoding(&self) -> bool {
+        self.encoding.is_some()
+    }
+}

@@ -1,0 +1,232 @@
+//! Reads times as machines and people write them. One that could mean two moments is an error.
+
+use jiff::Timestamp;
+use jiff::civil::{Date, DateTime, Time};
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::{Disambiguation, Offset, TimeZone};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::number::{drop_exponent, set_decimals};
+
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
+const NO_ZONE: &str = "has no zone; name one in the map's `read.time_zone`";
+const NO_ORDER: &str = "could be more than one date; say which in the map's `read.date_order`";
+const CLOCK_CHANGE: &str =
+    "falls in a change of the clocks; say which moment in the map's `read.clock_change`";
+
+/// A time zone: a name such as `Europe/Berlin` or `UTC`, or an offset such as `+01:00`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline, description = "")]
+pub struct Zone(#[schemars(with = "String")] pub TimeZone);
+
+impl TryFrom<String> for Zone {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let zone = DateTimeParser::new().parse_time_zone(name.trim());
+        zone.map(Self).or(Err("expected a zone that this machine knows, such as Europe/Berlin or UTC, or an offset such as +01:00"))
+    }
+}
+
+/// The order of a date's numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DateOrder {
+    Dmy,
+    Mdy,
+    Ymd,
+}
+
+/// Which of two moments.
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ClockChange {
+    Earlier,
+    Later,
+}
+
+/// Why a text is not a time.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Doubt {
+    Unreadable,
+    /// With the setting that settles it.
+    Ambiguous(&'static str),
+}
+
+impl From<jiff::Error> for Doubt {
+    fn from(_: jiff::Error) -> Self {
+        Self::Unreadable
+    }
+}
+
+/// What a map says of the times that it is sent.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Calendar {
+    pub zone: Option<Zone>,
+    pub order: Option<DateOrder>,
+    pub clock_change: Option<ClockChange>,
+}
+
+/// How many decimals of a second a count since 1970 has as whole digits, if `format` is such a count.
+pub(crate) fn unix_digits(format: &str) -> Option<usize> {
+    ["unix", "unix_ms", "unix_us", "unix_ns"].iter().position(|name| *name == format).map(|index| 3 * index)
+}
+
+/// Reads such a count from a JSON number.
+pub(crate) fn from_unix(number: &[u8], digits: usize) -> Option<Timestamp> {
+    let mut text = number.to_vec();
+    (!text.is_empty() && drop_exponent(&mut text, 0) && set_decimals(&mut text, 0, 9 - digits, false))
+        .then_some(())?;
+    text.retain(|byte| *byte != b'.');
+    let nanoseconds: i128 = str::from_utf8(&text).ok()?.parse().ok()?;
+    Timestamp::new((nanoseconds / 1_000_000_000).try_into().ok()?, (nanoseconds % 1_000_000_000) as i32).ok()
+}
+
+impl Calendar {
+    /// `format` is a pattern for `strptime`, if the input has one.
+    pub fn read(&self, written: &str, format: Option<&str>) -> Result<Timestamp, Doubt> {
+        if let Some(format) = format {
+            let parts = BrokenDownTime::parse(format, written)?;
+            return parts.to_timestamp().or_else(|_| self.locate(parts.to_datetime()?));
+        }
+        // Only a text that ends with a zone is worth the cost of a failed parse.
+        let may_have_zone = written.bytes().skip(11).any(|byte| b"Zz+-".contains(&byte));
+        if may_have_zone && let Ok(time) = DateTimeParser::new().parse_timestamp(written) {
+            return Ok(time);
+        }
+        let (date, clock) = match written.find(':') {
+            Some(colon) => {
+                written.split_at(written[..colon].trim_end_matches(|each: char| each.is_ascii_digit()).len())
+            }
+            None if written.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T') => {
+                return self.locate(written.parse()?);
+            }
+            None => (written, ""),
+        };
+        let date = self.date(
+            date.strip_suffix('T')
+                .filter(|date| date.ends_with(|last: char| last.is_ascii_digit()))
+                .unwrap_or(date),
+        );
+        let (time, offset) = read_clock(clock).ok_or(Doubt::Unreadable)?;
+        let local = date?.to_datetime(time);
+        offset.map_or_else(|| self.locate(local), |offset| Ok(offset.to_timestamp(local)?))
+    }
+
+    fn locate(&self, local: DateTime) -> Result<Timestamp, Doubt> {
+        let Zone(zone) = self.zone.as_ref().ok_or(Doubt::Ambiguous(NO_ZONE))?;
+        let (moments, choice) = (zone.to_ambiguous_timestamp(local), self.clock_change);
+        Ok(moments.disambiguate(match choice {
+            None if moments.is_ambiguous() => return Err(Doubt::Ambiguous(CLOCK_CHANGE)),
+            Some(ClockChange::Later) => Disambiguation::Later,
+            _ => Disambiguation::Earlier,
+        })?)
+    }
+
+    fn date(&self, written: &str) -> Result<Date, Doubt> {
+        let is_weekday = |word: &&str| {
+            ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+                .iter()
+                .any(|day| word.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(day)))
+        };
+        let mut words =
+            written.split([' ', ',', '-', '/', '.']).filter(|word| !word.is_empty()).skip_while(is_weekday);
+        let (Some(a), Some(b), Some(c), None) = (words.next(), words.next(), words.next(), words.next())
+        else {
+            return Err(Doubt::Unreadable);
+        };
+        let read = |order| match order {
+            DateOrder::Dmy => date(c, b, a),
+            DateOrder::Mdy => date(c, a, b),
+            DateOrder::Ymd => date(a, b, c),
+        };
+        let is_name = |word: &str| word.starts_with(char::is_alphabetic);
+        let order = match self.order {
+            _ if is_name(a) => DateOrder::Mdy,
+            _ if a.len() == 4 => DateOrder::Ymd,
+            _ if is_name(b) && (c.len() == 4 || self.order != Some(DateOrder::Ymd)) => DateOrder::Dmy,
+            Some(order) => order,
+            // Nobody writes the month first between points.
+            None if written.contains('.') => DateOrder::Dmy,
+            None => {
+                let mut dates = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd].into_iter().filter_map(read);
+                let first = dates.next().ok_or(Doubt::Unreadable)?;
+                return if dates.all(|other| other == first) {
+                    Ok(first)
+                } else {
+                    Err(Doubt::Ambiguous(NO_ORDER))
+                };
+            }
+        };
+        read(order).ok_or(Doubt::Unreadable)
+    }
+}
+
+fn date(year: &str, month: &str, day: &str) -> Option<Date> {
+    let year = match (year.len(), year.parse::<u16>().ok()? as i16) {
+        (4, year) => year,
+        // As POSIX has it.
+        (2, year) => year + if year < 69 { 2000 } else { 1900 },
+        _ => return None,
+    };
+    let is_named = |name: &&str| {
+        month.len() >= 3 && name.get(..month.len()).is_some_and(|start| start.eq_ignore_ascii_case(month))
+    };
+    let month = month.parse().ok().or_else(|| Some(MONTHS.iter().position(is_named)? as i8 + 1))?;
+    Date::new(year, month, day.parse().ok()?).ok()
+}
+
+/// Reads the likes of `8:15`, `08:15:00.25 PM` and `08:15:00 +01:00`. Nothing at all is midnight.
+fn read_clock(written: &str) -> Option<(Time, Option<Offset>)> {
+    if written.is_empty() {
+        return Some((Time::midnight(), None));
+    }
+    let (clock, rest) = written.split_at(
+        written.find(|each: char| !each.is_ascii_digit() && !":.,".contains(each)).unwrap_or(written.len()),
+    );
+    let (whole, decimals) = clock.split_once(['.', ',']).unwrap_or((clock, ""));
+    let mut numbers = whole.split(':').map(str::parse::<i8>);
+    let (hour, minute, second) = (numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next());
+    if numbers.next().is_some() || (second.is_none() && !decimals.is_empty()) {
+        return None;
+    }
+    let scale = 10_i32.pow(9_u32.checked_sub(decimals.len() as u32)?);
+    let nanoseconds = if decimals.is_empty() { 0 } else { decimals.parse::<i32>().ok()? * scale };
+    let rest = rest.trim().to_ascii_uppercase();
+    let (hour, zone) = match rest.split_at_checked(2) {
+        Some((half @ ("AM" | "PM"), zone)) if (1..=12).contains(&hour) => {
+            (hour % 12 + if half == "PM" { 12 } else { 0 }, zone)
+        }
+        _ => (hour, &rest[..]),
+    };
+    let offset = match zone.trim() {
+        "" => None,
+        "Z" | "UTC" | "GMT" => Some(Offset::UTC),
+        zone => {
+            let offset = zone.strip_prefix("UTC").or(zone.strip_prefix("GMT")).unwrap_or(zone);
+            Some(
+                BrokenDownTime::parse("%:::z", offset)
+                    .or_else(|_| BrokenDownTime::parse("%z", offset))
+                    .ok()?
+                    .offset()?,
+            )
+        }
+    };
+    Some((Time::new(hour, minute, second.unwrap_or(Ok(0)).ok()?, nanoseconds).ok()?, offset))
+}

@@ -1,0 +1,218 @@
+//! Whether an event is to be sent: a map's `when` and `on_change`.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use indexmap::IndexMap;
+use minijinja::{Environment, Expression, UndefinedBehavior};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use towline_settings::SettingsError;
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::{Event, Fault, Inputs, Value};
+
+/// With more keys than this, all are forgotten, which costs each one an event that has not changed.
+const MAX_KEYS: usize = 100_000;
+
+static EXPRESSIONS: LazyLock<Environment> = LazyLock::new(|| {
+    let mut environment = Environment::new();
+    environment.set_undefined_behavior(UndefinedBehavior::Strict);
+    environment
+});
+
+/// Sends an event only if it differs from the last one that was sent with the same key.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OnChangeSettings {
+    /// The inputs that say what the event is about, such as a sensor's name. Without this, all events are about one thing.
+    #[schemars(extend("type" = ["string", "array"]))]
+    key: Vec<String>,
+    /// The inputs to compare, beside those in `deadband`. Without either, all but the key and the timestamps.
+    #[schemars(extend("type" = ["string", "array"]))]
+    inputs: Vec<String>,
+    /// For numbers, by name: a change of no more than this is none.
+    deadband: IndexMap<String, f64>,
+}
+
+/// A map's conditions.
+#[derive(Debug, Default)]
+pub struct Trigger {
+    /// With the name and slot of each input that it uses.
+    when: Option<(Expression<'static, 'static>, Vec<(String, usize)>)>,
+    on_change: Option<OnChange>,
+}
+
+#[derive(Debug)]
+struct OnChange {
+    key: Vec<usize>,
+    exact: Vec<usize>,
+    banded: Vec<(usize, f64)>,
+}
+
+/// The last event that was sent for a key: a hash of its exact inputs, and its banded ones.
+type Last = (u128, Vec<Option<f64>>);
+
+/// What a map remembers from event to event. Changes count only once they are kept.
+#[derive(Debug, Default)]
+pub struct Memory {
+    kept_sequence: u64,
+    sequence: u64,
+    kept: HashMap<u128, Last>,
+    changed: HashMap<u128, Last>,
+    scratch: Vec<u8>,
+}
+
+impl Memory {
+    /// For a map that has sent so many events.
+    pub fn new(sequence: u64) -> Self {
+        Self { kept_sequence: sequence, sequence, ..Self::default() }
+    }
+
+    /// The number of the last event.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// Numbers one more event.
+    pub fn next_sequence(&mut self) -> u64 {
+        self.sequence += 1;
+        self.sequence
+    }
+
+    /// The events since the last call have been accepted.
+    pub fn keep(&mut self) {
+        if self.kept.len() > MAX_KEYS {
+            self.kept.clear();
+        }
+        self.kept.extend(std::mem::take(&mut self.changed));
+        self.kept_sequence = self.sequence;
+    }
+
+    /// They have not.
+    pub fn roll_back(&mut self) {
+        (self.sequence, self.changed) = (self.kept_sequence, HashMap::new());
+    }
+
+    fn hash(&mut self, event: &Event, slots: &[usize]) -> u128 {
+        self.scratch.clear();
+        for value in slots.iter().map(|slot| event.value(*slot)) {
+            value.write(&mut self.scratch);
+            self.scratch.push(if let Value::Absent = value { 0xfe } else { 0xff });
+        }
+        xxh3_128(&self.scratch)
+    }
+}
+
+impl Trigger {
+    pub(crate) fn compile(
+        when: Option<&str>,
+        on_change: Option<&OnChangeSettings>,
+        inputs: &Inputs,
+    ) -> Result<Self, SettingsError> {
+        let compile_when = |text: &str| {
+            let expression = EXPRESSIONS
+                .compile_expression_owned(text.to_owned())
+                .map_err(|error| SettingsError::new(describe(&error)))?;
+            let used = expression
+                .undeclared_variables(false)
+                .into_iter()
+                .map(|name| inputs.slot(&name).map(|slot| (name, slot)));
+            Ok::<_, SettingsError>((used.collect::<Result<_, _>>()?, expression))
+                .map(|(used, expression)| (expression, used))
+        };
+        Ok(Self {
+            when: when.map(compile_when).transpose().map_err(|error| error.under("when"))?,
+            on_change: on_change
+                .map(|settings| OnChange::compile(settings, inputs))
+                .transpose()
+                .map_err(|error| error.under("on_change"))?,
+        })
+    }
+
+    /// Whether it needs a [`Memory`].
+    pub fn remembers(&self) -> bool {
+        self.on_change.is_some()
+    }
+
+    /// Whether the event meets the `when` condition.
+    #[inline]
+    pub fn allows(&self, event: &Event) -> Result<bool, Fault> {
+        let Some((expression, used)) = &self.when else { return Ok(true) };
+        let values = used.iter().map(|(name, slot)| (name.as_str(), operand(event.value(*slot))));
+        let result = expression.eval(minijinja::Value::from_pairs(values));
+        result.map(|value| value.is_true()).map_err(|error| Fault::Condition(describe(&error)))
+    }
+
+    /// Whether the event has changed, in which case it is remembered.
+    #[inline]
+    pub fn has_changed(&self, event: &Event, memory: &mut Memory) -> bool {
+        let Some(OnChange { key, exact, banded }) = &self.on_change else { return true };
+        let (key, hash) = (memory.hash(event, key), memory.hash(event, exact));
+        let numbers = || banded.iter().map(|(slot, _)| event.value(*slot).to_float());
+        let is_steady = |levels: &[Option<f64>]| {
+            numbers().zip(levels).zip(banded).all(|((now, was), (_, band))| is_within(now, *was, *band))
+        };
+        let last = memory.changed.get(&key).or_else(|| memory.kept.get(&key));
+        if last.is_some_and(|(was, levels)| *was == hash && is_steady(levels)) {
+            return false;
+        }
+        memory.changed.insert(key, (hash, numbers().collect()));
+        true
+    }
+}
+
+impl OnChange {
+    fn compile(settings: &OnChangeSettings, inputs: &Inputs) -> Result<Self, SettingsError> {
+        let slots = |names: &[String], key: &str| {
+            names
+                .iter()
+                .map(|name| inputs.slot(name).map_err(|error| error.under(key)))
+                .collect::<Result<Vec<_>, _>>()
+        };
+        let band = |(name, &band): (&String, &f64)| {
+            let slot = inputs.slot(name).and_then(|slot| match &inputs.by_name[slot] {
+                input if input.settings.kind.is_number() && !input.is_array && band >= 0.0 => Ok(slot),
+                _ => Err(SettingsError::new("a deadband is 0 or more, and for an input that is one number")),
+            });
+            slot.map(|slot| (slot, band)).map_err(|error| error.under(name).under("deadband"))
+        };
+        let (key, mut exact) = (slots(&settings.key, "key")?, slots(&settings.inputs, "inputs")?);
+        let banded: Vec<(usize, f64)> = settings.deadband.iter().map(band).collect::<Result<_, _>>()?;
+        if exact.is_empty() && banded.is_empty() {
+            let is_compared = |slot: &usize| {
+                !key.contains(slot) && inputs.by_name[*slot].settings.kind != crate::InputType::Timestamp
+            };
+            exact = (0..inputs.by_name.len()).filter(is_compared).collect();
+        }
+        exact.retain(|slot| banded.iter().all(|(other, _)| other != slot));
+        if exact.is_empty() && banded.is_empty() {
+            return Err(SettingsError::new("there is no input to compare"));
+        }
+        Ok(Self { key, exact, banded })
+    }
+}
+
+fn is_within(now: Option<f64>, was: Option<f64>, band: f64) -> bool {
+    match (now, was) {
+        // The margin covers the error of subtracting floats, so that 10.6 is within 0.5 of 10.1.
+        (Some(now), Some(was)) => (now - was).abs() <= band + now.abs().max(was.abs()) * 4.0 * f64::EPSILON,
+        _ => now == was,
+    }
+}
+
+fn operand(value: Value) -> minijinja::Value {
+    match value {
+        Value::Absent => ().into(),
+        Value::Text(text) | Value::Time(_, text) => text.into(),
+        Value::Bool(value) => value.into(),
+        Value::Integer(number) => i64::try_from(number).map_or(number.into(), Into::into),
+        Value::Float32(_) | Value::Float64(_) | Value::Decimal(_) => value.to_float().into(),
+        Value::Bytes(bytes) => minijinja::Value::from_bytes(bytes.into()),
+        Value::List(list) => list.items().map(operand).collect::<Vec<_>>().into(),
+    }
+}
+
+fn describe(error: &minijinja::Error) -> String {
+    error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
+}

@@ -1,0 +1,251 @@
+//! A place in a payload that an input, a macro or a constant fills.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use jiff::Timestamp;
+use towline_charset::Charset;
+use towline_settings::{Piece, SettingsError, Shorthand, Tree, pieces, suggest};
+
+use super::WriteSettings;
+use super::style::{FieldSettings, Style};
+use crate::{Event, Fault, Inputs, Value};
+
+const MACROS: [&str; 5] = ["$map", "$node", "$id", "$sequence", "$time"];
+
+pub(super) type FieldList = Option<Vec<Shorthand<FieldSettings>>>;
+
+/// The values of the macros that differ from message to message.
+#[derive(Debug, Clone, Copy)]
+pub struct Macros<'a> {
+    /// The message's id.
+    pub id: &'a str,
+    /// The event's number in its map.
+    pub sequence: u64,
+    /// When the event came in, and the same in RFC 3339.
+    pub time: (Timestamp, &'a str),
+}
+
+#[derive(Debug, Clone)]
+enum Origin {
+    Slot(usize),
+    Constant(String),
+    Id,
+    Sequence,
+    Time,
+}
+
+/// A value, and how it is written.
+#[derive(Debug, Clone)]
+pub struct Field {
+    pub(super) name: String,
+    origin: Origin,
+    pub(super) style: Style,
+    pub(super) is_plain: bool,
+    pub(super) is_array: bool,
+    /// Whether its text is always of one length.
+    pub(super) is_fixed: bool,
+}
+
+/// Text with fields in it.
+#[derive(Debug, Clone)]
+pub(super) enum Part {
+    Literal(String),
+    Field(Box<Field>),
+}
+
+/// What a map's fields can refer to.
+#[derive(Debug)]
+pub(crate) struct Scope {
+    pub inputs: Inputs,
+    pub charset: Charset,
+    pub event_time: Option<usize>,
+    pub(super) map: String,
+    node: String,
+    style: Style,
+    uses_id: AtomicBool,
+    uses_sequence: AtomicBool,
+    uses_time: AtomicBool,
+}
+
+impl Scope {
+    pub fn new(
+        inputs: Inputs,
+        (map, node): (&str, &str),
+        event_time: Option<usize>,
+        write: WriteSettings,
+    ) -> Result<Self, SettingsError> {
+        let (style, (uses_id, uses_sequence, uses_time)) = (write.style()?, Default::default());
+        Ok(Self {
+            inputs,
+            charset: style.charset,
+            event_time,
+            map: map.into(),
+            node: node.into(),
+            style,
+            uses_id,
+            uses_sequence,
+            uses_time,
+        })
+    }
+
+    pub fn uses_id(&self) -> bool {
+        self.uses_id.load(Relaxed)
+    }
+
+    pub fn uses_sequence(&self) -> bool {
+        self.uses_sequence.load(Relaxed)
+    }
+
+    pub fn uses_time(&self) -> bool {
+        self.uses_time.load(Relaxed)
+    }
+
+    fn field(&self, settings: &FieldSettings) -> Result<Field, SettingsError> {
+        let (name, origin) = match (settings.input.as_deref(), &settings.value) {
+            (None, Some(value)) => ("a constant", Origin::Constant(value.clone())),
+            (Some(name), None) => (name, self.origin(name)?),
+            _ => return Err(SettingsError::new("give either `input` or `value`")),
+        };
+        self.uses_id.fetch_or(matches!(origin, Origin::Id), Relaxed);
+        self.uses_sequence.fetch_or(matches!(origin, Origin::Sequence), Relaxed);
+        self.uses_time.fetch_or(matches!(origin, Origin::Time), Relaxed);
+        let style = settings.style(&self.style)?;
+        let input = if let Origin::Slot(slot) = origin { Some(&self.inputs.by_name[slot]) } else { None };
+        let has_fixed_count = input.is_none_or(|input| {
+            !input.is_array || (input.settings.items.is_some() && !input.settings.optional)
+        });
+        Ok(Field {
+            name: name.into(),
+            is_plain: style.is_plain(),
+            is_array: input.is_some_and(|input| input.is_array),
+            is_fixed: has_fixed_count
+                && (style.has_width() || matches!(origin, Origin::Constant(_) | Origin::Id)),
+            origin,
+            style,
+        })
+    }
+
+    fn origin(&self, name: &str) -> Result<Origin, SettingsError> {
+        Ok(match name {
+            "$map" => Origin::Constant(self.map.clone()),
+            "$node" => Origin::Constant(self.node.clone()),
+            "$id" => Origin::Id,
+            "$sequence" => Origin::Sequence,
+            "$time" => self.event_time.map_or(Origin::Time, Origin::Slot),
+            _ if name.starts_with('$') => {
+                return Err(
+                    SettingsError::new(format!("there is no macro `{name}`")).help(suggest(name, MACROS))
+                );
+            }
+            _ => Origin::Slot(self.inputs.slot(name)?),
+        })
+    }
+
+    /// The fields that a payload lists, or else every input.
+    pub(super) fn fields(&self, list: &FieldList) -> Result<Vec<Field>, SettingsError> {
+        let listed = |(index, each): (usize, &Shorthand<FieldSettings>)| {
+            self.field(&each.0).map_err(|error| error.under(index.to_string()).under("fields"))
+        };
+        match list {
+            None if self.inputs.by_name.is_empty() => {
+                Err(SettingsError::new("this payload needs `fields`, or the map needs `inputs`"))
+            }
+            None => self.inputs.names().map(|name| self.field(&name.to_owned().into())).collect(),
+            Some(list) if list.is_empty() => Err(SettingsError::new("the list is empty")
+                .help("leave it out to use every input")
+                .under("fields")),
+            Some(list) => list.iter().enumerate().map(listed).collect(),
+        }
+    }
+
+    /// Reads what stands between braces, such as `torque | decimals: 2, round: true`.
+    pub fn placeholder(&self, expression: &str) -> Result<Field, SettingsError> {
+        let (name, options) = expression.split_once('|').unwrap_or((expression, ""));
+        let read = Tree::parse(Path::new(""), format!("{{{options}}}").as_bytes())
+            .and_then(|tree| tree.read::<FieldSettings>());
+        let mut settings = read.map_err(|error| {
+            SettingsError::new(format!("in `{{{{ {expression} }}}}`: {}", error.message()))
+                .help("write options as in {{ torque | decimals: 2 }}, with a time pattern in quotes")
+        })?;
+        settings.input = Some(name.trim().into());
+        self.field(&settings)
+    }
+
+    pub(super) fn parts(&self, text: &str) -> Result<Vec<Part>, SettingsError> {
+        let part = |piece| match piece {
+            Piece::Literal(text) => Ok(Part::Literal(text)),
+            Piece::Placeholder(expression) => {
+                self.placeholder(&expression).map(|field| Part::Field(Box::new(field)))
+            }
+        };
+        pieces(text)?.into_iter().map(part).collect()
+    }
+}
+
+impl Field {
+    /// Refuses an array, for a place that takes one value.
+    pub(crate) fn single(self) -> Result<Self, SettingsError> {
+        if self.is_array {
+            Err(SettingsError::new(format!("`{}` is an array, and this place takes one value", self.name)))
+        } else {
+            Ok(self)
+        }
+    }
+
+    /// Its value for one message.
+    #[inline]
+    pub fn value<'a>(&'a self, event: &'a Event, macros: &Macros<'a>) -> Value<'a> {
+        match &self.origin {
+            Origin::Slot(slot) => event.value(*slot),
+            Origin::Constant(text) => Value::Text(text),
+            Origin::Id => Value::Text(macros.id),
+            Origin::Sequence => Value::Integer(macros.sequence.into()),
+            Origin::Time => Value::Time(macros.time.0, macros.time.1),
+        }
+    }
+
+    /// Adds its value, or one item of it, as text.
+    #[inline]
+    pub fn write(&self, value: Value, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if self.is_plain {
+            value.write(out);
+            return Ok(());
+        }
+        self.style.write(value, out).map_err(|problem| self.unfit(value, problem))
+    }
+
+    pub(super) fn is_constant(&self) -> bool {
+        matches!(self.origin, Origin::Constant(_))
+    }
+
+    pub(super) fn unfit(&self, value: Value, problem: impl Into<String>) -> Fault {
+        let mut found = Vec::new();
+        value.write(&mut found);
+        Fault::unfit(&self.name, &found, problem)
+    }
+
+    /// Adds its items with `delimiter` between them, each by way of `finish`, which is told where it starts.
+    #[inline]
+    pub(super) fn write_items(
+        &self,
+        value: Value,
+        delimiter: &[u8],
+        out: &mut Vec<u8>,
+        finish: impl Fn(Value, &mut Vec<u8>, usize) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let write = |value, out: &mut Vec<u8>| {
+            let start = out.len();
+            self.write(value, out).and_then(|()| finish(value, out, start)).map(|()| start)
+        };
+        let Value::List(list) = value else { return write(value, out).map(drop) };
+        for (index, item) in list.items().enumerate() {
+            out.extend_from_slice(if index > 0 { delimiter } else { b"" });
+            let start = write(item, out)?;
+            if out[start..].iter().any(|byte| delimiter.contains(byte)) {
+                return Err(self.unfit(item, "has the `array_delimiter` in it"));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,291 @@
+//! How a value is written as text.
+
+use jiff::Timestamp;
+use jiff::fmt::strtime::{self, BrokenDownTime};
+use jiff::tz::TimeZone;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use towline_charset::Charset;
+use towline_settings::SettingsError;
+use unicode_normalization::UnicodeNormalization;
+
+use crate::encoding::Encoding;
+use crate::number::{drop_exponent, set_decimals};
+use crate::time::unix_digits;
+use crate::{Value, Zone};
+
+/// Declares settings that also have a style's keys. `serde(flatten)` would lose the positions of errors.
+macro_rules! with_style {
+    ($(#[$meta:meta])* $visibility:vis struct $name:ident { $($fields:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        $visibility struct $name {
+            $($fields)*
+            /// How many decimals a number has. One with more is an error, unless `round` is set.
+            decimals: Option<u8>,
+            /// Round a number to its `decimals`, with halves away from zero.
+            round: Option<bool>,
+            /// What comes before the decimals. `none` implies them, as in a COBOL record.
+            decimal_mark: Option<Mark>,
+            /// A pattern such as `%d.%m.%Y %H:%M:%S`, or `unix`, `unix_ms`, `unix_us` or `unix_ns`. Without this, RFC 3339.
+            time_format: Option<String>,
+            /// The zone that times are written in, such as `Europe/Berlin` or `+01:00`. Without this, UTC.
+            time_zone: Option<Zone>,
+            /// The words for true and for false, such as `[Y, N]`.
+            booleans: Option<Vec<String>>,
+            /// How bytes are written. Without this, in base64.
+            bytes: Option<BytesAs>,
+        }
+
+        impl $name {
+            /// `base`, with what these settings say in its place.
+            fn over(&self, base: &Style) -> Result<Style, SettingsError> {
+                let Self { decimals, round, decimal_mark, time_format, time_zone, booleans, bytes, .. } = self.clone();
+                let base = base.clone();
+                let style = Style {
+                    decimals: decimals.or(base.decimals),
+                    round: round.unwrap_or(base.round),
+                    decimal_mark: decimal_mark.or(base.decimal_mark),
+                    time_format: time_format.or(base.time_format),
+                    time_zone: time_zone.or(base.time_zone),
+                    booleans: booleans.or(base.booleans),
+                    bytes: bytes.or(base.bytes),
+                    ..base
+                };
+                style.check().map(|()| style)
+            }
+        }
+    };
+}
+
+with_style! {
+    /// How the payload's text is written. A field can say otherwise for itself.
+    pub struct WriteSettings {
+        /// `utf-8`, `utf-16be`, `utf-16le`, `ascii`, `latin-1`, `windows-1252`, or EBCDIC `ibm037`, `ibm500` or `ibm1047`. Without this, UTF-8.
+        encoding: Option<Encoding>,
+    }
+}
+
+with_style! {
+    /// An input's or a macro's name, or these keys.
+    pub(crate) struct FieldSettings {
+        /// The input or macro.
+        pub(super) input: Option<String>,
+        /// In place of `input`, constant text.
+        pub(super) value: Option<String>,
+        /// Pad it to this many bytes, or in UTF-16 code units. A longer value is an error.
+        width: Option<u16>,
+        /// Which side it keeps to. Without this, numbers keep right and the rest left.
+        align: Option<Align>,
+        /// What it is padded with. Without this, spaces.
+        pad: Option<String>,
+    }
+}
+
+impl From<String> for FieldSettings {
+    fn from(input: String) -> Self {
+        Self { input: Some(input), ..Self::default() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Mark {
+    Point,
+    Comma,
+    None,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum BytesAs {
+    Base64,
+    Hex,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Align {
+    Left,
+    Right,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Style {
+    decimals: Option<u8>,
+    round: bool,
+    decimal_mark: Option<Mark>,
+    time_format: Option<String>,
+    time_zone: Option<Zone>,
+    booleans: Option<Vec<String>>,
+    bytes: Option<BytesAs>,
+    /// The width, the side and the padding.
+    column: Option<(usize, Option<Align>, u8)>,
+    pub charset: Charset,
+    /// Whether `decimals` is the field's own, and so also for a whole number.
+    has_own_decimals: bool,
+}
+
+impl WriteSettings {
+    pub(super) fn style(&self) -> Result<Style, SettingsError> {
+        self.over(&Style {
+            charset: self.encoding.map(|encoding| encoding.0).unwrap_or_default(),
+            ..Style::default()
+        })
+    }
+}
+
+impl FieldSettings {
+    pub(super) fn style(&self, base: &Style) -> Result<Style, SettingsError> {
+        let pad = match self.pad.as_deref().unwrap_or(" ").as_bytes() {
+            [pad @ b' '..=b'~'] => *pad,
+            _ => return Err(SettingsError::new("expected one plain character").under("pad")),
+        };
+        if self.width.is_none() && (self.pad.is_some() || self.align.is_some()) {
+            return Err(SettingsError::new("`pad` and `align` need a `width`"));
+        } else if pad.is_ascii_digit() && (pad != b'0' || self.align == Some(Align::Left)) {
+            return Err(SettingsError::new("this padding would change a number").under("pad"));
+        }
+        let align = self.align.or((pad == b'0').then_some(Align::Right));
+        let column = self.width.map(|width| (width.into(), align, pad));
+        Ok(Style { column, has_own_decimals: self.decimals.is_some(), ..self.over(base)? })
+    }
+}
+
+impl Style {
+    fn check(&self) -> Result<(), SettingsError> {
+        if self.booleans.as_ref().is_some_and(|words| words.len() != 2) {
+            return Err(SettingsError::new("expected two words, such as [Y, N]").under("booleans"));
+        }
+        let Some(format) = self.time_format.as_ref().filter(|format| unix_digits(format).is_none()) else {
+            return Ok(());
+        };
+        let tried = strtime::format(format, &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))
+            .map_err(SettingsError::new);
+        let has_fields = if format.contains('%') {
+            Ok(())
+        } else {
+            Err(SettingsError::new("expected a pattern such as %Y-%m-%d %H:%M:%S"))
+        };
+        has_fields.and(tried).map(drop).map_err(|error| error.under("time_format"))
+    }
+
+    pub fn has_width(&self) -> bool {
+        self.column.is_some()
+    }
+
+    /// Whether it writes every value as [`Value::write`] does.
+    pub fn is_plain(&self) -> bool {
+        let Self { decimals, decimal_mark, time_format, time_zone, booleans, bytes, column, charset, .. } =
+            self;
+        let is_plain_number = decimals.is_none() && decimal_mark.is_none();
+        let is_plain_time = time_format.is_none() && time_zone.is_none();
+        is_plain_number
+            && is_plain_time
+            && booleans.is_none()
+            && bytes.is_none()
+            && column.is_none()
+            && *charset == Charset::Utf8
+    }
+
+    /// Whether it writes this value as a number or a word of JSON's.
+    pub fn is_bare_json(&self, value: Value) -> bool {
+        self.column.is_none()
+            && match value {
+                Value::Bool(_) => self.booleans.is_none(),
+                Value::Time(..) => self.time_format.as_deref().and_then(unix_digits).is_some(),
+                Value::Integer(_) if !self.has_own_decimals => true,
+                _ => is_number(value) && self.decimal_mark.is_none_or(|mark| mark == Mark::Point),
+            }
+    }
+
+    /// Adds a value that is no array, or says why it does not fit.
+    pub fn write(&self, value: Value, out: &mut Vec<u8>) -> Result<(), String> {
+        let start = out.len();
+        match (value, &self.booleans) {
+            (Value::Bool(value), Some(words)) => out.extend_from_slice(words[usize::from(!value)].as_bytes()),
+            (Value::Bytes(bytes), _) if self.bytes == Some(BytesAs::Hex) => {
+                out.extend(hex::encode_upper(bytes).bytes())
+            }
+            (Value::Time(time, text), _) => self.write_time(time, text, out)?,
+            (Value::Text(text), _) if !text.is_ascii() && self.charset.is_single_byte() => {
+                // These sets have accented letters, but no accents on their own.
+                out.extend(text.nfc().collect::<String>().bytes());
+            }
+            _ => value.write(out),
+        }
+        if is_number(value) && (self.has_own_decimals || !matches!(value, Value::Integer(_))) {
+            self.finish_number(out, start)?;
+        }
+        let text = str::from_utf8(&out[start..]).unwrap_or_default();
+        let length = self
+            .charset
+            .length(text)
+            .map_err(|character| format!("has {character:?}, and {} does not", self.charset.name()))?;
+        let Some((width, align, pad)) = self.column else { return Ok(()) };
+        let missing = width
+            .checked_sub(length)
+            .ok_or_else(|| format!("takes {length} places, and its width is {width}"))?;
+        let at = match align.unwrap_or(if is_number(value) { Align::Right } else { Align::Left }) {
+            Align::Left => out.len(),
+            Align::Right => start + usize::from(pad == b'0' && is_number(value) && out[start] == b'-'),
+        };
+        // Zeros would make a missing number look like a real one.
+        let pad = if matches!(value, Value::Absent) && pad == b'0' { b' ' } else { pad };
+        out.splice(at..at, std::iter::repeat_n(pad, missing));
+        Ok(())
+    }
+
+    fn finish_number(&self, out: &mut Vec<u8>, start: usize) -> Result<(), String> {
+        if self.decimals.is_some() || self.column.is_some() {
+            drop_exponent(out, start);
+        }
+        match self.decimals {
+            Some(decimals) if !set_decimals(out, start, decimals.into(), self.round) => {
+                return Err(format!("has more than {decimals} decimals; `round: true` would round it"));
+            }
+            None if self.decimal_mark == Some(Mark::None) => {
+                return Err("needs `decimals` for `decimal_mark: none`".into());
+            }
+            _ => {}
+        }
+        match (self.decimal_mark, out[start..].iter().position(|byte| *byte == b'.')) {
+            (Some(Mark::Comma), Some(at)) => out[start + at] = b',',
+            (Some(Mark::None), Some(at)) => {
+                out.remove(start + at);
+                let first = start + usize::from(out[start] == b'-');
+                out.drain(
+                    first
+                        ..first
+                            + out[first..out.len() - 1].iter().take_while(|digit| **digit == b'0').count(),
+                );
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn write_time(&self, time: Timestamp, text: &str, out: &mut Vec<u8>) -> Result<(), String> {
+        let zone = self.time_zone.as_ref().map_or(TimeZone::UTC, |zone| zone.0.clone());
+        match (self.time_format.as_deref().map(|format| (format, unix_digits(format))), &self.time_zone) {
+            (None, None) => out.extend_from_slice(text.as_bytes()),
+            (None, Some(_)) => {
+                let decimals = text.rsplit_once('.').map_or(0, |(_, rest)| rest.len() - 1);
+                out.extend(format!("{:.decimals$}", time.display_with_offset(zone.to_offset(time))).bytes());
+            }
+            (Some((_, Some(digits))), _) => {
+                Value::Integer(time.as_nanosecond().div_euclid(10_i128.pow(9 - digits as u32))).write(out)
+            }
+            (Some((format, None)), _) => {
+                let written = BrokenDownTime::from(&time.to_zoned_datetime(zone)).format(format, &mut *out);
+                written.map_err(|error| format!("does not suit its `time_format`: {error}"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_number(value: Value) -> bool {
+    matches!(value, Value::Integer(_) | Value::Float32(_) | Value::Float64(_) | Value::Decimal(_))
+}

@@ -1,0 +1,135 @@
+//! The `template` payload: free text with placeholders.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use towline_settings::{Marker, SettingsError};
+
+use super::field::Part;
+use super::{Field, Macros, Scope, escape};
+use crate::{Event, Fault, Value};
+
+/// Wherever a template has one of these, it may well be structure.
+const STRUCTURAL: &str = "\"'\\<>&,;|={}[]";
+
+/// Free text with placeholders such as `{{ serial }}`: the text itself, or these keys.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TemplateSettings {
+    /// The text.
+    text: String,
+    #[serde(default)]
+    escape: Escape,
+    /// What stands between an array's items. Without this, `|`.
+    array_delimiter: Option<Marker>,
+}
+
+impl From<String> for TemplateSettings {
+    fn from(text: String) -> Self {
+        Self { text, escape: Escape::default(), array_delimiter: None }
+    }
+}
+
+/// How a value is kept from changing the text around it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Escape {
+    /// A string is an error if it has a control character, or punctuation that the template itself uses as structure.
+    #[default]
+    Strict,
+    /// For prose: only a line break or a control character is an error.
+    Text,
+    /// As inside a JSON string. The template has the quotes.
+    Json,
+    /// As XML text or an attribute.
+    Xml,
+    /// As a CSV field, with quotes where needed.
+    Csv,
+    /// With percent signs, as in a URL or a form.
+    Url,
+}
+
+#[derive(Debug)]
+pub(crate) struct Template {
+    parts: Vec<Part>,
+    escape: Escape,
+    array_delimiter: Vec<u8>,
+    structure: Vec<char>,
+}
+
+impl Template {
+    pub fn compile(settings: &TemplateSettings, scope: &Scope) -> Result<Self, SettingsError> {
+        let parts = scope.parts(&settings.text)?;
+        let array_delimiter =
+            settings.array_delimiter.as_ref().map_or(b"|".into(), |marker| marker.0.clone());
+        if parts.is_empty() || str::from_utf8(&array_delimiter).is_err() {
+            return Err(SettingsError::new("the text cannot be empty, and `array_delimiter` must be text"));
+        }
+        let mut structure = Vec::new();
+        for (index, part) in parts.iter().enumerate() {
+            let Part::Literal(text) = part else { continue };
+            let edges = [
+                text.chars().next().filter(|_| index > 0),
+                text.chars().next_back().filter(|_| index + 1 < parts.len()),
+            ];
+            structure.extend(
+                edges.into_iter().flatten().filter(|each| !each.is_alphanumeric() && !" .-_".contains(*each)),
+            );
+            structure.extend(text.chars().filter(|each| STRUCTURAL.contains(*each)));
+            structure.extend(
+                text.contains(['"', '\''])
+                    .then_some('\\')
+                    .into_iter()
+                    .chain(text.contains('<').then_some('&')),
+            );
+        }
+        structure.sort();
+        structure.dedup();
+        Ok(Self { parts, escape: settings.escape, array_delimiter, structure })
+    }
+
+    pub fn render(&self, event: &Event, macros: &Macros, out: &mut Vec<u8>) -> Result<(), Fault> {
+        self.parts.iter().try_for_each(|part| match part {
+            Part::Literal(text) => {
+                out.extend_from_slice(text.as_bytes());
+                Ok(())
+            }
+            Part::Field(field) => field.write_items(
+                field.value(event, macros),
+                &self.array_delimiter,
+                out,
+                |value, out, start| self.protect(field, value, out, start),
+            ),
+        })
+    }
+
+    fn protect(&self, field: &Field, value: Value, out: &mut Vec<u8>, start: usize) -> Result<(), Fault> {
+        match (self.escape, value) {
+            (Escape::Strict | Escape::Text, Value::Text(text)) => {
+                let structural = || {
+                    text.chars().find(|each| self.escape == Escape::Strict && self.structure.contains(each))
+                };
+                if let Some(found) = escape::find_control(text.as_bytes()).or_else(structural) {
+                    return Err(field.unfit(
+                        value,
+                        format!(
+                            "has {found:?} in it and could change the template's structure; see its `escape`"
+                        ),
+                    ));
+                }
+            }
+            (Escape::Strict | Escape::Text, _) => {}
+            (Escape::Json, _) => escape::json(out, start),
+            (Escape::Xml, _) if escape::xml(out, start) => {}
+            (Escape::Xml, _) => return Err(field.unfit(value, "has a character that XML cannot hold")),
+            (Escape::Url, _) => escape::url(out, start),
+            (Escape::Csv, _) => {
+                if String::from_utf8_lossy(&out[start..])
+                    .contains(|each: char| "\",\t\r\n".contains(each) || self.structure.contains(&each))
+                {
+                    escape::quote(out, start);
+                }
+            }
+        }
+        Ok(())
+    }
+}

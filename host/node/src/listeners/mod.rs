@@ -1,0 +1,103 @@
+//! The list of listeners. Those that speak a protocol sit with it in the transports crate, and the rest are here.
+
+mod file;
+mod queue;
+mod schedule;
+
+use std::io;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::task::JoinHandle;
+use towline_mapping::InputFormat;
+use towline_settings::SettingsError;
+use towline_transports::{
+    ChannelListenerSettings, HttpListenerSettings, Known, RequesterSettings, TcpListenerSettings,
+    WmqListenerSettings,
+};
+
+use self::file::FileListenerSettings;
+use self::queue::QueueListenerSettings;
+use self::schedule::ScheduleSettings;
+use crate::intake::Receiver;
+use crate::{Config, Node};
+
+/// A way in.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Listener {
+    /// Where it takes events from.
+    from: ListenerSettings,
+    /// The format of all that it takes, whatever a map's `read.format`, a content type or a file's name says.
+    format: Option<InputFormat>,
+}
+
+/// Where a listener takes events from.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum ListenerSettings {
+    Channel(Box<ChannelListenerSettings>),
+    File(FileListenerSettings),
+    Http(Box<HttpListenerSettings>),
+    Queue(QueueListenerSettings),
+    Requester(Box<RequesterSettings>),
+    Schedule(Box<ScheduleSettings>),
+    Tcp(Box<TcpListenerSettings>),
+    Wmq(Box<WmqListenerSettings>),
+}
+
+impl Listener {
+    /// Checks the settings, and that what they name is defined.
+    pub fn check(&self, known: &Known, config: &Config) -> Result<(), SettingsError> {
+        let (key, checked) = match &self.from {
+            ListenerSettings::Channel(settings) => ("channel", settings.check(known)),
+            ListenerSettings::File(settings) => ("file", settings.check(known, config)),
+            ListenerSettings::Http(settings) => ("http", settings.check()),
+            ListenerSettings::Queue(settings) => ("queue", settings.check(known, config)),
+            ListenerSettings::Requester(settings) => ("requester", settings.check(known)),
+            ListenerSettings::Schedule(settings) => ("schedule", settings.check(known)),
+            ListenerSettings::Tcp(settings) => ("tcp", settings.check(known)),
+            ListenerSettings::Wmq(settings) => ("wmq", settings.check(known)),
+        };
+        checked.map_err(|error| error.under(key).under("from"))
+    }
+
+    /// Whether the other end of this channel can dial it.
+    pub fn has_channel(&self, name: &str) -> bool {
+        matches!(&self.from, ListenerSettings::Channel(settings) if settings.has_channel(name))
+    }
+
+    /// Gives its address, and a task that ends once the node is stopping and its work in progress is done.
+    pub async fn listen(&self, name: &str, node: &Arc<Node>) -> io::Result<(String, JoinHandle<()>)> {
+        let (receiver, stop) =
+            (Arc::new(Receiver { node: node.clone(), format: self.format }), node.stop.subscribe());
+        match &self.from {
+            ListenerSettings::Channel(settings) => settings.listen(receiver, stop).await,
+            ListenerSettings::File(settings) => settings.listen(name, receiver, stop),
+            ListenerSettings::Http(settings) => settings.listen(receiver, stop).await,
+            ListenerSettings::Queue(settings) => settings.listen(name, receiver, stop),
+            ListenerSettings::Requester(settings) => {
+                settings.listen(receiver, stop).map_err(io::Error::other)
+            }
+            ListenerSettings::Schedule(settings) => {
+                settings.listen(name, receiver, stop).map_err(io::Error::other)
+            }
+            ListenerSettings::Tcp(settings) => settings.listen(receiver, stop).await,
+            ListenerSettings::Wmq(settings) => settings.listen(receiver, stop).map_err(io::Error::other),
+        }
+    }
+}
+
+/// A source that has no caller to tell must be sure that what it hands over is kept.
+fn check_stored_map(map: &str, known: &Known, config: &Config) -> Result<(), SettingsError> {
+    known.check_target(&towline_transports::Target::Map(map.into()))?;
+    let mut transports = config.entrances[map].maps.iter().flat_map(|map| &map.transports);
+    match transports.find(|name| !config.transports[*name].stores) {
+        Some(name) => {
+            Err(SettingsError::new(format!("this listener needs store and forward, and `{name}` has it off"))
+                .under("map"))
+        }
+        None => Ok(()),
+    }
+}

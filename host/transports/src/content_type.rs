@@ -1,0 +1,35 @@
+//! The header that says what a payload is, where its bytes alone do not.
+
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+use towline_charset::Charset;
+use towline_queue::{Content, Message};
+
+/// Its name. A map sets it on XML, and on text in another encoding than UTF-8.
+pub const CONTENT_TYPE: &str = "content-type";
+
+/// The encoding that some headers name, or else UTF-8.
+pub fn charset_in(headers: &[(String, String)]) -> Charset {
+    let named = headers.iter().rfind(|(name, _)| name == CONTENT_TYPE);
+    named.and_then(|(_, value)| Charset::from_name(value.split_once("charset=")?.1)).unwrap_or_default()
+}
+
+pub(crate) fn charset_of(message: &Message) -> Charset {
+    if message.content() == Content::Bytes {
+        charset_in(&message.attributes().headers)
+    } else {
+        Charset::Utf8
+    }
+}
+
+/// The pairs in a [`Content::Fields`] payload, but for those with no value. Each value is as it stands in JSON.
+pub(crate) fn pairs(payload: &[u8]) -> Result<Vec<(String, &RawValue)>, String> {
+    let pairs: IndexMap<String, &RawValue> =
+        serde_json::from_slice(payload).map_err(|_| "the payload is not name-value pairs")?;
+    Ok(pairs.into_iter().filter(|(_, value)| value.get() != "null").collect())
+}
+
+/// One of those values, as text.
+pub(crate) fn pair_text(value: &RawValue) -> String {
+    serde_json::from_str(value.get()).unwrap_or_else(|_| value.get().into())
+}

@@ -1,0 +1,276 @@
+//! The `tcp` listener: each frame is a submission, answered after its sync.
+
+use std::io;
+use std::net::SocketAddr;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+use towline_settings::{Marker, SettingsError, Size};
+
+use super::framing::{Frames, Framing};
+use crate::failure::excerpt;
+use crate::net::{Bind, ServerTls, ServerTlsSettings, Stream, accept_until, admit, linger};
+use crate::{Accepted, Intake, Known, Rejection, RejectionKind, Submission, Target};
+
+/// How long a caller may stall within a frame or a TLS handshake, or leave its answers unread.
+const STALL_LIMIT: Duration = Duration::from_secs(30);
+/// The wait before a frame that cannot be answered is offered to a full queue again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const READ_SIZE: usize = 64 * 1024;
+const MAX_BUFFERED_BYTES: u64 = 1_100_000_000;
+
+/// Takes a submission in each frame of a TCP stream.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TcpListenerSettings {
+    /// The address and port. A port alone means loopback. Anyone who can reach the address can send.
+    bind: Bind,
+    /// The map or router that their events are for.
+    map: Option<String>,
+    /// In place of `map`, the transport that takes them as ready payloads.
+    transport: Option<String>,
+    /// How frames, and our replies, are set apart.
+    #[serde(default)]
+    framing: Framing,
+    #[serde(default)]
+    ack: Answering,
+    /// Turns on TLS.
+    tls: Option<ServerTlsSettings>,
+    /// The largest frame.
+    #[serde(default = "max_frame")]
+    max_frame: Size,
+    /// The most connections at once. With `max_frame`, it may not come to more than 1.1GB.
+    #[serde(default = "max_connections")]
+    max_connections: NonZeroU32,
+}
+
+fn max_frame() -> Size {
+    Size(4_000_000)
+}
+
+fn max_connections() -> NonZeroU32 {
+    const { NonZeroU32::new(256).unwrap() }
+}
+
+/// How each frame is answered, once it is synced. Without this, `reply`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+enum Answering {
+    /// With a frame that starts with one of these words. A reason, or the map's outputs, follows a space.
+    Reply(Answers),
+    /// With just one of these words, unframed, such as the single byte `0x06`.
+    Bytes(Answers),
+    /// Not at all. A bad frame goes to DEAD.LETTER, and a full queue stops the reading.
+    None,
+}
+
+impl Default for Answering {
+    fn default() -> Self {
+        Self::Reply(Answers::default())
+    }
+}
+
+/// The words.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Answers {
+    /// The frame was accepted.
+    confirmed: Marker,
+    /// It is bad.
+    refused: Marker,
+    /// It was not accepted, but may be later.
+    not_now: Marker,
+}
+
+impl Default for Answers {
+    fn default() -> Self {
+        Self {
+            confirmed: Marker(b"OK".into()),
+            refused: Marker(b"NAK".into()),
+            not_now: Marker(b"BUSY".into()),
+        }
+    }
+}
+
+struct Listener {
+    target: Target,
+    framing: Framing,
+    answering: Answering,
+    max_frame: usize,
+    tls: Option<ServerTls>,
+    intake: Arc<dyn Intake>,
+    stop: watch::Receiver<()>,
+}
+
+impl TcpListenerSettings {
+    /// Checks the settings, and that what they name is defined.
+    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
+        known.check_target(&Target::one_of(&self.map, &self.transport)?)?;
+        self.framing.check().map_err(|error| error.under("framing"))?;
+        if self.max_frame.0 > 100_000_000
+            || self.max_frame.0 * u64::from(self.max_connections.get()) > MAX_BUFFERED_BYTES
+        {
+            return Err(SettingsError::new(
+                "`max_frame` is up to 100MB, and times `max_connections` up to 1.1GB",
+            ));
+        }
+        self.tls().map(drop)
+    }
+
+    fn tls(&self) -> Result<Option<ServerTls>, SettingsError> {
+        self.tls.as_ref().map(ServerTlsSettings::build).transpose().map_err(|error| error.under("tls"))
+    }
+
+    /// Gives its address, and a task that ends once `stop` has changed and the frames in progress are answered.
+    pub async fn listen(
+        &self,
+        intake: Arc<dyn Intake>,
+        stop: watch::Receiver<()>,
+    ) -> io::Result<(String, JoinHandle<()>)> {
+        let listener = Arc::new(Listener {
+            target: Target::one_of(&self.map, &self.transport).map_err(io::Error::other)?,
+            framing: self.framing.clone(),
+            answering: self.ack.clone(),
+            max_frame: self.max_frame.0 as usize,
+            tls: self.tls().map_err(io::Error::other)?,
+            intake,
+            stop: stop.clone(),
+        });
+        let (socket, limit) = (self.bind.listen().await?, self.max_connections.get() as usize);
+        let address = format!("tcp://{}", socket.local_addr()?);
+        let serve = move |stream, peer| listener.clone().serve(stream, peer);
+        let refuse = move |_| async move {
+            tracing::warn!("a TCP caller is dropped: the limit of {limit} connections is reached")
+        };
+        Ok((address, tokio::spawn(accept_until(stop, socket, limit, serve, refuse))))
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(STALL_LIMIT, work)
+        .await
+        .map_err(|_| io::Error::other(format!("it stalled for {STALL_LIMIT:?}")))?
+}
+
+impl Listener {
+    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+        // Machines are switched off without closing, and must not use up the connections.
+        _ = rustix::net::sockopt::set_socket_keepalive(&stream, true)
+            .and(rustix::net::sockopt::set_tcp_keepidle(&stream, 2 * STALL_LIMIT));
+        let (origin, mut received) = (format!("TCP caller {peer}"), BytesMut::new());
+        let Ok((mut stream, _)) = in_time(admit(stream, self.tls.as_ref())).await else { return };
+        if let Err(error) = self.converse(&mut stream, &mut received, &origin).await {
+            tracing::warn!("{origin} is dropped: {error}");
+            let mut answer = Vec::new();
+            self.answer(&Err(Rejection::new(RejectionKind::Malformed, &error)), &mut answer);
+            _ = timeout(RETRY_INTERVAL, stream.write_all(&answer)).await;
+            if matches!(self.answering, Answering::None) && !received.is_empty() {
+                _ = self.intake.dead_letter(received.freeze(), &origin, &error.to_string()).await;
+            }
+        }
+        linger(stream).await;
+    }
+
+    async fn converse(
+        &self,
+        stream: &mut Box<dyn Stream>,
+        received: &mut BytesMut,
+        origin: &str,
+    ) -> io::Result<()> {
+        let (mut stop, mut frames, mut is_first) =
+            (self.stop.clone(), Frames::new(&self.framing, self.max_frame), true);
+        loop {
+            let (is_within_frame, mut answers) = (!received.trim_ascii().is_empty(), Vec::new());
+            received.reserve(if is_first { 512 } else { READ_SIZE });
+            let read = async {
+                if is_within_frame {
+                    in_time(stream.read_buf(received)).await
+                } else {
+                    stream.read_buf(received).await
+                }
+            };
+            let count = tokio::select! {
+                biased;
+                _ = stop.changed() => return Ok(()),
+                count = read => count,
+            };
+            match count {
+                Ok(1..) => {}
+                _ if !is_within_frame => return Ok(()),
+                Ok(0) => return Err(io::Error::other("it closed the connection within a frame")),
+                Err(error) => return Err(error),
+            }
+            // Any web page can make a browser post to loopback, and the body could pass for frames.
+            if std::mem::take(&mut is_first) && received.starts_with(b"POST /") {
+                received.clear();
+                return Err(io::Error::other("it speaks HTTP"));
+            }
+            let mut whole = Vec::new();
+            let ended = std::iter::from_fn(|| frames.take(received).transpose())
+                .try_for_each(|frame| frame.map(|frame| whole.push(frame)));
+            whole.retain(|frame| !self.framing.is_blank(frame));
+            self.submit_all(whole, origin, &mut answers).await;
+            in_time(async { stream.write_all(&answers).await.and(stream.flush().await) }).await?;
+            ended?;
+        }
+    }
+
+    /// Frames that came together share one sync, unless one of them is turned away.
+    async fn submit_all(&self, frames: Vec<Bytes>, origin: &str, answers: &mut Vec<u8>) {
+        if frames.len() > 1 && self.intake.accept_together(&self.target, &frames).await {
+            return frames.iter().for_each(|_| self.answer(&Ok(Accepted::default()), answers));
+        }
+        for frame in frames {
+            self.answer(&self.submit(frame, origin).await, answers);
+        }
+    }
+
+    async fn submit(&self, frame: Bytes, origin: &str) -> Result<Accepted, Rejection> {
+        let mut stop = self.stop.clone();
+        loop {
+            let result = self.intake.accept(Submission::new(self.target.clone(), frame.clone())).await;
+            let (Answering::None, Err(rejection)) = (&self.answering, &result) else { return result };
+            let is_stopping = rejection.kind == RejectionKind::Unavailable
+                && timeout(RETRY_INTERVAL, stop.changed()).await.is_ok();
+            if rejection.kind != RejectionKind::Unavailable || is_stopping {
+                match self.intake.dead_letter(frame.clone(), origin, &rejection.error).await {
+                    Ok(()) => return result,
+                    Err(error) if is_stopping || timeout(RETRY_INTERVAL, stop.changed()).await.is_ok() => {
+                        tracing::error!("{origin}: a frame is lost, as the node is stopping and {error}");
+                        return result;
+                    }
+                    Err(_) => {}
+                }
+            }
+        }
+    }
+
+    fn answer(&self, result: &Result<Accepted, Rejection>, out: &mut Vec<u8>) {
+        let (Answering::Reply(words) | Answering::Bytes(words)) = &self.answering else { return };
+        let (Marker(word), detail) = match result {
+            Ok(accepted) => {
+                (&words.confirmed, accepted.outputs.iter().map(|outputs| format!(" {outputs}")).collect())
+            }
+            Err(rejection) if rejection.kind == RejectionKind::Unavailable => {
+                (&words.not_now, format!(" {}", excerpt(rejection.error.as_bytes())))
+            }
+            Err(rejection) => (&words.refused, format!(" {}", excerpt(rejection.error.as_bytes()))),
+        };
+        if let Answering::Bytes(_) = self.answering {
+            return out.extend_from_slice(word);
+        }
+        // A reason repeats what the caller sent, which could have the terminator in it.
+        let full = Some([word, detail.as_bytes()].concat())
+            .filter(|full| detail.is_empty() || self.framing.check_payload(full).is_ok());
+        self.framing.write(full.as_ref().unwrap_or(word), out);
+    }
+}
