@@ -1,7 +1,8 @@
 //! Times the release binary through the interfaces that users call. `cargo bench` runs it, and it prints the
-//! tables of `docs/performance.md`. After `--`, `mq`, `events` or `queues` picks a part. It needs Rust's WASM target.
+//! tables of `docs/performance.md`. After `--`, `mq`, `events`, `formats` or `queues` picks a part. It needs Rust's WASM target.
 #![allow(clippy::unwrap_used)]
 
+mod formats;
 mod load;
 mod queues;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' support")]
@@ -122,7 +123,9 @@ fn ibm_mq(name: &str, wmq: &str, settings: &str, messages: u64) {
 
 fn main() {
     let named: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    for (name, run) in [("mq", mq as fn()), ("events", events), ("queues", queues::run)] {
+    for (name, run) in
+        [("mq", mq as fn()), ("events", events), ("queues", queues::run), ("formats", formats::run)]
+    {
         if named.is_empty() || named.iter().any(|each| each == name) {
             run();
         }

@@ -129,3 +129,22 @@ fn the_schema_describes_every_setting_with_its_default() {
     assert_eq!(schema["definitions"]["TcpSettings"]["required"][0], "ack");
     assert_eq!(schema["additionalProperties"], false);
 }
+
+#[test]
+fn yaml_as_people_save_it_means_the_same() {
+    let yaml = "\u{feff}transports:
+  t: &first
+    to: {tcp: {host: localhost, port: \"9000\", ack: none}}
+    timeouts: {connection: 10 s}
+    store_and_forward: {max_storage: 20mb}
+  other:
+    <<: *first
+";
+    let (site, crlf) = (Site::empty(), yaml.replace('\n', "\r\n"));
+    for saved in [crlf.clone().into_bytes(), crlf.encode_utf16().flat_map(u16::to_le_bytes).collect()] {
+        site.write("towline.yaml", saved);
+        for transport in site.status()["transports"].as_object().unwrap().values() {
+            assert_has(transport["address"].as_str().unwrap(), &["localhost:9000"]);
+        }
+    }
+}

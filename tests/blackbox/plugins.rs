@@ -199,3 +199,17 @@ fn a_pinned_module_runs_and_its_compiled_code_is_cached_but_never_trusted_blindl
     site.send(3..4);
     assert!(site.read("out").ends_with("}\n3,event\n") && site.files("data/cache").len() == 1);
 }
+
+#[test]
+fn a_plugin_gets_decimals_as_text_and_bytes_arrays_and_absent_values_as_they_are() {
+    let site = Site::empty();
+    let plugin = site.stage("tests/plugins/rust", Build::Native);
+    let inputs = "{exact: decimal, raw: {type: bytes, format: hex}, list: {type: int8, array: true}, absent: {type: bool, optional: true}}";
+    let payload = format!("{{custom: {{plugin: {plugin}, transform: compound}}}}");
+    site.configure(
+        "to: {file: {path: out}}",
+        &format!("maps: {{c: {{transport: t, inputs: {inputs}, payload: {payload}}}}}"),
+    );
+    site.write("in.csv", "exact,raw,list,absent\n0.10000000000000000001,00ff,1|-2,\n");
+    assert_eq!(site.ok("map render c in.csv"), "0.10000000000000000001 [0, 255] [1, -2] None\n");
+}

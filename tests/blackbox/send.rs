@@ -113,3 +113,10 @@ fn a_send_that_is_delivering_answers_status_and_if_killed_is_not_accepted_twice(
     site.ok("send m events.jsonl");
     assert_eq!(sink.numbers(), all(0..50).repeat(2));
 }
+
+#[test]
+fn a_file_is_cut_to_fit_its_queue_however_much_its_events_grow() {
+    let site = Site::new("to: {file: {path: out}}, store_and_forward: {max_storage: 5MB}");
+    site.edit("{ascii: {}}", "{ascii: {fields: [{input: n, width: 1000}]}}");
+    assert_has(&site.send(0..20_000), &["t: 20000 delivered"]);
+}

@@ -171,3 +171,16 @@ fn on_any_queue_manager_a_round_trip_passes_and_what_we_put_we_read_back() {
     node.stop();
     assert_eq!(numbers(&reader.read("out")), all(0..2000));
 }
+
+#[test]
+fn converted_xml_is_not_decoded_again_by_its_declaration() {
+    let manager = Manager::up();
+    let site = site_reading(&manager, "map: m");
+    site.edit("transport: t,", "transport: t, read: {format: xml},");
+    manager.put(
+        "Q",
+        MqMessage::new("MQSTR", 819, *b"<?xml version='1.0' encoding='ISO-8859-1'?><e n='1' text='\xfc'/>"),
+    );
+    let _node = site.start();
+    eventually("it has arrived", || site.read("out") == "1,ü\n");
+}

@@ -37,7 +37,9 @@ pub enum Fault {
     #[error("this is not UTF-8 text; if it is in another encoding, name that in the map's `read.encoding`")]
     NotUtf8,
     /// It is JSON, but no object.
-    #[error("an event must be a JSON object, such as {{\"name\": 1}}")]
+    #[error(
+        "an event must be a JSON object, such as {{\"name\": 1}}; for another format, set the map's `read.format`"
+    )]
     NotAnObject,
     /// It nests too deeply.
     #[error("it nests deeper than the limit of {MAX_NESTING}")]

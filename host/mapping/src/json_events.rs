@@ -5,6 +5,8 @@ use jiter::{Jiter, JiterErrorType, JsonErrorType};
 use crate::json_values::{Stop, read_object};
 use crate::{Event, EventError, Fault, Inputs};
 
+pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
 /// How deeply arrays and objects may nest inside an event's field. The parser sets this limit.
 pub const MAX_NESTING: usize = 200;
 
@@ -59,6 +61,14 @@ impl JsonEvents {
             };
             self.expect = match (byte, self.expect) {
                 (b' ' | b'\t' | b'\r' | b'\n', expect) => expect,
+                // Files that have been joined together keep their byte order marks.
+                (0xef, Expect::EventOrArray) if input[self.offset..].starts_with(BYTE_ORDER_MARK) => {
+                    self.offset += BYTE_ORDER_MARK.len() - 1;
+                    self.expect
+                }
+                (0xef, _) if !complete && input.len() - self.offset < BYTE_ORDER_MARK.len() => {
+                    return Ok(Next::NeedMore);
+                }
                 (b'[', Expect::EventOrArray) => Expect::EventOrArrayEnd,
                 (b']', Expect::EventOrArrayEnd | Expect::CommaOrArrayEnd) => Expect::EventOrArray,
                 (b',', Expect::CommaOrArrayEnd) => Expect::EventAfterComma,

@@ -223,7 +223,8 @@ fn from_number(digits: &[u8], input: &Input, event: &mut Event) -> Option<Slot> 
     match input.settings.kind {
         InputType::Decimal => decimal(digits, input, &mut event.text),
         InputType::Timestamp => {
-            Some(timestamp(from_unix(digits, input.unix_digits()?)?, "", &mut event.text))
+            let decimals = input.unix_digits()?;
+            Some(print_time(from_unix(digits, decimals)?, decimals as u8, &mut event.text))
         }
         InputType::String if input.takes_any_scalar => {
             Some(Slot::Text(append(str::from_utf8(digits).ok()?, &mut event.text)))
@@ -289,23 +290,24 @@ fn float(number: f64, digits: &[u8], kind: InputType) -> Option<Slot> {
 /// Adds the time to `text` in UTC, with as many decimals as it was written with.
 fn timestamp(time: Timestamp, written: &str, text: &mut String) -> Slot {
     let start = text.len();
-    match written.as_bytes() {
-        // Most times come in that form already. A leap second does not stay as it is.
-        [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', _, rest @ ..]
-            if rest == b"Z" || matches!(rest, [b'.', .., b'0'..=b'9', b'Z']) =>
-        {
-            text.push_str(written);
-        }
-        bytes => {
-            let after_colon = bytes.iter().skip_while(|byte| **byte != b':');
-            let fraction = after_colon.skip_while(|byte| !matches!(byte, b'.' | b',')).skip(1);
-            let decimals = fraction.take_while(|byte| byte.is_ascii_digit()).count().min(9) as u8;
-            let is_enough = time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(decimals)) == 0;
-            // Printing to a string cannot fail.
-            _ = DateTimePrinter::new()
-                .precision(is_enough.then_some(decimals))
-                .print_timestamp(&time, &mut *text);
-        }
+    // Most times come in that form already. A leap second does not stay as it is.
+    if let [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', _, rest @ ..] =
+        written.as_bytes()
+        && matches!(rest, b"Z" | [b'.', .., b'0'..=b'9', b'Z'])
+    {
+        text.push_str(written);
+        return Slot::Time(time, start..text.len());
     }
+    let after_colon = written.bytes().skip_while(|byte| *byte != b':');
+    let fraction = after_colon.skip_while(|byte| !matches!(byte, b'.' | b',')).skip(1);
+    print_time(time, fraction.take_while(u8::is_ascii_digit).count().min(9) as u8, text)
+}
+
+/// Adds the time to `text` in UTC, with more decimals than these only if it needs them.
+fn print_time(time: Timestamp, decimals: u8, text: &mut String) -> Slot {
+    let start = text.len();
+    let is_enough = time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(decimals)) == 0;
+    // Printing to a string cannot fail.
+    _ = DateTimePrinter::new().precision(is_enough.then_some(decimals)).print_timestamp(&time, &mut *text);
     Slot::Time(time, start..text.len())
 }

@@ -4,6 +4,7 @@
 //! each event straight into the typed slots of one reused [`Event`], a [`Trigger`] says whether it is to be
 //! sent, and [`Map::render`] writes its payload.
 
+mod condition;
 mod encoding;
 mod error;
 mod event;

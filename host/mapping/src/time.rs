@@ -103,6 +103,10 @@ impl Calendar {
     pub fn read(&self, written: &str, format: Option<&str>) -> Result<Timestamp, Doubt> {
         if let Some(format) = format {
             let parts = BrokenDownTime::parse(format, written)?;
+            // `%Y` would take 27 for the year 27.
+            if parts.year().is_some_and(|year| year < 100) {
+                return Err(Doubt::Unreadable);
+            }
             return parts.to_timestamp().or_else(|_| self.locate(parts.to_datetime()?));
         }
         // Only a text that ends with a zone is worth the cost of a failed parse.
@@ -115,7 +119,12 @@ impl Calendar {
                 written.split_at(written[..colon].trim_end_matches(|each: char| each.is_ascii_digit()).len())
             }
             None if written.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T') => {
-                return self.locate(written.parse()?);
+                return self.locate(
+                    DateTime::strptime("%Y%m%d%H%M%S", written)
+                        .ok()
+                        .filter(|_| written.len() == 14)
+                        .map_or_else(|| written.parse(), Ok)?,
+                );
             }
             None => (written, ""),
         };
@@ -208,7 +217,7 @@ fn read_clock(written: &str) -> Option<(Time, Option<Offset>)> {
     }
     let scale = 10_i32.pow(9_u32.checked_sub(decimals.len() as u32)?);
     let nanoseconds = if decimals.is_empty() { 0 } else { decimals.parse::<i32>().ok()? * scale };
-    let rest = rest.trim().to_ascii_uppercase();
+    let rest = rest.trim().to_ascii_uppercase().replace(".M.", "M");
     let (hour, zone) = match rest.split_at_checked(2) {
         Some((half @ ("AM" | "PM"), zone)) if (1..=12).contains(&hour) => {
             (hour % 12 + if half == "PM" { 12 } else { 0 }, zone)

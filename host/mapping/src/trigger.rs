@@ -1,25 +1,19 @@
 //! Whether an event is to be sent: a map's `when` and `on_change`.
 
 use std::collections::HashMap;
-use std::sync::LazyLock;
 
 use indexmap::IndexMap;
-use minijinja::{Environment, Expression, UndefinedBehavior};
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::SettingsError;
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::condition::Condition;
 use crate::{Event, Fault, Inputs, Value};
 
 /// With more keys than this, all are forgotten, which costs each one an event that has not changed.
 const MAX_KEYS: usize = 100_000;
-
-static EXPRESSIONS: LazyLock<Environment> = LazyLock::new(|| {
-    let mut environment = Environment::new();
-    environment.set_undefined_behavior(UndefinedBehavior::Strict);
-    environment
-});
 
 /// Sends an event only if it differs from the last one that was sent with the same key.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -38,8 +32,7 @@ pub struct OnChangeSettings {
 /// A map's conditions.
 #[derive(Debug, Default)]
 pub struct Trigger {
-    /// With the name and slot of each input that it uses.
-    when: Option<(Expression<'static, 'static>, Vec<(String, usize)>)>,
+    when: Option<Condition>,
     on_change: Option<OnChange>,
 }
 
@@ -97,7 +90,13 @@ impl Memory {
     fn hash(&mut self, event: &Event, slots: &[usize]) -> u128 {
         self.scratch.clear();
         for value in slots.iter().map(|slot| event.value(*slot)) {
-            value.write(&mut self.scratch);
+            match value {
+                // Trailing zeros are no change.
+                Value::Decimal(digits) if digits.contains('.') => {
+                    self.scratch.extend(digits.trim_end_matches('0').trim_end_matches('.').bytes())
+                }
+                _ => value.write(&mut self.scratch),
+            }
             self.scratch.push(if let Value::Absent = value { 0xfe } else { 0xff });
         }
         xxh3_128(&self.scratch)
@@ -110,19 +109,11 @@ impl Trigger {
         on_change: Option<&OnChangeSettings>,
         inputs: &Inputs,
     ) -> Result<Self, SettingsError> {
-        let compile_when = |text: &str| {
-            let expression = EXPRESSIONS
-                .compile_expression_owned(text.to_owned())
-                .map_err(|error| SettingsError::new(describe(&error)))?;
-            let used = expression
-                .undeclared_variables(false)
-                .into_iter()
-                .map(|name| inputs.slot(&name).map(|slot| (name, slot)));
-            Ok::<_, SettingsError>((used.collect::<Result<_, _>>()?, expression))
-                .map(|(used, expression)| (expression, used))
-        };
         Ok(Self {
-            when: when.map(compile_when).transpose().map_err(|error| error.under("when"))?,
+            when: when
+                .map(|text| Condition::compile(text, inputs))
+                .transpose()
+                .map_err(|error| error.under("when"))?,
             on_change: on_change
                 .map(|settings| OnChange::compile(settings, inputs))
                 .transpose()
@@ -138,10 +129,7 @@ impl Trigger {
     /// Whether the event meets the `when` condition.
     #[inline]
     pub fn allows(&self, event: &Event) -> Result<bool, Fault> {
-        let Some((expression, used)) = &self.when else { return Ok(true) };
-        let values = used.iter().map(|(name, slot)| (name.as_str(), operand(event.value(*slot))));
-        let result = expression.eval(minijinja::Value::from_pairs(values));
-        result.map(|value| value.is_true()).map_err(|error| Fault::Condition(describe(&error)))
+        self.when.as_ref().map_or(Ok(true), |condition| condition.holds(event))
     }
 
     /// Whether the event has changed, in which case it is remembered.
@@ -199,20 +187,4 @@ fn is_within(now: Option<f64>, was: Option<f64>, band: f64) -> bool {
         (Some(now), Some(was)) => (now - was).abs() <= band + now.abs().max(was.abs()) * 4.0 * f64::EPSILON,
         _ => now == was,
     }
-}
-
-fn operand(value: Value) -> minijinja::Value {
-    match value {
-        Value::Absent => ().into(),
-        Value::Text(text) | Value::Time(_, text) => text.into(),
-        Value::Bool(value) => value.into(),
-        Value::Integer(number) => i64::try_from(number).map_or(number.into(), Into::into),
-        Value::Float32(_) | Value::Float64(_) | Value::Decimal(_) => value.to_float().into(),
-        Value::Bytes(bytes) => minijinja::Value::from_bytes(bytes.into()),
-        Value::List(list) => list.items().map(operand).collect::<Vec<_>>().into(),
-    }
-}
-
-fn describe(error: &minijinja::Error) -> String {
-    error.detail().map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()))
 }

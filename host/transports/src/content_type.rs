@@ -8,10 +8,15 @@ use towline_queue::{Content, Message};
 /// Its name. A map sets it on XML, and on text in another encoding than UTF-8.
 pub const CONTENT_TYPE: &str = "content-type";
 
-/// The encoding that some headers name, or else UTF-8.
+/// The encoding that some headers name.
+pub fn charset_named(headers: &[(String, String)]) -> Option<Charset> {
+    let (_, value) = headers.iter().rfind(|(name, _)| name == CONTENT_TYPE)?;
+    Charset::from_name(value.split_once("charset=")?.1.split(';').next()?.trim_matches(['"', ' ']))
+}
+
+/// That, or else UTF-8.
 pub fn charset_in(headers: &[(String, String)]) -> Charset {
-    let named = headers.iter().rfind(|(name, _)| name == CONTENT_TYPE);
-    named.and_then(|(_, value)| Charset::from_name(value.split_once("charset=")?.1)).unwrap_or_default()
+    charset_named(headers).unwrap_or_default()
 }
 
 pub(crate) fn charset_of(message: &Message) -> Charset {

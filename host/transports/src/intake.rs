@@ -15,6 +15,9 @@ pub trait Intake: Send + Sync {
     /// Accepts all of a submission or none of it. Success means that it is synced, or delivered.
     async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection>;
 
+    /// Whether a submission for `target` can be delivered while its caller waits, with store and forward off.
+    fn is_direct(&self, target: &Target) -> bool;
+
     /// Accepts several bodies with one sync, if that can be done at once. If not, nothing has happened.
     async fn accept_together(&self, target: &Target, bodies: &[Bytes]) -> bool;
 

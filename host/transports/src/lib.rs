@@ -31,7 +31,7 @@ pub use channel::{
     ChannelListenerSettings, LinkReport, ReceiverStatus, Receivers, RequesterSettings, SenderChannel, Speed,
     Terms, Traffic,
 };
-pub use content_type::{CONTENT_TYPE, charset_in};
+pub use content_type::{CONTENT_TYPE, charset_in, charset_named};
 pub use destination::{Destination, Home, Link, Mark, News, OnDoubt, Pipeline, Record, Stamp, Unit};
 pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};

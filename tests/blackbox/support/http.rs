@@ -80,6 +80,13 @@ impl Client {
         self.answer()
     }
 
+    /// For a listener that answers in lines.
+    pub fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        line
+    }
+
     pub fn has_answer(&mut self) -> bool {
         self.0.get_ref().set_nonblocking(true).unwrap();
         let ready = self.0.fill_buf().is_ok();

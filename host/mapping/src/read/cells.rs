@@ -3,6 +3,11 @@
 
 use std::ops::Range;
 
+use crate::json_events::BYTE_ORDER_MARK;
+
+/// As many as a spreadsheet can have.
+const MAX_COLUMNS: usize = 16_384;
+
 /// A row's values, without their quotes or the spaces around them.
 #[derive(Default)]
 pub(super) struct Cells {
@@ -25,8 +30,9 @@ impl Cells {
         self.ranges.clear();
         let is_space = |byte: &u8| matches!(byte, b' ' | b'\t') && *byte != delimiter[0];
         let skip_spaces = |at: usize| at + input[at..].iter().take_while(|byte| is_space(byte)).count();
-        let mut at = 0;
-        loop {
+        // Files that have been joined together keep their byte order marks.
+        let mut at = if input.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        while self.ranges.len() < MAX_COLUMNS {
             let start = self.text.len();
             at = skip_spaces(at);
             if input.get(at) == Some(&b'"') {
@@ -34,6 +40,11 @@ impl Cells {
             } else {
                 let value = &input[at..at + unquoted_length(&input[at..], delimiter)];
                 at += value.len();
+                // This is how a file keeps a spreadsheet from dropping leading zeros.
+                let value = match value {
+                    [b'=', b'"', inner @ .., b'"'] if !inner.contains(&b'"') => inner,
+                    _ => value,
+                };
                 self.text.extend_from_slice(
                     &value[..value.len() - value.iter().rev().take_while(|byte| is_space(byte)).count()],
                 );
@@ -53,6 +64,7 @@ impl Cells {
                 }
             }
         }
+        Err(NoRow::Malformed("a row has more than the limit of 16,384 values"))
     }
 
     /// Gives where the closing quote ends.

@@ -55,7 +55,10 @@ impl Source {
             }
             InputFormat::Xml => {
                 let start = take(&mut input, 200)?;
-                let charset = charset.map_or_else(|| xml::declared_charset(&start), Ok)?;
+                // The setting also stands in for a declared encoding that is unknown here.
+                let declared =
+                    xml::declared_charset(&start).or_else(|error| charset.map(Some).ok_or(error))?;
+                let charset = declared.or(charset).unwrap_or_default();
                 Stream::Xml(Box::new(Elements::open(
                     self,
                     Box::new(charset.decoding(io::Cursor::new(start).chain(input))),

@@ -30,6 +30,8 @@ pub(super) struct Writer<'a> {
     mark: Option<DecimalMark>,
     /// With no mark known, whether `1.234` may still be read as it would be in English.
     trusts_points: bool,
+    /// Whether one has been read so.
+    has_trusted: bool,
     /// The line that the output has reached.
     line: u64,
     is_first_member: bool,
@@ -46,6 +48,7 @@ impl<'a> Writer<'a> {
             source,
             mark: source.read.decimal_mark.or(shown),
             trusts_points: usually_has_points && !evidence.comma,
+            has_trusted: false,
             line: 1,
             is_first_member: true,
         }
@@ -75,18 +78,7 @@ impl<'a> Writer<'a> {
     pub fn cell(&mut self, group: &Group, key: usize, text: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
         let Some(column) = group.columns[key] else { return Ok(()) };
         if column.is_array && !(text.is_empty() && column.may_be_missing) {
-            let delimiter = self
-                .source
-                .read
-                .array_delimiter
-                .as_ref()
-                .map_or("|".into(), |marker| String::from_utf8_lossy(&marker.0));
-            return self.array(
-                column,
-                key,
-                text.split(&*delimiter).filter(|_| !text.is_empty()).map(str::trim),
-                out,
-            );
+            return self.array(column, key, self.source.items(text).map(Some), out);
         }
         self.lead(&self.source.keys[key].lead, out);
         self.value(column, key, text, out)
@@ -96,14 +88,17 @@ impl<'a> Writer<'a> {
         &mut self,
         column: Column,
         key: usize,
-        items: impl Iterator<Item = &'t str>,
+        items: impl Iterator<Item = Option<&'t str>>,
         out: &mut Vec<u8>,
     ) -> Result<(), Fault> {
         self.lead(&self.source.keys[key].lead, out);
         out.push(b'[');
         for (index, item) in items.enumerate() {
             out.extend((index > 0).then_some(b','));
-            self.value(column, key, item, out)?;
+            match item {
+                Some(text) => self.value(column, key, text, out)?,
+                None => out.extend_from_slice(b"null"),
+            }
         }
         out.push(b']');
         Ok(())
@@ -111,7 +106,7 @@ impl<'a> Writer<'a> {
 
     /// What is not of its type stays a string, which the map then refuses in its own words.
     #[inline]
-    fn value(&self, column: Column, key: usize, text: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
+    fn value(&mut self, column: Column, key: usize, text: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
         let text = if column.shape == Shape::Text { text } else { text.trim() };
         let is_among = |words: [&str; 10]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         match column.shape {
@@ -119,7 +114,7 @@ impl<'a> Writer<'a> {
             Shape::Bool if is_among(TRUE) => out.extend_from_slice(b"true"),
             Shape::Bool if is_among(FALSE) => out.extend_from_slice(b"false"),
             Shape::Number
-                if self.number(text, out).map_err(|problem| {
+                if self.number(text, column.is_whole, out).map_err(|problem| {
                     Fault::unfit(&self.source.keys[key].path, text.as_bytes(), problem)
                 })? => {}
             _ => json_string(text.as_bytes(), out),
@@ -129,23 +124,30 @@ impl<'a> Writer<'a> {
 
     /// Says whether it is a number at all.
     #[inline]
-    fn number(&self, text: &str, out: &mut Vec<u8>) -> Result<bool, &'static str> {
-        let usual = self.mark.unwrap_or(DecimalMark::Point);
-        let is_open =
-            self.mark.is_none() && text.contains(|each| each == ',' || (each == '.' && !self.trusts_points));
-        if !is_open && usual.to_json(text, out) {
+    fn number(&mut self, text: &str, is_whole: bool, out: &mut Vec<u8>) -> Result<bool, &'static str> {
+        let is_open = self.mark.is_none() && text.contains([',', '.']);
+        if !is_open && self.mark.unwrap_or(DecimalMark::Point).to_json(text, out) {
             return Ok(true);
         }
-        match (self.mark, DecimalMark::that_read(text)) {
-            (_, (false, false)) => Ok(false),
-            (None, (true, false)) => Ok(DecimalMark::Point.to_json(text, out)),
-            (None, (false, true)) => Ok(DecimalMark::Comma.to_json(text, out)),
+        let mark = match (self.mark, DecimalMark::that_read(text)) {
+            (_, (false, false)) => return Ok(false),
+            (None, (true, false)) => *self.mark.insert(DecimalMark::Point),
+            (None, (false, true)) if !self.has_trusted => *self.mark.insert(DecimalMark::Comma),
+            (None, (true, true)) if self.trusts_points && !is_whole && !text.contains(',') => {
+                self.has_trusted = true;
+                DecimalMark::Point
+            }
             (None, (true, true)) => {
-                Err("could have decimals or thousands; say which mark decimals have in `read.decimal_mark`")
+                return Err(
+                    "could have decimals or thousands; say which mark decimals have in `read.decimal_mark`",
+                );
             }
-            (Some(_), _) => {
-                Err("has another decimal mark than `read.decimal_mark` says, or than the first rows have")
+            _ => {
+                return Err(
+                    "has another decimal mark than `read.decimal_mark` says, or than earlier numbers have",
+                );
             }
-        }
+        };
+        Ok(mark.to_json(text, out))
     }
 }

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use towline_settings::SettingsError;
 
 use super::{InputFormat, ReadSettings, Source};
+use crate::json_events::BYTE_ORDER_MARK;
 use crate::{
     Event, Fault, Format, Inputs, InputsSettings, JsonEvents, JsonSettings, Macros, Map, MapSpec, Next,
     ReadError,
@@ -24,7 +25,7 @@ impl Source {
     /// The outputs of a reply, which must be one record, as a JSON object.
     pub fn outputs(&self, reply: &[u8]) -> Result<Box<RawValue>, ReadError> {
         let format = self.read.format.unwrap_or(
-            match reply.strip_prefix("\u{feff}".as_bytes()).unwrap_or(reply).trim_ascii_start() {
+            match reply.strip_prefix(BYTE_ORDER_MARK).unwrap_or(reply).trim_ascii_start() {
                 [b'{' | b'[', ..] => InputFormat::Json,
                 [b'<', ..] => InputFormat::Xml,
                 _ => InputFormat::Delimited,

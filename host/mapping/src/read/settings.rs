@@ -74,8 +74,9 @@ pub struct ReadSettings {
     pub(super) array_delimiter: Option<Marker>,
     /// For `delimited`, the input in each position. Any other name skips one. Without this, the inputs in order.
     pub(super) columns: Option<Vec<String>>,
-    /// For `xml`, the element that holds one event. Without this, the one that has the inputs.
-    pub(super) record: Option<String>,
+    /// For `xml`, the element that holds one event, or a list of them. Without this, the one that has the inputs.
+    #[schemars(extend("type" = ["string", "array"]))]
+    pub(super) record: Vec<String>,
     /// What comes before a number's decimals. Without this, what the input's first numbers show.
     pub(super) decimal_mark: Option<DecimalMark>,
     /// The order of the numbers in a date such as 03/04/2027.

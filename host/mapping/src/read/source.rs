@@ -42,6 +42,7 @@ pub(super) struct Column {
     pub shape: Shape,
     pub is_array: bool,
     pub may_be_missing: bool,
+    pub is_whole: bool,
 }
 
 /// The maps that take the same events, and their fields by key.
@@ -80,21 +81,17 @@ pub struct Source {
     default: Option<usize>,
 }
 
-/// Adds a name without its case, spaces or punctuation.
-#[inline]
-pub(super) fn squeeze(name: &str, out: &mut Vec<u8>) {
+/// A name without its case, spaces or punctuation.
+pub(super) fn squeezed(name: &str) -> Vec<u8> {
     if name.is_ascii() {
-        return out
-            .extend(name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase()));
+        return name
+            .bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .map(|byte| byte.to_ascii_lowercase())
+            .collect();
     }
     let composed = unicode_normalization::UnicodeNormalization::nfc(name);
-    out.extend(
-        composed
-            .filter(|each| each.is_alphanumeric())
-            .flat_map(char::to_lowercase)
-            .collect::<String>()
-            .bytes(),
-    );
+    composed.filter(|each| each.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>().into()
 }
 
 impl Source {
@@ -160,10 +157,8 @@ impl Source {
         });
         self.keys[index].is_number |= input.settings.kind.is_number();
         self.exact.insert(input.key.clone(), index);
-        let mut squeezed = Vec::new();
-        squeeze(&input.key, &mut squeezed);
         self.squeezed
-            .entry(squeezed)
+            .entry(squeezed(&input.key))
             .and_modify(|other| *other = other.filter(|other| *other == index))
             .or_insert(Some(index));
         // A table is flat, so it can give a nested input only under its name.
@@ -183,7 +178,9 @@ impl Source {
                 kind if kind.is_number() || input.unix_digits().is_some() => Shape::Number,
                 _ => Shape::Word,
             };
-            let column = Column { shape, is_array: input.is_array, may_be_missing: input.may_be_missing() };
+            let is_whole = input.settings.kind.integer_range().is_some();
+            let column =
+                Column { shape, is_array: input.is_array, may_be_missing: input.may_be_missing(), is_whole };
             match &mut columns[key] {
                 Some(other) if (other.shape, other.is_array) != (shape, input.is_array) => {
                     return Err(SettingsError::new(format!(
@@ -200,7 +197,12 @@ impl Source {
             names.insert(name, key);
         }
         if self.is_selected() {
-            columns[0].get_or_insert(Column { shape: Shape::Text, is_array: false, may_be_missing: true });
+            columns[0].get_or_insert(Column {
+                shape: Shape::Text,
+                is_array: false,
+                may_be_missing: true,
+                is_whole: false,
+            });
         }
         let listed = |read: &ReadSettings| {
             Some(
@@ -228,6 +230,12 @@ impl Source {
         Ok(self.groups.len() - 1)
     }
 
+    /// The items of an array that is written in one value.
+    pub(super) fn items<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
+        let named = self.read.array_delimiter.as_ref().and_then(|marker| str::from_utf8(&marker.0).ok());
+        text.split(named.unwrap_or("|")).filter(|_| !text.is_empty()).map(str::trim)
+    }
+
     /// Whether a field selects the maps.
     pub(super) fn is_selected(&self) -> bool {
         self.selector.as_ref().is_some_and(|selector| !selector.by_name.is_empty())
@@ -235,9 +243,7 @@ impl Source {
 
     /// The key that a heading or an element's path stands for, and whether it is spelt just so.
     pub(super) fn key_of(&self, name: &str) -> Option<(usize, bool)> {
-        let mut squeezed = Vec::new();
         self.exact.get(name).map(|key| (*key, true)).or_else(|| {
-            squeeze(name, &mut squeezed);
             let by_name = || {
                 self.exact
                     .iter()
@@ -245,7 +251,7 @@ impl Source {
                     .map(|(_, key)| *key)
                     .min()
             };
-            self.squeezed.get(&squeezed).copied().unwrap_or_else(by_name).map(|key| (key, false))
+            self.squeezed.get(&squeezed(name)).copied().unwrap_or_else(by_name).map(|key| (key, false))
         })
     }
 

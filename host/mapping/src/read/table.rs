@@ -14,6 +14,10 @@ use crate::{EventError, Fault, ReadError};
 const DELIMITERS: [&[u8]; 4] = [b",", b";", b"\t", b"|"];
 /// How far down the header may be, and how many rows are looked at for their decimal mark.
 const SAMPLE_ROWS: usize = 1000;
+/// A line that would do as the header may be a title, if a better one comes within so many line ends.
+const TITLE_LINES: usize = 40;
+/// A longer name of an unwanted column is not repeated in each event.
+const MAX_EXTRA_NAME: usize = 200;
 
 /// What a column holds.
 enum Heading {
@@ -84,13 +88,12 @@ impl Rows<'_> {
         Ok(None)
     }
 
-    /// Finds the first line that names every column that is needed, and goes past it. With no such line, it gives
-    /// the one that comes closest, for its error.
+    /// Finds the first line that names the most columns, and goes past it. It may lack some, which is then the error.
     fn find_header(&mut self, source: &Source) -> Option<(Vec<String>, u64)> {
         let named = source.read.delimiter.as_ref().map(|marker| [&marker.0[..]]);
         let starts = [0].into_iter().chain(memchr::memchr2_iter(b'\n', b'\r', &self.buffer).map(|at| at + 1));
         let needed = (0..source.keys.len()).filter(|key| source.needs(*key)).count();
-        let mut best = None;
+        let (mut best, mut patience) = (None, TITLE_LINES);
         for start in starts.take(2 * SAMPLE_ROWS) {
             for delimiter in named.as_ref().map_or(&DELIMITERS[..], |named| named) {
                 let Ok(length) = self.cells.read(&self.buffer[start..], delimiter, self.complete) else {
@@ -114,13 +117,17 @@ impl Rows<'_> {
                     ));
                 }
             }
-            if best.as_ref().is_some_and(|((found, known), ..)| {
-                *found == needed && (*known > 0 || source.keys.is_empty())
-            }) {
+            let Some(((found, known), ..)) = best else { continue };
+            patience -= usize::from(found == needed && known > 0);
+            if known == source.keys.len() || patience == 0 {
                 break;
             }
         }
-        let (_, start, _, length, delimiter, names) = best?;
+        let (_, start, count, length, mut delimiter, names) = best?;
+        // A comma in a lone column of numbers is part of them.
+        if count == 1 && named.is_none() && source.keys.iter().all(|key| key.is_number) {
+            delimiter = b";".into();
+        }
         (self.at, self.delimiter, self.line) =
             (start + length, delimiter, 1 + line_ends(&self.buffer[..start + length]));
         Some((names, 1 + line_ends(&self.buffer[..start])))
@@ -140,6 +147,7 @@ impl Header {
                 }
                 Some((key, _)) => Heading::Key(key),
                 None if name.is_empty()
+                    || name.len() > MAX_EXTRA_NAME
                     || !extras.insert(name)
                     || source.keys.iter().any(|key| steps(&key.path).next() == Some(name)) =>
                 {
@@ -152,8 +160,11 @@ impl Header {
                 }
             });
         }
+        // The likes of `Torque (Nm)` must not pass for a column that is absent.
+        let with_units: HashSet<usize> =
+            extras.iter().filter_map(|name| Some(source.key_of(name.split_once(['(', '['])?.0)?.0)).collect();
         let missing: Vec<&str> = (0..source.keys.len())
-            .filter(|key| source.needs(*key) && !taken.contains(key))
+            .filter(|key| (source.needs(*key) || with_units.contains(key)) && !taken.contains(key))
             .map(|key| source.keys[key].path.as_str())
             .collect();
         if taken.is_empty() && !source.keys.is_empty() {
@@ -205,7 +216,7 @@ impl<'a> Table<'a> {
         if has_header && table.header.is_none() && table.rows.next()?.is_some() {
             return Err(Fault::Syntax("CSV", "there is no header near the start".into()).at(1).into());
         }
-        table.writer = Writer::new(source, &table.evidence(), table.rows.delimiter != b";");
+        table.writer = Writer::new(source, &table.evidence(), table.rows.delimiter == b",");
         Ok(table)
     }
 
@@ -235,9 +246,9 @@ impl<'a> Table<'a> {
                 };
                 if key
                     .and_then(|key| group.columns[key])
-                    .is_some_and(|column| column.shape == super::source::Shape::Number && !column.is_array)
+                    .is_some_and(|column| column.shape == super::source::Shape::Number)
                 {
-                    evidence.add(value);
+                    self.source.items(value).for_each(|item| evidence.add(item));
                 }
             }
         }
@@ -270,6 +281,14 @@ impl<'a> Table<'a> {
                 values.len()
             );
             return Err(Fault::Syntax("CSV", problem));
+        } else if header.is_some()
+            && values.len() < named
+            && !matches!(self.rows.buffer[..self.rows.at], [.., b'\n' | b'\r'])
+        {
+            return Err(Fault::Syntax(
+                "CSV",
+                "the last row lacks values and a line end, so it looks cut off".into(),
+            ));
         }
         self.writer.begin(line, out);
         for (index, value) in values.enumerate().take(width) {

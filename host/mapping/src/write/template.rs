@@ -8,6 +8,8 @@ use super::field::Part;
 use super::{Field, Macros, Scope, escape};
 use crate::{Event, Fault, Value};
 
+/// These are structure only where nothing else stands between two values.
+const MILD: &str = " .-_";
 /// Wherever a template has one of these, it may well be structure.
 const STRUCTURAL: &str = "\"'\\<>&,;|={}[]";
 
@@ -33,7 +35,7 @@ impl From<String> for TemplateSettings {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Escape {
-    /// A string is an error if it has a control character, or punctuation that the template itself uses as structure.
+    /// A value is an error if it has a control character, or punctuation that the template itself uses as structure.
     #[default]
     Strict,
     /// For prose: only a line break or a control character is an error.
@@ -72,8 +74,18 @@ impl Template {
                 text.chars().next_back().filter(|_| index + 1 < parts.len()),
             ];
             structure.extend(
-                edges.into_iter().flatten().filter(|each| !each.is_alphanumeric() && !" .-_".contains(*each)),
+                edges.into_iter().flatten().filter(|each| !each.is_alphanumeric() && !MILD.contains(*each)),
             );
+            let parts_two_values = edges.iter().all(Option::is_some);
+            structure
+                .extend(text.chars().filter(|_| {
+                    parts_two_values && text.trim_matches(|each| MILD.contains(each)).is_empty()
+                }));
+            if settings.escape == Escape::Csv && edges.contains(&Some('"')) {
+                return Err(SettingsError::new(
+                    "with `escape: csv`, a value brings its own quotes; leave out those around it",
+                ));
+            }
             structure.extend(text.chars().filter(|each| STRUCTURAL.contains(*each)));
             structure.extend(
                 text.contains(['"', '\''])
@@ -93,42 +105,45 @@ impl Template {
                 out.extend_from_slice(text.as_bytes());
                 Ok(())
             }
-            Part::Field(field) => field.write_items(
-                field.value(event, macros),
-                &self.array_delimiter,
-                out,
-                |value, out, start| self.protect(field, value, out, start),
-            ),
+            Part::Field(field) => {
+                let (start, protect) = (out.len(), |value: Value, out: &mut Vec<u8>, start| {
+                    self.protect(field, value, out, start)
+                });
+                field.write_items(field.value(event, macros), &self.array_delimiter, out, protect)?;
+                let needs_quotes = |each: char| "\",\t\r\n".contains(each) || self.structure.contains(&each);
+                if self.escape == Escape::Csv && String::from_utf8_lossy(&out[start..]).contains(needs_quotes)
+                {
+                    escape::quote(out, start);
+                }
+                Ok(())
+            }
         })
     }
 
     fn protect(&self, field: &Field, value: Value, out: &mut Vec<u8>, start: usize) -> Result<(), Fault> {
-        match (self.escape, value) {
-            (Escape::Strict | Escape::Text, Value::Text(text)) => {
+        match self.escape {
+            Escape::Strict | Escape::Text => {
+                let text = match value {
+                    Value::Text(text) => text,
+                    // These always have the same shape.
+                    Value::Time(..) | Value::Bool(_) => "",
+                    _ => str::from_utf8(&out[start..]).unwrap_or_default().trim(),
+                };
                 let structural = || {
                     text.chars().find(|each| self.escape == Escape::Strict && self.structure.contains(each))
                 };
                 if let Some(found) = escape::find_control(text.as_bytes()).or_else(structural) {
-                    return Err(field.unfit(
-                        value,
-                        format!(
-                            "has {found:?} in it and could change the template's structure; see its `escape`"
-                        ),
-                    ));
+                    let problem = format!(
+                        "has {found:?} in it and could change the template's structure; see its `escape`"
+                    );
+                    return Err(field.unfit(value, problem));
                 }
             }
-            (Escape::Strict | Escape::Text, _) => {}
-            (Escape::Json, _) => escape::json(out, start),
-            (Escape::Xml, _) if escape::xml(out, start) => {}
-            (Escape::Xml, _) => return Err(field.unfit(value, "has a character that XML cannot hold")),
-            (Escape::Url, _) => escape::url(out, start),
-            (Escape::Csv, _) => {
-                if String::from_utf8_lossy(&out[start..])
-                    .contains(|each: char| "\",\t\r\n".contains(each) || self.structure.contains(&each))
-                {
-                    escape::quote(out, start);
-                }
-            }
+            Escape::Json => escape::json(out, start),
+            Escape::Xml if escape::xml(out, start) => {}
+            Escape::Xml => return Err(field.unfit(value, "has a character that XML cannot hold")),
+            Escape::Url => escape::url(out, start),
+            Escape::Csv => {}
         }
         Ok(())
     }

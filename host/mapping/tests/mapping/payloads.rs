@@ -244,3 +244,17 @@ fn slicing_reads_back_fixed_widths() {
     });
     assert!(written > 300);
 }
+
+#[test]
+fn no_kind_of_value_adds_a_field_to_a_template() {
+    let inputs = "a: string, v: decimal, list: {type: string, array: true}";
+    let write = |template: &str| {
+        let map = try_map(inputs, &format!("template: {template}"), "write: {decimal_mark: comma}")?;
+        render(&map, r#"{"a":"x y","v":1.5,"list":["p,q","r"]}"#)
+    };
+    assert_fails(write("'{{ a }},{{ v }}'"), &["`v`", "','"]);
+    assert_fails(write("'{{ a }} {{ v }}'"), &["`a`", "' '"]);
+    assert_eq!(write("'{{ a }} has {{ v }}'").unwrap(), ["x y has 1,5"]);
+    assert_eq!(write("{text: '{{ v }},{{ list }}', escape: csv}").unwrap(), [r#""1,5","p,q|r""#]);
+    assert_fails(write(r#"{text: '"{{ a }}"', escape: csv}"#), &["its own quotes"]);
+}

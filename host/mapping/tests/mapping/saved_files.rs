@@ -126,9 +126,10 @@ fn positions_and_empty_cells_follow_the_map() {
 #[test]
 fn xml_records_are_found_by_the_inputs_that_they_have() {
     let xml = |input: &[u8]| read(InputFormat::Xml, "", input);
+
     let elements = "<?xml version='1.0'?>\n<!-- note -->\n<q:results xmlns:q='urn:q' ok='no'>\n<head><serial>batch</serial></head>\n\
         <q:row Serial='Grüße, 2'><Part-Count> 1200 </Part-Count><torque unit='Nm'>12.5</torque><ok>TRUE</ok><x><ok/></x></q:row>\n\
-        <other><serial>0<![CDATA[0]]>&#55;</serial><part_count>7</part_count><torque>1234.125</torque><ok>0</ok></other>\n</q:results>";
+        <row><serial>0<![CDATA[0]]>&#55;</serial><part_count>7</part_count><torque>1234.125</torque><ok>0</ok></row>\n</q:results>";
     let latin: Vec<u8> =
         elements.replace("'1.0'", "'1.0' encoding='ISO-8859-1'").chars().map(|each| each as u8).collect();
     for variant in [
@@ -151,7 +152,12 @@ fn xml_records_are_found_by_the_inputs_that_they_have() {
         ("<ok>0</ok>", "<ok>0<b/></ok>", ["line 6", "element `b`"]),
         ("&#55;", "&secret;", ["line 6", "&secret;"]),
         ("</q:results>", "", ["line 7", "ends within an element"]),
-        ("</other>", "</another>", ["line 6", "malformed XML"]),
+        ("</row>", "</another>", ["line 6", "malformed XML"]),
+        (
+            "</q:results>",
+            "<total serial='all' part_count='1' torque='1' ok='1'/>",
+            ["line 7", "`read.record`"],
+        ),
     ] {
         assert_fails(xml(elements.replace(old, new).as_bytes()), &parts);
     }
@@ -182,4 +188,66 @@ fn raw_input_is_the_first_input_whole() {
     assert_eq!(raw("bytes", b"\xff\x00").unwrap(), [r#"{"all":"/wA="}"#]);
     assert_fails(raw("string", b"\xff\x00"), &["UTF-8"]);
     assert_fails(raw("int8", b"1"), &["a string or bytes"]);
+}
+
+#[test]
+fn an_xml_record_is_never_dropped_or_swapped_by_a_guess() {
+    let xml = |settings: &str, input: &str| {
+        let map = try_map(
+            "id: string, n: {type: int8, optional: true}",
+            "ascii: {}",
+            &format!("read: {{{settings}}}"),
+        );
+        in_pieces(&map.unwrap(), InputFormat::Xml, input.as_bytes(), 1)
+    };
+    for (input, record, expected) in [
+        ("<all><row id='a' n='1'><was id='old' n='2'/></row></all>", "row", &["a,1"][..]),
+        ("<batch id='b' n='1'><row id='a'/></batch>", "row", &["a,"]),
+        ("<all><pass id='a' n='1'/><fail id='b'/></all>", "[pass, fail]", &["a,1", "b,"]),
+    ] {
+        assert_fails(xml("", input), &["both `", "`read.record`"]);
+        assert_eq!(xml(&format!("record: {record}"), input).unwrap(), expected);
+    }
+    for input in [
+        "<all><row id='a'/><cell><x><row id='b'/></x></cell></all>",
+        "<all><cell><row id='a'/></cell><row id='b'/></all>",
+        "<row><row id='a'/><row><id>b</id><n xsi:nil='true'/></row></row>",
+    ] {
+        assert_eq!(xml("", input).unwrap(), ["a,", "b,"], "{input}");
+    }
+    assert_fails(xml("", "<row><id xsi:nil='true'/></row>"), &["`id` is missing"]);
+    assert_eq!(
+        xml("encoding: latin-1", "<?xml version='1.0' encoding='UTF-8'?><row id='ü'/>").unwrap(),
+        ["ü,"]
+    );
+
+    let inputs =
+        "a: {type: string, path: 'm[*].a', optional: true}, b: {type: int8, path: 'm[*].b', optional: true}";
+    let input = b"<r><m><a>x</a></m><m b='2'><a>y</a></m><m b='3'/></r>";
+    let read = in_pieces(&map(inputs, "json: {}"), InputFormat::Xml, input, 1);
+    assert_eq!(read.unwrap(), [r#"{"a":["x","y",null],"b":[null,2,3]}"#]);
+}
+
+#[test]
+fn optional_columns_do_not_hide_a_misread_table() {
+    let map =
+        map("id: string, n: {type: int32, optional: true}, x: {type: decimal, optional: true}", "ascii: {}");
+    let table = |input: &str| in_pieces(&map, InputFormat::Csv, input.as_bytes(), 1);
+    for input in ["ID,Shift A\n\nid;n\n007;1\n", "Id\nid,n\n=\"007\",1", "id,n\n\u{feff}id,n\n007,1\n"] {
+        assert_eq!(table(input).unwrap(), ["007,1,"], "{input}");
+    }
+    for (input, part) in [
+        ("id,n\na,1.000\n", "`read.decimal_mark`"),
+        ("id\tx\na\t1.000\n", "`read.decimal_mark`"),
+        ("id,x\na,1.5\nb,\"2,5\"\n", "another decimal mark"),
+        (&format!("id,x\n{}b,\"2,5\"\n", "a,1.250\n".repeat(1200)), "another decimal mark"),
+        ("id,n,x\na,1,2\nb,1", "looks cut off"),
+        ("id,X (mm)\na,1\n", "no column `x`"),
+        (&format!("id\na{}\n", ",".repeat(20_000)), "limit of 16,384"),
+    ] {
+        assert_fails(table(input), &[part]);
+    }
+    let lone = in_pieces(&crate::map("x: decimal", "ascii: {}"), InputFormat::Csv, b"x\n1,5\n", 1);
+    assert_eq!(lone.unwrap(), ["1.5"]);
+    assert_eq!(render(&map, "{\"id\":\"a\"}\n\u{feff}{\"id\":\"b\"}").unwrap(), ["a,,", "b,,"]);
 }

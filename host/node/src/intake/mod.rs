@@ -67,6 +67,18 @@ impl Intake for Receiver {
         self.node.admit(Admission { prepared: prepared?, key, file: None }).await
     }
 
+    fn is_direct(&self, target: &Target) -> bool {
+        match target {
+            Target::Map(name) => self
+                .node
+                .maps
+                .get(name)
+                .is_some_and(|mapping| mapping.routes.iter().any(|route| !route.stores)),
+            Target::Transport(name, _) => self.node.routes.get(name).is_some_and(|route| !route.stores),
+            Target::Queue(..) => false,
+        }
+    }
+
     async fn accept_together(&self, target: &Target, bodies: &[Bytes]) -> bool {
         if let Target::Queue(..) = target {
             return false;

@@ -1,15 +1,17 @@
 //! Turns what a caller sent into messages and mapping-log lines, in one pass and before any commit.
 
 use std::borrow::Cow;
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
+use towline_charset::Charset;
 use towline_mapping::{EventError, Fault, InputFormat, JsonEvents};
 use towline_queue::{Attributes, Content, Messages, Transaction};
 use towline_settings::suggest;
-use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind};
+use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, charset_named};
 
 use super::{Part, unavailable};
 use crate::convert::{Memories, Passage, bad_event, check_payload};
@@ -213,9 +215,17 @@ impl<'a> Gathering<'a> {
         let format = format.unwrap_or_else(|| {
             converter.source.read.format_of(named.and_then(|(_, value)| InputFormat::of_content_type(value)))
         });
-        if !matches!(format, InputFormat::Json | InputFormat::Jsonl) || converter.source.read.names_encoding()
-        {
-            return converter.transcode(format, bytes).map(Into::into);
+        let is_json = matches!(format, InputFormat::Json | InputFormat::Jsonl);
+        match charset_named(self.origin.headers).filter(|_| format != InputFormat::Raw) {
+            Some(Charset::Utf8) if is_json => {}
+            None if is_json && !converter.source.read.names_encoding() => {}
+            None => return converter.transcode(format, bytes).map(Into::into),
+            Some(charset) => {
+                // The mark keeps any other word on the encoding from counting.
+                let mut text = "\u{feff}".as_bytes().to_vec();
+                charset.decoding(bytes).read_to_end(&mut text).map_err(unavailable)?;
+                return converter.transcode(format, &text).map(Into::into);
+            }
         }
         match decode_text(bytes)? {
             text if text.trim_ascii_start().is_empty() => Err(empty()),

@@ -16,6 +16,10 @@ use crate::{Converter, Origin, Product};
 
 const PIECE_BYTES: u64 = 1 << 20;
 const MAX_CHUNK_BYTES: u64 = 1 << 20;
+/// The most that a chunk's payloads may come to.
+const MAX_MAPPED_BYTES: u64 = 32 << 20;
+/// More than the queue adds to each payload.
+const OVERHEAD_BYTES: usize = 64;
 
 /// A file whose events have all been checked.
 pub struct Upload<R> {
@@ -23,6 +27,8 @@ pub struct Upload<R> {
     format: InputFormat,
     converter: Arc<Converter>,
     pieces: Vec<(u64, u64)>,
+    /// About how many times its own size an event can become.
+    growth: u64,
     /// How many events it has.
     pub events: u64,
 }
@@ -88,9 +94,17 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
             progress,
         };
         let stream = converter.open(format, snapshot, origin)?;
-        converter
-            .rehearse(stream, origin, |product| events += u64::from(matches!(product, Product::Event(_))))?;
-        Ok(Self { file, format, converter: converter.clone(), pieces, events })
+        let (mut payloads, mut ratio) = (0_u64, 1);
+        converter.rehearse(stream, origin, |product| match product {
+            Product::Event(_) => events += 1,
+            Product::Payload { of, bytes, .. } => {
+                payloads += 1;
+                ratio = ratio.max((bytes.len() + OVERHEAD_BYTES).div_ceil(of.input.len().max(1)) as u64);
+            }
+            Product::Filtered { .. } => {}
+        })?;
+        let growth = ratio * payloads.div_ceil(events.max(1)).max(1);
+        Ok(Self { file, format, converter: converter.clone(), pieces, growth, events })
     }
 
     /// The same for the same file to the same map, which is what lets an interrupted send resume.
@@ -99,13 +113,13 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         format!("{}/{:032x}/{}", self.converter.name, xxh3_128(&hashes), self.events)
     }
 
-    /// The events after the first `skipped`, read ahead on another thread. A chunk must fit a queue of `queue_bytes`
-    /// even when its payloads are much larger than its events.
+    /// The events after the first `skipped`, read ahead on another thread. A chunk's payloads fit a queue of `queue_bytes`.
     pub fn chunks(mut self, skipped: u64, queue_bytes: u64) -> mpsc::Receiver<Result<Chunk, Rejection>> {
         let (sender, receiver) = mpsc::channel(1);
         tokio::task::spawn_blocking(move || {
             let send = |chunk| sender.blocking_send(Ok(chunk)).map_err(unavailable);
-            if let Err(rejection) = self.cut(skipped, MAX_CHUNK_BYTES.min(queue_bytes / 16) as usize, send) {
+            let size = MAX_CHUNK_BYTES.min(MAX_MAPPED_BYTES.min(queue_bytes / 4) / self.growth);
+            if let Err(rejection) = self.cut(skipped, size as usize, send) {
                 _ = sender.blocking_send(Err(rejection));
             }
         });

@@ -186,42 +186,70 @@ impl Listener {
         received: &mut BytesMut,
         origin: &str,
     ) -> io::Result<()> {
-        let (mut stop, mut frames, mut is_first) =
-            (self.stop.clone(), Frames::new(&self.framing, self.max_frame), true);
-        loop {
-            let (is_within_frame, mut answers) = (!received.trim_ascii().is_empty(), Vec::new());
-            received.reserve(if is_first { 512 } else { READ_SIZE });
-            let read = async {
-                if is_within_frame {
-                    in_time(stream.read_buf(received)).await
-                } else {
-                    stream.read_buf(received).await
-                }
-            };
-            let count = tokio::select! {
-                biased;
-                _ = stop.changed() => return Ok(()),
-                count = read => count,
-            };
-            match count {
-                Ok(1..) => {}
-                _ if !is_within_frame => return Ok(()),
-                Ok(0) => return Err(io::Error::other("it closed the connection within a frame")),
-                Err(error) => return Err(error),
-            }
-            // Any web page can make a browser post to loopback, and the body could pass for frames.
-            if std::mem::take(&mut is_first) && received.starts_with(b"POST /") {
-                received.clear();
-                return Err(io::Error::other("it speaks HTTP"));
-            }
-            let mut whole = Vec::new();
+        let mut frames = Frames::new(&self.framing, self.max_frame);
+        let is_awaited = !matches!(self.answering, Answering::None) && self.intake.is_direct(&self.target);
+        let mut is_open = self.receive(stream, received, 512).await?;
+        // Any web page can make a browser post to loopback, and the body could pass for frames.
+        if received.starts_with(b"POST /") {
+            received.clear();
+            return Err(io::Error::other("it speaks HTTP"));
+        }
+        while is_open {
+            let (mut whole, mut answers) = (Vec::new(), Vec::new());
             let ended = std::iter::from_fn(|| frames.take(received).transpose())
                 .try_for_each(|frame| frame.map(|frame| whole.push(frame)));
             whole.retain(|frame| !self.framing.is_blank(frame));
-            self.submit_all(whole, origin, &mut answers).await;
+            let unframed = received.len();
+            tokio::select! {
+                biased;
+                () = self.submit_all(whole, origin, &mut answers) => {}
+                // A request whose caller has gone is not to be sent later.
+                () = self.hung_up(stream, received), if is_awaited => return Err(io::Error::other("it has closed its side with a request unanswered")),
+            }
             in_time(async { stream.write_all(&answers).await.and(stream.flush().await) }).await?;
             ended?;
+            is_open = received.len() > unframed || self.receive(stream, received, READ_SIZE).await?;
         }
+        Ok(())
+    }
+
+    /// Says whether there is more, rather than a clean end.
+    async fn receive(
+        &self,
+        stream: &mut Box<dyn Stream>,
+        received: &mut BytesMut,
+        room: usize,
+    ) -> io::Result<bool> {
+        let (is_within_frame, mut stop) = (!received.trim_ascii().is_empty(), self.stop.clone());
+        received.reserve(room);
+        let read = async {
+            if is_within_frame {
+                in_time(stream.read_buf(received)).await
+            } else {
+                stream.read_buf(received).await
+            }
+        };
+        let count = tokio::select! {
+            biased;
+            _ = stop.changed() => return Ok(false),
+            count = read => count,
+        };
+        match count {
+            Ok(1..) => Ok(true),
+            _ if !is_within_frame => Ok(false),
+            Ok(0) => Err(io::Error::other("it closed the connection within a frame")),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Reads ahead, as far as one frame may reach, and ends only if the stream does.
+    async fn hung_up(&self, stream: &mut Box<dyn Stream>, received: &mut BytesMut) {
+        while received.len() < self.max_frame {
+            if !matches!(stream.read_buf(received).await, Ok(1..)) {
+                return;
+            }
+        }
+        std::future::pending().await
     }
 
     /// Frames that came together share one sync, unless one of them is turned away.

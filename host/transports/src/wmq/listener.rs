@@ -8,6 +8,7 @@ use libmqm_sys as mq;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
+use towline_queue::Content;
 use towline_settings::SettingsError;
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -255,7 +256,11 @@ impl Listener {
 
     /// Says whether the node took it, or why it never will. If it `waits`, a full queue is waited out.
     async fn submit(&self, message: &MqMessage, key: Vec<u8>, waits: bool) -> Result<bool, String> {
-        let headers::Unwrapped { payload, content, properties } = headers::unwrap(message)?;
+        let headers::Unwrapped { payload, content, mut properties } = headers::unwrap(message)?;
+        if content == Content::Text {
+            // It has been converted, whatever an XML declaration in it says.
+            properties.push((crate::CONTENT_TYPE.into(), "text/plain; charset=utf-8".into()));
+        }
         let target = match &self.target {
             Target::Transport(name, _) => Target::Transport(name.clone(), content),
             map => map.clone(),

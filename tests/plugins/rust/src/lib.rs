@@ -20,6 +20,18 @@ fn fields(Typed { text, flag, int, uint, float, time }: Typed) -> String {
     format!("{text}|{flag}|{int}|{uint}|{:016x}|{}|{}", float.to_bits(), time.seconds, time.nanoseconds)
 }
 
+#[derive(Debug, Deserialize)]
+struct Compound<'a> {
+    exact: &'a str,
+    raw: &'a [u8],
+    list: Vec<i64>,
+    absent: Option<bool>,
+}
+
+fn compound(Compound { exact, raw, list, absent }: Compound) -> String {
+    format!("{exact} {raw:?} {list:?} {absent:?}")
+}
+
 #[derive(Deserialize)]
 struct Config {
     word: String,
@@ -81,4 +93,4 @@ fn unruly(payload: &str) -> &str {
     payload
 }
 
-towline_plugin::export!(fields, context, several, reverse, decode, unruly);
+towline_plugin::export!(fields, compound, context, several, reverse, decode, unruly);

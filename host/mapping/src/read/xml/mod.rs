@@ -1,0 +1,142 @@
+//! `xml`: each record element is an event, whose attributes and elements are its fields. Namespaces are ignored.
+
+mod layout;
+mod scanner;
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+use quick_xml::Reader;
+use quick_xml::escape::resolve_predefined_entity;
+use quick_xml::events::{BytesStart, Event as Token};
+use towline_charset::Charset;
+
+use self::layout::{Layout, ambiguous};
+use self::scanner::Scanner;
+use super::record::{Evidence, Writer};
+use super::{SAMPLE_BYTES, Source};
+use crate::error::excerpt;
+use crate::{EventError, Fault, ReadError};
+
+fn malformed(problem: impl ToString) -> Fault {
+    Fault::Syntax("XML", problem.to_string().chars().filter(|each| !each.is_control()).take(250).collect())
+}
+
+/// What a document's declaration says that it is in. A byte order mark still counts for more.
+pub(super) fn declared_charset(start: &[u8]) -> Result<Option<Charset>, EventError> {
+    let Ok(Token::Decl(declaration)) = Reader::from_reader(start).read_event() else { return Ok(None) };
+    let Some(Ok(name)) = declaration.encoding() else { return Ok(None) };
+    match Charset::from_name(&String::from_utf8_lossy(&name)) {
+        // A declaration that could be read byte by byte is not in these, whatever it says.
+        Some(Charset::Utf16 | Charset::Utf16Le | Charset::Ebcdic(_)) => Ok(None),
+        None => {
+            Err(malformed(format!("its encoding {} is not one of {}", excerpt(&name), Charset::NAMES)).at(1))
+        }
+        charset => Ok(charset),
+    }
+}
+
+/// deviceWISE writes a field as `<Item name="NAME"><Data>VALUE</Data></Item>`.
+fn item_name<'a>(start: &'a BytesStart) -> Option<Cow<'a, [u8]>> {
+    (start.local_name().as_ref() == b"Item").then(|| Some(start.try_get_attribute("name").ok()??.value))?
+}
+
+/// Adds what a text, CDATA or reference token stands for.
+pub(crate) fn xml_text(token: &Token, text: &mut String) -> Result<(), Fault> {
+    match token {
+        Token::Text(part) => text.push_str(&part.xml10_content().or(Err(Fault::NotUtf8))?),
+        Token::CData(part) => text.push_str(&part.xml10_content().or(Err(Fault::NotUtf8))?),
+        Token::GeneralRef(reference) => match reference.resolve_char_ref().map_err(malformed)? {
+            Some(character) => text.push(character),
+            None => {
+                let name = String::from_utf8_lossy(reference);
+                text.push_str(
+                    resolve_predefined_entity(&name)
+                        .ok_or_else(|| malformed(format!("&{name}; is not one of XML's own entities")))?,
+                );
+            }
+        },
+        _ => {}
+    }
+    Ok(())
+}
+
+pub(super) struct Elements<'a> {
+    source: &'a Source,
+    scanner: Scanner<'a>,
+    writer: Writer<'a>,
+    /// How many fields the fullest record near the start has.
+    fields: usize,
+    has_records: bool,
+}
+
+impl<'a> Elements<'a> {
+    pub fn open(source: &'a Source, mut text: Box<dyn Read + Send + 'a>) -> Result<Self, ReadError> {
+        let sample = super::take(&mut text, SAMPLE_BYTES)?;
+        let layout = Layout::find(source, &sample).map_err(|fault| fault.at(1))?;
+        let (mut evidence, mut fields) = (Evidence::default(), 0);
+        let mut scanner = Scanner::new(source, Box::new(&sample[..]), layout.clone());
+        while let Ok(true) = scanner.next() {
+            fields = fields.max(scanner.record.keys().len());
+            let numbers = scanner.record.values().filter(|(key, _)| source.keys[*key].is_number);
+            numbers.filter_map(|(_, value)| value).for_each(|value| evidence.add(value));
+        }
+        drop(scanner);
+        let scanner = Scanner::new(source, Box::new(io::Cursor::new(sample).chain(text)), layout);
+        Ok(Self { source, scanner, writer: Writer::new(source, &evidence, true), fields, has_records: false })
+    }
+
+    pub fn fill(&mut self, out: &mut Vec<u8>, limit: usize) -> Result<bool, ReadError> {
+        while out.len() < limit {
+            if self.scanner.next()? {
+                self.write_record(out).map_err(|fault| fault.at(self.scanner.record.line))?;
+            } else if self.scanner.has_other_content && !self.has_records {
+                let problem =
+                    "no element has the map's inputs; `read.record` names the one that holds an event";
+                return Err(malformed(problem).at(1).into());
+            } else {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// An element of another name is passed over as a heading, unless it could be an event too.
+    fn pass_over(&self, stranger: &str) -> Result<(), Fault> {
+        let keys = self.scanner.record.keys();
+        let is_complete =
+            (0..self.source.keys.len()).all(|key| keys.contains(&key) || !self.source.needs(key));
+        if 2 * keys.len() > self.fields || (is_complete && !keys.is_empty()) {
+            return Err(ambiguous(self.scanner.layout.name(), stranger));
+        }
+        Ok(())
+    }
+
+    fn write_record(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if let Some(stranger) = &self.scanner.record.stranger {
+            return self.pass_over(stranger);
+        }
+        self.has_records = true;
+        let (values, writer) = (self.scanner.record.values(), &mut self.writer);
+        let is_selector = |key: usize| key == 0 && self.source.is_selected();
+        let selected =
+            values.clone().find(|(key, _)| is_selector(*key)).and_then(|(_, value)| value).map(str::trim);
+        let group = self.source.group(selected)?;
+        writer.begin(self.scanner.record.line, out);
+        for (key, value) in values.clone() {
+            if let Some(value) = value.filter(|_| group.columns[key].is_some_and(|column| !column.is_array)) {
+                writer.cell(group, key, if is_selector(key) { value.trim() } else { value }, out)?;
+            }
+        }
+        for (key, column) in group.columns.iter().enumerate() {
+            let Some(column) = column.filter(|column| column.is_array) else { continue };
+            let mut items =
+                values.clone().filter(|(other, _)| *other == key).map(|(_, value)| value).peekable();
+            if items.peek().is_some() || !column.may_be_missing {
+                writer.array(column, key, items, out)?;
+            }
+        }
+        writer.end(out);
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! The projects in `maps/`, run as they are but for their addresses.
+
+use std::io::{Read, Write};
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use crate::support::*;
+
+/// A copy of a project whose cases pass, with another address in place of each of these ports.
+fn project<const N: usize>(name: &str, ports: [u16; N]) -> (Site, [SocketAddr; N]) {
+    let site = Site::empty();
+    site.copy(&format!("maps/{name}"), ".");
+    site.ok("map test");
+    let move_port = |port| {
+        let address = free_address();
+        let text = site.read("towline.yaml").replace(&format!("127.0.0.1:{port}"), &address.to_string());
+        let (before, after) = text.split_once(&format!("port: {port}")).unwrap_or((&text, ""));
+        if let Some((start, gap)) = before.rsplit_once("127.0.0.1").filter(|_| !after.is_empty()) {
+            site.write(
+                "towline.yaml",
+                format!("{start}{}{gap}port: {}{after}", address.ip(), address.port()),
+            );
+        } else {
+            site.write("towline.yaml", &text);
+        }
+        address
+    };
+    let addresses = ports.map(move_port);
+    (site, addresses)
+}
+
+#[test]
+fn torque_records_go_from_tcp_to_a_queue() {
+    let (site, [tools, _]) = project("torque-line", [4545, 14141]);
+    let (_node, mut client) = (site.start(), Client::connect(tools));
+    for record in site.read("tools.shift.txt").lines() {
+        write!(client.0.get_mut(), "{record}$END$").unwrap();
+        let mut answer = [0; 7];
+        client.0.read_exact(&mut answer).unwrap();
+        assert_eq!(&answer, b"OK$END$");
+    }
+    site.wait_for_depth("TORQUE", 4);
+    assert_eq!(site.browse("TORQUE")[2]["correlation_id"], "SN-1002, rework");
+    assert_eq!(site.ok("queue get TORQUE --all"), payloads_for("mes", &site.read("tools.shift.expected")));
+}
+
+#[test]
+fn quality_results_go_from_http_to_two_destinations() {
+    let (site, [gauges, mes]) = project("quality", [8081, 9080]);
+    let (_node, mut sink) = (site.start(), Sink::down());
+    sink.address = mes;
+    sink.start(None);
+    assert_eq!(
+        Client::connect(gauges).post("/maps/results", "", site.read("results.day.jsonl")).unwrap().status(),
+        202
+    );
+    let expected = site.read("results.day.expected");
+    eventually("the reject is filed", || site.read("out/cmm-2.csv") == payloads_for("rejects", &expected));
+    eventually("the MES has both", || sink.requests().len() == 2);
+    let requests = sink.requests();
+    assert_eq!(format!("{}\n{}\n", requests[0].text(), requests[1].text()), payloads_for("mes", &expected));
+    assert_eq!(requests[0].first_line, "POST /parts/H%2F2041/inspections HTTP/1.1");
+    assert_has(requests[0].header("content-type").unwrap(), &["application/xml"]);
+    assert_eq!(site.files("out").len(), 1);
+}
+
+#[test]
+fn a_dropped_spreadsheet_goes_to_a_fixed_width_host() {
+    let (site, [host]) = project("host-feed", [9023]);
+    let records = Arc::new(Mutex::new(Vec::new()));
+    let kept = records.clone();
+    serve(host, None, move |mut stream| {
+        let mut record = [0; 52];
+        while stream.read_exact(&mut record).is_ok() {
+            kept.lock().unwrap().push(record);
+            _ = stream.get_mut().write_all(&[0x06]);
+        }
+    });
+    for name in ["shipment.week.csv", "shipment.ambiguous.csv"] {
+        site.write(&format!("drop/{name}"), site.read(name));
+    }
+    let _node = site.start();
+    eventually("both rows have arrived", || records.lock().unwrap().len() == 2);
+    // The length, `SH00004711` and `Mü`.
+    assert_eq!(&records.lock().unwrap()[0][..14], b"\0\x32\xe2\xc8\xf0\xf0\xf0\xf0\xf4\xf7\xf1\xf1\xd4\xdc");
+    eventually("the other has failed", || site.path("drop/failed/shipment.ambiguous.csv").exists());
+    assert_has(&site.read("drop/failed/shipment.ambiguous.csv.reason"), &["line 2", "`read.date_order`"]);
+}
