@@ -56,8 +56,12 @@ impl Charset {
 
     /// The set of this name, in any case and with any dashes.
     pub fn from_name(name: &str) -> Option<Self> {
-        let name = name.to_ascii_lowercase().replace(['-', '_', ' '], "");
-        SETS.iter().find(|set| set.3.split(' ').any(|spelling| spelling == name)).map(|set| set.0)
+        let spelt = || {
+            let name = name.to_ascii_lowercase().replace(['-', '_', ' '], "");
+            SETS.iter().find(|set| set.3.split(' ').any(|spelling| spelling == name))
+        };
+        // Each encoded message carries its set's own name.
+        SETS.iter().find(|set| set.2 == name).or_else(spelt).map(|set| set.0)
     }
 
     /// Its number of IBM's.

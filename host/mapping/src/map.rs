@@ -71,6 +71,8 @@ pub struct Map {
     pub kind: PayloadKind,
     /// How events reach it.
     pub read: ReadSettings,
+    /// For `pairs`, each name, the type of its value, and whether that can be null.
+    pub pairs: Vec<(String, InputType, bool)>,
     scope: Scope,
     payload: Option<Payload>,
 }
@@ -114,12 +116,14 @@ impl Map {
                 (Some(Payload::Json(Json::pairs(each, &scope).map_err(within("pairs"))?)), PayloadKind::Pairs)
             }
         };
+        let pairs =
+            if let Some(Format::Pairs(each)) = &spec.payload { each.describe(&scope)? } else { Vec::new() };
         if scope.charset != Charset::Utf8 && (payload.is_none() || kind == PayloadKind::Pairs) {
             return Err(SettingsError::new("this payload has no encoding to choose")
                 .under("encoding")
                 .under("write"));
         }
-        Ok(Self { trigger, kind, read: spec.read, scope, payload })
+        Ok(Self { trigger, kind, pairs, read: spec.read, scope, payload })
     }
 
     /// Its inputs.

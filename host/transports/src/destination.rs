@@ -75,6 +75,29 @@ pub struct Home<'a> {
     pub rules: &'a Rules,
 }
 
+/// One of the name-value pairs that a map makes.
+#[derive(Debug, Clone)]
+pub struct Pair {
+    /// Its name.
+    pub name: String,
+    /// What its value is.
+    pub kind: PairKind,
+    /// Whether it can be null.
+    pub is_optional: bool,
+}
+
+/// What a pair's value is. One that the map has given a style of its own counts as text.
+#[derive(Debug, Clone, Copy)]
+#[expect(missing_docs, reason = "the names say it all")]
+pub enum PairKind {
+    Text,
+    Integer,
+    Number,
+    Boolean,
+    Time,
+    Bytes,
+}
+
 /// Somewhere that messages can go.
 #[async_trait]
 pub trait Destination: Send + Sync {
@@ -179,6 +202,11 @@ pub trait Link: Send {
     /// Proves the whole path with a message of its own, on a queue that the user has set aside.
     async fn round_trip(&mut self, _queue: &str, _stages: &mut Stages) -> Result<(), Failure> {
         Err(Failure::new(FailureKind::Misconfigured, "a round trip is possible only with `wmq`"))
+    }
+
+    /// Checks that a map's pairs fit the destination, if it has a schema.
+    async fn compare(&mut self, _map: &str, _pairs: &[Pair], _stages: &mut Stages) -> Result<(), Failure> {
+        Ok(())
     }
 
     /// Ends the connection in good order, where merely dropping it would do harm.

@@ -67,6 +67,15 @@ impl Failure {
         Self { hint: Some(hint), ..self }
     }
 
+    /// The same, for a link that broke before any message was on its way.
+    #[must_use]
+    pub fn before_sending(self) -> Self {
+        Self {
+            kind: if self.kind == FailureKind::InDoubt { FailureKind::LinkDown } else { self.kind },
+            ..self
+        }
+    }
+
     pub(crate) fn connection_timeout(limit: Duration) -> Self {
         let failure = Self::new(FailureKind::LinkDown, format!("no connection within {limit:?}"));
         Self { timed_out: true, ..failure.hint("the host is down, or a firewall drops the packets") }

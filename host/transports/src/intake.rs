@@ -19,7 +19,7 @@ pub trait Intake: Send + Sync {
     fn is_direct(&self, target: &Target) -> bool;
 
     /// Accepts several bodies with one sync, if that can be done at once. If not, nothing has happened.
-    async fn accept_together(&self, target: &Target, bodies: &[Bytes]) -> bool;
+    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool;
 
     /// Keeps what a source sent that cannot be told that it is bad.
     async fn dead_letter(&self, body: Bytes, origin: &str, reason: &str) -> Result<(), Rejection>;
@@ -48,14 +48,29 @@ impl Target {
 }
 
 /// What a caller sent.
-#[derive(Debug, Clone)]
-pub struct Submission {
-    /// Who it is for.
-    pub target: Target,
+#[derive(Debug, Clone, Default)]
+pub struct Sent {
     /// The events or the payload.
     pub body: Bytes,
     /// What a plugin may see of how it was sent.
     pub headers: Vec<(String, String)>,
+    /// What its listener adds to each event, such as its topic, as members of a JSON object.
+    pub members: Option<String>,
+}
+
+impl From<Bytes> for Sent {
+    fn from(body: Bytes) -> Self {
+        Self { body, ..Self::default() }
+    }
+}
+
+/// That, for the node to accept.
+#[derive(Debug, Clone)]
+pub struct Submission {
+    /// Who it is for.
+    pub target: Target,
+    /// What it is.
+    pub sent: Sent,
     /// The caller's name for this submission, which makes sending it again harmless.
     pub idempotency_key: Option<Vec<u8>>,
     /// Whether the source knows that this is no retry. Its key is then remembered, but not looked up.
@@ -63,9 +78,9 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// One with no headers and no key.
-    pub fn new(target: Target, body: Bytes) -> Self {
-        Self { target, body, headers: Vec::new(), idempotency_key: None, is_first_delivery: true }
+    /// One with no key.
+    pub fn new(target: Target, sent: impl Into<Sent>) -> Self {
+        Self { target, sent: sent.into(), idempotency_key: None, is_first_delivery: true }
     }
 }
 

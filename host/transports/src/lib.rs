@@ -17,14 +17,24 @@ mod lines;
 mod manager;
 mod names;
 mod net;
+mod optional;
 mod parcel;
 mod pattern;
+#[cfg(feature = "mqtt")]
+mod receipts;
 mod registry;
 mod rules;
+#[cfg(any(feature = "mqtt", feature = "postgres"))]
+mod server;
 mod stages;
+#[cfg(feature = "mqtt")]
+mod subscription;
 mod tcp;
 mod transport;
 mod wmq;
+
+optional::connector!("mqtt", mqtt: MqttSettings, MqttListenerSettings);
+optional::connector!("postgres", postgres: PostgresSettings);
 
 pub use attributes::{Attribute, AttributeSettings};
 pub use channel::{
@@ -32,19 +42,22 @@ pub use channel::{
     Terms, Traffic,
 };
 pub use content_type::{CONTENT_TYPE, charset_in, charset_named};
-pub use destination::{Destination, Home, Link, Mark, News, OnDoubt, Pipeline, Record, Stamp, Unit};
+pub use destination::{
+    Destination, Home, Link, Mark, News, OnDoubt, Pair, PairKind, Pipeline, Record, Stamp, Unit,
+};
 pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
 pub use http::HttpListenerSettings;
-pub use intake::{Accepted, Intake, Rejection, RejectionKind, Submission, Target};
+pub use intake::{Accepted, Intake, Rejection, RejectionKind, Sent, Submission, Target};
 pub use manager::{
     Browse, Consignment, Ending, Format, Get, Obstacle, Put, QueueCall, QueueManager, Reply, TEMPORARY_MARK,
     definition_of,
 };
+pub use mqtt::MqttListenerSettings;
 pub(crate) use names::check_token;
 pub use names::{Known, check_defined, check_name};
 pub use parcel::{Parcel, Removal};
-pub use pattern::placeholder_header;
+pub use pattern::{is_placeholder_header, placeholder_header};
 pub use registry::DestinationSettings;
 pub use rules::{Backout, BatchLimits, DEAD_LETTER_QUEUE, OnRefused, Retry, Rules, Timeouts};
 pub use stages::{Stage, Validation, validate};

@@ -10,12 +10,16 @@ use crate::content_type::charset_of;
 /// Refuses a payload that would read as two records. A line break inside double quotes does not, to a
 /// reader of CSV, and that is how an `ascii` payload carries one.
 pub(crate) fn check(payload: &[u8], charset: Charset) -> Result<(), &'static str> {
+    // In each encoding, a line end has one byte that is not zero.
+    let feed = charset.encode("\n").ok().and_then(|end| end.iter().copied().max()).unwrap_or(b'\n');
+    if memchr::memchr(feed, payload).is_none() {
+        return Ok(());
+    }
     let text =
         Some(charset).filter(|charset| *charset != Charset::Utf8).and_then(|charset| charset.decode(payload));
     let payload = text.as_deref().map_or(payload, str::as_bytes);
     let payload = payload.strip_suffix(b"\n").unwrap_or(payload);
-    let outside_quotes = || payload.split(|byte| *byte == b'"').step_by(2);
-    if memchr::memchr(b'\n', payload).is_some() && outside_quotes().any(|part| part.contains(&b'\n')) {
+    if payload.split(|byte| *byte == b'"').step_by(2).any(|part| part.contains(&b'\n')) {
         return Err("the payload has a line break in it, and the transport puts one payload on each line");
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! A URL, a header or a file name with placeholders. Each message carries their values as headers, named with
+//! A URL, a header, a topic or a file name with placeholders. Each message carries their values as headers, named with
 //! their braces, and they are made safe for their place only here.
 
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -12,11 +12,18 @@ pub fn placeholder_header(expression: &str) -> String {
     format!("{{{{ {expression} }}}}")
 }
 
+/// Whether a header is one of those.
+pub fn is_placeholder_header(name: &str) -> bool {
+    name.starts_with("{{")
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Place {
     Url,
     Header,
     FileName,
+    #[cfg(feature = "mqtt")]
+    Topic,
 }
 
 #[derive(Clone)]
@@ -66,6 +73,17 @@ impl Pattern {
                     return Err(format!("{name} has a control character, which no header can hold"));
                 }
                 Place::Header => filled.push_str(value),
+                // A topic that starts with `$` is the broker's own.
+                #[cfg(feature = "mqtt")]
+                Place::Topic
+                    if value.contains(['/', '+', '#']) || (filled.is_empty() && value.starts_with('$')) =>
+                {
+                    return Err(format!(
+                        "{name} has `/`, `+`, `#` or a first `$`, which would change the topic's structure"
+                    ));
+                }
+                #[cfg(feature = "mqtt")]
+                Place::Topic => filled.push_str(value),
                 Place::Url | Place::FileName
                     if is_no_name && !(self.place == Place::Url && filled.contains('?')) =>
                 {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::SettingsError;
 
-use crate::{Destination, Home, channel, file, http, tcp, wmq};
+use crate::{Destination, Home, channel, file, http, mqtt, postgres, tcp, wmq};
 
 macro_rules! destinations {
     ($($key:literal => $variant:ident($settings:ty)),* $(,)?) => {
@@ -31,7 +31,9 @@ macro_rules! destinations {
 destinations! {
     "file" => File(file::FileSettings),
     "http" => Http(http::HttpSettings),
+    "mqtt" => Mqtt(mqtt::MqttSettings),
     "node" => Node(channel::NodeSettings),
+    "postgres" => Postgres(postgres::PostgresSettings),
     "tcp" => Tcp(tcp::TcpSettings),
     "wmq" => Wmq(wmq::WmqSettings),
     "wmq_rest" => WmqRest(wmq::WmqRestSettings),

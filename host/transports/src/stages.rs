@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::{Destination, Failure, Timeouts};
+use crate::{Destination, Failure, Pair, Timeouts};
 
 /// One step on the way to a destination.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -76,6 +76,7 @@ pub async fn validate(
     destination: &dyn Destination,
     timeouts: &Timeouts,
     round_trip: Option<&str>,
+    maps: &[(String, Vec<Pair>)],
 ) -> Vec<Validation> {
     let mut validations = Vec::new();
     for (index, address) in destination.addresses().into_iter().enumerate() {
@@ -90,6 +91,9 @@ pub async fn validate(
             let mut link = connected.map_err(|_| Failure::connection_timeout(connection))??;
             let probe = async {
                 link.probe(&mut stages).await?;
+                for (map, pairs) in maps {
+                    link.compare(map, pairs, &mut stages).await?;
+                }
                 if let Some(queue) = round_trip { link.round_trip(queue, &mut stages).await } else { Ok(()) }
             };
             let probed =

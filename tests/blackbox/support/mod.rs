@@ -4,6 +4,7 @@ pub mod mq;
 mod plugins;
 mod queues;
 mod relay;
+mod servers;
 mod sink;
 mod site;
 mod tls;
@@ -18,11 +19,12 @@ pub use self::http::{Client, Message};
 pub use self::plugins::{Build, order, shipped_module};
 pub use self::queues::{TOKEN, payloads, texts, to_hub};
 pub use self::relay::{Relay, Way};
+pub use self::servers::{Server, output_of};
 pub use self::sink::{Sink, Stream, serve};
 pub use self::site::{Node, Site, repository};
 pub use self::tls::Authority;
 
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
@@ -51,11 +53,11 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
-/// A loopback address that no other test has, so that it stays refused until something binds it.
+/// A loopback address that no other test has, so that it stays refused until something binds it. So are the next two ports.
 pub fn free_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(10_000);
     let [.., high, low] = std::process::id().to_be_bytes();
-    ([127, high.max(1), low, 1], NEXT.fetch_add(1, Ordering::Relaxed)).into()
+    ([127, high.max(1), low, 1], NEXT.fetch_add(3, Ordering::Relaxed)).into()
 }
 
 /// Events for the map `m` that every [`Site`] has.

@@ -40,7 +40,15 @@ impl Relay {
     }
 
     pub fn with_round_trip(target: SocketAddr, round_trip: Duration) -> Self {
-        let (address, shared) = (free_address(), Arc::new(Shared::default()));
+        Self::open(free_address(), target, round_trip)
+    }
+
+    pub fn at(address: SocketAddr, target: SocketAddr) -> Self {
+        Self::open(address, target, Duration::ZERO)
+    }
+
+    fn open(address: SocketAddr, target: SocketAddr, round_trip: Duration) -> Self {
+        let shared = Arc::new(Shared::default());
         let (listener, for_thread) = (TcpListener::bind(address).unwrap(), shared.clone());
         thread::spawn(move || {
             for near in listener.incoming().flatten() {

@@ -8,7 +8,7 @@ use towline_settings::SettingsError;
 
 use super::field::{FieldList, Part};
 use super::{Field, Macros, Scope, escape, json_string};
-use crate::{Event, Fault, Value};
+use crate::{Event, Fault, InputType, Value};
 
 /// A JSON object with a member for each field, or a document of any shape.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -21,12 +21,36 @@ pub struct JsonSettings {
     document: Option<Document>,
 }
 
-/// Name-value pairs: a form over HTTP, and a JMS map message on IBM MQ.
+/// Name-value pairs: a form over HTTP, a JMS map message, or a row of a table.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PairsSettings {
     /// Each name, with text or a placeholder for its value. Without this, every input.
     values: Option<IndexMap<String, String>>,
+}
+
+impl PairsSettings {
+    /// Each name, the type of its value, and whether that can be null.
+    pub(crate) fn describe(&self, scope: &Scope) -> Result<Vec<(String, InputType, bool)>, SettingsError> {
+        let every = || scope.inputs.names().map(|name| (name.into(), format!("{{{{ {name} }}}}"))).collect();
+        let describe = |(name, text): (String, String)| {
+            let input = match &scope.parts(&text)?[..] {
+                [Part::Field(field)] => {
+                    scope.inputs.by_name.get(&field.name).map(|input| (input, field.is_plain))
+                }
+                _ => None,
+            };
+            let kind = input
+                .filter(|(_, is_plain)| *is_plain)
+                .map_or(InputType::String, |(input, _)| input.settings.kind);
+            Ok((
+                name,
+                kind,
+                input.is_some_and(|(input, _)| input.settings.optional && input.default.is_none()),
+            ))
+        };
+        self.values.clone().unwrap_or_else(every).into_iter().map(describe).collect()
+    }
 }
 
 #[derive(Debug)]

@@ -233,7 +233,10 @@ impl Style {
         };
         // Zeros would make a missing number look like a real one.
         let pad = if matches!(value, Value::Absent) && pad == b'0' { b' ' } else { pad };
-        out.splice(at..at, std::iter::repeat_n(pad, missing));
+        out.resize(out.len() + missing, pad);
+        if at + missing < out.len() {
+            out[at..].rotate_right(missing);
+        }
         Ok(())
     }
 

@@ -81,9 +81,8 @@ fn a_template_escapes_a_value_or_refuses_it() {
         );
         payloads.map(|payloads| payloads.concat())
     };
-    let plain =
-        r#"'{{$node}}/{{ $map }} {{ $time | time_format: "%Y" }} {{s}} weighs {{ n | decimals: 2 }} kg'"#;
-    assert_eq!(fill(plain, "SN-1, \"big\"").unwrap(), "NODE/m 2027 SN-1, \"big\" weighs 1.50 kg");
+    let plain = r#"'{{$node}}/{{ $map }} in {{ $time | time_format: "%Y" }} part {{s}} weighs {{ n | decimals: 2 }} kg'"#;
+    assert_eq!(fill(plain, "SN-1, \"big\"").unwrap(), "NODE/m in 2027 part SN-1, \"big\" weighs 1.50 kg");
     for (template, text) in [
         (plain, "a\nb"),
         ("'S={{ s }} N={{ n }}'", "x N=9"),

@@ -147,11 +147,20 @@ impl Config {
             self.transports.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
         {
             let (destination, timeouts) = (transport.destination.clone(), transport.rules.timeouts.clone());
-            let round_trip = round_trip.clone();
+            let maps = self
+                .entrances
+                .values()
+                .filter(|entrance| !entrance.source.is_router())
+                .flat_map(|entrance| &entrance.maps);
+            let maps = maps.filter(|map| map.transports.contains(name) && transport.custom_payload.is_none());
+            let (round_trip, maps) = (
+                round_trip.clone(),
+                Vec::from_iter(maps.filter_map(|map| Some((map.name.clone(), map.pairs()?)))),
+            );
             running.push((
                 name,
                 tokio::spawn(async move {
-                    towline_transports::validate(&*destination, &timeouts, round_trip.as_deref()).await
+                    towline_transports::validate(&*destination, &timeouts, round_trip.as_deref(), &maps).await
                 }),
             ));
         }

@@ -8,12 +8,14 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_charset::Charset;
 use towline_mapping::{
-    AsciiSettings, Field, Format, InputsSettings, JsonSettings, Map, MapSpec, OnChangeSettings,
+    AsciiSettings, Field, Format, InputType, InputsSettings, JsonSettings, Map, MapSpec, OnChangeSettings,
     PairsSettings, PayloadKind, ReadSettings, Routing, Source, TemplateSettings, WriteSettings, XmlSettings,
 };
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{SettingsError, Shorthand};
-use towline_transports::{Attribute, AttributeSettings, Destination, check_defined, placeholder_header};
+use towline_transports::{
+    Attribute, AttributeSettings, Destination, Pair, PairKind, check_defined, placeholder_header,
+};
 
 use super::TransportConfig;
 use crate::convert::HeaderSource;
@@ -214,6 +216,22 @@ impl MapConfig {
         destinations().try_for_each(|destination| self.headers_for(destination).map(drop))
     }
 
+    /// The pairs that it makes, if that is its payload.
+    pub fn pairs(&self) -> Option<Vec<Pair>> {
+        let pair = |(name, kind, is_optional): &(String, InputType, bool)| {
+            let kind = match kind {
+                InputType::String => PairKind::Text,
+                InputType::Bool => PairKind::Boolean,
+                InputType::Float32 | InputType::Float64 | InputType::Decimal => PairKind::Number,
+                InputType::Timestamp => PairKind::Time,
+                InputType::Bytes => PairKind::Bytes,
+                _ => PairKind::Integer,
+            };
+            Pair { name: name.clone(), kind, is_optional: *is_optional }
+        };
+        (self.map.kind == PayloadKind::Pairs).then(|| self.map.pairs.iter().map(pair).collect())
+    }
+
     /// What each message must carry: the map's attributes, those of the destination's that take an input, and the
     /// values for the destination's placeholders.
     pub fn headers_for(
@@ -285,7 +303,9 @@ impl MapConfig {
                 _ if destination.needs_json()
                     && (is_encoded || !matches!(self.map.kind, PayloadKind::Json | PayloadKind::Pairs)) =>
                 {
-                    format!("`{name}` sends a JSON array, so the map's payload must be `json`, in UTF-8")
+                    format!(
+                        "`{name}` takes only JSON, so the map's payload must be `json` or `pairs`, in UTF-8"
+                    )
                 }
                 _ if self.map.kind == PayloadKind::Pairs && !destination.takes_pairs() => {
                     format!("`{name}` has no form for `pairs`; `json` has the same names and values")

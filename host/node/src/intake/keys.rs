@@ -104,7 +104,7 @@ impl Keys {
             Target::Queue(name, _) => format!("queues/{name}/"),
         };
         let (key, body_hash) =
-            (MessageId(xxh3_128(&[scope.as_bytes(), key].concat())), xxh3_64(&submission.body));
+            (MessageId(xxh3_128(&[scope.as_bytes(), key].concat())), xxh3_64(&submission.sent.body));
         let keys = self.loaded.get_or_try_init(|| self.load()).await?;
         loop {
             let released = keys.released.notified();

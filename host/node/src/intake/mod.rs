@@ -14,7 +14,7 @@ use bytes::Bytes;
 use towline_mapping::InputFormat;
 use towline_queue::{CommitError, Content, Messages, QueueId, Transaction};
 use towline_transports::{
-    Accepted, Intake, Parcel, QueueManager, Rejection, RejectionKind, Submission, Target,
+    Accepted, Intake, Parcel, QueueManager, Rejection, RejectionKind, Sent, Submission, Target,
 };
 
 pub use self::file::FileProgress;
@@ -36,17 +36,12 @@ pub(crate) struct Receiver {
 }
 
 impl Receiver {
-    async fn prepare(
-        &self,
-        target: &Target,
-        mut bodies: Vec<Bytes>,
-        headers: Vec<(String, String)>,
-    ) -> Result<Prepared, Rejection> {
+    async fn prepare(&self, target: &Target, mut sent: Vec<Sent>) -> Result<Prepared, Rejection> {
         match target {
-            Target::Map(map) => self.node.prepare_events(map, Body::Sent(bodies, headers, self.format)).await,
-            Target::Transport(transport, content) => self.node.prepare_payloads(transport, &bodies, *content),
+            Target::Map(map) => self.node.prepare_events(map, Body::Sent(sent, self.format)).await,
+            Target::Transport(transport, content) => self.node.prepare_payloads(transport, &sent, *content),
             Target::Queue(queue, put) => {
-                self.node.prepare_put(queue, (**put).clone(), bodies.pop().unwrap_or_default()).await
+                self.node.prepare_put(queue, (**put).clone(), sent.pop().unwrap_or_default().body).await
             }
         }
     }
@@ -59,8 +54,8 @@ impl Intake for Receiver {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        let Submission { target, body, headers, .. } = submission;
-        let prepared = self.prepare(&target, vec![body], headers).await;
+        let Submission { target, sent, .. } = submission;
+        let prepared = self.prepare(&target, vec![sent]).await;
         if let (Target::Map(map), Err(rejection)) = (&target, &prepared) {
             self.node.count_failed(map, rejection);
         }
@@ -79,11 +74,11 @@ impl Intake for Receiver {
         }
     }
 
-    async fn accept_together(&self, target: &Target, bodies: &[Bytes]) -> bool {
+    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool {
         if let Target::Queue(..) = target {
             return false;
         }
-        match self.prepare(target, bodies.into(), Vec::new()).await {
+        match self.prepare(target, bodies.into()).await {
             Ok(prepared) if !prepared.is_direct() => {
                 self.node.commit_at_once(prepared, Transaction::default()).await.is_ok()
             }

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use towline_charset::Charset;
-use towline_mapping::{EventError, Fault, InputFormat, JsonEvents};
+use towline_mapping::{Event, EventError, Fault, InputFormat, Inputs, JsonEvents, Next};
 use towline_queue::{Attributes, Content, Messages, Transaction};
 use towline_settings::suggest;
-use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, charset_named};
+use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, Sent, charset_named};
 
 use super::{Part, unavailable};
 use crate::convert::{Memories, Passage, bad_event, check_payload};
@@ -24,8 +24,8 @@ pub(crate) const MAX_INLINE_BYTES: usize = 256 * 1024;
 
 /// What is to be mapped, for one commit.
 pub(crate) enum Body {
-    /// What callers sent, with their headers and any format that their listener insists on.
-    Sent(Vec<Bytes>, Vec<(String, String)>, Option<InputFormat>),
+    /// What callers sent, with any format that their listener insists on.
+    Sent(Vec<Sent>, Option<InputFormat>),
     /// JSON events from a file, which has already been through its format or decoder.
     Decoded(Bytes),
 }
@@ -89,13 +89,13 @@ impl Node {
     pub(super) fn prepare_payloads(
         &self,
         transport: &str,
-        payloads: &[Bytes],
+        payloads: &[Sent],
         claimed: Content,
     ) -> Result<Prepared, Rejection> {
         let (route, time, mut ids) = (self.route(transport)?, Origin::now(&self.ids).time, self.ids.series());
         let (mut part, mut accepted) =
-            (Part::new(route, time, payloads.iter().map(Bytes::len).sum()), Accepted::default());
-        for payload in payloads {
+            (Part::new(route, time, payloads.iter().map(|sent| sent.body.len()).sum()), Accepted::default());
+        for Sent { body: payload, .. } in payloads {
             if payload.is_empty() {
                 return Err(empty());
             }
@@ -115,8 +115,7 @@ impl Node {
         body: Body,
     ) -> Result<Prepared, Rejection> {
         let mapping = self.mapping(map)?;
-        let (size, memories) =
-            (body.parts().iter().map(Bytes::len).sum(), Memories::lock(&mapping.converter).await);
+        let (size, memories) = (body.size(), Memories::lock(&mapping.converter).await);
         if size <= MAX_INLINE_BYTES && !mapping.converter.has_plugin() {
             return Gathering::new(mapping, Origin::now(&self.ids), size).gather(&body, memories);
         }
@@ -141,10 +140,10 @@ impl Node {
 }
 
 impl Body {
-    fn parts(&self) -> &[Bytes] {
+    fn size(&self) -> usize {
         match self {
-            Self::Sent(bodies, ..) => bodies,
-            Self::Decoded(events) => std::slice::from_ref(events),
+            Self::Sent(sent, _) => sent.iter().map(|sent| sent.body.len()).sum(),
+            Self::Decoded(events) => events.len(),
         }
     }
 }
@@ -176,21 +175,17 @@ impl<'a> Gathering<'a> {
     }
 
     fn gather(mut self, body: &'a Body, mut memories: Memories) -> Result<Prepared, Rejection> {
-        for bytes in body.parts() {
-            let text = match body {
-                Body::Decoded(_) => Cow::Borrowed(&bytes[..]),
-                Body::Sent(_, headers, format) => {
+        match body {
+            Body::Decoded(events) => self.convert(events, &mut memories)?,
+            Body::Sent(sent, format) => {
+                for Sent { body, headers, members } in sent {
                     self.origin.headers = headers;
-                    self.json_of(bytes, *format)?
+                    let events = self.json_of(body, *format)?;
+                    let enlarged =
+                        members.as_ref().map(|members| with_members(&events, members)).transpose()?;
+                    self.convert(enlarged.as_deref().unwrap_or(&events), &mut memories)?;
                 }
-            };
-            let (converter, origin) = (&self.mapping.converter, self.origin);
-            converter.convert(
-                &mut JsonEvents::default(),
-                (&text, true),
-                (&origin, &mut memories),
-                |product| self.take(product),
-            )?;
+            }
         }
         let Self { mapping, parts, accepted, filtered, askers, .. } = self;
         let mapped = Mapped { mapping: mapping.clone(), filtered, askers, memories: Mutex::new(memories) };
@@ -198,6 +193,13 @@ impl<'a> Gathering<'a> {
             parts: parts.into_iter().flatten().map(|(part, _)| part.finish()).collect(),
             accepted,
             mapped: Some(mapped),
+        })
+    }
+
+    fn convert(&mut self, events: &[u8], memories: &mut Memories) -> Result<(), Rejection> {
+        let (converter, origin) = (&self.mapping.converter, self.origin);
+        converter.convert(&mut JsonEvents::default(), (events, true), (&origin, memories), |product| {
+            self.take(product)
         })
     }
 
@@ -290,6 +292,28 @@ impl<'a> Gathering<'a> {
             }
         }
     }
+}
+
+/// The same events on the same lines, each with these members in front of its own.
+fn with_members(json: &[u8], members: &str) -> Result<Vec<u8>, Rejection> {
+    let (mut events, mut event, nothing) = (JsonEvents::default(), Event::default(), Inputs::default());
+    let (mut enlarged, mut copied) = (Vec::with_capacity(json.len() + members.len() + 1), 0);
+    while let Next::Event(object) =
+        events.next(json, true, &nothing, &mut event).map_err(|error| bad_event(&error))?
+    {
+        if enlarged.len() > json.len() + towline_mapping::MAX_EVENT_BYTES {
+            return Err(Rejection::new(
+                RejectionKind::TooLarge,
+                "its topic, repeated in each event, comes to more than 100MB",
+            ));
+        }
+        let inside = events.event_offset() + 1;
+        enlarged.extend_from_slice(&json[std::mem::replace(&mut copied, inside)..inside]);
+        enlarged.extend_from_slice(members.as_bytes());
+        enlarged.extend((object[1..].trim_ascii_start() != b"}").then_some(b','));
+    }
+    enlarged.extend_from_slice(&json[copied..]);
+    Ok(enlarged)
 }
 
 /// UTF-8, or what a byte order mark says.

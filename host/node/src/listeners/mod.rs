@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use towline_mapping::InputFormat;
 use towline_settings::SettingsError;
 use towline_transports::{
-    ChannelListenerSettings, HttpListenerSettings, Known, RequesterSettings, TcpListenerSettings,
-    WmqListenerSettings,
+    ChannelListenerSettings, HttpListenerSettings, Known, MqttListenerSettings, RequesterSettings,
+    TcpListenerSettings, WmqListenerSettings,
 };
 
 use self::file::FileListenerSettings;
@@ -40,6 +40,7 @@ enum ListenerSettings {
     Channel(Box<ChannelListenerSettings>),
     File(FileListenerSettings),
     Http(Box<HttpListenerSettings>),
+    Mqtt(Box<MqttListenerSettings>),
     Queue(QueueListenerSettings),
     Requester(Box<RequesterSettings>),
     Schedule(Box<ScheduleSettings>),
@@ -54,6 +55,7 @@ impl Listener {
             ListenerSettings::Channel(settings) => ("channel", settings.check(known)),
             ListenerSettings::File(settings) => ("file", settings.check(known, config)),
             ListenerSettings::Http(settings) => ("http", settings.check()),
+            ListenerSettings::Mqtt(settings) => ("mqtt", settings.check(known)),
             ListenerSettings::Queue(settings) => ("queue", settings.check(known, config)),
             ListenerSettings::Requester(settings) => ("requester", settings.check(known)),
             ListenerSettings::Schedule(settings) => ("schedule", settings.check(known)),
@@ -76,6 +78,9 @@ impl Listener {
             ListenerSettings::Channel(settings) => settings.listen(receiver, stop).await,
             ListenerSettings::File(settings) => settings.listen(name, receiver, stop),
             ListenerSettings::Http(settings) => settings.listen(receiver, stop).await,
+            ListenerSettings::Mqtt(settings) => {
+                settings.listen(&format!("{}-{name}", node.name), receiver, stop).map_err(io::Error::other)
+            }
             ListenerSettings::Queue(settings) => settings.listen(name, receiver, stop),
             ListenerSettings::Requester(settings) => {
                 settings.listen(receiver, stop).map_err(io::Error::other)

@@ -112,12 +112,12 @@ impl Feeder {
     async fn feed(&self, batch: Batch) -> Result<(), Rejection> {
         let node = &self.receiver.node;
         let bodies =
-            batch.messages().iter().map(|message| Bytes::copy_from_slice(message.payload())).collect();
+            batch.messages().iter().map(|message| Bytes::copy_from_slice(message.payload()).into()).collect();
         let format = self
             .receiver
             .format
             .or((self.queue == EVENT_QUEUE).then_some(towline_mapping::InputFormat::Json));
-        let rejection = match node.prepare_events(&self.map, Body::Sent(bodies, Vec::new(), format)).await {
+        let rejection = match node.prepare_events(&self.map, Body::Sent(bodies, format)).await {
             Ok(prepared) => {
                 let mut change = Transaction::default();
                 change.remove(batch, Reason::Delivered);

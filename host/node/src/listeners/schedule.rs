@@ -96,7 +96,10 @@ impl ScheduleSettings {
                 ]);
                 event.extend(fields.clone());
                 let result = receiver
-                    .accept(Submission::new(target.clone(), Value::Object(event).to_string().into()))
+                    .accept(Submission::new(
+                        target.clone(),
+                        bytes::Bytes::from(Value::Object(event).to_string()),
+                    ))
                     .await;
                 let problem = result.err().map(|rejection| rejection.error);
                 if let (Some(problem), true) = (&problem, logged != problem) {

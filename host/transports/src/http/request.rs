@@ -148,8 +148,7 @@ impl Handler {
             .manager
             .accept(Submission {
                 target,
-                body,
-                headers: for_plugins(&head.headers),
+                sent: crate::Sent { body, headers: for_plugins(&head.headers), members: None },
                 idempotency_key,
                 is_first_delivery: false,
             })

@@ -31,6 +31,15 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub async fn dial(&self, stages: &mut Stages) -> Result<Box<dyn Stream>, Failure> {
+        let stream = self.reach(stages).await?;
+        match &self.tls {
+            Some(tls) => tls.handshake(&self.address.host, stream, stages).await,
+            None => Ok(Box::new(stream)),
+        }
+    }
+
+    /// Stops short of TLS, for a protocol that must ask for it.
+    pub async fn reach(&self, stages: &mut Stages) -> Result<TcpStream, Failure> {
         let Address { host, port } = &self.address;
         stages.begin("lookup");
         let found: Vec<_> = lookup_host((host.as_str(), *port)).await.map_err(lookup_failure)?.collect();
@@ -41,10 +50,7 @@ impl Endpoint {
         stream.set_nodelay(true).map_err(connect_failure)?;
         stages.pass(format!("connected to {}", stream.peer_addr().map_err(connect_failure)?));
 
-        match &self.tls {
-            Some(tls) => tls.handshake(host, stream, stages).await,
-            None => Ok(Box::new(stream)),
-        }
+        Ok(stream)
     }
 }
 

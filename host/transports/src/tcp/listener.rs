@@ -19,7 +19,7 @@ use towline_settings::{Marker, SettingsError, Size};
 use super::framing::{Frames, Framing};
 use crate::failure::excerpt;
 use crate::net::{Bind, ServerTls, ServerTlsSettings, Stream, accept_until, admit, linger};
-use crate::{Accepted, Intake, Known, Rejection, RejectionKind, Submission, Target};
+use crate::{Accepted, Intake, Known, Rejection, RejectionKind, Sent, Submission, Target};
 
 /// How long a caller may stall within a frame or a TLS handshake, or leave its answers unread.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
@@ -197,8 +197,8 @@ impl Listener {
         while is_open {
             let (mut whole, mut answers) = (Vec::new(), Vec::new());
             let ended = std::iter::from_fn(|| frames.take(received).transpose())
-                .try_for_each(|frame| frame.map(|frame| whole.push(frame)));
-            whole.retain(|frame| !self.framing.is_blank(frame));
+                .try_for_each(|frame| frame.map(|frame| whole.push(Sent::from(frame))));
+            whole.retain(|frame| !self.framing.is_blank(&frame.body));
             let unframed = received.len();
             tokio::select! {
                 biased;
@@ -253,12 +253,12 @@ impl Listener {
     }
 
     /// Frames that came together share one sync, unless one of them is turned away.
-    async fn submit_all(&self, frames: Vec<Bytes>, origin: &str, answers: &mut Vec<u8>) {
+    async fn submit_all(&self, frames: Vec<Sent>, origin: &str, answers: &mut Vec<u8>) {
         if frames.len() > 1 && self.intake.accept_together(&self.target, &frames).await {
             return frames.iter().for_each(|_| self.answer(&Ok(Accepted::default()), answers));
         }
         for frame in frames {
-            self.answer(&self.submit(frame, origin).await, answers);
+            self.answer(&self.submit(frame.body, origin).await, answers);
         }
     }
 

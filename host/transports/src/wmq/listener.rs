@@ -267,8 +267,7 @@ impl Listener {
         };
         let submission = Submission {
             target,
-            body: payload.into(),
-            headers: properties,
+            sent: crate::Sent { body: payload.into(), headers: properties, members: None },
             idempotency_key: Some(key),
             is_first_delivery: message.descriptor.backout_count == 0,
         };

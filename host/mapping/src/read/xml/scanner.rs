@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, Read};
 use std::ops::Range;
 
+use indexmap::IndexMap;
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event as Token};
 
@@ -22,6 +23,8 @@ const MAX_KNOWN_PATHS: usize = 4096;
 struct Counted<'a> {
     text: BufReader<Box<dyn Read + Send + 'a>>,
     line: u64,
+    /// So many more bytes are known to have no line end.
+    rest_of_line: usize,
     allowance: usize,
 }
 
@@ -34,13 +37,18 @@ impl Read for Counted<'_> {
 }
 
 impl BufRead for Counted<'_> {
+    #[inline]
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.allowance == 0 { Err(io::Error::other(Fault::TooLarge)) } else { self.text.fill_buf() }
     }
 
     #[inline]
     fn consume(&mut self, count: usize) {
-        self.line += self.text.buffer()[..count].iter().filter(|byte| **byte == b'\n').count() as u64;
+        self.rest_of_line = self.rest_of_line.checked_sub(count).unwrap_or_else(|| {
+            let (used, rest) = self.text.buffer().split_at(count);
+            self.line += memchr::memchr_iter(b'\n', used).count() as u64;
+            memchr::memchr(b'\n', rest).unwrap_or(rest.len())
+        });
         self.allowance = self.allowance.saturating_sub(count);
         self.text.consume(count);
     }
@@ -53,7 +61,9 @@ pub(super) struct Scanner<'a> {
     pub layout: Layout,
     open: Vec<Element>,
     path: String,
-    known_paths: HashMap<String, Place>,
+    known_paths: IndexMap<String, Place>,
+    /// Records are alike, so the next path is likely the one that came next before.
+    likely_path: usize,
     /// For each element that a `*` stands for, its squeezed path and the keys that take an item from within it.
     repeated: Vec<(Vec<u8>, Vec<usize>)>,
     /// How many elements are open around the record that is being read.
@@ -93,8 +103,12 @@ pub(super) struct Record {
 
 impl<'a> Scanner<'a> {
     pub fn new(source: &'a Source, text: Box<dyn Read + Send + 'a>, layout: Layout) -> Self {
-        let mut reader =
-            Reader::from_reader(Counted { text: BufReader::new(text), line: 1, allowance: MAX_EVENT_BYTES });
+        let mut reader = Reader::from_reader(Counted {
+            text: BufReader::with_capacity(1 << 16, text),
+            line: 1,
+            rest_of_line: 0,
+            allowance: MAX_EVENT_BYTES,
+        });
         reader.config_mut().expand_empty_elements = true;
         let mut repeated: HashMap<_, Vec<usize>> = HashMap::new();
         for (index, key) in source.keys.iter().enumerate() {
@@ -114,6 +128,7 @@ impl<'a> Scanner<'a> {
             open,
             path,
             known_paths,
+            likely_path: 0,
             repeated,
             inside,
             record,
@@ -166,7 +181,7 @@ impl<'a> Scanner<'a> {
         let mut element =
             Element { mark: self.path.len(), earlier: self.record.values.len(), ..Element::default() };
         if is_record || (is_outside && self.layout.depth == Some(depth)) {
-            self.inside = Some(depth);
+            (self.inside, self.likely_path) = (Some(depth), 0);
             self.open.iter_mut().for_each(|around| around.place = Place::default());
             (self.record.line, self.record.stranger) =
                 (self.reader.get_ref().line, (!is_record).then(|| name.into()));
@@ -183,7 +198,7 @@ impl<'a> Scanner<'a> {
             return Err(malformed(format!(
                 "a value has the element `{name}` in it; an input's `path` can name that"
             )));
-        } else if self.inside.is_some() {
+        } else if self.inside.is_some() && !start.attributes_raw().is_empty() {
             element.is_nil = self.read_attributes(start)?;
         }
         self.record.start = self.record.text.len();
@@ -217,8 +232,14 @@ impl<'a> Scanner<'a> {
         self.path.push_str(name);
         if self.path.len() > 1000 {
             return Place::default();
-        } else if let Some(place) = self.known_paths.get(&self.path) {
-            return *place;
+        }
+        let is_likely =
+            self.known_paths.get_index(self.likely_path).is_some_and(|(path, _)| *path == self.path);
+        if let Some(index) =
+            is_likely.then_some(self.likely_path).or_else(|| self.known_paths.get_index_of(&self.path))
+        {
+            self.likely_path = index + 1;
+            return self.known_paths[index];
         }
         let (depth, squeezed) =
             (|path| steps(path).filter(|step| *step != EVERY).count(), squeezed(&self.path));

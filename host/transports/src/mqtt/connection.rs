@@ -1,0 +1,111 @@
+//! A connection to a broker, which writes and reads at once so that neither side can block the other.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
+use towline_settings::{Period, SettingsError};
+
+use super::packets::{DISCONNECT, Hello, Incoming, Version, Welcome, violation};
+use crate::net::{Stream, broken};
+use crate::server::Server;
+use crate::stages::Stages;
+use crate::{Failure, FailureKind};
+
+const READ_SIZE: usize = 64 * 1024;
+
+#[derive(Clone)]
+pub(super) struct Broker {
+    pub server: Server,
+    pub version: Version,
+    keep_alive: u16,
+}
+
+pub(super) struct Connection {
+    reader: ReadHalf<Box<dyn Stream>>,
+    writer: WriteHalf<Box<dyn Stream>>,
+    incoming: BytesMut,
+    pub outgoing: BytesMut,
+    pub version: Version,
+    pub welcome: Welcome,
+    pub keep_alive: Duration,
+}
+
+pub(super) fn keep_alive() -> Period {
+    Period::seconds(60)
+}
+
+impl Broker {
+    pub fn new(server: Server, version: Version, keep_alive: Period) -> Result<Self, SettingsError> {
+        match keep_alive.0.as_secs().try_into() {
+            Ok(keep_alive @ 1..) => Ok(Self { server, version, keep_alive }),
+            _ => Err(SettingsError::new("this must be from 1s to 18h").under("keep_alive")),
+        }
+    }
+
+    /// `lasting` is as in [`Hello`].
+    pub async fn connect(&self, address: usize, client_id: &str, lasting: Option<u16>, stages: &mut Stages) -> Result<Connection, Failure> {
+        let (reader, writer) = tokio::io::split(self.server.endpoints[address].dial(stages).await?);
+        stages.begin("login");
+        let (incoming, outgoing, welcome, keep_alive) = Default::default();
+        let mut connection = Connection { reader, writer, incoming, outgoing, version: self.version, welcome, keep_alive };
+        let login = self.server.user.as_deref().map(|user| (user, self.server.password()));
+        self.version.hello(&Hello { client_id, login, keep_alive: self.keep_alive, lasting }, &mut connection.outgoing)?;
+        let Incoming::Welcome(welcome) = connection.next().await.map_err(Failure::before_sending)? else {
+            return Err(violation("the broker did not answer the login").before_sending());
+        };
+        let seconds = welcome.keep_alive.filter(|seconds| *seconds > 0).unwrap_or(self.keep_alive);
+        stages.pass(self.server.logged_in());
+        Ok(Connection { welcome, keep_alive: Duration::from_secs(seconds.into()), ..connection })
+    }
+}
+
+impl Connection {
+    /// A packet that has come already.
+    pub fn ready(&mut self) -> Result<Option<Incoming>, Failure> {
+        self.version.read(&mut self.incoming)
+    }
+
+    /// Writes what is waiting, until a packet has come. Dropping the future loses nothing.
+    pub async fn next(&mut self) -> Result<Incoming, Failure> {
+        loop {
+            if let Some(packet) = self.ready()? {
+                return Ok(packet);
+            }
+            self.incoming.reserve(READ_SIZE);
+            let write = async {
+                write_out(&mut self.writer, &mut self.outgoing).await?;
+                std::future::pending().await
+            };
+            let count = tokio::select! {
+                biased;
+                count = self.reader.read_buf(&mut self.incoming) => count,
+                failed = write => failed,
+            };
+            if count.map_err(lost)? == 0 {
+                return Err(lost(io::ErrorKind::UnexpectedEof.into()));
+            }
+        }
+    }
+
+    /// Writes what is waiting, and reads nothing.
+    pub async fn flush(&mut self) -> Result<(), Failure> {
+        write_out(&mut self.writer, &mut self.outgoing).await.map_err(lost)
+    }
+
+    /// Waits for the broker to read to the end, since closing with its packets unread would reset the connection.
+    pub async fn close(&mut self) {
+        self.outgoing.extend(DISCONNECT);
+        while self.next().await.is_ok() {}
+    }
+}
+
+async fn write_out(writer: &mut WriteHalf<Box<dyn Stream>>, outgoing: &mut BytesMut) -> io::Result<()> {
+    writer.write_all_buf(outgoing).await?;
+    writer.flush().await
+}
+
+fn lost(error: io::Error) -> Failure {
+    broken(FailureKind::InDoubt, &error)
+}

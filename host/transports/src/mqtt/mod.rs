@@ -1,0 +1,11 @@
+//! MQTT 5 and 3.1.1.
+
+mod connection;
+mod destination;
+mod listener;
+mod packets;
+
+pub use self::destination::MqttSettings;
+pub use self::listener::MqttListenerSettings;
+
+const PORTS: (u16, u16) = (1883, 8883);

@@ -1,0 +1,205 @@
+//! Both versions' packets in one form. Only the codecs of `rumqttc` are used: its client reconnects and sends again
+//! by itself, and does not say which message an acknowledgement is for.
+
+use bytes::{Buf, Bytes, BytesMut};
+use rumqttc::mqttbytes as v3;
+use rumqttc::v5::mqttbytes::{self as codec, QoS, v5};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{CONTENT_TYPE, Failure, FailureKind};
+
+/// The largest that the protocol can frame.
+pub(super) const MAX_PACKET_BYTES: usize = (1 << 28) - 1;
+pub(super) const PING: [u8; 2] = [0xc0, 0];
+pub(super) const DISCONNECT: [u8; 2] = [0xe0, 0];
+
+/// The protocol's version. Only with 5 does a broker say that it has not taken a message.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub(super) enum Version {
+    #[default]
+    #[serde(rename = "v5")]
+    V5,
+    #[serde(rename = "v3.1.1")]
+    V3,
+}
+
+pub(super) struct Hello<'a> {
+    pub client_id: &'a str,
+    pub login: Option<(&'a str, &'a str)>,
+    pub keep_alive: u16,
+    /// For a session that outlives its connection, the most messages that it takes unacknowledged.
+    pub lasting: Option<u16>,
+}
+
+/// What a broker says on taking a connection.
+#[derive(Default)]
+pub(super) struct Welcome {
+    pub has_session: bool,
+    pub receive_maximum: Option<u16>,
+    pub max_packet: Option<u32>,
+    pub keep_alive: Option<u16>,
+    pub lacks_qos_1: bool,
+    pub lacks_retain: bool,
+}
+
+pub(super) struct Publication {
+    pub topic: String,
+    pub payload: Bytes,
+    /// 0 for QoS 0.
+    pub id: u16,
+    pub retain: bool,
+    pub is_repeat: bool,
+    pub properties: Vec<(String, String)>,
+}
+
+pub(super) enum Incoming {
+    Welcome(Welcome),
+    Publication(Publication),
+    /// With the packet's id and the reason code.
+    Acknowledgement(u16, u8),
+    /// For each filter, why it was not granted at QoS 1.
+    Subscribed(Vec<Option<String>>),
+    Pong,
+}
+
+pub(super) fn acknowledgement(id: u16) -> [u8; 4] {
+    let [high, low] = id.to_be_bytes();
+    [0x40, 2, high, low]
+}
+
+pub(super) fn violation(problem: impl std::fmt::Display) -> Failure {
+    Failure::new(FailureKind::InDoubt, problem).hint("that port may not speak this `version` of MQTT")
+}
+
+fn turned_down(code: impl std::fmt::Debug) -> Failure {
+    let code = format!("{code:?}");
+    let (kind, hint) = match &code[..] {
+        "BadUserNamePassword" | "NotAuthorized" | "Banned" => {
+            (FailureKind::Misconfigured, "the login is missing or wrong; see `user` and `password`")
+        }
+        "ServiceUnavailable" | "ServerUnavailable" | "ServerBusy" | "QuotaExceeded" | "ConnectionRateExceeded" => {
+            (FailureKind::LinkDown, "the broker is starting, stopping or busy")
+        }
+        _ => (FailureKind::Misconfigured, "the broker may need another `version` or `client_id`"),
+    };
+    Failure::new(kind, format!("the broker turned the connection down: {code}")).hint(hint)
+}
+
+impl Version {
+    pub fn hello(self, hello: &Hello, out: &mut BytesMut) -> Result<(), Failure> {
+        let Hello { client_id, login, keep_alive, lasting } = *hello;
+        if self == Self::V3 {
+            let mut connect = v3::v4::Connect::new(client_id);
+            (connect.keep_alive, connect.clean_session) = (keep_alive, lasting.is_none());
+            connect.login = login.map(|(user, password)| v3::v4::Login::new(user, password));
+            return connect.write(out).map(drop).map_err(violation);
+        }
+        let properties = lasting.map(|window| v5::ConnectProperties {
+            session_expiry_interval: Some(u32::MAX),
+            receive_maximum: Some(window),
+            ..v5::ConnectProperties::new()
+        });
+        let connect = v5::Connect { keep_alive, client_id: client_id.into(), clean_start: lasting.is_none(), properties };
+        connect.write(&None, &login.map(|(user, password)| v5::Login::new(user, password)), out).map(drop).map_err(violation)
+    }
+
+    pub fn subscribe(self, filters: &[String], out: &mut BytesMut) -> Result<(), Failure> {
+        if self == Self::V3 {
+            let filters = filters.iter().map(|path| v3::v4::SubscribeFilter::new(path.clone(), v3::QoS::AtLeastOnce));
+            return v3::v4::Subscribe { pkid: 1, filters: filters.collect() }.write(out).map(drop).map_err(violation);
+        }
+        let filter = |path: &String| v5::Filter {
+            retain_forward_rule: v5::RetainForwardRule::OnNewSubscribe,
+            ..v5::Filter::new(path, QoS::AtLeastOnce)
+        };
+        let subscribe = v5::Subscribe { pkid: 1, filters: filters.iter().map(filter).collect(), properties: None };
+        subscribe.write(out).map(drop).map_err(violation)
+    }
+
+    pub fn publish(self, publication: Publication, out: &mut BytesMut) -> Result<(), String> {
+        let Publication { topic, payload, id: pkid, retain, mut properties, .. } = publication;
+        if self == Self::V3 {
+            let qos = if pkid == 0 { v3::QoS::AtMostOnce } else { v3::QoS::AtLeastOnce };
+            let publish = v3::v4::Publish { dup: false, qos, retain, topic, pkid, payload };
+            return publish.write(out).map(drop).map_err(|error| error.to_string());
+        }
+        let content_type = properties.extract_if(.., |(name, _)| name == CONTENT_TYPE).last().map(|(_, value)| value);
+        let properties = Some(v5::PublishProperties { content_type, user_properties: properties, ..Default::default() });
+        let qos = if pkid == 0 { QoS::AtMostOnce } else { QoS::AtLeastOnce };
+        let publish = v5::Publish { dup: false, qos, retain, topic: topic.into(), pkid, payload, properties };
+        publish.write(out).map(drop).map_err(|error| error.to_string())
+    }
+
+    /// Takes the first packet off `input`, if all of it has come.
+    pub fn read(self, input: &mut BytesMut) -> Result<Option<Incoming>, Failure> {
+        let length = match v5::check(input.iter(), None) {
+            Err(codec::Error::InsufficientBytes(_)) => return Ok(None),
+            header => header.map_err(violation)?.frame_length(),
+        };
+        match input[..length] {
+            // Brokers give reasons that the standard does not list here, and that the codec refuses.
+            [0x40, ..0x80, high, low, ref rest @ ..] | [0x40, _, ..0x80, high, low, ref rest @ ..] => {
+                let answer = Incoming::Acknowledgement(u16::from_be_bytes([high, low]), rest.first().map_or(0, |code| *code));
+                input.advance(length);
+                Ok(Some(answer))
+            }
+            // A broker that lacks version 5 says so in the older form.
+            [0x20, 2, _, 1] => Err(turned_down(v3::v4::ConnectReturnCode::RefusedProtocolVersion)),
+            _ if self == Self::V3 => from_v3(v3::v4::Packet::read(input, MAX_PACKET_BYTES).map_err(violation)?).map(Some),
+            _ => from_v5(v5::Packet::read(input, None).map_err(violation)?).map(Some),
+        }
+    }
+}
+
+fn from_v3(packet: v3::v4::Packet) -> Result<Incoming, Failure> {
+    use v3::v4::{ConnectReturnCode, Packet, Publish, SubscribeReasonCode};
+    Ok(match packet {
+        Packet::ConnAck(answer) if answer.code != ConnectReturnCode::Success => return Err(turned_down(answer.code)),
+        Packet::ConnAck(answer) => Incoming::Welcome(Welcome { has_session: answer.session_present, ..Welcome::default() }),
+        Packet::Publish(Publish { dup, qos, retain, topic, pkid, payload }) if qos != v3::QoS::ExactlyOnce => {
+            Incoming::Publication(Publication { topic, payload, id: pkid, retain, is_repeat: dup, properties: Vec::new() })
+        }
+        Packet::SubAck(answer) => {
+            let lack = |code| (code != SubscribeReasonCode::Success(v3::QoS::AtLeastOnce)).then(|| format!("{code:?}"));
+            Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
+        }
+        Packet::PingResp => Incoming::Pong,
+        _ => return Err(violation("the broker sent a packet that was not asked for")),
+    })
+}
+
+fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
+    use v5::{ConnectReturnCode, Packet, Publish, SubscribeReasonCode};
+    Ok(match packet {
+        Packet::ConnAck(answer) if answer.code != ConnectReturnCode::Success => return Err(turned_down(answer.code)),
+        Packet::ConnAck(answer) => {
+            let terms = answer.properties.as_ref();
+            Incoming::Welcome(Welcome {
+                has_session: answer.session_present,
+                receive_maximum: terms.and_then(|terms| terms.receive_max),
+                max_packet: terms.and_then(|terms| terms.max_packet_size),
+                keep_alive: terms.and_then(|terms| terms.server_keep_alive),
+                lacks_qos_1: terms.is_some_and(|terms| terms.max_qos == Some(0)),
+                lacks_retain: terms.is_some_and(|terms| terms.retain_available == Some(0)),
+            })
+        }
+        Packet::Publish(Publish { dup, qos, retain, topic, pkid, payload, properties }) if qos != QoS::ExactlyOnce => {
+            let v5::PublishProperties { content_type, user_properties: mut properties, .. } = properties.unwrap_or_default();
+            properties.extend(content_type.map(|value| (CONTENT_TYPE.into(), value)));
+            let topic = String::from_utf8_lossy(&topic).into();
+            Incoming::Publication(Publication { topic, payload, id: pkid, retain, is_repeat: dup, properties })
+        }
+        Packet::SubAck(answer) => {
+            let lack = |code| (code != SubscribeReasonCode::Success(QoS::AtLeastOnce)).then(|| format!("{code:?}"));
+            Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
+        }
+        Packet::PingResp(_) => Incoming::Pong,
+        Packet::Disconnect(notice) => {
+            let failure = Failure::new(FailureKind::InDoubt, format!("the broker disconnected: {:?}", notice.reason_code));
+            let is_taken_over = notice.reason_code == v5::DisconnectReasonCode::SessionTakenOver;
+            return Err(Failure { hint: is_taken_over.then_some("another client has the same `client_id`"), ..failure });
+        }
+        _ => return Err(violation("the broker sent a packet that was not asked for")),
+    })
+}

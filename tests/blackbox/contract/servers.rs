@@ -1,0 +1,144 @@
+//! Real servers as destinations. They are stopped and killed by signals.
+
+use std::net::SocketAddr;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::Peer;
+use crate::support::*;
+
+fn pause(is_frozen: bool) -> Signal {
+    if is_frozen { Signal::STOP } else { Signal::CONT }
+}
+
+fn server(name: &'static str, tls: Option<&Authority>) -> Server {
+    Server::down(name, tls.unwrap_or(&Authority::new()))
+}
+
+fn login(server: &Server, tls: &str) -> String {
+    let [plain, secure] =
+        [server.address, server.tls_address].map(|address| format!("port: {}", address.port()));
+    format!("{}, {tls}", server.login().replace(&plain, if tls.is_empty() { &plain } else { &secure }))
+}
+
+/// Another node.
+pub struct Hub {
+    address: SocketAddr,
+    site: Site,
+    node: Option<Node>,
+}
+
+impl Peer for Hub {
+    const IS_EXACTLY_ONCE: bool = true;
+
+    fn down(tls: Option<&Authority>) -> Self {
+        let (address, settings) =
+            (free_address(), tls.map_or("", |_| "tls: {cert_file: server.pem, key_file: server.key}"));
+        let listener = format!("channels: {{C: {{token: secret}}}}, receive: {{max_message_length: 100KB}}, {settings}");
+        let site = Site::hub(address, &listener, "Q: {local: {}}");
+        tls.inspect(|authority| authority.install_server(&site, address));
+        Self { address, site, node: None }
+    }
+
+    fn site(&self, tls: &str) -> Site {
+        Site::new(&to_hub(self.address, &format!("token: secret, {tls}")))
+    }
+
+    fn start(&mut self) {
+        self.node = Some(self.site.start());
+    }
+
+    fn crash(&mut self) {
+        self.node = None;
+        self.start();
+    }
+
+    fn freeze(&self, is_frozen: bool) {
+        self.node
+            .iter()
+            .for_each(|node| kill_process(Pid::from_child(&node.child), pause(is_frozen)).unwrap());
+    }
+
+    fn arrived(&mut self) -> Vec<u64> {
+        self.site.take_numbers("Q")
+    }
+}
+
+pub struct Mosquitto(Server);
+
+impl Peer for Mosquitto {
+    fn down(tls: Option<&Authority>) -> Self {
+        let mut server = server("mosquitto", tls);
+        server.start();
+        output_of(&mut server.mosquitto("sub", "-c -i reader -t out/# -E"));
+        server.end(Signal::TERM);
+        Self(server)
+    }
+
+    fn site(&self, tls: &str) -> Site {
+        let site =
+            Site::new(&format!("to: {{mqtt: {{topic: 'out/{{{{ kind }}}}', {}}}}}", login(&self.0, tls)));
+        // A router picks the topic that the broker denies.
+        site.edit("text: string}", "text: string, kind: {type: string, default: event}}");
+        site.edit("maps: {m:", "routers: {m: {field: text, values: {poison: denied}, maps: allowed}}\nmaps: {denied: {transport: t, inputs: {n: int64, kind: {type: string, path: text}}, payload: {ascii: {}}}, allowed:");
+        site
+    }
+
+    fn start(&mut self) {
+        self.0.start();
+    }
+
+    /// Mosquitto acknowledges before it writes to disk, so only an orderly stop keeps what it has confirmed.
+    fn crash(&mut self) {
+        self.0.end(Signal::TERM);
+        self.start();
+    }
+
+    fn freeze(&self, is_frozen: bool) {
+        self.0.signal(pause(is_frozen));
+    }
+
+    fn arrived(&mut self) -> Vec<u64> {
+        numbers(&self.0.published("-c -i reader -t out/#"))
+    }
+}
+
+pub struct Postgres(Server);
+
+impl Peer for Postgres {
+    const IS_EXACTLY_ONCE: bool = true;
+
+    fn down(tls: Option<&Authority>) -> Self {
+        let mut server = server("postgres", tls);
+        server.start();
+        server.sql("CREATE TABLE results (place serial, n bigint, text text CHECK (text <> 'poison')); CREATE INDEX ON results (text)");
+        server.end(Signal::KILL);
+        Self(server)
+    }
+
+    fn site(&self, tls: &str) -> Site {
+        let site = Site::new(&format!(
+            "to: {{postgres: {{database: postgres, table: results, {}}}}}",
+            login(&self.0, tls)
+        ));
+        site.edit("{ascii: {}}", "{pairs: {}}");
+        site
+    }
+
+    fn start(&mut self) {
+        self.0.start();
+    }
+
+    fn crash(&mut self) {
+        self.0.end(Signal::KILL);
+        self.start();
+    }
+
+    fn freeze(&self, is_frozen: bool) {
+        self.0.signal(pause(is_frozen));
+    }
+
+    fn arrived(&mut self) -> Vec<u64> {
+        numbers(&self.0.sql("SELECT n || ',' FROM results ORDER BY place"))
+    }
+}

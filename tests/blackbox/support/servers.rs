@@ -1,0 +1,125 @@
+//! Real servers, which `tests/servers` starts, and their own clients.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpStream};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Authority, Site, eventually, free_address, repository};
+
+pub struct Server {
+    name: &'static str,
+    pub home: Site,
+    pub address: SocketAddr,
+    pub tls_address: SocketAddr,
+    child: Option<Child>,
+}
+
+/// A process, and all that descend from it.
+fn family(id: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    [id].into_iter()
+        .chain(children.split_whitespace().flat_map(|child| family(child.parse().unwrap())))
+        .collect()
+}
+
+/// Runs a client that must succeed, and gives its output.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+impl Server {
+    pub fn down(name: &'static str, authority: &Authority) -> Self {
+        let (home, address) = (Site::empty(), free_address());
+        authority.install_server(&home, address);
+        let tls_address = if name == "postgres" { address } else { free_address() };
+        Self { name, home, address, tls_address, child: None }
+    }
+
+    pub fn up(name: &'static str) -> Self {
+        let mut server = Self::down(name, &Authority::new());
+        server.start();
+        server
+    }
+
+    pub fn start(&mut self) {
+        let (log, mut command) =
+            (File::create(self.home.path("log")).unwrap(), Command::new(repository().join("tests/servers")));
+        command.args(["run", self.name]).arg(self.home.path("")).arg(self.address.ip().to_string());
+        command.args([self.address, self.tls_address].map(|address| address.port().to_string()));
+        let mut child =
+            command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        eventually(&format!("{} is ready", self.name), || {
+            assert!(child.try_wait().unwrap().is_none(), "{}", self.home.read("log"));
+            let is_ready = self.name != "postgres" || self.home.read("log").contains("ready to accept");
+            is_ready
+                && [self.address, self.tls_address].iter().all(|address| TcpStream::connect(address).is_ok())
+        });
+        self.child = Some(child);
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        for id in self.child.iter().flat_map(|child| family(child.id())) {
+            _ = kill_process(Pid::from_raw(id as i32).unwrap(), signal);
+        }
+    }
+
+    /// Sends a signal that ends it, and waits for that.
+    pub fn end(&mut self, signal: Signal) {
+        self.signal(signal);
+        self.child.take().map(|mut child| child.wait());
+    }
+
+    /// The settings that reach it and log in.
+    pub fn login(&self) -> String {
+        format!("host: {}, port: {}, user: app, password: secret", self.address.ip(), self.address.port())
+    }
+
+    /// `mosquitto_pub` or `mosquitto_sub`, at QoS 1.
+    pub fn mosquitto(&self, client: &str, arguments: &str) -> Command {
+        let mut command = Command::new(format!("mosquitto_{client}"));
+        let (host, port) = (self.address.ip(), self.address.port());
+        command.args(format!("-h {host} -p {port} -u app -P secret -q 1 {arguments}").split(' '));
+        command
+    }
+
+    /// What a lasting subscription to `out/#` has waiting, up to a last message that this adds.
+    pub fn published(&self, subscription: &str) -> String {
+        output_of(&mut self.mosquitto("pub", "-t out/end -m end"));
+        let mut reader =
+            self.mosquitto("sub", &format!("{subscription} -W 60")).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(reader.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let payloads = lines.take_while(|line| line != "end").map(|line| line + "\n").collect();
+        reader.kill().and(reader.wait()).unwrap();
+        payloads
+    }
+
+    pub fn psql(&self) -> Command {
+        let mut command = Command::new("psql");
+        command.args([
+            "-XAtq",
+            "-v",
+            "ON_ERROR_STOP=1",
+            &format!("postgresql://app:secret@{}/postgres?sslmode=disable", self.address),
+        ]);
+        command
+    }
+
+    #[track_caller]
+    pub fn sql(&self, statements: &str) -> String {
+        output_of(self.psql().args(["-c", statements]))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.end(Signal::KILL);
+    }
+}
