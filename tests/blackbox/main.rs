@@ -1,6 +1,7 @@
 //! Tests of the real binary, against servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod amqp;
 mod channel_faults;
 mod channels;
 mod configuration;

@@ -138,12 +138,6 @@ fn site_listening(server: &Server, transport: &str, settings: &str) -> Site {
     site
 }
 
-fn subscribed(site: &Site) -> Node {
-    let node = site.start();
-    eventually("it has subscribed", || site.read("stderr").contains("subscribed to"));
-    node
-}
-
 fn publish(server: &Server, numbers: Range<u64>) {
     server.home.write("lines", events(numbers));
     output_of(server.mosquitto("pub", "-t in/a/n -l").stdin(File::open(server.home.path("lines")).unwrap()));
@@ -160,7 +154,7 @@ fn the_topic_is_a_field_and_a_retained_or_bad_message_comes_once() {
             "text: string",
             "topic: {type: string, path: mqtt.topic}, line: {type: string, path: 'mqtt.levels[1]'}",
         );
-        let _node = subscribed(&site);
+        let _node = site.start_subscribed();
         for message in [
             "-t in/b/n -m nonsense",
             r#"-t in/b/n -m {"n":5,"mqtt":{"topic":"forged"}}"#,
@@ -186,13 +180,13 @@ fn what_is_published_while_the_node_is_away_or_not_yet_synced_is_kept() {
     let server = Server::up("mosquitto");
     let mut site = site_listening(&server, "", "");
     let faults = Faults::install(&mut site);
-    subscribed(&site).stop();
+    site.start_subscribed().stop();
     publish(&server, 0..50);
-    let node = subscribed(&site);
+    let node = site.start_subscribed();
     site.wait_until("/ledger/delivered", 50);
     node.stop();
 
-    let (node, _) = (subscribed(&site), faults.on("fail-sync"));
+    let (node, _) = (site.start_subscribed(), faults.on("fail-sync"));
     publish(&server, 50..100);
     eventually("it has tried", || site.read("stderr").contains("messages wait at"));
     drop(node);
@@ -210,7 +204,7 @@ fn a_full_queue_withholds_acknowledgements_and_the_pings_go_on() {
     let site = site_listening(&server, "store_and_forward: {max_storage: 20KB}", "keep_alive: 1s");
     site.write("more.yaml", site.read("more.yaml").replace(&place(server.address), &place(relay.address)));
     site.ok("transport stop t");
-    let _node = subscribed(&site);
+    let _node = site.start_subscribed();
     publish(&server, 0..5000);
     eventually("the queue is full", || site.read("stderr").contains("messages wait at"));
     // Ten pings span five times the keep-alive.

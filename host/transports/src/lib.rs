@@ -20,22 +20,24 @@ mod net;
 mod optional;
 mod parcel;
 mod pattern;
-#[cfg(feature = "mqtt")]
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
 mod receipts;
 mod registry;
 mod rules;
-#[cfg(any(feature = "mqtt", feature = "postgres"))]
+#[cfg(any(feature = "amqp", feature = "mqtt", feature = "postgres"))]
 mod server;
 mod stages;
-#[cfg(feature = "mqtt")]
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
 mod subscription;
 mod tcp;
 mod transport;
 mod wmq;
 
+optional::connector!("amqp", amqp: AmqpSettings, AmqpListenerSettings);
 optional::connector!("mqtt", mqtt: MqttSettings, MqttListenerSettings);
 optional::connector!("postgres", postgres: PostgresSettings);
 
+pub use amqp::AmqpListenerSettings;
 pub use attributes::{Attribute, AttributeSettings};
 pub use channel::{
     ChannelListenerSettings, LinkReport, ReceiverStatus, Receivers, RequesterSettings, SenderChannel, Speed,

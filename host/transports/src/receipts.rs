@@ -7,6 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use towline_queue::{Message, MessageId};
 
+use crate::{Failure, Shortfall};
+
 /// Those of messages that have left the queue in another way would pile up. Forgetting only costs duplicates.
 const MAX_RECEIPTS: usize = 100_000;
 
@@ -31,9 +33,10 @@ impl Receipts {
 }
 
 impl Tally<'_> {
-    /// How many of the batch's messages come before the one at this index of `due`.
-    pub fn place_of(&self, index: usize) -> usize {
-        self.batch.iter().take_while(|message| message.id() != self.due[index].id()).count()
+    /// Says in a failure that it began with the message at this index of `due`.
+    pub fn blame(&self, index: usize, failure: Failure) -> Failure {
+        let before = self.batch.iter().take_while(|message| message.id() != self.due[index].id()).count();
+        Failure { shortfall: Some(Shortfall::Now(before)), ..failure }
     }
 
     /// Notes that the broker has the message at this index of `due`.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::SettingsError;
 
-use crate::{Destination, Home, channel, file, http, mqtt, postgres, tcp, wmq};
+use crate::{Destination, Home, amqp, channel, file, http, mqtt, postgres, tcp, wmq};
 
 macro_rules! destinations {
     ($($key:literal => $variant:ident($settings:ty)),* $(,)?) => {
@@ -29,6 +29,7 @@ macro_rules! destinations {
 }
 
 destinations! {
+    "amqp" => Amqp(amqp::AmqpSettings),
     "file" => File(file::FileSettings),
     "http" => Http(http::HttpSettings),
     "mqtt" => Mqtt(mqtt::MqttSettings),

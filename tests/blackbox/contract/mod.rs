@@ -104,7 +104,7 @@ fn held_until_mended<P: Peer>(peer: &mut P, site: &Site, cause: &str, mend: impl
 fn wrong_password<P: Peer>() {
     let (mut peer, site) = up::<P>();
     site.edit("secret", "guess");
-    held_until_mended(&mut peer, &site, "likely cause", || site.edit("guess", "secret"));
+    held_until_mended(&mut peer, &site, "login", || site.edit("guess", "secret"));
 }
 
 fn bad_certificate<P: Peer>() {
@@ -171,4 +171,8 @@ contract!(
 contract!(
     #[ignore = "needs `tests/servers install`"]
     postgres, super::servers::Postgres: down_at_start killed_mid_batch frozen wrong_password bad_certificate one_refused one_oversized
+);
+contract!(
+    #[ignore = "needs `tests/servers install`"]
+    amqp, super::servers::RabbitMq: down_at_start killed_mid_batch frozen wrong_password bad_certificate one_oversized
 );

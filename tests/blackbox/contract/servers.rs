@@ -1,6 +1,8 @@
 //! Real servers as destinations. They are stopped and killed by signals.
 
+use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
+use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
@@ -21,6 +23,15 @@ fn login(server: &Server, tls: &str) -> String {
     format!("{}, {tls}", server.login().replace(&plain, if tls.is_empty() { &plain } else { &secure }))
 }
 
+/// What a client prints before a last message, `end`.
+fn lines_until_end(client: &mut Command) -> String {
+    let mut reader = client.stdout(Stdio::piped()).spawn().unwrap();
+    let lines = BufReader::new(reader.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let payloads = lines.take_while(|line| line != "end").map(|line| line + "\n").collect();
+    reader.kill().and(reader.wait()).unwrap();
+    payloads
+}
+
 /// Another node.
 pub struct Hub {
     address: SocketAddr,
@@ -34,7 +45,8 @@ impl Peer for Hub {
     fn down(tls: Option<&Authority>) -> Self {
         let (address, settings) =
             (free_address(), tls.map_or("", |_| "tls: {cert_file: server.pem, key_file: server.key}"));
-        let listener = format!("channels: {{C: {{token: secret}}}}, receive: {{max_message_length: 100KB}}, {settings}");
+        let listener =
+            format!("channels: {{C: {{token: secret}}}}, receive: {{max_message_length: 100KB}}, {settings}");
         let site = Site::hub(address, &listener, "Q: {local: {}}");
         tls.inspect(|authority| authority.install_server(&site, address));
         Self { address, site, node: None }
@@ -99,7 +111,8 @@ impl Peer for Mosquitto {
     }
 
     fn arrived(&mut self) -> Vec<u64> {
-        numbers(&self.0.published("-c -i reader -t out/#"))
+        output_of(&mut self.0.mosquitto("pub", "-t out/end -m end"));
+        numbers(&lines_until_end(&mut self.0.mosquitto("sub", "-c -i reader -t out/# -W 60")))
     }
 }
 
@@ -140,5 +153,39 @@ impl Peer for Postgres {
 
     fn arrived(&mut self) -> Vec<u64> {
         numbers(&self.0.sql("SELECT n || ',' FROM results ORDER BY place"))
+    }
+}
+
+pub struct RabbitMq(Server);
+
+impl Peer for RabbitMq {
+    fn down(tls: Option<&Authority>) -> Self {
+        Self(server("rabbitmq", tls))
+    }
+
+    fn site(&self, tls: &str) -> Site {
+        Site::new(&format!("to: {{amqp: {{address: /queues/out, {}}}}}", login(&self.0, tls)))
+    }
+
+    fn start(&mut self) {
+        self.0.start();
+    }
+
+    fn crash(&mut self) {
+        self.0.end(Signal::KILL);
+        self.start();
+    }
+
+    fn freeze(&self, is_frozen: bool) {
+        self.0.signal(pause(is_frozen));
+    }
+
+    fn arrived(&mut self) -> Vec<u64> {
+        output_of(&mut self.0.amqp("publish", "-r out -b end"));
+        // This older protocol shows a text message with its AMQP 1.0 framing in front.
+        let lines = lines_until_end(
+            self.0.amqp("consume", "-q out -p 500 -- sed -e $a\\ -e s/^.*\\xa1.//").env("LC_ALL", "C"),
+        );
+        numbers(&lines)
     }
 }

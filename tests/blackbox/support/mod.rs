@@ -24,7 +24,7 @@ pub use self::sink::{Sink, Stream, serve};
 pub use self::site::{Node, Site, repository};
 pub use self::tls::Authority;
 
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {

@@ -1,13 +1,15 @@
 //! Real servers, which `tests/servers` starts, and their own clients.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Authority, Site, eventually, free_address, repository};
+
+/// What each server says once it is.
+const READY: [&str; 4] = [" running\n", "ready to accept", "Server startup complete", "Server is now active"];
 
 pub struct Server {
     name: &'static str,
@@ -39,7 +41,7 @@ impl Server {
     pub fn down(name: &'static str, authority: &Authority) -> Self {
         let (home, address) = (Site::empty(), free_address());
         authority.install_server(&home, address);
-        let tls_address = if name == "postgres" { address } else { free_address() };
+        let tls_address = if ["postgres", "artemis"].contains(&name) { address } else { free_address() };
         Self { name, home, address, tls_address, child: None }
     }
 
@@ -58,7 +60,7 @@ impl Server {
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         eventually(&format!("{} is ready", self.name), || {
             assert!(child.try_wait().unwrap().is_none(), "{}", self.home.read("log"));
-            let is_ready = self.name != "postgres" || self.home.read("log").contains("ready to accept");
+            let is_ready = READY.iter().any(|words| self.home.read("log").contains(words));
             is_ready
                 && [self.address, self.tls_address].iter().all(|address| TcpStream::connect(address).is_ok())
         });
@@ -90,15 +92,11 @@ impl Server {
         command
     }
 
-    /// What a lasting subscription to `out/#` has waiting, up to a last message that this adds.
-    pub fn published(&self, subscription: &str) -> String {
-        output_of(&mut self.mosquitto("pub", "-t out/end -m end"));
-        let mut reader =
-            self.mosquitto("sub", &format!("{subscription} -W 60")).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(reader.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let payloads = lines.take_while(|line| line != "end").map(|line| line + "\n").collect();
-        reader.kill().and(reader.wait()).unwrap();
-        payloads
+    /// `amqp-publish` or `amqp-consume`, which speak RabbitMQ's own protocol.
+    pub fn amqp(&self, client: &str, arguments: &str) -> Command {
+        let mut command = Command::new(format!("amqp-{client}"));
+        command.args(format!("-u amqp://app:secret@{} {arguments}", self.address).split(' '));
+        command
     }
 
     pub fn psql(&self) -> Command {

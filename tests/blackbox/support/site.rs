@@ -181,6 +181,13 @@ impl Site {
             .collect()
     }
 
+    /// Runs the node, and waits until it has subscribed at its broker.
+    pub fn start_subscribed(&self) -> Node {
+        let node = self.start();
+        eventually("it has subscribed", || self.read("stderr").contains("subscribed to"));
+        node
+    }
+
     /// Runs the node, and waits until it listens.
     pub fn start(&self) -> Node {
         let child = self.command("run").stderr(File::create(self.path("stderr")).unwrap()).spawn().unwrap();

@@ -40,7 +40,7 @@ pub(crate) struct MapSettings {
     /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
     payload: Option<PayloadSettings>,
     write: Option<WriteSettings>,
-    /// Extended attributes for its `wmq` and `node` transports, which replace theirs of the same name.
+    /// Extended attributes for its `wmq`, `amqp` and `node` transports, which replace theirs of the same name.
     attributes: Option<AttributeSettings>,
     /// The fields of the destination's reply, which the caller gets. Each is as in `inputs`.
     #[schemars(with = "Option<IndexMap<String, serde_json::Value>>")]

@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use towline_mapping::InputFormat;
 use towline_settings::SettingsError;
 use towline_transports::{
-    ChannelListenerSettings, HttpListenerSettings, Known, MqttListenerSettings, RequesterSettings,
-    TcpListenerSettings, WmqListenerSettings,
+    AmqpListenerSettings, ChannelListenerSettings, HttpListenerSettings, Known, MqttListenerSettings,
+    RequesterSettings, TcpListenerSettings, WmqListenerSettings,
 };
 
 use self::file::FileListenerSettings;
@@ -37,6 +37,7 @@ pub(crate) struct Listener {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum ListenerSettings {
+    Amqp(Box<AmqpListenerSettings>),
     Channel(Box<ChannelListenerSettings>),
     File(FileListenerSettings),
     Http(Box<HttpListenerSettings>),
@@ -52,6 +53,7 @@ impl Listener {
     /// Checks the settings, and that what they name is defined.
     pub fn check(&self, known: &Known, config: &Config) -> Result<(), SettingsError> {
         let (key, checked) = match &self.from {
+            ListenerSettings::Amqp(settings) => ("amqp", settings.check(known)),
             ListenerSettings::Channel(settings) => ("channel", settings.check(known)),
             ListenerSettings::File(settings) => ("file", settings.check(known, config)),
             ListenerSettings::Http(settings) => ("http", settings.check()),
@@ -75,6 +77,9 @@ impl Listener {
         let (receiver, stop) =
             (Arc::new(Receiver { node: node.clone(), format: self.format }), node.stop.subscribe());
         match &self.from {
+            ListenerSettings::Amqp(settings) => {
+                settings.listen(name, receiver, stop).map_err(io::Error::other)
+            }
             ListenerSettings::Channel(settings) => settings.listen(receiver, stop).await,
             ListenerSettings::File(settings) => settings.listen(name, receiver, stop),
             ListenerSettings::Http(settings) => settings.listen(receiver, stop).await,

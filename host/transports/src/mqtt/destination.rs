@@ -17,7 +17,7 @@ use crate::pattern::{Pattern, Place, is_placeholder_header};
 use crate::receipts::{Receipts, Tally};
 use crate::server::server_settings;
 use crate::stages::Stages;
-use crate::{Destination, Failure, FailureKind, Home, Link, Mark, OnRefused, Shortfall};
+use crate::{Destination, Failure, FailureKind, Home, Link, Mark, OnRefused};
 
 /// The user property that has a message's id, by which a subscriber can tell a duplicate.
 const ID_PROPERTY: &str = "towline-id";
@@ -216,8 +216,8 @@ impl MqttLink {
         if !self.plan.is_confirmed {
             (0..sent - usize::from(failure.is_some())).for_each(|index| tally.confirm(index));
         }
-        failure.map_or(Ok(()), |(index, failure)| Err(Failure { shortfall: Some(Shortfall::Now(tally.place_of(index))), ..failure }))
-    }
+        failure.map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure)))
+}
 }
 
 #[async_trait]

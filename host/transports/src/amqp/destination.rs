@@ -1,0 +1,184 @@
+//! The `amqp` transport.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use fe2o3_amqp::Sender;
+use fe2o3_amqp::link::SendError;
+use fe2o3_amqp::types::definitions::{AmqpError, SenderSettleMode};
+use fe2o3_amqp::types::messaging::{Outcome, Target};
+use towline_charset::Charset;
+use towline_queue::{Content, Message};
+use towline_settings::SettingsError;
+
+use super::connection::{Conversation, QUEUE_CAPABILITY, failure, link_failure};
+use super::message::{Envelope, check_name};
+use crate::receipts::{Receipts, Tally};
+use crate::server::{Server, server_settings};
+use crate::stages::Stages;
+use crate::{Attribute, AttributeSettings, Destination, Failure, FailureKind, Home, Link, Mark, OnRefused};
+
+server_settings! {
+    /// Sends durable messages over AMQP 1.0, as JMS consumers expect them.
+    pub struct AmqpSettings {
+        /// The queue. RabbitMQ's are written `/queues/NAME`.
+        address: String,
+        /// The address is a topic.
+        #[serde(default)]
+        is_topic: bool,
+        /// The broker's virtual host. RabbitMQ's are written `vhost:NAME`.
+        virtual_host: Option<String>,
+        /// `correlation_id`, `group_id`, `subject`, `reply_to_queue`, `priority`, `expiry` and `property.NAME`.
+        #[serde(default)]
+        attributes: AttributeSettings,
+    }
+}
+
+pub(crate) struct AmqpDestination(Arc<Plan>);
+
+struct Plan {
+    server: Server,
+    address: String,
+    capability: &'static str,
+    virtual_host: Option<String>,
+    attributes: AttributeSettings,
+    envelope: Envelope,
+    /// What is in flight behind a refused message would pass it.
+    is_strict: bool,
+    receipts: Receipts,
+}
+
+struct AmqpLink {
+    plan: Arc<Plan>,
+    sender: Sender,
+    conversation: Conversation,
+}
+
+fn apply(envelope: &mut Envelope, name: &str, attribute: &Attribute) -> Result<(), String> {
+    check_name(name)?;
+    if let Attribute::Constant(value) = attribute { envelope.set(name, value) } else { Ok(()) }
+}
+
+impl AmqpSettings {
+    pub(crate) fn build(&self, home: &Home) -> Result<AmqpDestination, SettingsError> {
+        let mut envelope = Envelope::default();
+        for (name, attribute) in &self.attributes {
+            apply(&mut envelope, name, attribute).map_err(|problem| SettingsError::new(problem).under(name).under("attributes"))?;
+        }
+        Ok(AmqpDestination(Arc::new(Plan {
+            server: self.server(super::PORTS)?,
+            address: self.address.clone(),
+            capability: if self.is_topic { "topic" } else { QUEUE_CAPABILITY },
+            virtual_host: self.virtual_host.clone(),
+            attributes: self.attributes.clone(),
+            envelope,
+            is_strict: home.rules.on_refused == OnRefused::Hold,
+            receipts: Receipts::default(),
+        })))
+    }
+}
+
+#[async_trait]
+impl Destination for AmqpDestination {
+    fn addresses(&self) -> Vec<String> {
+        self.0.server.addresses(&self.0.address)
+    }
+
+    fn takes_one_at_a_time(&self) -> bool {
+        self.0.is_strict
+    }
+
+    fn check_payload(&self, _: &[u8], _: Charset) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    fn takes_pairs(&self) -> bool {
+        true
+    }
+
+    fn attributes(&self) -> Option<&AttributeSettings> {
+        Some(&self.0.attributes)
+    }
+
+    fn check_attribute(&self, name: &str, attribute: &Attribute) -> Result<(), String> {
+        apply(&mut Envelope::default(), name, attribute)
+    }
+
+    fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), String> {
+        headers.iter().try_for_each(|(name, value)| Envelope::default().set(name, value))
+    }
+
+    async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Box<dyn Link>, Failure> {
+        let plan = self.0.clone();
+        let mut conversation = Conversation::open(&plan.server, address, plan.virtual_host.as_deref(), stages).await?;
+        stages.begin("destination");
+        let target = Target::builder().address(&plan.address).capabilities(vec![plan.capability.into()]).build();
+        let builder = Sender::builder().name("towline").target(target).sender_settle_mode(SenderSettleMode::Unsettled);
+        let sender = builder.attach(&mut conversation.session).await.map_err(|error| link_failure(error).before_sending())?;
+        Ok(Box::new(AmqpLink { plan, sender, conversation }))
+    }
+}
+
+/// Why a message was not taken, if it was not.
+fn refusal(outcome: Outcome) -> Option<Failure> {
+    let is_passing = |condition: &_| [AmqpError::ResourceLimitExceeded, AmqpError::InternalError].iter().any(|each| *condition == each.clone().into());
+    Some(match outcome {
+        Outcome::Accepted(_) => return None,
+        Outcome::Rejected(rejected) => match rejected.error {
+            Some(error) if error.condition == AmqpError::UnauthorizedAccess.into() => link_failure(error),
+            Some(error) => failure(if is_passing(&error.condition) { FailureKind::NotNow } else { FailureKind::Refused }, error),
+            None => Failure::new(FailureKind::NotNow, "the broker rejected it, and gave no reason").hint("the queue is likely full"),
+        },
+        _ => Failure::new(FailureKind::NotNow, "the broker released it").hint("no queue is bound to that address"),
+    })
+}
+
+impl AmqpLink {
+    async fn exchange(&mut self, tally: &mut Tally<'_>) -> Result<(), Failure> {
+        let (mut outcomes, mut unsent) = (Vec::with_capacity(tally.due.len()), None);
+        for message in &tally.due {
+            let sent = match self.plan.envelope.clone().around(message) {
+                Ok(message) => self.sender.send_batchable(message).await,
+                Err(problem) => {
+                    unsent = Some(problem);
+                    break;
+                }
+            };
+            match sent {
+                Ok(outcome) => outcomes.push(outcome),
+                Err(error @ (SendError::MessageSizeExceeded(_) | SendError::MessageEncodeError)) => {
+                    unsent = Some(error.to_string());
+                    break;
+                }
+                Err(error) => return Err(link_failure(error)),
+            }
+        }
+        let mut first = unsent.map(|problem| (outcomes.len(), Failure::new(FailureKind::Refused, problem)));
+        for (index, outcome) in outcomes.into_iter().enumerate() {
+            match refusal(outcome.await.map_err(link_failure)?) {
+                Some(refusal) => first = first.filter(|(earlier, _)| *earlier < index).or(Some((index, refusal))),
+                None => tally.confirm(index),
+            }
+        }
+        first.map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure)))
+    }
+}
+
+#[async_trait]
+impl Link for AmqpLink {
+    async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
+        if self.conversation.has_ended() {
+            return Err(Failure::new(FailureKind::LinkDown, "the broker has closed the connection"));
+        }
+        self.exchange(&mut self.plan.receipts.begin(messages)).await.map(|()| "accepted".into())
+    }
+
+    async fn close(&mut self) {
+        self.conversation.close().await;
+    }
+
+    async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {
+        stages.pass(format!("a link to {} is attached", self.plan.address));
+        Ok(())
+    }
+}

@@ -1,0 +1,11 @@
+//! AMQP 1.0. The library neither reconnects nor sends again by itself.
+
+mod connection;
+mod destination;
+mod listener;
+mod message;
+
+pub use self::destination::AmqpSettings;
+pub use self::listener::AmqpListenerSettings;
+
+const PORTS: (u16, u16) = (5672, 5671);
