@@ -1,10 +1,12 @@
 //! Times the release binary through the interfaces that users call. `cargo bench` runs it, and it prints the
-//! tables of `docs/performance.md`. After `--`, `mq`, `events`, `formats` or `queues` picks a part. It needs Rust's WASM target.
+//! tables of `docs/performance.md`. After `--`, `mq`, `events`, `formats`, `queues` or `servers` picks a part.
+//! It needs Rust's WASM target, and `tests/servers install`.
 #![allow(clippy::unwrap_used)]
 
 mod formats;
 mod load;
 mod queues;
+mod servers;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' support")]
 #[path = "../blackbox/support/mod.rs"]
 mod support;
@@ -56,6 +58,12 @@ const JOBS: [Job; 6] = [
 fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
     values[values.len() / 2]
+}
+
+fn rate(count: usize, work: impl FnOnce()) -> f64 {
+    let began = Instant::now();
+    work();
+    count as f64 / began.elapsed().as_secs_f64()
 }
 
 fn configure(site: &Site, counter: &Counter, settings: &str) {
@@ -123,9 +131,13 @@ fn ibm_mq(name: &str, wmq: &str, settings: &str, messages: u64) {
 
 fn main() {
     let named: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    for (name, run) in
-        [("mq", mq as fn()), ("events", events), ("queues", queues::run), ("formats", formats::run)]
-    {
+    for (name, run) in [
+        ("mq", mq as fn()),
+        ("events", events),
+        ("queues", queues::run),
+        ("formats", formats::run),
+        ("servers", servers::run),
+    ] {
         if named.is_empty() || named.iter().any(|each| each == name) {
             run();
         }

@@ -1,9 +1,9 @@
 //! Local queues and channels, through HTTP and the `queue` command.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crate::median;
 use crate::support::{Authority, Client, Node, Relay, Site, TOKEN, eventually, free_address, to_hub};
+use crate::{median, rate};
 
 const ROUNDS: usize = 3;
 const LARGE_QUEUE: &str = "Q: {local: {max_storage: 8GB}}";
@@ -12,12 +12,6 @@ fn lines(size: usize, count: usize) -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(size as u64);
     let byte = |index: usize| if index % (size + 1) == size { b'\n' } else { rng.alphanumeric() as u8 };
     (0..(size + 1) * count).map(byte).collect()
-}
-
-fn rate(count: usize, work: impl FnOnce()) -> f64 {
-    let began = Instant::now();
-    work();
-    count as f64 / began.elapsed().as_secs_f64()
 }
 
 /// Runs `call` so many times in all, on several connections.

@@ -42,6 +42,7 @@ fn a_jms_application_reads_and_writes_text_bytes_and_maps() {
             "[1, event] persistent=true correlation=event priority=2 line=L3\n",
         ],
     );
+    site.wait_for_depth("DEAD.LETTER", 1);
     eventually("its three have come", || site.read("out") == "1,ü\n2,bytes\n3,map\n");
 }
 
@@ -52,6 +53,7 @@ fn a_full_or_missing_queue_holds_its_messages_and_refuses_none() {
     let site = Site::new(&format!("to: {{amqp: {{{}, address: /queues/smell}}}}", server.login()));
     assert_has(&site.fails(1, "validate"), &["FAILED destination", "smell"]);
     site.edit("smell", "small");
+    site.edit("transport: t,", "transport: t, write: {encoding: latin-1},");
     let node = site.start();
     node.accept(0..15);
     site.wait_until("/last_error/kind", "not_now");

@@ -89,6 +89,23 @@ fn no_more_are_in_flight_than_the_broker_takes() {
 }
 
 #[test]
+fn a_message_that_the_broker_hangs_up_on_is_moved_aside() {
+    let (site, _) = site_with_mock(100, |stream, _| {
+        while let Some((id, number)) = publication(stream) {
+            if number == 3 {
+                _ = stream.get_mut().write_all(&[0xe0, 1, 0x95]);
+                return;
+            }
+            acknowledge(stream, id);
+        }
+    });
+    let node = site.start();
+    node.accept(0..10);
+    let ledger = site.wait_until("/depth", 0)["ledger"].take();
+    assert_eq!([&ledger["delivered"], &ledger["dead_lettered"]], [9, 1]);
+}
+
+#[test]
 fn settings_and_values_that_a_broker_would_choke_on_are_refused_at_once() {
     let site = Site::new("to: {mqtt: {host: localhost, port: 1, topic: '{{ text }}/a'}}");
     for text in ["a/b", "+", "#", "$SYS", r"\u0000", r"\uffff"] {

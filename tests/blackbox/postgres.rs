@@ -74,6 +74,16 @@ routers: {both: {maps: [m, nested]}}",
         server.sql("TABLE mixed"),
         "1|1|event|\n2|1|none|{\"a\": [1]}\n3|2|event|\n4|2|none|{\"a\": [2]}\n"
     );
+
+    server.sql("TRUNCATE mixed; ALTER TABLE mixed ADD hundreds numeric(5, -2), ADD words tsvector");
+    let node = site.start();
+    for row in
+        [r#"{"stray":1}"#, r#"{"hundreds":149}"#, r#"{"words":"'"}"#, r#"{"more":"1","hundreds":1200}"#]
+    {
+        node.post("/transports/t", row);
+    }
+    assert_eq!(site.wait_until("/depth", 0)["ledger"]["dead_lettered"], 3);
+    assert_eq!(server.sql("SELECT more, hundreds FROM mixed"), "\"1\"|1200\n");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-import jakarta.jms.*;
+import javax.jms.*;
 import java.util.*;
 import org.apache.activemq.artemis.jms.client.ActiveMQConnectionFactory;
 
@@ -15,6 +15,7 @@ public class Peer {
             context.createProducer()
                 .send(in, "{\"n\":1,\"text\":\"\u00fc\"}")
                 .send(in, "{\"n\":2,\"text\":\"bytes\"}".getBytes())
+                .send(in, context.createMessage())
                 .send(in, Map.<String, Object>of("n", 3, "text", "map"));
         }
     }

@@ -52,8 +52,10 @@ pub(crate) fn subscribe(
     let keeper = Keeper { origin: addresses.join(", "), target, intake };
     let shown = keeper.origin.clone();
     let run = async move {
-        let (mut pause, mut logged) = (RETRY_INTERVAL, None);
-        for (index, address) in addresses.iter().enumerate().cycle() {
+        let (mut pause, mut logged, mut next) = (RETRY_INTERVAL, None, 0);
+        loop {
+            let (index, address) = (next, &addresses[next]);
+            next = (index + 1) % addresses.len();
             let (began, for_session) = (Instant::now(), stop.clone());
             let subscribed = tokio::select! {
                 subscribed = timeout(CONNECTION_LIMIT, subscriber.subscribe(index)) => subscribed,
@@ -63,7 +65,8 @@ pub(crate) fn subscribe(
                 match subscribed.unwrap_or_else(|_| Err(Failure::connection_timeout(CONNECTION_LIMIT))) {
                     Ok(session) => {
                         tracing::info!("subscribed to {address}");
-                        logged = None;
+                        // Messages gather at the first address, so it is always tried first.
+                        (logged, next) = (None, 0);
                         subscriber.take(session, &keeper, for_session).await
                     }
                     Err(failure) => Err(failure),
@@ -86,12 +89,7 @@ impl Keeper {
     /// Makes the first of these messages safe, and as many more as can share its sync, and gives how many that is.
     /// A bad one goes to the dead-letter queue, and a full queue is waited out.
     pub async fn keep(&self, messages: Vec<Sent>) -> usize {
-        // An empty message has no event in it.
-        let empty = messages.iter().take_while(|message| message.body.is_empty()).count();
-        let mut count = messages.iter().take_while(|message| !message.body.is_empty()).count();
-        if empty > 0 {
-            return empty;
-        }
+        let mut count = messages.len();
         // Halving finds a bad message, or the number that there is room for.
         while count > 1 {
             if self.intake.accept_together(&self.target, &messages[..count]).await {

@@ -164,7 +164,10 @@ impl Peer for RabbitMq {
     }
 
     fn site(&self, tls: &str) -> Site {
-        Site::new(&format!("to: {{amqp: {{address: /queues/out, {}}}}}", login(&self.0, tls)))
+        let site = Site::new(&format!("to: {{amqp: {{address: /queues/out, {}}}}}", login(&self.0, tls)));
+        // RabbitMQ's own protocol shows a body as it is only if it is bytes.
+        site.edit("transport: t,", "transport: t, write: {encoding: latin-1},");
+        site
     }
 
     fn start(&mut self) {
@@ -182,10 +185,6 @@ impl Peer for RabbitMq {
 
     fn arrived(&mut self) -> Vec<u64> {
         output_of(&mut self.0.amqp("publish", "-r out -b end"));
-        // This older protocol shows a text message with its AMQP 1.0 framing in front.
-        let lines = lines_until_end(
-            self.0.amqp("consume", "-q out -p 500 -- sed -e $a\\ -e s/^.*\\xa1.//").env("LC_ALL", "C"),
-        );
-        numbers(&lines)
+        numbers(&lines_until_end(&mut self.0.amqp("consume", "-q out -p 500 awk 1")))
     }
 }

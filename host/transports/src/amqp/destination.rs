@@ -7,6 +7,7 @@ use fe2o3_amqp::Sender;
 use fe2o3_amqp::link::SendError;
 use fe2o3_amqp::types::definitions::{AmqpError, SenderSettleMode};
 use fe2o3_amqp::types::messaging::{Outcome, Target};
+use tokio::sync::mpsc;
 use towline_charset::Charset;
 use towline_queue::{Content, Message};
 use towline_settings::SettingsError;
@@ -50,6 +51,8 @@ struct Plan {
 
 struct AmqpLink {
     plan: Arc<Plan>,
+    address: usize,
+    is_detached: bool,
     sender: Sender,
     conversation: Conversation,
 }
@@ -109,13 +112,7 @@ impl Destination for AmqpDestination {
     }
 
     async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Box<dyn Link>, Failure> {
-        let plan = self.0.clone();
-        let mut conversation = Conversation::open(&plan.server, address, plan.virtual_host.as_deref(), stages).await?;
-        stages.begin("destination");
-        let target = Target::builder().address(&plan.address).capabilities(vec![plan.capability.into()]).build();
-        let builder = Sender::builder().name("towline").target(target).sender_settle_mode(SenderSettleMode::Unsettled);
-        let sender = builder.attach(&mut conversation.session).await.map_err(|error| link_failure(error).before_sending())?;
-        Ok(Box::new(AmqpLink { plan, sender, conversation }))
+        Ok(Box::new(AmqpLink::open(self.0.clone(), address, stages).await?))
     }
 }
 
@@ -134,41 +131,60 @@ fn refusal(outcome: Outcome) -> Option<Failure> {
 }
 
 impl AmqpLink {
+    async fn open(plan: Arc<Plan>, address: usize, stages: &mut Stages) -> Result<Self, Failure> {
+        let mut conversation = Conversation::open(&plan.server, address, plan.virtual_host.as_deref(), stages).await?;
+        stages.begin("destination");
+        let target = Target::builder().address(&plan.address).capabilities(vec![plan.capability.into()]).build();
+        let builder = Sender::builder().name("towline").target(target).sender_settle_mode(SenderSettleMode::Unsettled);
+        let sender = builder.attach(&mut conversation.session).await.map_err(|error| link_failure(error).before_sending())?;
+        Ok(Self { plan, address, sender, conversation, is_detached: false })
+    }
+
+    /// Outcomes are tallied while later messages still wait for credit.
     async fn exchange(&mut self, tally: &mut Tally<'_>) -> Result<(), Failure> {
-        let (mut outcomes, mut unsent) = (Vec::with_capacity(tally.due.len()), None);
-        for message in &tally.due {
-            let sent = match self.plan.envelope.clone().around(message) {
-                Ok(message) => self.sender.send_batchable(message).await,
-                Err(problem) => {
-                    unsent = Some(problem);
-                    break;
+        let (due, (started, mut outcomes)) = (tally.due.clone(), mpsc::unbounded_channel());
+        let send = async {
+            let started = started;
+            for (index, message) in due.iter().enumerate() {
+                let refused = |problem: String| Ok(Some((index, Failure::new(FailureKind::Refused, problem))));
+                let sent = match self.plan.envelope.clone().around(message) {
+                    Ok(message) => self.sender.send_batchable(message).await,
+                    Err(problem) => return refused(problem),
+                };
+                match sent {
+                    Ok(outcome) => _ = started.send((index, outcome)),
+                    Err(error @ (SendError::MessageSizeExceeded(_) | SendError::MessageEncodeError)) => return refused(error.to_string()),
+                    Err(error) => return Err(error),
                 }
-            };
-            match sent {
-                Ok(outcome) => outcomes.push(outcome),
-                Err(error @ (SendError::MessageSizeExceeded(_) | SendError::MessageEncodeError)) => {
-                    unsent = Some(error.to_string());
-                    break;
+            }
+            Ok(None)
+        };
+        let hear = async {
+            let mut first = None;
+            while let Some((index, outcome)) = outcomes.recv().await {
+                match refusal(outcome.await?) {
+                    Some(refusal) => _ = first.get_or_insert((index, refusal)),
+                    None => tally.confirm(index),
                 }
-                Err(error) => return Err(link_failure(error)),
             }
+            Ok(first)
+        };
+        let ended = tokio::try_join!(hear, send);
+        self.is_detached = ended.is_err();
+        match ended {
+            Ok((heard, unsent)) => heard.or(unsent).map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure))),
+            // A broker that has announced no limit can still close the link over one.
+            Err(error) if due.len() == 1 && format!("{error:?}").contains("MessageSizeExceeded") => Err(failure(FailureKind::Refused, error)),
+            Err(error) => Err(link_failure(error)),
         }
-        let mut first = unsent.map(|problem| (outcomes.len(), Failure::new(FailureKind::Refused, problem)));
-        for (index, outcome) in outcomes.into_iter().enumerate() {
-            match refusal(outcome.await.map_err(link_failure)?) {
-                Some(refusal) => first = first.filter(|(earlier, _)| *earlier < index).or(Some((index, refusal))),
-                None => tally.confirm(index),
-            }
-        }
-        first.map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure)))
     }
 }
 
 #[async_trait]
 impl Link for AmqpLink {
     async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
-        if self.conversation.has_ended() {
-            return Err(Failure::new(FailureKind::LinkDown, "the broker has closed the connection"));
+        if self.is_detached || self.conversation.has_ended() {
+            *self = Self::open(self.plan.clone(), self.address, &mut Stages::default()).await?;
         }
         self.exchange(&mut self.plan.receipts.begin(messages)).await.map(|()| "accepted".into())
     }

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use fe2o3_amqp::Receiver;
+use fe2o3_amqp::link::RecvError;
+use fe2o3_amqp::link::delivery::Delivery;
 use fe2o3_amqp::link::receiver::CreditMode;
 use fe2o3_amqp::types::definitions::SenderSettleMode;
 use fe2o3_amqp::types::messaging::Source;
@@ -32,7 +34,7 @@ server_settings! {
         transport: Option<String>,
         /// The broker's virtual host. RabbitMQ's are written `vhost:NAME`.
         virtual_host: Option<String>,
-        /// The most messages that the node holds in memory, unaccepted.
+        /// How many messages the broker may send ahead. Up to half as many again can be in memory.
         #[serde(default = "credit")]
         credit: NonZeroU16,
     }
@@ -92,9 +94,18 @@ impl Subscriber for Subscription {
             let mut next = tokio::select! { delivery = receiver.recv() => Some(delivery), _ = stop.changed() => break };
             let (mut deliveries, mut messages) = (Vec::new(), Vec::new());
             while let Some(delivery) = next {
-                let (delivery, message) = delivery.map_err(link_failure)?.into_parts();
-                deliveries.push(delivery);
-                messages.push(message::open(message));
+match delivery.map(Delivery::into_parts) {
+    Ok((delivery, message)) => {
+        deliveries.push(delivery);
+        messages.push(message::open(message));
+    }
+    // The library does not give its bytes, so it is left to the broker's own dead-letter rules.
+    Err(RecvError::MessageDecode(error)) => {
+        tracing::error!("a message from {} is rejected, as it is not AMQP: {error}", self.address);
+        receiver.reject(error.info, None).await.map_err(link_failure)?;
+    }
+    Err(error) => return Err(link_failure(error)),
+}
                 next = coop::unconstrained(receiver.recv()).now_or_never();
             }
             let keep_all = async {

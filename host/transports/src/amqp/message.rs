@@ -129,7 +129,14 @@ fn json(value: Value) -> Json {
         Value::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
         Value::Timestamp(time) => jiff::Timestamp::from_millisecond(time.milliseconds()).map_or(time.milliseconds().into(), |time| time.to_string().into()),
         // Going by way of its text keeps 0.1 from becoming 0.10000000149.
-        Value::Float(number) => number.to_string().parse::<f64>().map_or(Json::Null, Into::into),
+        Value::Float(number) if number.is_finite() => number.to_string().parse::<f64>().map_or(Json::Null, Into::into),
+        Value::Double(number) if !number.is_finite() => number.to_string().into(),
+        Value::Uuid(id) => {
+            let digits = format!("{:032x}", u128::from_be_bytes(id.into_inner()));
+            [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-").into()
+        }
+        // As text, these are refused by an input that takes a number.
+        other @ (Value::Float(_) | Value::Decimal32(_) | Value::Decimal64(_) | Value::Decimal128(_)) => format!("{other:?}").into(),
         other => serde_json::to_value(&other).unwrap_or_else(|_| format!("{other:?}").into()),
     }
 }

@@ -12,7 +12,7 @@ use towline_queue::{Content, Message};
 use towline_settings::{Period, SettingsError};
 
 use super::connection::{Broker, Connection, keep_alive};
-use super::packets::{Incoming, MAX_PACKET_BYTES, Publication, Version};
+use super::packets::{Incoming, MAX_PACKET_BYTES, Publication, Version, refusal};
 use crate::pattern::{Pattern, Place, is_placeholder_header};
 use crate::receipts::{Receipts, Tally};
 use crate::server::server_settings;
@@ -69,6 +69,7 @@ struct Plan {
 
 struct MqttLink {
     plan: Arc<Plan>,
+    address: usize,
     connection: Connection,
     last_id: u16,
     used_at: Instant,
@@ -116,6 +117,17 @@ fn check_text(text: &str) -> Result<(), String> {
 }
 
 impl Plan {
+    async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Connection, Failure> {
+        // Every broker takes 23 letters and digits.
+        let client_id = self.client_id.clone().unwrap_or_else(|| format!("towline{:016x}", fastrand::u64(..)));
+        let connection = self.broker.connect(address, &client_id, None, stages).await?;
+        stages.begin("destination");
+        if (self.is_confirmed && connection.welcome.lacks_qos_1) || (self.retain && connection.welcome.lacks_retain) {
+            return Err(Failure::new(FailureKind::Misconfigured, "the broker does not offer this `qos` or `retain`"));
+        }
+Ok(connection)
+}
+
     /// Gives the topic.
     fn check(&self, headers: &[(String, String)]) -> Result<String, String> {
         headers.iter().try_for_each(|(name, value)| check_text(name).and_then(|()| check_text(value)))?;
@@ -142,30 +154,9 @@ impl Destination for MqttDestination {
     }
 
     async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Box<dyn Link>, Failure> {
-        let plan = self.0.clone();
-        // Every broker takes 23 letters and digits.
-        let client_id = plan.client_id.clone().unwrap_or_else(|| format!("towline{:016x}", fastrand::u64(..)));
-        let connection = plan.broker.connect(address, &client_id, None, stages).await?;
-        stages.begin("destination");
-        if (plan.is_confirmed && connection.welcome.lacks_qos_1) || (plan.retain && connection.welcome.lacks_retain) {
-            return Err(Failure::new(FailureKind::Misconfigured, "the broker does not offer this `qos` or `retain`"));
-        }
-        Ok(Box::new(MqttLink { plan, connection, last_id: 0, used_at: Instant::now() }))
+        let (plan, connection) = (self.0.clone(), self.0.connect(address, stages).await?);
+        Ok(Box::new(MqttLink { plan, address, connection, last_id: 0, used_at: Instant::now() }))
     }
-}
-
-/// What a reason code in an acknowledgement means. Those below 128 are success, even with no subscriber.
-fn refusal(code: u8) -> Option<Failure> {
-    let (kind, meaning) = match code {
-        ..0x80 => return None,
-        0x87 => (FailureKind::Refused, "not authorised for this topic"),
-        0x90 => (FailureKind::Refused, "topic name invalid"),
-        0x95 => (FailureKind::Refused, "packet too large"),
-        0x99 => (FailureKind::Refused, "payload format invalid"),
-        0x97 => (FailureKind::NotNow, "quota exceeded"),
-        _ => (FailureKind::NotNow, "not taken"),
-    };
-    Some(Failure::new(kind, format!("the broker answered {code:#04x}: {meaning}")))
 }
 
 impl MqttLink {
@@ -203,7 +194,10 @@ impl MqttLink {
             if in_flight.is_empty() {
                 break;
             }
-            if let Incoming::Acknowledgement(id, code) = self.connection.next().await?
+            // A broker that hangs up on one of several messages leaves the others in doubt.
+            let in_doubt = |failure| Failure { kind: FailureKind::InDoubt, ..failure };
+            let heard = self.connection.next().await.map_err(|failure| if tally.due.len() > 1 { in_doubt(failure) } else { failure })?;
+            if let Incoming::Acknowledgement(id, code) = heard
                 && let Some(index) = in_flight.remove(&id)
             {
                 match refusal(code) {
@@ -223,16 +217,17 @@ impl MqttLink {
 #[async_trait]
 impl Link for MqttLink {
     async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
-        if self.used_at.elapsed() > self.connection.keep_alive {
-            return Err(Failure::new(FailureKind::LinkDown, "the connection has been idle for its `keep_alive`"));
-        }
-        tokio::select! {
+        let has_ended = tokio::select! {
             biased;
-            heard = self.connection.next() => drop(heard.map_err(Failure::before_sending)?),
+            heard = self.connection.next() => heard.is_err(),
             // Yielding lets the runtime notice a broker that has closed the connection meanwhile.
-            () = tokio::task::yield_now() => {}
+            () = tokio::task::yield_now() => false,
+        };
+        // An idle connection sends no pings, and its end is no outage.
+        if has_ended || self.used_at.elapsed() > self.connection.keep_alive {
+            self.connection = self.plan.connect(self.address, &mut Stages::default()).await?;
         }
-        let result = self.exchange(&mut self.plan.receipts.begin(messages)).await;
+let result = self.exchange(&mut self.plan.receipts.begin(messages)).await;
         self.used_at = Instant::now();
         result.map(|()| if self.plan.is_confirmed { "acknowledged" } else { "written" }.into())
     }

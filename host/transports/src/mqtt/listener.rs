@@ -102,7 +102,10 @@ impl Subscriber for Subscription {
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if keeping.is_none() && !session.waiting.is_empty() {
-                keeping = Some(Box::pin(keeper.keep(session.waiting.iter().map(|(_, sent)| sent.clone()).collect())));
+                // An empty message only clears a retained one.
+                session.acknowledge(session.waiting.iter().take_while(|(_, sent)| sent.body.is_empty()).count());
+                let full = session.waiting.iter().map(|(_, sent)| sent).take_while(|sent| !sent.body.is_empty());
+                keeping = Some(Box::pin(keeper.keep(full.cloned().collect())));
             }
             let kept = async { if let Some(keeping) = &mut keeping { keeping.await } else { std::future::pending().await } };
             tokio::select! {
@@ -128,6 +131,10 @@ impl Subscriber for Subscription {
         _ = timeout(STOP_LIMIT, finish).await;
         Ok(())
     }
+}
+
+fn size(Sent { body, headers, members }: &Sent) -> usize {
+    body.len() + members.as_ref().map_or(0, String::len) + headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
 }
 
 impl Session {
@@ -157,8 +164,9 @@ impl Session {
                 let levels: Vec<&str> = topic.split('/').collect();
                 let members = format!("\"mqtt\":{}", serde_json::json!({"topic": topic, "levels": levels}));
                 let body = if is_stale { Default::default() } else { payload };
-                self.waiting_bytes += body.len();
-                self.waiting.push_back((id, Sent { body, headers: properties, members: Some(members) }));
+let sent = Sent { body, headers: properties, members: Some(members) };
+                self.waiting_bytes += size(&sent);
+                self.waiting.push_back((id, sent));
             }
             Incoming::Subscribed(lacks) => {
                 if let Some((filter, lack)) = filters.iter().zip(lacks).find_map(|(filter, lack)| Some((filter, lack?))) {
@@ -174,7 +182,7 @@ impl Session {
     /// Acknowledgements must go in the order of their messages.
     fn acknowledge(&mut self, count: usize) {
         for (id, sent) in self.waiting.drain(..count) {
-            self.waiting_bytes -= sent.body.len();
+            self.waiting_bytes -= size(&sent);
             if id != 0 {
                 self.connection.outgoing.extend(acknowledgement(id));
             }

@@ -72,6 +72,28 @@ pub(super) fn violation(problem: impl std::fmt::Display) -> Failure {
     Failure::new(FailureKind::InDoubt, problem).hint("that port may not speak this `version` of MQTT")
 }
 
+/// What a reason code means for a message. Those below 128 are success, even with no subscriber.
+pub(super) fn refusal(code: u8) -> Option<Failure> {
+    let (kind, meaning) = match code {
+        ..0x80 => return None,
+        0x87 => (FailureKind::Refused, "not authorised for this topic"),
+        0x90 => (FailureKind::Refused, "topic name invalid"),
+        0x95 => (FailureKind::Refused, "packet too large"),
+        0x99 => (FailureKind::Refused, "payload format invalid"),
+        0x97 => (FailureKind::NotNow, "quota exceeded"),
+        _ => (FailureKind::NotNow, "not taken"),
+    };
+    Some(Failure::new(kind, format!("the broker answered {code:#04x}: {meaning}")))
+}
+
+/// A broker may also refuse a message by hanging up.
+fn disconnected(code: u8) -> Failure {
+    refusal(code).filter(|failure| failure.kind == FailureKind::Refused).unwrap_or_else(|| Failure {
+        hint: (code == 0x8e).then_some("another client has the same `client_id`"),
+        ..Failure::new(FailureKind::InDoubt, format!("the broker disconnected, with reason {code:#04x}"))
+    })
+}
+
 fn turned_down(code: impl std::fmt::Debug) -> Failure {
     let code = format!("{code:?}");
     let (kind, hint) = match &code[..] {
@@ -144,6 +166,8 @@ impl Version {
                 input.advance(length);
                 Ok(Some(answer))
             }
+            // The codec also refuses this packet's shorter forms.
+            [0xe0, ..0x80, ref rest @ ..] | [0xe0, _, ..0x80, ref rest @ ..] => Err(disconnected(rest.first().map_or(0, |code| *code))),
             // A broker that lacks version 5 says so in the older form.
             [0x20, 2, _, 1] => Err(turned_down(v3::v4::ConnectReturnCode::RefusedProtocolVersion)),
             _ if self == Self::V3 => from_v3(v3::v4::Packet::read(input, MAX_PACKET_BYTES).map_err(violation)?).map(Some),
@@ -195,11 +219,6 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
             Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
         }
         Packet::PingResp(_) => Incoming::Pong,
-        Packet::Disconnect(notice) => {
-            let failure = Failure::new(FailureKind::InDoubt, format!("the broker disconnected: {:?}", notice.reason_code));
-            let is_taken_over = notice.reason_code == v5::DisconnectReasonCode::SessionTakenOver;
-            return Err(Failure { hint: is_taken_over.then_some("another client has the same `client_id`"), ..failure });
-        }
         _ => return Err(violation("the broker sent a packet that was not asked for")),
     })
 }

@@ -1,4 +1,6 @@
-//! What PostgreSQL's errors mean for a batch. Any that the server itself reports has rolled the transaction back.
+//! What PostgreSQL's errors mean for a batch.
+
+use tokio_postgres::error::Severity;
 
 use crate::failure::excerpt;
 use crate::net::broken;
@@ -9,11 +11,12 @@ pub(super) fn sort(error: tokio_postgres::Error) -> Failure {
     let Some(said) = error.as_db_error() else { return broken(InDoubt, &error) };
     let code = said.code().code();
     let (kind, hint) = match (code.get(..2).unwrap_or(code), code) {
+        // The session has ended, perhaps just after a commit.
+        ("25" | "40" | "53" | "58" | "XX", _) if said.parsed_severity() != Some(Severity::Error) => (InDoubt, None),
         // Bad data, a constraint, a view's check, a procedure's own exception, or a value too large.
         ("21" | "22" | "23" | "27" | "44" | "P0", _) | (_, "54000") => (Refused, None),
         (_, "25006") => (NotNow, Some("the server is a standby, or is read-only")),
         (_, "57014") => (NotNow, None),
-        // The session has been ended, perhaps just after a commit.
         ("08" | "57", _) | (_, "25P03" | "40003") => (InDoubt, None),
         ("40" | "53" | "55" | "58" | "XX", _) => (NotNow, None),
         ("28", _) => (Misconfigured, Some("the login is wrong, or pg_hba.conf does not allow it")),
@@ -23,4 +26,26 @@ pub(super) fn sort(error: tokio_postgres::Error) -> Failure {
         _ => (Misconfigured, None),
     };
     Failure { hint, ..Failure::new(kind, format!("{code}: {}", excerpt(said.message().as_bytes()))) }
+}
+
+/// While rows are being written, a row's own data can also raise any code of a type's, a policy's or a procedure's choosing.
+pub(super) fn sort_for_rows(error: tokio_postgres::Error) -> Failure {
+    let is_its_own = error.as_db_error().is_some_and(|said| match said.code().code() {
+        "42601" | "XX000" => true,
+        _ => matches!(said.routine(), Some("ExecWithCheckOptions" | "exec_stmt_raise")),
+    });
+    match sort(error) {
+        failure @ Failure { kind: FailureKind::Misconfigured, .. } if is_its_own => Failure::new(FailureKind::Refused, failure.message),
+        failure @ Failure { kind: FailureKind::NotNow, .. } if is_its_own && failure.message.starts_with("XX") => Failure::new(FailureKind::Refused, failure.message),
+        failure => failure,
+    }
+}
+
+/// Only a deferred constraint or a conflict is sure to have stopped a commit.
+pub(super) fn sort_for_commit(error: tokio_postgres::Error) -> Failure {
+    let is_conflict = error.code().is_some_and(|code| ["40001", "40P01"].contains(&code.code()));
+    match sort_for_rows(error) {
+        failure if is_conflict || failure.kind == FailureKind::Refused && !failure.message.starts_with("XX") => failure,
+        failure => Failure { kind: FailureKind::InDoubt, ..failure },
+    }
 }

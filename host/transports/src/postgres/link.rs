@@ -9,9 +9,9 @@ use futures_util::stream::FuturesOrdered;
 use futures_util::{SinkExt, TryStreamExt};
 use tokio::task::AbortHandle;
 use tokio_postgres::{Client, Statement};
-use towline_queue::Message;
+use towline_queue::{Content, Message};
 
-use super::errors::sort;
+use super::errors::{sort, sort_for_commit, sort_for_rows};
 use super::rows::{self, Care, Cell};
 use super::sql::{Action, Operation, list};
 use super::{Plan, table};
@@ -91,7 +91,7 @@ impl PostgresLink {
             }
         }
         sink.feed(piece.into()).await.map_err(sort)?;
-        sink.finish().await.map_err(sort).map(|_| count)
+        sink.finish().await.map_err(sort_for_rows).map(|_| count)
     }
 
     /// The same, with a statement for each. They are sent in order, without waiting for each other.
@@ -104,7 +104,7 @@ impl PostgresLink {
             }
             running.push_back(self.client.execute_raw(&shape.statement, cells));
         }
-        let changed: Vec<u64> = running.try_collect().await.map_err(sort)?;
+        let changed: Vec<u64> = running.try_collect().await.map_err(sort_for_rows)?;
         if matches!(self.plan.action, Action::Table { operation: Operation::Update, .. }) && changed.contains(&0) {
             return Err(refused("no row has its key"));
         }
@@ -116,7 +116,7 @@ impl PostgresLink {
         format!(
             "BEGIN; SET LOCAL statement_timeout = {0}; SET LOCAL idle_in_transaction_session_timeout = {0}; \
              SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'",
-            self.plan.patience.as_millis().min(i32::MAX as u128)
+            self.plan.patience.mul_f64(0.8).as_millis().clamp(1, i32::MAX as u128)
         )
     }
 
@@ -131,11 +131,15 @@ impl PostgresLink {
             return Err(Failure::new(FailureKind::LinkDown, "another connection has taken over this transport's record"));
         }
         while let Some(first) = messages.first() {
-            let shape = self.shape(rows::names(first.payload()).map_err(refused)?).await?;
+            let shape = self.shape(rows::names(first.payload()).map_err(refused)?).await.map_err(|failure| {
+                // A map's pairs all have the same names, but one JSON object can have a stray one.
+                let is_stray = first.content() != Content::Fields && ["42703", "42883"].iter().any(|code| failure.message.starts_with(code));
+                if is_stray { refused(failure.message) } else { failure }
+            })?;
             let count = if shape.is_bulk { self.copy(&shape, messages).await } else { self.execute(&shape, messages).await }?;
             messages = &messages[count..];
         }
-        self.client.batch_execute("COMMIT").await.map_err(sort)
+        self.client.batch_execute("COMMIT").await.map_err(sort_for_commit)
     }
 
     async fn ensure_state_table(&self, table: &str) -> Result<(), Failure> {
@@ -175,8 +179,10 @@ impl Link for PostgresLink {
             "INSERT INTO {table} (store, transport, batch, link) VALUES ($1, $2, 0, {link}) \
              ON CONFLICT (store, transport) DO UPDATE SET link = {link} RETURNING batch"
         );
+        self.client.batch_execute(&self.beginning()).await.map_err(sort)?;
         let claimed = self.client.query_one(&claim, &[&format!("{:032x}", mark.store), &mark.transport]).await;
         let number: i64 = claimed.and_then(|row| row.try_get(0)).map_err(sort)?;
+        self.client.batch_execute("COMMIT").await.map_err(sort)?;
         let record = format!("UPDATE {table} SET batch = $3 WHERE store = $1 AND transport = $2 AND link = {link}");
         self.recording = Some(self.client.prepare(&record).await.map_err(sort)?);
         Ok(Record { keeper: 0, last: Unit { number: number as u64, id: 0 } })

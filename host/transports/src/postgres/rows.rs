@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
 use jiter::{Jiter, JiterError, Peek};
-use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
 /// What must be known of a column to send it a value that it stores unchanged.
 #[derive(Clone, Copy)]
@@ -15,7 +15,9 @@ pub(super) enum Care {
     None,
     Bytes,
     /// It would round away more decimals than these.
-    Scale(usize),
+    Scale(i64),
+    /// A string keeps its quotes, or `"1"` would become a number.
+    Json,
 }
 
 /// A value in text, or null.
@@ -24,27 +26,37 @@ pub(super) struct Cell(Option<String>);
 
 impl Care {
     pub fn of(kind: &Type, modifier: i32) -> Self {
+        if let Kind::Domain(base) = kind.kind() {
+ return Self::of(base, modifier);
+ }
         match *kind {
+ Type::JSON | Type::JSONB => Self::Json,
             Type::BYTEA => Self::Bytes,
             // The low 11 bits are the scale, which is negative for rounding to tens.
-            Type::NUMERIC if modifier >= 4 && (modifier - 4) & 0x400 == 0 => Self::Scale((modifier - 4) as usize & 0x3ff),
-            _ => Self::None,
+            Type::NUMERIC if modifier >= 4 => Self::Scale(i64::from((((modifier - 4) & 0x7ff) ^ 0x400) - 0x400)),
+_ => Self::None,
         }
     }
 
     fn apply(self, text: &str) -> Result<Cow<'_, str>, String> {
         match self {
             Self::Bytes => Ok(format!("\\x{}", hex::encode(BASE64_STANDARD.decode(text).or(Err("is not base64"))?)).into()),
-            Self::Scale(scale) if decimals(text) > scale as i64 => Err(format!("has more than its column's {scale} decimals")),
+            Self::Scale(scale) if decimals(text) > scale => Err(format!("has more than its column's {scale} decimals")),
             _ => Ok(text.into()),
         }
     }
 }
 
+/// How many decimals a number needs. For 1200 that is -2.
 fn decimals(number: &str) -> i64 {
     let (digits, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let written = digits.split_once('.').map_or(0, |(_, decimals)| decimals.trim_end_matches('0').len());
-    (written as i64).saturating_sub(exponent.parse().unwrap_or(0))
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    let needed = match (whole.trim_end_matches('0'), fraction.trim_end_matches('0').len()) {
+        ("" | "-", 0) => return i64::MIN,
+        (significant, 0) => significant.len() as i64 - whole.len() as i64,
+        (_, count) => count as i64,
+    };
+    needed.saturating_sub(exponent.parse().unwrap_or(0))
 }
 
 fn malformed(error: JiterError) -> String {
@@ -76,7 +88,7 @@ pub(super) fn values(payload: &[u8], names: &[String], cares: &[Care], mut take:
         }
         let (peek, start) = (json.peek().map_err(malformed)?, json.current_index());
         let text = match peek {
-            Peek::String => json.known_str().map_err(malformed)?,
+            Peek::String if !matches!(care, Care::Json) => json.known_str().map_err(malformed)?,
             _ => {
                 json.known_skip(peek).map_err(malformed)?;
                 str::from_utf8(json.slice_to_current(start)).or(Err("the payload is not UTF-8"))?
