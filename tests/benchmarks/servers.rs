@@ -19,6 +19,7 @@ fn compare(name: &str, (to, payload): (&str, &str), count: usize, own: impl Fn(F
          transports: {{f: {{to: {{file: {{path: unused}}}}}}}}"
     );
     site.configure(&format!("to: {{{to}}}"), &maps);
+    site.edit("{ascii: {}}", "{json: {}}");
     site.write("events", (0..count).map(event).collect::<String>());
     site.write("nothing", "[]");
     site.write("lines", site.ok("map render row events"));

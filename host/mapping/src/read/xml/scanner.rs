@@ -80,7 +80,6 @@ struct Place {
     repeated: Option<usize>,
 }
 
-#[derive(Default)]
 struct Element {
     /// Where its name starts in the path.
     mark: usize,
@@ -164,6 +163,8 @@ impl<'a> Scanner<'a> {
         self.open.last().is_some_and(|element| element.place.key.is_some())
     }
 
+    // Inlined into `next`, these two compile to code that is several times slower.
+    #[inline(never)]
     fn enter(&mut self, start: &BytesStart) -> Result<(), Fault> {
         let (name, depth) =
             (str::from_utf8(start.local_name().into_inner()).or(Err(Fault::NotUtf8))?, self.open.len());
@@ -178,8 +179,7 @@ impl<'a> Scanner<'a> {
             self.reader.get_mut().allowance = MAX_EVENT_BYTES;
             self.path.clear();
         }
-        let mut element =
-            Element { mark: self.path.len(), earlier: self.record.values.len(), ..Element::default() };
+        let (mark, earlier, mut place) = (self.path.len(), self.record.values.len(), Place::default());
         if is_record || (is_outside && self.layout.depth == Some(depth)) {
             (self.inside, self.likely_path) = (Some(depth), 0);
             self.open.iter_mut().for_each(|around| around.place = Place::default());
@@ -188,9 +188,9 @@ impl<'a> Scanner<'a> {
             self.record.text.clear();
             self.record.values.clear();
         } else if name == "Data" && self.is_in_value() {
-            element.place.key = self.open.last_mut().and_then(|item| item.place.key.take());
+            place.key = self.open.last_mut().and_then(|item| item.place.key.take());
         } else if !is_outside {
-            element.place = self
+            place = self
                 .step(item_name(start).as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name));
         }
         if self.is_in_value() {
@@ -198,11 +198,11 @@ impl<'a> Scanner<'a> {
             return Err(malformed(format!(
                 "a value has the element `{name}` in it; an input's `path` can name that"
             )));
-        } else if self.inside.is_some() && !start.attributes_raw().is_empty() {
-            element.is_nil = self.read_attributes(start)?;
         }
+        let is_nil =
+            self.inside.is_some() && !start.attributes_raw().is_empty() && self.read_attributes(start)?;
         self.record.start = self.record.text.len();
-        self.open.push(element);
+        self.open.push(Element { mark, place, earlier, is_nil });
         Ok(())
     }
 
@@ -255,8 +255,9 @@ impl<'a> Scanner<'a> {
     }
 
     /// Says whether that was the end of a record.
+    #[inline(never)]
     fn leave(&mut self) -> bool {
-        let Element { mark, place, earlier, is_nil } = self.open.pop().unwrap_or_default();
+        let Some(&Element { mark, ref place, earlier, is_nil }) = self.open.last() else { return false };
         let Record { values, start, text, .. } = &mut self.record;
         self.path.truncate(mark);
         values.extend(place.key.map(|key| (key, (!is_nil).then_some(*start..text.len()))));
@@ -266,6 +267,7 @@ impl<'a> Scanner<'a> {
                 values.push((*key, None));
             }
         }
+        self.open.truncate(self.open.len() - 1);
         self.inside.take_if(|around| *around == self.open.len()).is_some()
     }
 }
