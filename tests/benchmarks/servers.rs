@@ -66,4 +66,14 @@ pub fn run() {
             output_of(server.amqp("publish", "-r out -p -l").stdin(lines));
         },
     );
+
+    if cfg!(feature = "kafka") {
+        let server = Server::up("kafka");
+        server.make_topic("out", 1);
+        let to = format!("kafka: {{{}, topic: out}}", server.login());
+        let arguments = "--topic out --num-records 2000000 --record-size 105 --throughput -1 --command-property acks=all batch.size=65536";
+        compare("Kafka, `ProducerPerformance` with `acks=all`", (&to, "ascii"), 2_000_000, |_| {
+            output_of(&mut server.kafka("ProducerPerformance", arguments));
+        });
+    }
 }

@@ -111,10 +111,17 @@ fn the_settings_page_matches_the_schema() {
         .iter()
         .for_each(|(name, property)| page.section(name, property));
     let path = repository().join("docs/settings.md");
-    if std::env::var_os("UPDATE_DOCS").is_some() {
+    if cfg!(feature = "kafka") && std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &page.text).unwrap();
     }
-    assert!(fs::read_to_string(path).unwrap() == page.text, "run `UPDATE_DOCS=1 cargo test` to rewrite it");
+    let in_this_build = |page: &str| -> Vec<String> {
+        page.lines()
+            .filter(|line| cfg!(feature = "kafka") || !line.contains(".kafka"))
+            .map(Into::into)
+            .collect()
+    };
+    let is_current = in_this_build(&fs::read_to_string(path).unwrap()) == in_this_build(&page.text);
+    assert!(is_current, "run `UPDATE_DOCS=1 cargo test --all-features` to rewrite it");
 }
 
 #[test]
@@ -132,6 +139,10 @@ fn every_yaml_example_passes_check() {
     assert!(examples.len() >= 5);
     for example in examples {
         site.write("towline.yaml", example);
-        site.ok("check");
+        if example.contains("kafka:") && !cfg!(feature = "kafka") {
+            assert_has(&site.fails(2, "check"), &["--features kafka"]);
+        } else {
+            site.ok("check");
+        }
     }
 }

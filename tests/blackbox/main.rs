@@ -14,6 +14,8 @@ mod file_listener;
 mod http_destination;
 mod http_listener;
 mod inner_listeners;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod map_tools;
 mod mapping_log;
 mod mqtt;

@@ -20,20 +20,21 @@ mod net;
 mod optional;
 mod parcel;
 mod pattern;
-#[cfg(any(feature = "amqp", feature = "mqtt"))]
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "mqtt"))]
 mod receipts;
 mod registry;
 mod rules;
-#[cfg(any(feature = "amqp", feature = "mqtt", feature = "postgres"))]
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "mqtt", feature = "postgres"))]
 mod server;
 mod stages;
-#[cfg(any(feature = "amqp", feature = "mqtt"))]
+#[cfg(any(feature = "amqp", feature = "kafka", feature = "mqtt"))]
 mod subscription;
 mod tcp;
 mod transport;
 mod wmq;
 
 optional::connector!("amqp", amqp: AmqpSettings, AmqpListenerSettings);
+optional::connector!("kafka", kafka: KafkaSettings, KafkaListenerSettings);
 optional::connector!("mqtt", mqtt: MqttSettings, MqttListenerSettings);
 optional::connector!("postgres", postgres: PostgresSettings);
 
@@ -51,6 +52,7 @@ pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
 pub use http::HttpListenerSettings;
 pub use intake::{Accepted, Intake, Rejection, RejectionKind, Sent, Submission, Target};
+pub use kafka::KafkaListenerSettings;
 pub use manager::{
     Browse, Consignment, Ending, Format, Get, Obstacle, Put, QueueCall, QueueManager, Reply, TEMPORARY_MARK,
     definition_of,

@@ -24,6 +24,9 @@ pub(crate) enum Place {
     FileName,
     #[cfg(feature = "mqtt")]
     Topic,
+    /// A field with a length of its own, which can hold anything.
+    #[cfg(feature = "kafka")]
+    Field,
 }
 
 #[derive(Clone)]
@@ -84,6 +87,8 @@ impl Pattern {
                 }
                 #[cfg(feature = "mqtt")]
                 Place::Topic => filled.push_str(value),
+                #[cfg(feature = "kafka")]
+                Place::Field => filled.push_str(value),
                 Place::Url | Place::FileName
                     if is_no_name && !(self.place == Place::Url && filled.contains('?')) =>
                 {

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::SettingsError;
 
-use crate::{Destination, Home, amqp, channel, file, http, mqtt, postgres, tcp, wmq};
+use crate::{Destination, Home, amqp, channel, file, http, kafka, mqtt, postgres, tcp, wmq};
 
 macro_rules! destinations {
     ($($key:literal => $variant:ident($settings:ty)),* $(,)?) => {
@@ -32,6 +32,7 @@ destinations! {
     "amqp" => Amqp(amqp::AmqpSettings),
     "file" => File(file::FileSettings),
     "http" => Http(http::HttpSettings),
+    "kafka" => Kafka(kafka::KafkaSettings),
     "mqtt" => Mqtt(mqtt::MqttSettings),
     "node" => Node(channel::NodeSettings),
     "postgres" => Postgres(postgres::PostgresSettings),

@@ -176,3 +176,8 @@ contract!(
     #[ignore = "needs `tests/servers install`"]
     amqp, super::servers::RabbitMq: down_at_start killed_mid_batch frozen wrong_password bad_certificate one_oversized
 );
+#[cfg(feature = "kafka")]
+contract!(
+    #[ignore = "needs `tests/servers install`"]
+    kafka, super::servers::Kafka: down_at_start killed_mid_batch frozen wrong_password bad_certificate one_oversized
+);

@@ -188,3 +188,40 @@ impl Peer for RabbitMq {
         numbers(&lines_until_end(&mut self.0.amqp("consume", "-q out -p 500 awk 1")))
     }
 }
+
+#[cfg(feature = "kafka")]
+pub struct Kafka {
+    server: Server,
+    has_topic: bool,
+}
+
+#[cfg(feature = "kafka")]
+impl Peer for Kafka {
+    fn down(tls: Option<&Authority>) -> Self {
+        Self { server: server("kafka", tls), has_topic: false }
+    }
+
+    fn site(&self, tls: &str) -> Site {
+        Site::new(&format!("to: {{kafka: {{topic: out, {}}}}}", login(&self.server, tls)))
+    }
+
+    fn start(&mut self) {
+        self.server.start();
+        if !std::mem::replace(&mut self.has_topic, true) {
+            self.server.make_topic("out", 3);
+        }
+    }
+
+    fn crash(&mut self) {
+        self.server.end(Signal::KILL);
+        self.start();
+    }
+
+    fn freeze(&self, is_frozen: bool) {
+        self.server.signal(pause(is_frozen));
+    }
+
+    fn arrived(&mut self) -> Vec<u64> {
+        numbers(&self.server.read_topic("out", ""))
+    }
+}

@@ -9,7 +9,13 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Authority, Site, eventually, free_address, repository};
 
 /// What each server says once it is.
-const READY: [&str; 4] = [" running\n", "ready to accept", "Server startup complete", "Server is now active"];
+const READY: [&str; 5] = [
+    "Kafka Server started",
+    " running\n",
+    "ready to accept",
+    "Server startup complete",
+    "Server is now active",
+];
 
 pub struct Server {
     name: &'static str,
@@ -97,6 +103,34 @@ impl Server {
         let mut command = Command::new(format!("amqp-{client}"));
         command.args(format!("-u amqp://app:secret@{} {arguments}", self.address).split(' '));
         command
+    }
+
+    /// One of Kafka's own tools, logged in.
+    pub fn kafka(&self, tool: &str, arguments: &str) -> Command {
+        let mut command = Command::new("java");
+        command
+            .args(["-XX:+UseSerialGC", "-cp"])
+            .arg(repository().join("target/servers/kafka/*"))
+            .current_dir(self.home.path(""));
+        let login = format!("--bootstrap-server {} --command-config client.properties", self.address);
+        command.args(format!("org.apache.kafka.tools.{tool} {login} {arguments}").trim().split(' '));
+        command
+    }
+
+    pub fn make_topic(&self, topic: &str, partitions: u8) {
+        output_of(
+            &mut self.kafka("TopicCommand", &format!("--create --topic {topic} --partitions {partitions}")),
+        );
+    }
+
+    /// All that a Kafka topic holds.
+    pub fn read_topic(&self, topic: &str, arguments: &str) -> String {
+        let ends = output_of(&mut self.kafka("GetOffsetShell", &format!("--topic {topic}")));
+        let count: u64 =
+            ends.lines().map(|line| line.rsplit(':').next().unwrap().parse::<u64>().unwrap()).sum();
+        let arguments =
+            format!("--topic {topic} --from-beginning --max-messages {count} --timeout-ms 60000 {arguments}");
+        output_of(&mut self.kafka("consumer.ConsoleConsumer", &arguments))
     }
 
     pub fn psql(&self) -> Command {

@@ -13,8 +13,8 @@ use tokio::task::JoinHandle;
 use towline_mapping::InputFormat;
 use towline_settings::SettingsError;
 use towline_transports::{
-    AmqpListenerSettings, ChannelListenerSettings, HttpListenerSettings, Known, MqttListenerSettings,
-    RequesterSettings, TcpListenerSettings, WmqListenerSettings,
+    AmqpListenerSettings, ChannelListenerSettings, HttpListenerSettings, KafkaListenerSettings, Known,
+    MqttListenerSettings, RequesterSettings, TcpListenerSettings, WmqListenerSettings,
 };
 
 use self::file::FileListenerSettings;
@@ -41,6 +41,7 @@ enum ListenerSettings {
     Channel(Box<ChannelListenerSettings>),
     File(FileListenerSettings),
     Http(Box<HttpListenerSettings>),
+    Kafka(Box<KafkaListenerSettings>),
     Mqtt(Box<MqttListenerSettings>),
     Queue(QueueListenerSettings),
     Requester(Box<RequesterSettings>),
@@ -57,6 +58,7 @@ impl Listener {
             ListenerSettings::Channel(settings) => ("channel", settings.check(known)),
             ListenerSettings::File(settings) => ("file", settings.check(known, config)),
             ListenerSettings::Http(settings) => ("http", settings.check()),
+            ListenerSettings::Kafka(settings) => ("kafka", settings.check(known)),
             ListenerSettings::Mqtt(settings) => ("mqtt", settings.check(known)),
             ListenerSettings::Queue(settings) => ("queue", settings.check(known, config)),
             ListenerSettings::Requester(settings) => ("requester", settings.check(known)),
@@ -83,6 +85,9 @@ impl Listener {
             ListenerSettings::Channel(settings) => settings.listen(receiver, stop).await,
             ListenerSettings::File(settings) => settings.listen(name, receiver, stop),
             ListenerSettings::Http(settings) => settings.listen(receiver, stop).await,
+            ListenerSettings::Kafka(settings) => {
+                settings.listen(name, receiver, stop).map_err(io::Error::other)
+            }
             ListenerSettings::Mqtt(settings) => {
                 settings.listen(&format!("{}-{name}", node.name), receiver, stop).map_err(io::Error::other)
             }

@@ -28,13 +28,13 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
 #[serde(default, deny_unknown_fields)]
 pub struct TlsSettings {
     /// A PEM file of the authorities to trust, in place of the system's.
-    ca_file: Option<FilePath>,
+    pub(crate) ca_file: Option<FilePath>,
     /// A PEM file with this node's client certificate and its chain.
-    cert_file: Option<FilePath>,
+    pub(crate) cert_file: Option<FilePath>,
     /// A PEM file with that certificate's private key, unencrypted.
-    key_file: Option<FilePath>,
+    pub(crate) key_file: Option<FilePath>,
     /// The name that the server's certificate must bear, if it is not the host's.
-    server_name: Option<String>,
+    pub(crate) server_name: Option<String>,
 }
 
 #[derive(Clone)]
