@@ -8,7 +8,11 @@ use crate::support::*;
 fn produce(server: &Server, lines: &str, arguments: &str) -> std::process::Child {
     server.home.write("lines", lines);
     let mut producer = server.kafka("ConsoleProducer", &format!("--topic in {arguments}"));
-    producer.stdin(File::open(server.home.path("lines")).unwrap()).spawn().unwrap()
+    producer
+        .stderr(std::process::Stdio::null())
+        .stdin(File::open(server.home.path("lines")).unwrap())
+        .spawn()
+        .unwrap()
 }
 
 fn consuming(server: &Server) -> Site {

@@ -1,10 +1,12 @@
 //! Tests of the real binary, against servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod amqp;
 mod channel_faults;
 mod channels;
 mod configuration;
+mod console;
 mod contract;
 mod delivery;
 mod docs;
@@ -16,8 +18,10 @@ mod http_listener;
 mod inner_listeners;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod log_search;
 mod map_tools;
 mod mapping_log;
+mod monitoring;
 mod mqtt;
 mod operating;
 mod payload_places;
@@ -26,9 +30,12 @@ mod plugin_tools;
 mod plugins;
 mod postgres;
 mod queue_limits;
+mod queue_tools;
 mod queues;
+mod reload;
 mod replies;
 mod routing;
+mod secrets;
 mod send;
 mod support;
 mod tcp_destination;

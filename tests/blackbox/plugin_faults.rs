@@ -216,19 +216,17 @@ fn a_worker_that_is_killed_while_idle_costs_no_event() {
 }
 
 #[test]
-fn a_library_with_a_thread_local_destructor_is_loaded_and_left_a_hundred_times() {
+fn a_library_with_a_thread_local_destructor_is_reloaded_and_left_a_hundred_times() {
     let site = Site::empty();
     let plugin = site.stage("tests/plugins/rust", Build::Native);
+    let mut node = None;
     for n in 0..100 {
         let isolation = if n % 2 == 0 { "none" } else { "process" };
         site.configure(&format!("to: {{file: {{path: out}}}}, custom_payload: {{plugin: {plugin}, transform: unruly, isolation: {isolation}}}"), "");
-        if n % 10 < 2 {
-            let node = site.start();
-            node.accept(n..n + 1);
-            node.stop();
-        } else {
-            site.send(n..n + 1);
-        }
+        node.iter().for_each(|_| _ = site.ok("reload"));
+        node.get_or_insert_with(|| site.start()).accept(n..n + 1);
+        site.wait_until("/ledger/delivered", n + 1);
+        node.take_if(|_| n % 11 == 0).into_iter().for_each(Node::stop);
     }
     assert_eq!(numbers(&site.read("out")), all(0..100));
 }

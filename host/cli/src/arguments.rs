@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use towline_settings::Period;
 
-use crate::commands::log::ShowArguments;
+use crate::commands::log::LogCommand;
 use crate::commands::map::MapCommand;
 use crate::commands::plugin::PluginCommand;
 use crate::commands::queue::QueueCommand;
+use crate::commands::status::StatusArguments;
 use crate::input::Input;
 
 /// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
@@ -33,9 +34,17 @@ pub enum Command {
     /// Check the configuration, without connecting or touching any data
     Check(Report),
     /// Print the configuration's JSON Schema, for editors
-    Schema,
-    /// Run the node until SIGTERM or Ctrl-C
+    Schema {
+        /// Print the OpenAPI description of the HTTP interfaces instead
+        #[arg(long)]
+        openapi: bool,
+    },
+    /// Run the node until SIGTERM or Ctrl-C; SIGHUP reloads it
     Run,
+    /// Switch the running node over to the files as they are now; a bad file changes nothing
+    Reload(Report),
+    /// Print a link that opens the running node's web console
+    Console,
     /// Connect for real, stage by stage, and send no message
     Validate {
         /// The transport [default: all]
@@ -49,17 +58,17 @@ pub enum Command {
     /// Accept events from a file; with no node running, also deliver them
     Send(SendArguments),
     /// Show each transport's state and each queue's ledger
-    Status(Report),
+    Status(StatusArguments),
     /// Control a transport; a start, stop or suspend outlasts a restart
     #[command(subcommand)]
     Transport(TransportCommand),
-    /// Put, browse and get messages
+    /// Put, browse, get, retry and purge messages
     #[command(subcommand)]
     Queue(QueueCommand),
     /// Try maps out, and send nothing
     #[command(subcommand)]
     Map(MapCommand),
-    /// Read the mapping log
+    /// Find messages in the mapping log, and send them again
     #[command(subcommand)]
     Log(LogCommand),
     /// Make, build and test payload plugins
@@ -132,12 +141,6 @@ pub struct Named {
     pub name: String,
     #[command(flatten)]
     pub report: Report,
-}
-
-#[derive(Subcommand)]
-pub enum LogCommand {
-    /// Print the messages that match, oldest first
-    Show(ShowArguments),
 }
 
 /// Reads a unit of work, such as `12-0badcafe`, or its number alone.

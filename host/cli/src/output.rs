@@ -34,9 +34,54 @@ pub fn word(value: impl Serialize) -> String {
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for each in text.chars() {
-        if each.is_control() { shown.extend(each.escape_default()) } else { shown.push(each) }
+        if each.is_control() || is_invisible(each) {
+            shown.extend(each.escape_default())
+        } else {
+            shown.push(each)
+        }
     }
     shown
+}
+
+/// These reorder or break the text around them.
+fn is_invisible(character: char) -> bool {
+    matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of JSON. That escapes only some of the characters that can drive a terminal, so this does the rest.
+pub fn print_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    let line = serde_json::to_string(value)?;
+    if line.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
+        return writeln!(out, "{line}");
+    }
+    let escaped = |each: char| match each {
+        // Outside a string, these are only white space.
+        '\t' | '\r' | '\n' => " ".into(),
+        _ if each.is_control() || is_invisible(each) => format!("\\u{:04x}", u32::from(each)),
+        _ => each.to_string(),
+    };
+    writeln!(out, "{}", line.chars().map(escaped).collect::<String>())
+}
+
+/// A length of time in its two largest units, such as `3 h 10 min`.
+pub fn span(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min", seconds / 60),
+        seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{} days", seconds / 86_400),
+    }
+}
+
+/// Asks on standard error, and fails unless the answer is yes.
+pub fn confirm(question: &str) -> Result {
+    write!(io::stderr(), "{question} [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::Failed("nothing was done; `--yes` does it without asking".into())),
+    }
 }
 
 pub fn count(number: u64, noun: &str) -> String {

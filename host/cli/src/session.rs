@@ -9,8 +9,8 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use towline_node::admin::{Connection, Host, Request};
-use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, Tether, log_exceptions};
+use towline_node::admin::{Caller, Connection, Host, Request};
+use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, log_exceptions};
 use towline_queue::OpenError;
 
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub enum Session {
     Running(Connection),
-    Own(Arc<Node>, Tether),
+    Own(Arc<Node>, Caller),
 }
 
 impl Session {
@@ -48,6 +48,30 @@ impl Session {
         Self::open(project, &Converters::none(project), Echo::ExceptTransports).await
     }
 
+    /// The same, for one that needs the maps. A running node has its own, and the secrets that they need.
+    pub async fn for_maps(project: &Project) -> Result<Self> {
+        match connect(project)? {
+            Some(connection) => Ok(Self::Running(connection)),
+            None => {
+                Self::open(project, &Converters::all(project, &project.compile()?)?, Echo::ExceptTransports)
+                    .await
+            }
+        }
+    }
+
+    /// The running node. `needer` says what cannot do without it.
+    pub fn running(project: &Project, needer: &str) -> Result<Self> {
+        let absent = || Error::Failed(format!("{needer} a running node; `towline run` starts it"));
+        connect(project)?.map(Self::Running).ok_or_else(absent)
+    }
+
+    /// Closes it after `work`, however that ends.
+    pub async fn run<T>(mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = work(&mut self).await;
+        self.close().await;
+        result
+    }
+
     fn try_open(project: &Project, converters: &Converters, echo: Echo) -> Result<Option<Self>> {
         if let Some(connection) = connect(project)? {
             return Ok(Some(Self::Running(connection)));
@@ -59,19 +83,17 @@ impl Session {
             result => result?,
         };
         log_exceptions(&DataDir::logs(&project.data_dir), echo);
-        Ok(Some(Self::Own(Node::start(project, config, converters, data)?, Tether::default())))
+        Ok(Some(Self::Own(Node::start(project, config, converters, data)?, caller())))
     }
 
     /// Asks one question, which is safe to repeat, of a node that is to deliver nothing on our account.
     pub async fn ask_once<T: DeserializeOwned>(project: &Project, request: Request) -> Result<T> {
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
-            if let Some(mut session) =
+            if let Some(session) =
                 Self::try_open(project, &Converters::none(project), Echo::ExceptTransports)?
             {
-                let answer = session.ask(request, Bytes::new()).await;
-                session.close().await;
-                return answer;
+                return session.run(async |session| session.ask(request, Bytes::new()).await).await;
             }
             if let Ok(Some(mut command)) = Connection::open(&project.data_dir, Host::Command)
                 && let Ok(answer) = command.ask(&request, &[]).await
@@ -85,7 +107,7 @@ impl Session {
 
     pub async fn ask<T: DeserializeOwned>(&mut self, request: Request, body: Bytes) -> Result<T> {
         let answer = match self {
-            Self::Own(node, tether) => node.answer(request, body, tether).await,
+            Self::Own(node, caller) => node.answer(request, body, caller).await,
             Self::Running(connection) => connection
                 .ask(&request, &body)
                 .await
@@ -99,6 +121,10 @@ impl Session {
             node.shut_down().await;
         }
     }
+}
+
+fn caller() -> Caller {
+    Caller::command(rustix::process::getuid().as_raw())
 }
 
 fn read_answer<T: DeserializeOwned>(answer: &RawValue) -> Result<T> {

@@ -72,6 +72,9 @@ pub struct InputSettings {
     /// It may be missing or null.
     #[serde(default)]
     pub(crate) optional: bool,
+    /// Keeps it, and the map's payloads, out of logs, errors and views.
+    #[serde(default)]
+    pub(crate) secret: bool,
     /// Its value when it is missing or null.
     default: Option<serde_json::Value>,
     /// It is an array.
@@ -96,6 +99,7 @@ impl From<InputType> for InputSettings {
             kind,
             path,
             optional: false,
+            secret: false,
             default,
             array: false,
             items,

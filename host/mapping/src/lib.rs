@@ -15,6 +15,7 @@ mod map;
 mod number;
 mod paths;
 mod read;
+mod secrets;
 mod time;
 mod trigger;
 mod write;

@@ -38,6 +38,8 @@ pub struct Trigger {
 
 #[derive(Debug)]
 struct OnChange {
+    /// Keeps what was remembered under other settings from counting.
+    salt: u128,
     key: Vec<usize>,
     exact: Vec<usize>,
     banded: Vec<(usize, f64)>,
@@ -135,8 +137,8 @@ impl Trigger {
     /// Whether the event has changed, in which case it is remembered.
     #[inline]
     pub fn has_changed(&self, event: &Event, memory: &mut Memory) -> bool {
-        let Some(OnChange { key, exact, banded }) = &self.on_change else { return true };
-        let (key, hash) = (memory.hash(event, key), memory.hash(event, exact));
+        let Some(OnChange { salt, key, exact, banded }) = &self.on_change else { return true };
+        let (key, hash) = (memory.hash(event, key) ^ salt, memory.hash(event, exact));
         let numbers = || banded.iter().map(|(slot, _)| event.value(*slot).to_float());
         let is_steady = |levels: &[Option<f64>]| {
             numbers().zip(levels).zip(banded).all(|((now, was), (_, band))| is_within(now, *was, *band))
@@ -177,7 +179,8 @@ impl OnChange {
         if exact.is_empty() && banded.is_empty() {
             return Err(SettingsError::new("there is no input to compare"));
         }
-        Ok(Self { key, exact, banded })
+        let salt = xxh3_128(format!("{settings:?}{:?}", inputs.by_name.keys()).as_bytes());
+        Ok(Self { salt, key, exact, banded })
     }
 }
 

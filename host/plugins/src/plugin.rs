@@ -61,16 +61,57 @@ pub struct Plugin {
 }
 
 /// Loads plugins from one folder, each only once.
+#[derive(Clone)]
 pub struct Plugins {
     folder: PathBuf,
     cache: Option<PathBuf>,
     loaded: HashMap<String, Arc<Plugin>>,
+    /// The transforms that have been readied, by their user, settings and file's hash, and those to take over.
+    readied: HashMap<String, Arc<Transform>>,
+    inherited: HashMap<String, Arc<Transform>>,
 }
 
 impl Plugins {
     /// Loads from `folder`, and looks in `cache` for compiled modules. Nothing is written.
     pub fn new(folder: &Path, cache: Option<PathBuf>) -> Self {
-        Self { folder: folder.into(), cache, loaded: HashMap::new() }
+        Self {
+            folder: folder.into(),
+            cache,
+            loaded: HashMap::new(),
+            readied: HashMap::new(),
+            inherited: HashMap::new(),
+        }
+    }
+
+    /// One that reads the files again, and takes over the transforms that have not changed.
+    #[must_use]
+    pub fn successor(&self) -> Self {
+        Self { inherited: self.readied.clone(), ..Self::new(&self.folder, self.cache.clone()) }
+    }
+
+    /// [`Self::transform`], once for each `user` of these settings.
+    pub fn transform_for(
+        &mut self,
+        user: &str,
+        settings: &PluginSettings,
+    ) -> Result<Arc<Transform>, SettingsError> {
+        let key = format!("{user} {} {settings:?}", self.load(settings)?.sha256);
+        let transform = match self.readied.get(&key).cloned().or_else(|| self.inherited.remove(&key)) {
+            Some(transform) => transform,
+            None => Arc::new(self.transform(settings)?),
+        };
+        self.readied.insert(key, transform.clone());
+        Ok(transform)
+    }
+
+    /// The name and the hash of each file that has been loaded.
+    pub fn hashes(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.loaded.values().map(|plugin| (&plugin.name, &plugin.sha256))
+    }
+
+    /// Ends the transforms that were not taken over.
+    pub fn drop_inherited(&mut self) {
+        self.inherited.clear();
     }
 
     /// Loads a plugin, checks all that can be checked without an event, and readies its transform.

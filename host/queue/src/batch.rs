@@ -20,15 +20,15 @@ pub struct Position {
 }
 
 /// A line across a queue's lanes. The default lies before every message.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark(pub(crate) [u64; MAX_PRIORITY as usize + 1]);
 
 impl Bookmark {
     /// The line that leaves only `position`, and what follows it in its lane.
     pub fn lane_from(position: Position) -> Self {
-        Self(std::array::from_fn(
-            |lane| if lane == position.priority.into() { position.seq } else { u64::MAX },
-        ))
+        Self(std::array::from_fn(|lane| {
+            if lane == usize::from(position.priority) { position.seq } else { u64::MAX }
+        }))
     }
 
     /// The line just past `position`, in the order in which messages leave.

@@ -1,5 +1,6 @@
 //! The account of every message that a queue has accepted.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Why a message left its queue.
@@ -20,7 +21,7 @@ pub enum Reason {
 }
 
 /// A queue's counts since it was made. `accepted` is the sum of all the others but `refused`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ledger {
     /// Messages that entered the queue.
     pub accepted: u64,

@@ -13,6 +13,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::millis;
@@ -29,7 +30,7 @@ const HAS_EXPIRY: u8 = 0b0100;
 const HAS_ATTRIBUTES: u8 = 0b1000;
 
 /// What a payload is, so that a destination can label it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
     /// Any bytes.

@@ -16,7 +16,7 @@ use crate::message::{expiry_ms, id_of};
 use crate::op::Seqs;
 use crate::segment::SegmentId;
 use crate::shared::{Condemned, Shared, report_damage};
-use crate::{Batch, Bookmark, Members, Message, Position, QueueId, Reason};
+use crate::{Batch, Bookmark, MAX_PRIORITY, Members, Message, Position, QueueId, Reason};
 
 /// A scratch buffer that one huge message has grown past this is not kept.
 const MAX_IDLE_SCRATCH: usize = 1 << 20;
@@ -170,6 +170,57 @@ impl Reader {
             }
         }
         Ok(batch)
+    }
+
+    /// Shows `visit` each message past `after` until it says no more, and claims none. Unlike a scan, this can
+    /// show those that others have claimed, and it holds no lock meanwhile.
+    pub fn peek(
+        &mut self,
+        queue: QueueId,
+        (after, with_claimed): (Bookmark, bool),
+        mut visit: impl FnMut(Position, &Message) -> bool,
+    ) -> io::Result<()> {
+        for priority in (0..=MAX_PRIORITY).rev() {
+            let (lane, mut from) = (LaneId { queue, priority }, after.0[usize::from(priority)]);
+            while let Some(messages) = self.peek_extent(lane, &mut from, with_claimed)? {
+                if !messages.iter().all(|(seq, message)| visit(Position { priority, seq: *seq }, message)) {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The messages of a lane's next extent, if it has one. It moves `from` past them.
+    fn peek_extent(
+        &mut self,
+        lane_id: LaneId,
+        from: &mut u64,
+        with_claimed: bool,
+    ) -> io::Result<Option<Vec<(u64, Message)>>> {
+        let found =
+            self.shared.catalog.lock().queue(lane_id.queue).lanes.get(&lane_id.priority).and_then(|lane| {
+                let mut live = lane.live.iter();
+                live.advance_to(*from);
+                live.find_map(|seq| Some((seq, lane.index.find(seq)?.clone())))
+            });
+        let Some((first, extent)) = found else { return Ok(None) };
+        let Some(records) = self.load_checked(lane_id, &extent, first, extent.block.span.start)? else {
+            return Ok(Some(Vec::new()));
+        };
+        *from = extent.block.seqs.end;
+        let (now_ms, mut catalog) = (self.shared.time.now_ms(), self.shared.catalog.lock());
+        let (policy, lane) = (catalog.queue(lane_id.queue).policy, catalog.lane(lane_id));
+        let is_shown = |record: &Loaded| {
+            let is_fresh = policy.deadline_ms(record.accepted_ms, record.expires_ms()) > now_ms;
+            let shown = if with_claimed { &lane.live } else { &lane.unclaimed };
+            shown.contains(record.seq) && (is_fresh || lane.pinned.contains(record.seq))
+        };
+        let message = |Loaded { seq, accepted_ms, body }| {
+            let backouts = lane.backouts.get(&seq).copied().unwrap_or(0);
+            (seq, Message::new(body, lane_id.priority, now_ms.saturating_sub(accepted_ms), backouts))
+        };
+        Ok(Some(records.into_iter().filter(is_shown).map(message).collect()))
     }
 
     /// How long the oldest message of a queue has been there, claimed or not.

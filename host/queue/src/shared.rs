@@ -17,6 +17,8 @@ pub(crate) struct Shared {
     pub catalog: Mutex<Catalog>,
     /// Waiting for the writer to remove them.
     pub condemned: Mutex<Vec<Condemned>>,
+    /// Why new messages cannot be accepted, while the disk is the cause.
+    pub fault: Mutex<Option<String>>,
 }
 
 /// Messages that were found expired or damaged. They stay claimed until their removal is committed.

@@ -162,6 +162,26 @@ impl Store {
         Room { messages: policy.max_depth, bytes: policy.max_bytes }
     }
 
+    /// Why no queue can take new messages, if the disk is full or the last write to it failed.
+    pub fn fault(&self) -> Option<String> {
+        self.shared.fault.lock().clone()
+    }
+
+    /// How long until the first of a queue's messages expires, given the age of its oldest. With expiries of the
+    /// messages' own, it can be early.
+    pub fn first_expiry(&self, queue: QueueId, oldest_age: Duration) -> Option<Duration> {
+        let (now_ms, mut catalog) = (self.shared.time.now_ms(), self.shared.catalog.lock());
+        let queue = catalog.queue(queue);
+        let extents = queue.lanes.values().flat_map(|lane| lane.index.iter());
+        let own = extents.filter_map(|extent| Some(extent.block.expires_ms?.max(extent.fresh_until_ms)));
+        let own = own.filter(|time_ms| *time_ms < u64::MAX).min();
+        let by_ttl = queue.policy.ttl.map(|ttl| ttl.saturating_sub(oldest_age));
+        by_ttl
+            .into_iter()
+            .chain(own.map(|time_ms| Duration::from_millis(time_ms.saturating_sub(now_ms))))
+            .min()
+    }
+
     /// Whether a queue has messages that nobody has claimed.
     pub fn has_unclaimed(&self, queue: QueueId) -> bool {
         self.shared.catalog.lock().queue(queue).lanes.values().any(|lane| !lane.unclaimed.is_empty())

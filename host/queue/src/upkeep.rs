@@ -92,6 +92,7 @@ impl Writer {
             _ => {}
         }
         self.shortage = shortage;
+        self.publish_fault();
         usage
     }
 

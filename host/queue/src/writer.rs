@@ -84,7 +84,8 @@ pub(crate) struct Writer {
     pub changed: bool,
     /// Why there are too few spares.
     pub shortage: Option<CommitError>,
-    failing: bool,
+    /// Why the last commit failed.
+    pub failure: Option<String>,
 }
 
 impl Writer {
@@ -101,14 +102,14 @@ impl Writer {
             time: Timeline::resume(clock, recovered.catalog.stamp),
             catalog: Mutex::new(recovered.catalog),
             condemned: Mutex::default(),
+            fault: Mutex::default(),
         });
         let mut log = Log::new(shared.clone(), layout, &files, recovered.segments, recovered.base);
         if let Some(end) = recovered.resume_at {
             log.resume(end)?;
         }
         let reader = Reader::new(shared.clone());
-        let mut writer =
-            Self { shared, log, reader, observer, changed: true, shortage: None, failing: false };
+        let mut writer = Self { shared, log, reader, observer, changed: true, shortage: None, failure: None };
         writer.reclaim_space();
         Ok(writer)
     }
@@ -149,14 +150,20 @@ impl Writer {
     /// Commits one group, and reports when the disk starts and stops failing.
     pub fn commit(&mut self, ops: &[Op], fill: impl Fn(&mut Group)) -> io::Result<(SegmentId, u64)> {
         let result = self.log.commit(ops, fill);
-        match (&result, self.failing) {
+        match (&result, self.failure.is_some()) {
             (Err(error), false) => tracing::error!("cannot write the queue, so nothing is accepted: {error}"),
             (Ok(_), true) => tracing::info!("the queue can be written again"),
             _ => {}
         }
-        self.failing = result.is_err();
+        self.failure = result.as_ref().err().map(|error| format!("the queue cannot be written: {error}"));
+        self.publish_fault();
         self.changed = true;
         result
+    }
+
+    pub fn publish_fault(&self) {
+        *self.shared.fault.lock() =
+            self.failure.clone().or_else(|| self.shortage.as_ref().map(ToString::to_string));
     }
 
     /// Adds a transaction to the plan, or says that it must wait for the next group.

@@ -6,6 +6,7 @@
 
 mod deserializer;
 mod error;
+mod fingerprint;
 mod parse;
 mod shorthand;
 mod substitute;

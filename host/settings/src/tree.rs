@@ -63,6 +63,11 @@ impl Tree {
         self.entry(key).map(|(_, value)| value)
     }
 
+    /// The value at the end of these keys.
+    pub fn at(&self, keys: &[&str]) -> Option<&Self> {
+        keys.iter().try_fold(self, |tree, key| tree.get(key))
+    }
+
     /// Takes the value at `key` out of a mapping.
     pub fn take(&mut self, key: &str) -> Option<Self> {
         let Kind::Map(entries) = &mut self.kind else { return None };

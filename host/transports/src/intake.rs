@@ -2,6 +2,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_queue::{Content, MessageId};
@@ -22,7 +23,19 @@ pub trait Intake: Send + Sync {
     async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool;
 
     /// Keeps what a source sent that cannot be told that it is bad.
-    async fn dead_letter(&self, body: Bytes, origin: &str, reason: &str) -> Result<(), Rejection>;
+    async fn dead_letter(
+        &self,
+        target: &Target,
+        sent: &Sent,
+        origin: &str,
+        reason: &str,
+    ) -> Result<(), Rejection>;
+
+    /// Records that a caller has been turned away, with whatever it sent, and for which map.
+    fn refused(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str);
+
+    /// Says why the listener can take nothing at present, or that it can again.
+    fn report(&self, trouble: Option<String>);
 }
 
 /// Who a submission is for.
@@ -37,6 +50,11 @@ pub enum Target {
 }
 
 impl Target {
+    /// The map or router, if it is one.
+    pub fn map(&self) -> Option<&str> {
+        if let Self::Map(name) = self { Some(name) } else { None }
+    }
+
     /// What a listener's `map` or `transport` setting says.
     pub(crate) fn one_of(map: &Option<String>, transport: &Option<String>) -> Result<Self, SettingsError> {
         match (map, transport) {
@@ -85,7 +103,7 @@ impl Submission {
 }
 
 /// A submission that was accepted.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     /// How many events it held.
     pub accepted: u64,
@@ -111,7 +129,7 @@ fn is_zero(count: &u64) -> bool {
 }
 
 /// What a caller can do about a rejection.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RejectionKind {
     /// Name a map, transport or queue that exists.
@@ -131,7 +149,7 @@ pub enum RejectionKind {
 }
 
 /// A submission that was not accepted.
-#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{error}")]
 pub struct Rejection {
     /// What the caller can do.

@@ -58,10 +58,10 @@ pub use manager::{
     definition_of,
 };
 pub use mqtt::MqttListenerSettings;
-pub(crate) use names::check_token;
-pub use names::{Known, check_defined, check_name};
-pub use parcel::{Parcel, Removal};
-pub use pattern::{is_placeholder_header, placeholder_header};
+pub use names::{Known, check_defined, check_name, check_token};
+pub use net::{Bind, ServerTls, ServerTlsSettings};
+pub use parcel::{DEAD_LETTER_HEADER, Parcel, Removal};
+pub use pattern::{SECRET_MARK, has_secret, is_placeholder_header, placeholder_header};
 pub use registry::DestinationSettings;
 pub use rules::{Backout, BatchLimits, DEAD_LETTER_QUEUE, OnRefused, Retry, Rules, Timeouts};
 pub use stages::{Stage, Validation, validate};
@@ -71,3 +71,10 @@ pub use transport::{
     Transport, TransportSpec, TransportStatus, Undelivered,
 };
 pub use wmq::{WORKER_ROLE, WmqListenerSettings, serve_worker};
+
+/// What an HTTP server is made of.
+pub mod web {
+    pub use crate::http::queues::{Consumer, Lease};
+    pub use crate::http::response::{Refusal, Response, bears, json, read_query, respond};
+    pub use crate::http::server::{Service, serve};
+}

@@ -1,14 +1,16 @@
 //! The node's queue manager, as listeners see it.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use towline_queue::{CommitError, Content, Transaction};
+use towline_queue::{CommitError, Content, MessageId, Transaction};
 use towline_settings::Period;
 
-use crate::{Intake, Parcel, Receivers, Rejection, RejectionKind, SenderChannel, Transport};
+use crate::{Destination, Intake, Parcel, Receivers, Rejection, RejectionKind, Transport};
 
 /// Parts a temporary queue's name from its model's. No declared name has it.
 pub const TEMPORARY_MARK: char = '~';
@@ -28,7 +30,7 @@ pub trait QueueManager: Intake {
     fn receivers(&self) -> &Receivers;
 
     /// The sending end of a channel, and its transport.
-    fn sender(&self, channel: &str) -> Option<(&SenderChannel, &Transport)>;
+    fn sender(&self, channel: &str) -> Option<(Arc<dyn Destination>, Arc<Transport>)>;
 
     /// Says why nothing could be put on a queue, however much room it had.
     fn check_queue(&self, queue: &str) -> Result<(), Obstacle>;
@@ -65,7 +67,7 @@ pub enum Obstacle {
 }
 
 /// What a put's body is, and what all of its messages have in common.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Put {
     /// How the body holds its messages.
@@ -87,7 +89,7 @@ pub struct Put {
 }
 
 /// How a body holds its messages.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Format {
     /// It is one payload.
@@ -157,7 +159,7 @@ pub enum Ending {
 }
 
 /// Which messages to show.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Browse {
     /// The most to show.
@@ -166,12 +168,20 @@ pub struct Browse {
     pub correlation_id: Option<String>,
     /// Only those of this priority.
     pub priority: Option<u8>,
+    /// Only the one with this id.
+    pub id: Option<MessageId>,
+    /// Only those with this text in their payload, or in the reason why they were moved aside.
+    pub grep: Option<String>,
+    /// Only dead letters whose origin starts with this word, such as a transport's name.
+    pub origin: Option<String>,
+    /// Only those that have been on the queue for this long.
+    pub older_than: Option<Period>,
     /// Only those past this cursor, which an earlier browse gave.
     pub after: Option<String>,
 }
 
 /// Which messages to take, and how.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Get {
     /// How the answer is to hold them. Without this, as JSON.

@@ -17,7 +17,7 @@ pub fn check_name(name: &str) -> Result<(), SettingsError> {
 }
 
 /// An empty token, as from a variable that was set to nothing, would let everyone in.
-pub(crate) fn check_token(token: Option<&Secret>) -> Result<(), SettingsError> {
+pub fn check_token(token: Option<&Secret>) -> Result<(), SettingsError> {
     match token.map(|token| token.reveal().len()) {
         None | Some(1..=1000) => Ok(()),
         Some(_) => Err(SettingsError::new("a token has 1 to 1000 characters").under("token")),

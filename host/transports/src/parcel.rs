@@ -12,6 +12,9 @@ use towline_settings::Period;
 
 use crate::DEAD_LETTER_QUEUE;
 
+/// What the headers that tell a dead letter's story start with.
+pub const DEAD_LETTER_HEADER: &str = "dead-letter-";
+
 /// A message that is on no queue.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Parcel<'a> {
@@ -46,7 +49,8 @@ impl<'a> Parcel<'a> {
         }
     }
 
-    fn of(message: &'a Message) -> Self {
+    /// A copy of a queued one, but for its expiry.
+    pub fn of(message: &'a Message) -> Self {
         let parcel = Self::new(message.id(), message.event_time_us(), message.content(), message.payload());
         Self { priority: message.priority(), attributes: message.attributes(), ..parcel }
     }
@@ -64,7 +68,9 @@ impl<'a> Parcel<'a> {
     pub fn into_dead_letter(mut self, origin: &str, reason: &str) -> Self {
         let story =
             [("origin", origin.into()), ("time", Timestamp::now().to_string()), ("reason", reason.into())];
-        self.attributes.headers.extend(story.map(|(name, value)| (format!("dead-letter-{name}"), value)));
+        self.attributes
+            .headers
+            .extend(story.map(|(name, value)| (format!("{DEAD_LETTER_HEADER}{name}"), value)));
         Self { expiry: None, ..self }
     }
 

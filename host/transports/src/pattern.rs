@@ -12,7 +12,15 @@ pub fn placeholder_header(expression: &str) -> String {
     format!("{{{{ {expression} }}}}")
 }
 
-/// Whether a header is one of those.
+/// The header of a message that has a secret in it. Like a placeholder's, it goes on only to another node.
+pub const SECRET_MARK: &str = "{{secret}}";
+
+/// Whether some headers have that.
+pub fn has_secret(headers: &[(String, String)]) -> bool {
+    headers.iter().any(|(name, _)| name == SECRET_MARK)
+}
+
+/// Whether a header is a placeholder's, or that mark.
 pub fn is_placeholder_header(name: &str) -> bool {
     name.starts_with("{{")
 }

@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use crate::{Destination, Failure, Pair, Timeouts};
 
 /// One step on the way to a destination.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Stage {
     /// Its name, such as `lookup`, `tcp`, `tls`, `login` or `destination`.
     pub stage: String,
@@ -61,7 +62,7 @@ impl Stages {
 }
 
 /// How far one address could be reached.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Validation {
     /// The address.
     pub address: String,

@@ -64,6 +64,7 @@ pub(crate) fn subscribe(
             let ended =
                 match subscribed.unwrap_or_else(|_| Err(Failure::connection_timeout(CONNECTION_LIMIT))) {
                     Ok(session) => {
+                        keeper.intake.report(None);
                         tracing::info!("subscribed to {address}");
                         // Messages gather at the first address, so it is always tried first.
                         (logged, next) = (None, 0);
@@ -72,6 +73,7 @@ pub(crate) fn subscribe(
                     Err(failure) => Err(failure),
                 };
             let Err(failure) = ended else { return };
+            keeper.intake.report(Some(format!("{address}: {failure}")));
             if logged.replace(failure.message.clone()).as_ref() != Some(&failure.message) {
                 tracing::warn!("cannot take from {address}: {failure}");
             }
@@ -112,7 +114,7 @@ impl Keeper {
             Err(rejection) if rejection.kind == RejectionKind::Unavailable => Err(rejection),
             Err(rejection) if rejection.kind != RejectionKind::BadReply => {
                 let origin = format!("{} {}", self.origin, message.members.as_deref().unwrap_or_default());
-                self.intake.dead_letter(message.body.clone(), origin.trim_end(), &rejection.error).await
+                self.intake.dead_letter(&self.target, message, origin.trim_end(), &rejection.error).await
             }
             _ => Ok(()),
         }

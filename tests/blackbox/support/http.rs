@@ -24,8 +24,9 @@ impl Message {
                 _ => lines.push(line.trim_end().to_owned()),
             }
         }
-        let header =
-            |line: &String| line.split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()));
+        let header = |line: &String| {
+            line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim_start().into()))
+        };
         let headers = lines[1..].iter().filter_map(header).collect();
         let mut message = Self { first_line: lines.remove(0), headers, body: Vec::new() };
         message.body.resize(message.header("content-length").map_or(0, |length| length.parse().unwrap()), 0);

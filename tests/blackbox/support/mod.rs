@@ -1,3 +1,5 @@
+mod browser;
+mod console;
 mod faults;
 mod http;
 pub mod mq;
@@ -14,6 +16,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use self::browser::Browser;
+pub use self::console::Console;
 pub use self::faults::Faults;
 pub use self::http::{Client, Message};
 pub use self::plugins::{Build, order, shipped_module};

@@ -8,7 +8,7 @@ pub mod plugin;
 pub mod queue;
 mod run;
 mod send;
-mod status;
+pub mod status;
 mod transport;
 mod validate;
 
@@ -18,7 +18,7 @@ use std::path::Path;
 use serde_json::json;
 use towline_node::{Converters, Project};
 
-use crate::arguments::{Arguments, Command, LogCommand, Report};
+use crate::arguments::{Arguments, Command, Report};
 use crate::error::{Error, Result};
 use crate::output::count;
 
@@ -27,19 +27,25 @@ pub async fn run(Arguments { config, command }: Arguments) -> Result {
     match command {
         Command::Init { directory } => init::init(&directory.unwrap_or_default().join(&config)),
         Command::Check(report) => check(&project()?, &config, report),
-        Command::Schema => Ok(writeln!(std::io::stdout(), "{:#}", towline_node::schema())?),
+        Command::Schema { openapi } => Ok(writeln!(
+            std::io::stdout(),
+            "{:#}",
+            if openapi { towline_node::openapi() } else { towline_node::schema() }
+        )?),
+        Command::Reload(report) => run::reload(&project()?, report).await,
+        Command::Console => run::console(&project()?).await,
         Command::Run => run::run(&project()?).await,
         Command::Validate { transport, round_trip, report } => {
             validate::validate(&project()?, transport, round_trip, report).await
         }
         Command::Send(arguments) => send::send(&project()?, arguments).await,
-        Command::Status(report) => status::status(&project()?, report).await,
+        Command::Status(arguments) => status::status(&project()?, arguments).await,
         Command::Transport(command) => transport::run(&project()?, command).await,
         Command::Queue(command) => queue::run(&project()?, command).await,
         Command::Map(command) => map::run(&project()?, command),
         Command::Plugin(command) => plugin::run(command, &config),
         Command::Worker { .. } => Err(Error::Usage("there is no such worker".into())),
-        Command::Log(LogCommand::Show(arguments)) => log::show(&project()?, arguments),
+        Command::Log(command) => log::run(&project()?, command).await,
     }
 }
 

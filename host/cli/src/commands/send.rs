@@ -63,7 +63,7 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
     let mut session = Session::open(project, &converters, Echo::ExceptTransports).await?;
     if let Session::Own(node, _) = &session {
         // Without this socket, `status` merely has to wait.
-        _ = node.serve_commands();
+        _ = node.serve_commands().await;
     }
     let outcome = submit_and_deliver(&mut session, arguments.input.map, &transports, upload).await;
     session.close().await;
@@ -85,7 +85,7 @@ async fn submit_and_deliver(
     let before: Status = session.ask(Request::Status, Bytes::new()).await?;
     let (file, events, delivers_itself) =
         (upload.identity(), upload.events, matches!(session, Session::Own(..)));
-    let begin = Request::BeginFile { map: map.clone(), file: file.clone() };
+    let begin = Request::BeginFile { map: Some(map.clone()), file: file.clone() };
     let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
 
     let progress = |from, to, is_last_step| FileProgress { file: file.clone(), from, to, is_last_step };

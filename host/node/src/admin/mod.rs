@@ -1,173 +1,111 @@
-//! What can be asked of a node. A command asks a running node through the socket in its data
-//! directory, or opens the node itself and asks it the same way.
+//! The admin interface. A command asks a running node through the socket in its data directory, or opens the node
+//! itself and asks it the same way. So does the console.
 
+mod audit;
+mod request;
 mod socket;
+mod validate;
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use indexmap::IndexMap;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use towline_transports::{
-    Arrived, Control, Get, Intake, Put, QueueCall, Rejection, RejectionKind, Submission, Target, Validation,
-};
+use towline_transports::{Intake, QueueCall, Rejection, RejectionKind, Submission, Target};
 
+pub(crate) use self::audit::Audit;
+pub use self::audit::{Action, read_audit};
+pub use self::request::{Mended, Request, Resumption};
 pub(crate) use self::socket::serve;
 pub use self::socket::{Connection, Host};
-use crate::intake::{Receiver, unavailable, unknown};
-use crate::{Config, FileProgress, Node, Project, Tether};
+pub use self::validate::Validations;
+use crate::intake::{Receiver, unavailable};
+use crate::queues::Tether;
+use crate::{Node, Project};
 
-/// A request, and in its documentation the type of its answer.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Request {
-    /// A [`Status`](crate::Status).
-    Status,
-    /// [`Validations`] of one transport or of all, as the configuration file has them now.
-    Validate {
-        /// The transport.
-        transport: Option<String>,
-        /// A scratch queue, on which to prove the whole path.
-        round_trip: Option<String>,
-    },
-    /// Says whether a transport's messages in doubt arrived, and gives their number.
-    Resolve(Mended, Arrived),
-    /// Makes a transport take up its destination's record, and go on with this sequence number.
-    Reset(Mended, NonZeroU64),
-    /// A [`QueueListing`](crate::QueueListing) for each queue.
-    Queues,
-    /// Puts the request's body on a queue, and gives an [`Accepted`](towline_transports::Accepted).
-    Put(String, Put),
-    /// What the same call gives over HTTP.
-    Queue(String, QueueCall),
-    /// A [`Page`](crate::Page), under a lease that is released if the caller goes.
-    Take(String, Get),
-    /// Starts, stops or suspends a transport, and gives its [`State`](towline_transports::State).
-    Control(String, Control),
-    /// The [`Resumption`] for sending a file to a map.
-    BeginFile {
-        /// The map.
-        map: String,
-        /// See [`FileProgress::file`].
-        file: String,
-    },
-    /// Accepts the JSON events in the request's body for a map, and gives an [`Accepted`](towline_transports::Accepted).
-    Send(String, FileProgress),
+/// Whoever asks. Dropping it releases any lease that it has taken.
+pub struct Caller {
+    name: String,
+    tether: Tether,
 }
 
-/// The transport that an operator mends.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Mended {
-    /// Its name.
-    pub name: String,
-    /// The one receiver that is meant, if it spreads its batches.
-    pub address: Option<String>,
-}
+impl Caller {
+    /// One that the audit log calls by this name.
+    pub fn new(name: impl ToString) -> Self {
+        Self { name: name.to_string(), tether: Tether::default() }
+    }
 
-/// For each transport, the result at each of its addresses.
-pub type Validations = IndexMap<String, Vec<Validation>>;
-
-/// How to send a file.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Resumption {
-    /// How many of its events were accepted before an interruption.
-    pub accepted: u64,
-    /// The `max_storage` of the smallest queue that it goes to.
-    pub smallest_queue_bytes: u64,
-}
-
-impl Node {
-    /// Answers a request. The caller keeps `tether` for as long as it is there.
-    pub async fn answer(
-        self: &Arc<Self>,
-        request: Request,
-        body: Bytes,
-        tether: &mut Tether,
-    ) -> Result<Box<RawValue>, Rejection> {
-        let answer = match request {
-            Request::Queue(queue, call) => return self.call_queue(&queue, call, None).await?.into_json(),
-            Request::Take(queue, get) => {
-                return self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await?.into_json();
-            }
-            Request::Put(queue, put) => {
-                let submission = Submission::new(Target::Queue(queue, Box::new(put)), body);
-                to_raw_value(&Receiver { node: self.clone(), format: None }.accept(submission).await?)
-            }
-            Request::Queues => {
-                self.catch_up().await;
-                to_raw_value(&self.list_queues())
-            }
-            Request::Reset(Mended { name, address }, sequence) => to_raw_value(
-                &self
-                    .route(&name)?
-                    .transport
-                    .reset(sequence, address.as_deref())
-                    .await
-                    .map_err(unavailable)?,
-            ),
-            Request::Status => to_raw_value(&self.status().await),
-            Request::Resolve(Mended { name, address }, arrived) => {
-                let resolved = self.route(&name)?.transport.resolve(arrived, address.as_deref()).await;
-                to_raw_value(&resolved.map_err(unavailable)?)
-            }
-            Request::Validate { transport, round_trip } => {
-                let config = Project::open(&self.config_path).and_then(|project| project.compile());
-                let config = config.map_err(|error| Rejection::new(RejectionKind::Unknown, error))?;
-                to_raw_value(&config.validate(transport.as_deref(), round_trip).await?)
-            }
-            Request::Control(name, control) => {
-                let transport = &self.route(&name)?.transport;
-                transport.control(control).await.map_err(unavailable)?;
-                to_raw_value(&transport.status().borrow().state)
-            }
-            Request::BeginFile { map, file } => to_raw_value(&Resumption {
-                accepted: self.file_offset(&file),
-                smallest_queue_bytes: self.mapping(&map)?.smallest_queue_bytes(),
-            }),
-            Request::Send(map, progress) => to_raw_value(&self.accept_chunk(map, progress, body).await?),
-        };
-        answer.map_err(unavailable)
+    /// A command that the user of this number runs.
+    pub fn command(user: u32) -> Self {
+        Self::new(format!("command, user {user}"))
     }
 }
 
-impl Config {
-    /// Connects to one transport's destination, or to all of them side by side, and sends no message.
-    pub async fn validate(
-        &self,
-        only: Option<&str>,
-        round_trip: Option<String>,
-    ) -> Result<Validations, Rejection> {
-        if let Some(name) = only.filter(|name| !self.transports.contains_key(*name)) {
-            return Err(unknown("transport", name, self.transports.keys()));
+type Answer = Result<Box<RawValue>, Rejection>;
+
+fn json(value: impl Serialize) -> Answer {
+    to_raw_value(&value).map_err(unavailable)
+}
+
+impl Node {
+    /// Answers a request, and records it if it is an operator's action.
+    pub async fn answer(self: &Arc<Self>, request: Request, body: Bytes, caller: &mut Caller) -> Answer {
+        let action = Action::of(&request, &caller.name);
+        let answer = self.carry_out(request, body, &mut caller.tether).await;
+        action.into_iter().for_each(|action| self.audit.record(action, answer.as_deref()));
+        answer
+    }
+
+    async fn carry_out(self: &Arc<Self>, request: Request, body: Bytes, tether: &mut Tether) -> Answer {
+        match request {
+            Request::Status => json(self.status().await),
+            Request::Validate { transport, round_trip } => {
+                let config = Project::open(&self.project.path).and_then(|project| project.compile());
+                let config = config.map_err(|error| Rejection::new(RejectionKind::Unknown, error))?;
+                json(config.validate(transport.as_deref(), round_trip).await?)
+            }
+            Request::Reload => json(self.reload().await?),
+            Request::ConsoleLink => json(self.console.lock().as_ref().map(|door| door.link())),
+            Request::Control(name, control) => {
+                let (_no_reload, route) = (self.services.lock().await, self.plan().route(&name)?);
+                route.transport.control(control).await.map_err(unavailable)?;
+                json(route.transport.status().borrow().state)
+            }
+            Request::Resolve(Mended { name, address }, arrived) => {
+                let (_no_reload, route) = (self.services.lock().await, self.plan().route(&name)?);
+                json(route.transport.resolve(arrived, address.as_deref()).await.map_err(unavailable)?)
+            }
+            Request::Reset(Mended { name, address }, sequence) => {
+                let (_no_reload, route) = (self.services.lock().await, self.plan().route(&name)?);
+                json(route.transport.reset(sequence, address.as_deref()).await.map_err(unavailable)?)
+            }
+            Request::Queues => {
+                self.catch_up().await;
+                json(self.list_queues())
+            }
+            Request::Queue(queue, call) => self.call_queue(&queue, call, None).await?.into_json(),
+            Request::Take(queue, get) => {
+                self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await?.into_json()
+            }
+            Request::Put(queue, put) => json(
+                Receiver::plain(self, None)
+                    .accept(Submission::new(Target::Queue(queue, Box::new(put)), body))
+                    .await?,
+            ),
+            Request::Count(queue, filter) => json(self.count(&queue, filter).await?),
+            Request::Purge(queue, filter, end) => json(self.purge(&queue, filter, end).await?),
+            Request::Retry(queue, filter, to) => json(self.retry(&queue, filter, to).await?),
+            Request::Export(queue, filter) => self.export(&queue, filter).await,
+            Request::Import(queue, progress) => json(self.import(&queue, progress, &body).await?),
+            Request::Replay { map, transport, is_rehearsal } => {
+                json(self.replay((&map, &transport), &body, is_rehearsal).await?)
+            }
+            Request::BeginFile { map, file } => {
+                let mapping = map.map(|map| self.plan().mapping(&map)).transpose()?;
+                let smallest_queue_bytes = mapping.map_or(u64::MAX, |mapping| mapping.smallest_queue_bytes());
+                json(Resumption { accepted: self.file_offset(&file), smallest_queue_bytes })
+            }
+            Request::Send(map, progress) => json(self.accept_chunk(map, progress, body).await?),
         }
-        let mut running = Vec::new();
-        for (name, transport) in
-            self.transports.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
-        {
-            let (destination, timeouts) = (transport.destination.clone(), transport.rules.timeouts.clone());
-            let maps = self
-                .entrances
-                .values()
-                .filter(|entrance| !entrance.source.is_router())
-                .flat_map(|entrance| &entrance.maps);
-            let maps = maps.filter(|map| map.transports.contains(name) && transport.custom_payload.is_none());
-            let (round_trip, maps) = (
-                round_trip.clone(),
-                Vec::from_iter(maps.filter_map(|map| Some((map.name.clone(), map.pairs()?)))),
-            );
-            running.push((
-                name,
-                tokio::spawn(async move {
-                    towline_transports::validate(&*destination, &timeouts, round_trip.as_deref(), &maps).await
-                }),
-            ));
-        }
-        let mut validations = Validations::new();
-        for (name, task) in running {
-            validations.insert(name.clone(), task.await.map_err(unavailable)?);
-        }
-        Ok(validations)
     }
 }

@@ -13,8 +13,8 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::{JoinHandle, JoinSet};
 use towline_transports::{Rejection, RejectionKind};
 
-use super::Request;
-use crate::{Node, Tether};
+use super::{Caller, Request};
+use crate::Node;
 
 const MAX_REQUEST_BYTES: u32 = 128_000_000;
 /// The longest socket path that every Unix takes.
@@ -47,7 +47,8 @@ fn with_path<T>(data_dir: &Path, host: Host, use_path: impl FnOnce(&Path) -> io:
 }
 
 /// Listens until the node stops. The caller holds the data directory, so any socket there is stale.
-pub(crate) fn serve(node: Arc<Node>, data_dir: &Path, host: Host) -> io::Result<JoinHandle<()>> {
+pub(crate) fn serve(node: Arc<Node>, host: Host) -> io::Result<JoinHandle<()>> {
+    let data_dir = &node.project.data_dir;
     let path = data_dir.join(host.file_name());
     _ = std::fs::remove_file(&path);
     let listener = with_path(data_dir, host, |path| UnixListener::bind(path)).map_err(|error| {
@@ -73,7 +74,7 @@ pub(crate) fn serve(node: Arc<Node>, data_dir: &Path, host: Host) -> io::Result<
 }
 
 async fn session(node: Arc<Node>, mut connection: Connection) -> io::Result<()> {
-    let (mut stop, mut tether) = (node.stop.subscribe(), Tether::default());
+    let (mut stop, mut caller) = (node.stop.subscribe(), Caller::command(connection.0.peer_cred()?.uid()));
     loop {
         let request = tokio::select! {
             biased;
@@ -82,7 +83,7 @@ async fn session(node: Arc<Node>, mut connection: Connection) -> io::Result<()> 
         };
         let body = connection.read(MAX_REQUEST_BYTES).await?;
         let answer = match serde_json::from_slice(&request) {
-            Ok(request) => node.answer(request, body.into(), &mut tether).await,
+            Ok(request) => node.answer(request, body.into(), &mut caller).await,
             Err(_) => Err(Rejection::new(
                 RejectionKind::Malformed,
                 "the running node is of another version; restart it",

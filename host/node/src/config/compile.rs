@@ -9,7 +9,8 @@ use towline_settings::{SettingsError, Tree};
 use towline_transports::{Control, Destination, Home, Known, OnDoubt, Rules, check_defined, check_name};
 
 use super::settings::*;
-use super::{Entrance, LocalQueue, ProcessSettings, Project, Queues};
+use super::{Entrance, LocalQueue, Outline, ProcessSettings, Project, Queues};
+use crate::console::ConsoleSettings;
 use crate::listeners::Listener;
 
 /// A configuration that has passed every check that needs no connection.
@@ -20,6 +21,8 @@ pub struct Config {
     pub(crate) processes: IndexMap<String, ProcessSettings>,
     /// The maps, and then the routers.
     pub(crate) entrances: IndexMap<String, Entrance>,
+    pub(crate) console: ConsoleSettings,
+    pub(crate) outline: Outline,
 }
 
 pub(crate) struct TransportConfig {
@@ -39,7 +42,8 @@ impl Project {
         let mut tree = self.tree.clone();
         let dead_letters =
             apply_defaults(&mut tree).map_err(|error| self.tree.locate(error.under("defaults")))?;
-        compile(&self.name, tree.read()?, dead_letters).map_err(|error| tree.locate(error))
+        compile(&self.name, Outline::of(&tree), tree.read()?, dead_letters)
+            .map_err(|error| tree.locate(error))
     }
 }
 
@@ -60,7 +64,12 @@ fn apply_defaults(tree: &mut Tree) -> Result<LocalQueue, SettingsError> {
     Ok(undeclared)
 }
 
-fn compile(node: &str, settings: Settings, dead_letters: LocalQueue) -> Result<Config, SettingsError> {
+fn compile(
+    node: &str,
+    outline: Outline,
+    settings: Settings,
+    dead_letters: LocalQueue,
+) -> Result<Config, SettingsError> {
     let queues = Queues::new(settings.queues, dead_letters);
     let processes = section("processes", settings.processes, |_, each| each.check().map(|()| each))?;
     let transports =
@@ -78,7 +87,9 @@ fn compile(node: &str, settings: Settings, dead_letters: LocalQueue) -> Result<C
         false => each.compile(find),
     })?;
     entrances.extend(routers);
-    let config = Config { listeners: settings.listeners, transports, queues, processes, entrances };
+    let Settings { listeners, console, .. } = settings;
+    console.check().map_err(|error| error.under("console"))?;
+    let config = Config { listeners, transports, queues, processes, entrances, console, outline };
     check_listeners(&config).map(|()| config)
 }
 

@@ -2,6 +2,7 @@
 
 mod compile;
 mod maps;
+mod outline;
 mod project;
 mod queues;
 mod settings;
@@ -9,6 +10,7 @@ mod settings;
 pub use self::compile::Config;
 pub(crate) use self::compile::TransportConfig;
 pub(crate) use self::maps::{Entrance, MapConfig};
+pub(crate) use self::outline::Outline;
 pub use self::project::Project;
 pub(crate) use self::queues::{
     EVENT_QUEUE, LocalQueue, ModelQueue, ProcessSettings, QueueSettings, Queues, TriggerKind, TriggerSettings,

@@ -12,6 +12,7 @@ use super::settings::NodeSettings;
 
 /// The merged files, with only the `node` section read. That is enough to reach a running node, so
 /// `status` works in a shell that lacks the secrets which the rest refers to.
+#[derive(Clone)]
 pub struct Project {
     pub(super) tree: Tree,
     /// The main file.
@@ -22,6 +23,7 @@ pub struct Project {
     pub data_dir: PathBuf,
     /// The node's file area.
     pub staging_dir: PathBuf,
+    pub(crate) disk_reserve: Option<u64>,
 }
 
 impl Project {
@@ -38,6 +40,7 @@ impl Project {
             tree,
             path: path.to_owned(),
             name: node.name,
+            disk_reserve: node.disk_reserve.map(|size| size.0),
             data_dir: node.data_dir.map_or_else(|| beside("data"), |path| path.0),
             staging_dir: node.staging_dir.map_or_else(|| beside("staging"), |path| path.0),
         })

@@ -11,6 +11,7 @@ use towline_transports::{Backout, BatchLimits, DestinationSettings, OnRefused, R
 
 use super::maps::{MapSettings, RouterSettings};
 use super::queues::{LocalQueue, ProcessSettings, QueueSettings};
+use crate::console::ConsoleSettings;
 use crate::listeners::Listener;
 
 pub(super) const DEFAULT_STORAGE: Megabytes = Size(1_000_000_000);
@@ -28,6 +29,8 @@ pub(crate) struct Settings {
     include: Vec<String>,
     /// Settings that every transport and queue inherits unless it has its own.
     defaults: Defaults,
+    /// The web console, with the admin API, metrics and health checks.
+    pub console: ConsoleSettings,
     /// The ways in, by name.
     pub listeners: IndexMap<String, Listener>,
     /// The ways out, by name. Each has a queue of its own.
@@ -52,11 +55,13 @@ pub(crate) struct NodeSettings {
     pub data_dir: Option<FilePath>,
     /// Its file area, which holds plugins and takes copies of rolled logs. Without this, `staging` beside the main file.
     pub staging_dir: Option<FilePath>,
+    /// With less than this free on its disk, the oldest mapping logs are deleted to leave room for the queues. Without this, 256MB or a quarter of the disk.
+    pub disk_reserve: Option<Megabytes>,
 }
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        Self { name: "TOWLINE".into(), data_dir: None, staging_dir: None }
+        Self { name: "TOWLINE".into(), data_dir: None, staging_dir: None, disk_reserve: None }
     }
 }
 
@@ -172,8 +177,10 @@ pub(crate) struct MappingLogSettings {
     pub files: NonZeroU32,
     /// How many bytes of each input and each payload are kept, or `entire`.
     pub message_size: MessageSize,
-    /// Copy each file to the staging folder when it rolls over. Copies are never deleted.
+    /// Copy each file to the staging folder when it rolls over.
     pub copy_rolled_to_staging: bool,
+    /// The most that those copies may take. Beyond it, the oldest are deleted. A bare number is MB.
+    pub staging_size: Megabytes,
 }
 
 impl Default for MappingLogSettings {
@@ -184,6 +191,7 @@ impl Default for MappingLogSettings {
             files: const { NonZeroU32::new(10).unwrap() },
             message_size: MessageSize(None),
             copy_rolled_to_staging: false,
+            staging_size: DEFAULT_STORAGE,
         }
     }
 }

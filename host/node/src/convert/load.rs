@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use towline_charset::Charset;
-use towline_mapping::{Map, PayloadKind};
+use towline_mapping::{Map, Memory, PayloadKind};
 use towline_plugins::{PluginSettings, Plugins, Transform};
 use towline_settings::SettingsError;
 use towline_transports::CONTENT_TYPE;
@@ -17,39 +17,52 @@ use crate::{Config, Project};
 type Transports = IndexMap<String, TransportConfig>;
 
 /// The maps and routers that a node can take events for.
+#[derive(Clone)]
 pub struct Converters {
     pub(crate) by_name: IndexMap<String, Arc<Converter>>,
     pub(crate) mappers: HashMap<String, Arc<Mapper>>,
-    plugins: Plugins,
-    /// Each transport's `custom_payload`, which its maps share.
-    shared: HashMap<String, Arc<Transform>>,
+    pub(crate) plugins: Plugins,
+    /// What the maps of the same names remembered before a reload.
+    memories: HashMap<String, Arc<tokio::sync::Mutex<Memory>>>,
 }
 
 impl Converters {
     /// None, for a command that only looks or controls. A broken plugin then does not stand in its way.
     pub fn none(project: &Project) -> Self {
         let plugins = Plugins::new(&project.staging_dir, Some(project.data_dir.join("cache")));
-        Self { by_name: IndexMap::new(), mappers: HashMap::new(), plugins, shared: HashMap::new() }
+        Self { by_name: IndexMap::new(), mappers: HashMap::new(), plugins, memories: HashMap::new() }
     }
 
     /// All of them. Every plugin that the configuration names is loaded, and given its config.
     pub fn all(project: &Project, config: &Config) -> Result<Self, SettingsError> {
-        let mut converters = Self::none(project);
+        Self::none(project).add_all(config).map_err(|error| project.locate(error))
+    }
+
+    /// The same, but with these ones' memories, and with any of their plugins that have not changed.
+    pub(crate) fn reload(&self, project: &Project, config: &Config) -> Result<Self, SettingsError> {
+        let memories =
+            self.mappers.iter().filter_map(|(name, mapper)| Some((name.clone(), mapper.memory.clone()?)));
+        let next =
+            Self { plugins: self.plugins.successor(), memories: memories.collect(), ..Self::none(project) };
+        next.add_all(config).map_err(|error| project.locate(error))
+    }
+
+    fn add_all(mut self, config: &Config) -> Result<Self, SettingsError> {
         for (name, entrance) in &config.entrances {
-            converters.add(name, entrance, &config.transports).map_err(|error| project.locate(error))?;
+            self.add(name, entrance, &config.transports)?;
         }
         for (name, transport) in &config.transports {
             let Some(settings) = &transport.custom_payload else { continue };
             // With no transform of its own it may leave the choice to its maps, but its file must be right.
-            let checked = match settings.transform {
-                Some(_) => converters.shared(name, settings).map(drop),
+            match settings.transform {
+                Some(_) => self.shared(name, settings).map(drop)?,
                 None => {
-                    converters.plugins.inspect(settings).map(drop).map_err(|error| in_transport(error, name))
+                    self.plugins.inspect(settings).map(drop).map_err(|error| in_transport(error, name))?
                 }
-            };
-            checked.map_err(|error| project.locate(error))?;
+            }
         }
-        Ok(converters)
+        self.plugins.drop_inherited();
+        Ok(self)
     }
 
     /// Just one. Without a `config`, it can tell a bad event but knows nothing of the transports.
@@ -71,10 +84,6 @@ impl Converters {
         self.by_name.get(name)
     }
 
-    pub(crate) fn fill_cache(&self) {
-        self.plugins.fill_cache();
-    }
-
     fn add(
         &mut self,
         name: &str,
@@ -83,7 +92,11 @@ impl Converters {
     ) -> Result<Arc<Converter>, SettingsError> {
         let mappers =
             entrance.maps.iter().map(|map| self.mapper(map, transports)).collect::<Result<_, _>>()?;
-        let decoder = entrance.decoder.as_ref().map(|settings| self.plugins.transform(settings)).transpose();
+        let decoder = entrance
+            .decoder
+            .as_ref()
+            .map(|settings| self.plugins.transform_for(&format!("decoder {name}"), settings))
+            .transpose();
         let decoder = decoder.map_err(|error| error.under("decoder").under(name).under(entrance.section))?;
         let converter =
             Arc::new(Converter { name: name.into(), source: entrance.source.clone(), decoder, mappers });
@@ -104,8 +117,9 @@ impl Converters {
             };
             let transform = match (&map.custom, &config.custom_payload) {
                 (Some(custom), inherited) => {
-                    let loaded = self.plugins.transform(&custom.clone().or(inherited.as_ref()));
-                    Some(Arc::new(loaded.map_err(|error| in_map(error.under("custom").under("payload")))?))
+                    let user = format!("map {} {transport}", map.name);
+                    let loaded = self.plugins.transform_for(&user, &custom.clone().or(inherited.as_ref()));
+                    Some(loaded.map_err(|error| in_map(error.under("custom").under("payload")))?)
                 }
                 (None, Some(settings)) => Some(self.shared(transport, settings)?),
                 (None, None) => None,
@@ -123,23 +137,22 @@ impl Converters {
                 headers,
             });
         }
-        let mapper =
-            Arc::new(Mapper { reply: map.reply.clone(), ..Mapper::new(&map.name, map.map.clone(), outlets) });
+        let mapper = Mapper::new(&map.name, map.map.clone(), outlets);
+        let memory = mapper.memory.clone().map(|fresh| self.memories.remove(&map.name).unwrap_or(fresh));
+        let mapper = Arc::new(Mapper { reply: map.reply.clone(), memory, ..mapper });
         self.mappers.insert(map.name.clone(), mapper.clone());
         Ok(mapper)
     }
 
+    /// A transport's `custom_payload`, which its maps share.
     fn shared(
         &mut self,
         transport: &str,
         settings: &PluginSettings,
     ) -> Result<Arc<Transform>, SettingsError> {
-        if !self.shared.contains_key(transport) {
-            let located = |error| in_transport(error, transport);
-            self.shared
-                .insert(transport.into(), Arc::new(self.plugins.transform(settings).map_err(located)?));
-        }
-        Ok(self.shared[transport].clone())
+        self.plugins
+            .transform_for(&format!("transport {transport}"), settings)
+            .map_err(|error| in_transport(error, transport))
     }
 }
 

@@ -24,7 +24,9 @@ impl Mapper {
             .value(&sequence_key(self))
             .and_then(|value| value.try_into().ok())
             .map_or(0, u64::from_le_bytes);
-        if let Some(Ok(mut memory)) = self.memory.as_ref().map(|memory| memory.try_lock()) {
+        if let Some(Ok(mut memory)) = self.memory.as_ref().map(|memory| memory.try_lock())
+            && memory.sequence() < stored
+        {
             *memory = Memory::new(stored);
         }
     }

@@ -6,6 +6,7 @@ mod load;
 mod memories;
 mod outlet;
 mod run;
+mod secrets;
 
 use std::io::Read;
 use std::sync::Arc;
@@ -38,7 +39,7 @@ pub struct Converter {
     /// How its input is read, and which maps each event is for.
     pub source: Arc<Source>,
     /// What turns callers' bytes into JSON events, in place of an input format.
-    pub decoder: Option<Transform>,
+    pub decoder: Option<Arc<Transform>>,
     /// The maps, as the source numbers them.
     pub mappers: Vec<Arc<Mapper>>,
 }
@@ -68,7 +69,7 @@ pub struct Origin<'a> {
     pub headers: &'a [(String, String)],
     /// Set when its sender has gone, so that no more is done for it.
     pub abandoned: Option<&'a AtomicBool>,
-    /// For an event from the mapping log, the id and the sequence number that it had.
+    /// For an event from the mapping log, its id and the sequence number that it had.
     pub replay: Option<(MessageId, u64)>,
 }
 
@@ -87,6 +88,8 @@ pub struct Passage<'a> {
     pub time: Timestamp,
     /// Its number, or 0 if its map does not number events.
     pub sequence: u64,
+    /// Whether a plugin has already made a payload of it for this transport.
+    pub is_further: bool,
 }
 
 /// What comes of an event.
@@ -192,7 +195,7 @@ impl Converter {
             .source
             .stream(format, body)
             .and_then(|mut stream| stream.fill(&mut json, MAX_OUTPUT_BYTES))
-            .map_err(unreadable)?
+            .map_err(|error| self.conceal(unreadable(error)))?
         {
             true => Ok(json),
             false => Err(Rejection::new(
@@ -233,7 +236,9 @@ impl Converter {
         (origin, memories): (&Origin, &mut Memories),
         take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
-        Run::new(self, text, origin, memories, take).convert(events, complete)
+        Run::new(self, text, origin, memories, take)
+            .convert(events, complete)
+            .map_err(|rejection| self.conceal(rejection))
     }
 
     /// Converts all of a stream in constant memory, as if the maps had seen no event before. It changes nothing.
@@ -248,6 +253,7 @@ impl Converter {
             origin.check_wanted()?;
             self.convert(events, piece, (origin, &mut memories), &mut take).map(|()| memories.keep())
         })
+        .map_err(|rejection| self.conceal(rejection))
     }
 }
 

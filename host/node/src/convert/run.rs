@@ -103,6 +103,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         let is_allowed = map.trigger.allows(event)?;
         Ok(match (self.origin.replay, self.memories.of(mapper)) {
             _ if !is_allowed => None,
+            (Some((_, 0)), Some(memory)) if map.uses_sequence() => Some(memory.next_sequence()),
             (Some((_, sequence)), _) => Some(sequence),
             (None, Some(memory)) => map
                 .trigger
@@ -136,7 +137,15 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
             }
             let feed = &mut self.feeds[mapper][index];
             let id = self.origin.replay.map_or_else(|| feed.ids.take(), |(id, _)| id);
-            let of = Passage { mapper, outlet: index, id, input, time, sequence: admitted.unwrap_or(0) };
+            let of = Passage {
+                mapper,
+                outlet: index,
+                id,
+                input,
+                time,
+                sequence: admitted.unwrap_or(0),
+                is_further: false,
+            };
             if admitted.is_none() {
                 (self.take)(Product::Filtered { of, counts: index == 0 });
                 continue;
@@ -205,7 +214,9 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                     PayloadKind::Json => Content::Json,
                 };
                 outlet.check(payload.bytes, content, &payload.headers)?;
-                let of = Passage { id: unused_id.take().unwrap_or_else(|| further_ids.take()), ..*of };
+                let is_further = unused_id.is_none();
+                let of =
+                    Passage { id: unused_id.take().unwrap_or_else(|| further_ids.take()), is_further, ..*of };
                 (self.take)(Product::Payload { of, bytes: payload.bytes, content, headers: payload.headers });
             }
             unused_id.into_iter().for_each(|_| (self.take)(Product::Filtered { of: *of, counts: true }));

@@ -8,7 +8,7 @@ use towline_transports::{Accepted, Attempt, FailureKind, Fate, Rejection, Reject
 
 use super::{Admission, Part};
 use crate::Node;
-use crate::node::Route;
+use crate::plan::Route;
 
 impl Node {
     pub(super) async fn deliver(self: Arc<Self>, admission: Arc<Admission>) -> Result<Accepted, Rejection> {
@@ -83,10 +83,9 @@ impl Node {
 
 fn withdraw(route: &Route, messages: &[Message], detail: &str) {
     if let Some(log) = route.log.as_ref().filter(|_| !messages.is_empty()) {
-        log.record(&Attempt {
-            ids: &messages.iter().map(Message::id).collect(),
-            fate: Fate::Withdrawn,
-            detail,
-        });
+        log.record(
+            &Attempt { ids: &messages.iter().map(Message::id).collect(), fate: Fate::Withdrawn, detail },
+            jiff::Timestamp::now(),
+        );
     }
 }

@@ -28,7 +28,7 @@ fn offset_key(file: &str) -> String {
 }
 
 impl FileProgress {
-    pub(super) fn add_to(&self, change: &mut Transaction) {
+    pub(crate) fn add_to(&self, change: &mut Transaction) {
         change.set(offset_key(&self.file), (!self.is_last_step).then(|| self.to.to_le_bytes().to_vec()));
     }
 }
@@ -60,19 +60,24 @@ impl Node {
         if file.from == 0 && file.is_last_step && self.file_offset(&file.file) == 0 {
             return self.admit(Admission { prepared, key: None, file: Some(file) }).await;
         }
-        let name = file.file.clone();
-        if !self.files_in_progress.lock().insert(name.clone()) {
-            return Err(overlap());
-        }
-        let result = match self.file_offset(&name) == file.from {
-            true => self.admit(Admission { prepared, key: None, file: Some(file) }).await,
-            false => Err(overlap()),
-        };
-        self.files_in_progress.lock().remove(&name);
-        result
+        let _turn = self.take_turn_at(&file)?;
+        self.admit(Admission { prepared, key: None, file: Some(file) }).await
+    }
+
+    /// Makes sure that this chunk is the next of its file, and that no other is committed meanwhile.
+    pub(crate) fn take_turn_at(&self, chunk: &FileProgress) -> Result<Turn<'_>, Rejection> {
+        let is_free = self.files_in_progress.lock().insert(chunk.file.clone());
+        let turn = is_free
+            .then(|| Turn(self, chunk.file.clone()))
+            .filter(|_| self.file_offset(&chunk.file) == chunk.from);
+        turn.ok_or_else(|| unavailable("another command is at work on the same file"))
     }
 }
 
-fn overlap() -> Rejection {
-    unavailable("another `send` is at work on the same file")
+pub(crate) struct Turn<'a>(&'a Node, String);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.files_in_progress.lock().remove(&self.1);
+    }
 }

@@ -5,104 +5,31 @@ mod file;
 mod keys;
 mod part;
 mod prepare;
+mod receiver;
+mod replay;
 mod upload;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use bytes::Bytes;
-use towline_mapping::InputFormat;
-use towline_queue::{CommitError, Content, Messages, QueueId, Transaction};
-use towline_transports::{
-    Accepted, Intake, Parcel, QueueManager, Rejection, RejectionKind, Sent, Submission, Target,
-};
+use towline_queue::{CommitError, Messages, QueueId, Transaction};
+use towline_transports::{Accepted, Rejection, RejectionKind};
 
 pub use self::file::FileProgress;
+use self::keys::Reservation;
 pub(crate) use self::keys::{KEYS_QUEUE, Keys};
-use self::keys::{Lookup, Reservation};
 pub(crate) use self::part::Part;
 pub(crate) use self::prepare::{
     Body, MAX_INLINE_BYTES, Prepared, Waiter, counter, decode_text, empty, unknown,
 };
+pub(crate) use self::receiver::Receiver;
+pub use self::replay::Replayed;
 pub use self::upload::{Chunk, Upload};
 use crate::Node;
 use crate::config::OnOverflow;
 
-/// The node, for a listener.
-pub(crate) struct Receiver {
-    pub node: Arc<Node>,
-    /// The format that the listener insists on.
-    pub format: Option<InputFormat>,
-}
-
-impl Receiver {
-    async fn prepare(&self, target: &Target, mut sent: Vec<Sent>) -> Result<Prepared, Rejection> {
-        match target {
-            Target::Map(map) => self.node.prepare_events(map, Body::Sent(sent, self.format)).await,
-            Target::Transport(transport, content) => self.node.prepare_payloads(transport, &sent, *content),
-            Target::Queue(queue, put) => {
-                self.node.prepare_put(queue, (**put).clone(), sent.pop().unwrap_or_default().body).await
-            }
-        }
-    }
-}
-
-#[async_trait]
-impl Intake for Receiver {
-    async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection> {
-        let key = match self.node.keys.look_up(&submission).await? {
-            Lookup::Seen(accepted) => return Ok(accepted),
-            Lookup::New(key) => key,
-        };
-        let Submission { target, sent, .. } = submission;
-        let prepared = self.prepare(&target, vec![sent]).await;
-        if let (Target::Map(map), Err(rejection)) = (&target, &prepared) {
-            self.node.count_failed(map, rejection);
-        }
-        self.node.admit(Admission { prepared: prepared?, key, file: None }).await
-    }
-
-    fn is_direct(&self, target: &Target) -> bool {
-        match target {
-            Target::Map(name) => self
-                .node
-                .maps
-                .get(name)
-                .is_some_and(|mapping| mapping.routes.iter().any(|route| !route.stores)),
-            Target::Transport(name, _) => self.node.routes.get(name).is_some_and(|route| !route.stores),
-            Target::Queue(..) => false,
-        }
-    }
-
-    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool {
-        if let Target::Queue(..) = target {
-            return false;
-        }
-        match self.prepare(target, bodies.into()).await {
-            Ok(prepared) if !prepared.is_direct() => {
-                self.node.commit_at_once(prepared, Transaction::default()).await.is_ok()
-            }
-            _ => false,
-        }
-    }
-
-    async fn dead_letter(&self, body: Bytes, origin: &str, reason: &str) -> Result<(), Rejection> {
-        let content = if str::from_utf8(&body).is_ok() { Content::Text } else { Content::Bytes };
-        let parcel = Parcel::new(
-            self.node.ids.series().take(),
-            jiff::Timestamp::now().as_microsecond(),
-            content,
-            &body,
-        );
-        let mut consignment = self.consignment(body.len());
-        consignment.add_dead_letter(parcel, origin, reason).map_err(unavailable)?;
-        consignment.commit(Transaction::default()).await.map_err(unavailable)
-    }
-}
-
 impl Prepared {
     /// Whether any of its messages is for a transport with store and forward off.
-    fn is_direct(&self) -> bool {
+    pub fn is_direct(&self) -> bool {
         self.parts.iter().any(|part| !part.is_stored() && !part.messages.is_empty())
     }
 }

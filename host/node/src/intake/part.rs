@@ -7,7 +7,7 @@ use towline_queue::{Messages, QueueId, Room};
 use towline_transports::Parcel;
 
 use crate::mapping_log::{Cause, Lines};
-use crate::node::Route;
+use crate::plan::Route;
 
 pub(crate) struct Part<M> {
     pub queue: QueueId,

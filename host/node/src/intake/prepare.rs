@@ -13,10 +13,10 @@ use towline_queue::{Attributes, Content, Messages, Transaction};
 use towline_settings::suggest;
 use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, Sent, charset_named};
 
-use super::{Part, unavailable};
+use super::{Part, Replayed, unavailable};
 use crate::convert::{Memories, Passage, bad_event, check_payload};
 use crate::mapping_log::Cause;
-use crate::node::{Mapping, Route};
+use crate::plan::Mapping;
 use crate::{Node, Origin, Product};
 
 /// A larger body is mapped on a thread of its own, so that it does not keep small ones waiting.
@@ -28,6 +28,8 @@ pub(crate) enum Body {
     Sent(Vec<Sent>, Option<InputFormat>),
     /// JSON events from a file, which has already been through its format or decoder.
     Decoded(Bytes),
+    /// Events from the mapping log, for this one transport.
+    Replayed(Vec<Replayed>, String),
 }
 
 #[derive(Default)]
@@ -78,21 +80,14 @@ pub(crate) fn counter(map: &str, what: &str) -> String {
 }
 
 impl Node {
-    pub(crate) fn mapping(&self, name: &str) -> Result<&Arc<Mapping>, Rejection> {
-        self.maps.get(name).ok_or_else(|| unknown("map", name, self.maps.keys()))
-    }
-
-    pub(crate) fn route(&self, name: &str) -> Result<&Arc<Route>, Rejection> {
-        self.routes.get(name).ok_or_else(|| unknown("transport", name, self.routes.keys()))
-    }
-
     pub(super) fn prepare_payloads(
         &self,
         transport: &str,
         payloads: &[Sent],
         claimed: Content,
     ) -> Result<Prepared, Rejection> {
-        let (route, time, mut ids) = (self.route(transport)?, Origin::now(&self.ids).time, self.ids.series());
+        let (route, time, mut ids) =
+            (&self.plan().route(transport)?, Origin::now(&self.ids).time, self.ids.series());
         let (mut part, mut accepted) =
             (Part::new(route, time, payloads.iter().map(|sent| sent.body.len()).sum()), Accepted::default());
         for Sent { body: payload, .. } in payloads {
@@ -114,7 +109,7 @@ impl Node {
         map: &str,
         body: Body,
     ) -> Result<Prepared, Rejection> {
-        let mapping = self.mapping(map)?;
+        let mapping = &self.plan().mapping(map)?;
         let (size, memories) = (body.size(), Memories::lock(&mapping.converter).await);
         if size <= MAX_INLINE_BYTES && !mapping.converter.has_plugin() {
             return Gathering::new(mapping, Origin::now(&self.ids), size).gather(&body, memories);
@@ -144,6 +139,7 @@ impl Body {
         match self {
             Self::Sent(sent, _) => sent.iter().map(|sent| sent.body.len()).sum(),
             Self::Decoded(events) => events.len(),
+            Self::Replayed(events, _) => events.iter().map(|event| event.input.get().len()).sum(),
         }
     }
 }
@@ -177,6 +173,7 @@ impl<'a> Gathering<'a> {
     fn gather(mut self, body: &'a Body, mut memories: Memories) -> Result<Prepared, Rejection> {
         match body {
             Body::Decoded(events) => self.convert(events, &mut memories)?,
+            Body::Replayed(events, transport) => self.replay(events, transport, &mut memories)?,
             Body::Sent(sent, format) => {
                 for Sent { body, headers, members } in sent {
                     self.origin.headers = headers;
@@ -201,6 +198,34 @@ impl<'a> Gathering<'a> {
         converter.convert(&mut JsonEvents::default(), (events, true), (&origin, memories), |product| {
             self.take(product)
         })
+    }
+
+    fn replay(
+        &mut self,
+        events: &[Replayed],
+        transport: &str,
+        memories: &mut Memories,
+    ) -> Result<(), Rejection> {
+        let (converter, now, mut ids) = (&self.mapping.converter, self.origin, self.origin.ids.series());
+        for Replayed { id, time, sequence, input } in events {
+            let origin = Origin { time: *time, replay: Some((ids.take(), *sequence)), ..now };
+            let take = |product: Product| match product {
+                Product::Payload { of, .. } | Product::Filtered { of, .. }
+                    if converter.mappers[of.mapper].outlets[of.outlet].transport != transport => {}
+                product => self.take(product),
+            };
+            let converted = converter.convert(
+                &mut JsonEvents::default(),
+                (input.get().as_bytes(), true),
+                (&origin, memories),
+                take,
+            );
+            converted.map_err(|rejection| Rejection {
+                error: format!("message {id}: {}", rejection.error.trim_start_matches("line 1: ")),
+                ..rejection
+            })?;
+        }
+        Ok(())
     }
 
     fn json_of(&mut self, bytes: &'a [u8], format: Option<InputFormat>) -> Result<Cow<'a, [u8]>, Rejection> {
@@ -238,9 +263,10 @@ impl<'a> Gathering<'a> {
 
     /// A decoder has made no event of what it was given.
     fn note_undecoded(&mut self, bytes: &[u8]) {
+        let shown = if self.mapping.has_secrets { b"***" } else { bytes };
         let (id, input) = (
             self.origin.ids.series().take(),
-            serde_json::Value::from(String::from_utf8_lossy(bytes)).to_string(),
+            serde_json::Value::from(String::from_utf8_lossy(shown)).to_string(),
         );
         for outlet in 0..self.mapping.converter.mappers.first().map_or(0, |mapper| mapper.outlets.len()) {
             let of = Passage {
@@ -250,6 +276,7 @@ impl<'a> Gathering<'a> {
                 input: input.as_bytes(),
                 time: self.origin.time,
                 sequence: 0,
+                is_further: false,
             };
             self.take(Product::Filtered { of, counts: outlet == 0 });
         }
@@ -268,14 +295,23 @@ impl<'a> Gathering<'a> {
         part
     }
 
+    /// The event without its secrets, if it has any and is to be logged.
+    #[inline]
+    fn masked(&self, of: &Passage) -> Option<Vec<u8>> {
+        let Mapping { has_secrets, routes, route_of, converter, .. } = &**self.mapping;
+        (*has_secrets && routes[route_of[of.mapper][of.outlet]].log.is_some())
+            .then(|| converter.masked(of.input))
+    }
+
     #[inline]
     fn take(&mut self, product: Product) {
         match product {
             Product::Event(_) => self.accepted.accepted += 1,
             Product::Payload { of, bytes, content, headers } => {
                 self.accepted.first_id.get_or_insert(of.id);
-                let (attributes, part) = (Attributes { headers, ..Attributes::default() }, self.part(&of));
-                let cause = Cause { input: of.input, sequence: of.sequence };
+                let (attributes, masked) =
+                    (Attributes { headers, ..Attributes::default() }, self.masked(&of));
+                let (cause, part) = (cause_of(&of, masked.as_deref()), self.part(&of));
                 part.add(
                     &Parcel { attributes, ..Parcel::new(of.id, of.time.as_microsecond(), content, bytes) },
                     Some(cause),
@@ -288,9 +324,23 @@ impl<'a> Gathering<'a> {
                 self.filtered.resize(self.filtered.len().max(of.mapper + 1), 0);
                 self.filtered[of.mapper] += u64::from(counts);
                 self.accepted.filtered += u64::from(counts);
-                self.part(&of).lines.iter_mut().for_each(|lines| lines.add_filtered(of.id, of.input));
+                let masked = self.masked(&of);
+                self.part(&of)
+                    .lines
+                    .iter_mut()
+                    .for_each(|lines| lines.add_filtered(of.id, cause_of(&of, masked.as_deref())));
             }
         }
+    }
+}
+
+#[inline]
+fn cause_of<'a>(of: &Passage<'a>, masked: Option<&'a [u8]>) -> Cause<'a> {
+    Cause {
+        input: masked.unwrap_or(of.input),
+        sequence: of.sequence,
+        is_further: of.is_further,
+        is_masked: masked.is_some(),
     }
 }
 

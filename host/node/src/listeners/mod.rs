@@ -6,9 +6,12 @@ mod schedule;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use towline_mapping::InputFormat;
 use towline_settings::SettingsError;
@@ -50,6 +53,26 @@ enum ListenerSettings {
     Wmq(Box<WmqListenerSettings>),
 }
 
+/// What `status` shows of a listener. Its counts are since the node started.
+#[derive(Default)]
+pub(crate) struct ListenerState {
+    pub name: String,
+    pub address: Mutex<String>,
+    pub accepted: AtomicU64,
+    pub refused: AtomicU64,
+    pub trouble: Mutex<Option<String>>,
+}
+
+impl ListenerState {
+    fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    pub fn count(&self, events: u64) {
+        self.accepted.fetch_add(events, Ordering::Relaxed);
+    }
+}
+
 impl Listener {
     /// Checks the settings, and that what they name is defined.
     pub fn check(&self, known: &Known, config: &Config) -> Result<(), SettingsError> {
@@ -74,10 +97,32 @@ impl Listener {
         matches!(&self.from, ListenerSettings::Channel(settings) if settings.has_channel(name))
     }
 
-    /// Gives its address, and a task that ends once the node is stopping and its work in progress is done.
-    pub async fn listen(&self, name: &str, node: &Arc<Node>) -> io::Result<(String, JoinHandle<()>)> {
-        let (receiver, stop) =
-            (Arc::new(Receiver { node: node.clone(), format: self.format }), node.stop.subscribe());
+    /// Gives its address, and a task that ends once `stop` has changed and its work in progress is done.
+    pub async fn listen(
+        &self,
+        name: &str,
+        node: &Arc<Node>,
+        stop: watch::Receiver<()>,
+    ) -> io::Result<(String, JoinHandle<()>)> {
+        let state = node
+            .listeners
+            .lock()
+            .entry(name.into())
+            .or_insert_with(|| Arc::new(ListenerState::new(name)))
+            .clone();
+        *state.trouble.lock() = None;
+        let receiver = Arc::new(Receiver { node: node.clone(), format: self.format, state: state.clone() });
+        self.start(name, receiver, stop)
+            .await
+            .inspect(|(address, _)| state.address.lock().clone_from(address))
+    }
+
+    async fn start(
+        &self,
+        name: &str,
+        receiver: Arc<Receiver>,
+        stop: watch::Receiver<()>,
+    ) -> io::Result<(String, JoinHandle<()>)> {
         match &self.from {
             ListenerSettings::Amqp(settings) => {
                 settings.listen(name, receiver, stop).map_err(io::Error::other)
@@ -88,9 +133,9 @@ impl Listener {
             ListenerSettings::Kafka(settings) => {
                 settings.listen(name, receiver, stop).map_err(io::Error::other)
             }
-            ListenerSettings::Mqtt(settings) => {
-                settings.listen(&format!("{}-{name}", node.name), receiver, stop).map_err(io::Error::other)
-            }
+            ListenerSettings::Mqtt(settings) => settings
+                .listen(&format!("{}-{name}", receiver.node.project.name), receiver, stop)
+                .map_err(io::Error::other),
             ListenerSettings::Queue(settings) => settings.listen(name, receiver, stop),
             ListenerSettings::Requester(settings) => {
                 settings.listen(receiver, stop).map_err(io::Error::other)

@@ -11,7 +11,9 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use towline_queue::{Batch, QueueId, Reason, Selection, Transaction};
 use towline_settings::SettingsError;
-use towline_transports::{DEAD_LETTER_QUEUE, Known, Rejection, RejectionKind, Removal, Target};
+use towline_transports::{
+    DEAD_LETTER_QUEUE, Intake, Known, Rejection, RejectionKind, Removal, Target, has_secret,
+};
 
 use crate::Config;
 use crate::config::{EVENT_QUEUE, QueueSettings};
@@ -64,8 +66,8 @@ impl QueueListenerSettings {
         receiver: Arc<Receiver>,
         stop: watch::Receiver<()>,
     ) -> io::Result<(String, JoinHandle<()>)> {
-        let Some((queue, QueueSettings::Local(local))) = receiver.node.directory.settings.base(&self.name)
-        else {
+        let plan = receiver.node.plan();
+        let Some((queue, QueueSettings::Local(local))) = plan.config.queues.base(&self.name) else {
             return Err(io::Error::other("its queue is not local"));
         };
         let (queue, backout_queue) = (queue.clone(), local.backout.queue.clone());
@@ -95,11 +97,16 @@ impl Feeder {
             // Halving finds a bad message, or the number that the map's queues have room for.
             limit = if result.is_ok() { (2 * limit).min(MAX_BATCH) } else { count.div_ceil(2) };
             match result {
-                Ok(()) => logged = None,
+                Ok(()) => {
+                    if logged.take().is_some() {
+                        self.receiver.report(None)
+                    }
+                }
                 Err(_) if count > 1 => {}
                 Err(Rejection { error, .. }) => {
                     if logged.replace(error.clone()).as_ref() != Some(&error) {
                         tracing::warn!("listener {}: it is waiting, as {error}", self.listener);
+                        self.receiver.report(Some(error));
                     }
                     if tokio::time::timeout(RETRY_INTERVAL, stop.changed()).await.is_ok() {
                         return;
@@ -118,10 +125,18 @@ impl Feeder {
             .format
             .or((self.queue == EVENT_QUEUE).then_some(towline_mapping::InputFormat::Json));
         let rejection = match node.prepare_events(&self.map, Body::Sent(bodies, format)).await {
+            Ok(prepared) if prepared.is_direct() => {
+                return Err(unavailable("its transport has store and forward off"));
+            }
             Ok(prepared) => {
                 let mut change = Transaction::default();
                 change.remove(batch, Reason::Delivered);
-                return node.commit_at_once(prepared, change).await.map_err(unavailable);
+                let events = prepared.accepted.accepted;
+                return node
+                    .commit_at_once(prepared, change)
+                    .await
+                    .map(|()| self.receiver.state.count(events))
+                    .map_err(unavailable);
             }
             Err(rejection) if batch.len() > 1 || rejection.kind == RejectionKind::Unavailable => {
                 return Err(rejection);
@@ -129,12 +144,20 @@ impl Feeder {
             Err(rejection) => rejection,
         };
         let (id, reason) = (batch.messages()[0].id(), format!("map {}: {rejection}", self.map));
+        let message = batch.messages()[0].clone();
         let removal = Removal { origin: &self.queue, backout_queue: &self.backout_queue, reason: &reason };
         let detail = format!(
             "message {id} moved to {}: {reason}",
             removal.carry_out(&node.store, batch).await.map_err(unavailable)?
         );
         node.count_failed(&self.map, &rejection);
+        self.receiver.log_refusal(
+            id,
+            &self.queue,
+            Some(&self.map),
+            (message.payload(), has_secret(&message.attributes().headers)),
+            &detail,
+        );
         tracing::warn!("listener {}: {detail}", self.listener);
         // An event about an event would come straight back.
         if self.queue != EVENT_QUEUE {

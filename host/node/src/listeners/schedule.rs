@@ -84,7 +84,11 @@ impl ScheduleSettings {
         };
         let (name, target, fields) =
             (name.to_owned(), Target::Map(self.map.clone()), self.event.clone().unwrap_or_default());
-        let receiver = Receiver { node: receiver.node.clone(), format: Some(InputFormat::Json) };
+        let receiver = Receiver {
+            node: receiver.node.clone(),
+            format: Some(InputFormat::Json),
+            state: receiver.state.clone(),
+        };
         let run = async move {
             let mut logged = None;
             while let Some(time) =
@@ -92,7 +96,7 @@ impl ScheduleSettings {
             {
                 let mut event = Map::from_iter([
                     ("time".into(), format!("{time:.3}").into()),
-                    ("node".into(), receiver.node.name.as_str().into()),
+                    ("node".into(), receiver.node.project.name.as_str().into()),
                 ]);
                 event.extend(fields.clone());
                 let result = receiver
@@ -105,6 +109,7 @@ impl ScheduleSettings {
                 if let (Some(problem), true) = (&problem, logged != problem) {
                     tracing::warn!("listener {name}: its event is not accepted: {problem}");
                 }
+                receiver.report(problem.clone());
                 logged = problem;
             }
         };

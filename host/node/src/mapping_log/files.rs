@@ -1,12 +1,47 @@
 //! Where a mapping log's files are, and what they are called.
 
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::DataDir;
+use crate::{DataDir, Project};
 
-pub(super) fn directory(data_dir: &Path) -> PathBuf {
-    DataDir::logs(data_dir).join("mapping")
+/// The folders of a node's mapping logs.
+#[derive(Clone)]
+pub struct Folders {
+    pub(super) live: PathBuf,
+    pub(super) staging: PathBuf,
+    pub(super) indexes: PathBuf,
+}
+
+impl Folders {
+    /// Those of a project.
+    pub fn of(project: &Project) -> Self {
+        let logs = DataDir::logs(&project.data_dir);
+        Self { live: logs.join("mapping"), staging: project.staging_dir.clone(), indexes: logs.join("index") }
+    }
+
+    /// A file, or else its copy, unless both have gone.
+    pub(super) fn open(&self, name: &str) -> io::Result<Option<File>> {
+        match File::open(self.live.join(name)).or_else(|_| File::open(self.staging.join(name))) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !self.live.join(name).exists() => {
+                Ok(None)
+            }
+            opened => opened
+                .map(Some)
+                .map_err(|error| io::Error::new(error.kind(), format!("cannot read {name}: {error}"))),
+        }
+    }
+
+    /// Deletes a file or its copy, and their index along with the last of the two.
+    pub(super) fn delete(&self, folder: &Path, name: &str) -> io::Result<()> {
+        match fs::remove_file(folder.join(name)) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ if self.live.join(name).exists() || self.staging.join(name).exists() => {}
+            _ => _ = fs::remove_file(self.indexes.join(name)),
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn name(transport: &str, serial: u64) -> String {
@@ -15,11 +50,11 @@ pub(super) fn name(transport: &str, serial: u64) -> String {
 
 /// The transport and serial of every log file in `directory`, in order.
 pub(super) fn list(directory: &Path) -> io::Result<Vec<(String, u64)>> {
-    let entries = match std::fs::read_dir(directory) {
+    let entries = match fs::read_dir(directory) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         entries => entries?.collect::<io::Result<Vec<_>>>()?,
     };
-    let parse = |entry: &std::fs::DirEntry| {
+    let parse = |entry: &fs::DirEntry| {
         let file = entry.file_name().into_string().ok()?;
         let (transport, serial) = file.strip_suffix(".log")?.rsplit_once('_')?;
         let serial = serial.parse().ok()?;
@@ -28,4 +63,11 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<(String, u64)>> {
     let mut files: Vec<_> = entries.iter().filter_map(parse).collect();
     files.sort();
     Ok(files)
+}
+
+/// Whether a file starts as ours do. Staging can hold anything.
+pub(super) fn is_mapping_log(path: &Path) -> bool {
+    let mut start = [0; super::HEADER_START.len()];
+    File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start)).is_ok()
+        && start == super::HEADER_START.as_bytes()
 }

@@ -7,7 +7,11 @@ use jiff::Timestamp;
 use towline_plugins::Transform;
 use towline_queue::MessageId;
 
-use super::MESSAGE_START;
+use towline_transports::has_secret;
+
+use super::{LoggedRefusal, MESSAGE_START};
+
+const MASKED: &[u8] = br#","masked":true"#;
 
 /// The lines for one request's messages.
 pub(crate) struct Lines {
@@ -27,6 +31,10 @@ pub(crate) struct Cause<'a> {
     pub input: &'a [u8],
     /// Its number, or 0 if its map does not number events.
     pub sequence: u64,
+    /// Whether a plugin has made an earlier payload of it.
+    pub is_further: bool,
+    /// Whether its secrets have been starred out.
+    pub is_masked: bool,
 }
 
 // Writing to a vector cannot fail, so those results are dropped throughout.
@@ -55,12 +63,23 @@ impl Lines {
 
     /// Adds a message, and any event that it came from.
     pub fn add(&mut self, id: MessageId, cause: Option<Cause>, payload: &[u8], headers: &[(String, String)]) {
-        self.begin(id, cause.map(|cause| cause.input));
+        let is_secret = has_secret(headers);
+        self.begin(id, cause);
+        if is_secret && !cause.is_some_and(|cause| cause.is_masked) {
+            self.text.extend_from_slice(MASKED);
+        }
+        if let Some(Cause { is_further: true, .. }) = cause {
+            self.text.extend_from_slice(br#","further":true"#);
+        }
         if let Some(Cause { sequence: sequence @ 1.., .. }) = cause {
             _ = write!(self.text, r#","sequence":{sequence}"#);
         }
-        self.add_bytes("payload", payload);
-        if !headers.is_empty() {
+        if is_secret {
+            _ = write!(self.text, r#","payload_size":{}"#, payload.len());
+        } else {
+            self.add_bytes("payload", payload);
+        }
+        if !headers.is_empty() && !is_secret {
             self.text.extend_from_slice(br#","headers":"#);
             _ = serde_json::to_writer(&mut self.text, headers);
         }
@@ -68,17 +87,34 @@ impl Lines {
     }
 
     /// Adds an event that a condition or a plugin has filtered out.
-    pub fn add_filtered(&mut self, id: MessageId, input: &[u8]) {
-        self.begin(id, Some(input));
+    pub fn add_filtered(&mut self, id: MessageId, cause: Cause) {
+        self.begin(id, Some(cause));
         self.text.extend_from_slice(b",\"status\":\"filtered\"}\n");
     }
 
-    fn begin(&mut self, id: MessageId, input: Option<&[u8]>) {
+    /// Adds what a listener has turned away. If it may hold a secret, only its size is kept.
+    pub fn add_refusal(&mut self, id: MessageId, refusal: &LoggedRefusal, (body, is_secret): (&[u8], bool)) {
+        self.begin(id, None);
+        let kept = if is_secret { &[] } else { &body[..body.len().min(self.limit)] };
+        if !kept.is_empty() {
+            _ = write!(self.text, r#","input":{}"#, serde_json::Value::from(String::from_utf8_lossy(kept)));
+        }
+        if kept.len() < body.len() {
+            _ = write!(self.text, r#","input_size":{}"#, body.len());
+        }
+        self.text.extend_from_slice(if is_secret { MASKED } else { b"" });
+        _ = writeln!(self.text, r#","status":"refused","refusal":{}}}"#, serde_json::json!(refusal));
+    }
+
+    fn begin(&mut self, id: MessageId, cause: Option<Cause>) {
         self.text.extend_from_slice(&self.prefix);
         self.text.extend_from_slice(br#""id":""#);
         self.text.extend_from_slice(&id.hex());
         self.text.push(b'"');
-        match input {
+        if cause.is_some_and(|cause| cause.is_masked) {
+            self.text.extend_from_slice(MASKED);
+        }
+        match cause.map(|cause| cause.input) {
             Some(json) if json.len() <= self.limit => {
                 self.text.extend_from_slice(br#","input":"#);
                 let start = self.text.len();

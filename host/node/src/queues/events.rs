@@ -7,11 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 use towline_queue::{Content, IdSource, Loss, Messages, QueueId, Reason, Store, Transaction};
 use towline_transports::{Happening, Parcel};
 
-use crate::Node;
 use crate::config::EVENT_QUEUE;
 
 /// More than this cannot be waiting unless the disk has hung. Further ones are dropped.
@@ -52,7 +51,7 @@ struct Event {
 pub(crate) struct Events {
     node: String,
     /// The queues whose losses and levels are events.
-    names: HashMap<QueueId, String>,
+    names: Mutex<Arc<HashMap<QueueId, String>>>,
     waiting: Mutex<Vec<Event>>,
     /// Wakes the writer, perhaps to say when it has caught up.
     bell: mpsc::Sender<Option<oneshot::Sender<()>>>,
@@ -63,22 +62,23 @@ pub(crate) struct Events {
 pub(crate) struct Bell(mpsc::Receiver<Option<oneshot::Sender<()>>>);
 
 impl Events {
-    pub fn new<'a>(node: &str, queues: impl Iterator<Item = &'a String>) -> (Arc<Self>, Bell) {
-        let names = queues
-            .filter(|name| *name != EVENT_QUEUE)
-            .map(|name| (QueueId::of(name), name.clone()))
-            .collect();
+    pub fn new(node: &str) -> (Arc<Self>, Bell) {
         let (bell, rung) = mpsc::channel(1);
         (
             Arc::new(Self {
                 node: node.into(),
-                names,
+                names: Mutex::default(),
                 waiting: Mutex::default(),
                 bell,
                 overflowed: Mutex::default(),
             }),
             Bell(rung),
         )
+    }
+
+    pub fn watch<'a>(&self, queues: impl Iterator<Item = &'a String>) {
+        let names = queues.filter(|name| *name != EVENT_QUEUE).map(|name| (QueueId::of(name), name.clone()));
+        *self.names.lock() = Arc::new(names.collect());
     }
 
     pub fn record(&self, event: EventKind, source: &str, count: Option<u64>, detail: Option<String>) {
@@ -111,7 +111,7 @@ impl Events {
     }
 
     pub fn lost(&self, loss: &Loss) {
-        let Some(name) = self.names.get(&loss.queue) else { return };
+        let Some(name) = &self.names.lock().get(&loss.queue).cloned() else { return };
         let event = match loss.reason {
             Reason::Expired => EventKind::Expired,
             Reason::Damaged => EventKind::Damaged,
@@ -164,30 +164,34 @@ impl Events {
     }
 }
 
-/// Records when a queue has become half full, and full.
-pub(super) async fn watch_levels(node: Arc<Node>, mut stop: watch::Receiver<()>) {
-    let (events, mut half, mut full) = (&node.events, HashSet::new(), HashSet::new());
-    loop {
-        let overflowed = std::mem::take(&mut *events.overflowed.lock());
-        for (&queue, name) in &events.names {
-            let (room, capacity) = (node.store.room(queue), node.store.capacity(queue));
-            let used = |room: u64, capacity: u64| (capacity - room) as f64 / capacity.max(1) as f64;
+/// The queues that are known to be half full, and full.
+#[derive(Default)]
+pub(crate) struct Levels {
+    half: HashSet<QueueId>,
+    full: HashSet<QueueId>,
+}
+
+impl Levels {
+    /// Records those that have become so since the last look.
+    pub fn look(&mut self, events: &Events, store: &Store) {
+        let (overflowed, names) =
+            (std::mem::take(&mut *events.overflowed.lock()), events.names.lock().clone());
+        for (&queue, name) in &*names {
+            let (room, capacity) = (store.room(queue), store.capacity(queue));
+            let used =
+                |room: u64, capacity: u64| capacity.saturating_sub(room) as f64 / capacity.max(1) as f64;
             let share = used(room.bytes, capacity.bytes).max(used(room.messages, capacity.messages));
             let report = |event| {
                 events.record(event, name, None, Some(format!("{:.0}% of its limit is used", share * 100.0)))
             };
             if share < EASED {
-                half.remove(&queue);
-                full.remove(&queue);
+                self.half.remove(&queue);
+                self.full.remove(&queue);
             } else if share >= 0.5 {
-                half.insert(queue).then(|| report(EventKind::HalfFull));
-                ((share >= 1.0 || overflowed.contains(&queue)) && full.insert(queue))
+                self.half.insert(queue).then(|| report(EventKind::HalfFull));
+                ((share >= 1.0 || overflowed.contains(&queue)) && self.full.insert(queue))
                     .then(|| report(EventKind::Full));
             }
-        }
-        tokio::select! {
-            () = tokio::time::sleep(GATHERING) => {}
-            _ = stop.changed() => return,
         }
     }
 }

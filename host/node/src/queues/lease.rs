@@ -35,7 +35,7 @@ pub(super) struct Ended {
 
 /// Releases a lease by being dropped, so that a command which is killed holds no messages back.
 #[derive(Default)]
-pub struct Tether(Option<(Arc<Local>, String)>);
+pub(crate) struct Tether(Option<(Arc<Local>, String)>);
 
 impl Tether {
     pub(super) fn hold(&mut self, local: &Arc<Local>, lease: &str) {

@@ -22,7 +22,7 @@ pub(super) struct Local {
     pub backout: Option<(u64, String)>,
     /// Kept from get to get, since it has read ahead.
     pub reader: Mutex<Reader>,
-    pub leases: Mutex<HashMap<String, Lease>>,
+    pub leases: Arc<Mutex<HashMap<String, Lease>>>,
     pub is_deleted: watch::Sender<bool>,
     is_exclusive: bool,
     access: Arc<Mutex<Access>>,
@@ -69,7 +69,7 @@ impl Local {
                 .filter(|_| moves)
                 .map(|limit| (limit, settings.backout.queue.clone())),
             reader: Mutex::new(store.reader()),
-            leases: Mutex::default(),
+            leases: Arc::default(),
             is_deleted: watch::Sender::new(false),
             is_exclusive: settings.exclusive,
             access: Arc::new(Mutex::new(Access {
@@ -79,6 +79,11 @@ impl Local {
                 ended: watch::Sender::default(),
             })),
         }
+    }
+
+    /// Takes over the leases and the consumers of the same queue from before a reload.
+    pub fn succeeding(self, old: &Self) -> Self {
+        Self { leases: old.leases.clone(), access: old.access.clone(), ..self }
     }
 
     /// The target that its messages have, if it is temporary.

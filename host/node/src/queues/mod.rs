@@ -1,5 +1,6 @@
 //! The queue manager: what each queue name stands for, and what applications and channels can do with it.
 
+mod browse;
 mod consignment;
 mod events;
 mod lease;
@@ -7,7 +8,9 @@ mod local;
 mod process;
 mod put;
 mod read;
+mod retry;
 mod temporary;
+mod transfer;
 mod trigger;
 mod view;
 
@@ -15,24 +18,28 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 use towline_queue::{QueueId, Store};
 use towline_transports::{
-    Consignment, Obstacle, QueueCall, QueueManager, Receivers, Rejection, RejectionKind, Reply,
-    SenderChannel, Transport, definition_of,
+    Consignment, Destination, Obstacle, QueueCall, QueueManager, Receivers, Rejection, RejectionKind, Reply,
+    Transport, definition_of,
 };
 
-pub(crate) use self::events::{EventKind, Events};
-pub use self::lease::Tether;
+pub use self::browse::Chosen;
+pub(crate) use self::events::{EventKind, Events, Levels};
+pub(crate) use self::lease::Tether;
 use self::local::Local;
+pub use self::retry::Retried;
 use self::temporary::Model;
+pub use self::transfer::{ExportPage, Exported};
 pub use self::view::{DeadLetterView, MessageView, Page};
 use crate::Node;
 use crate::config::{QueueSettings, Queues};
 use crate::intake::{Receiver, unavailable, unknown};
-use crate::node::Route;
+use crate::plan::Route;
 
 /// What a name stands for, past any alias.
 #[derive(Clone)]
@@ -44,12 +51,11 @@ enum Entry {
 }
 
 pub(crate) struct Directory {
-    pub settings: Queues,
     entries: IndexMap<String, Entry>,
 }
 
 /// A queue, as `queue list` shows it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct QueueListing {
     /// Its name.
     pub name: String,
@@ -62,19 +68,32 @@ pub struct QueueListing {
 }
 
 impl Directory {
-    pub fn new(settings: Queues, routes: &IndexMap<String, Arc<Route>>, store: &Arc<Store>) -> Self {
-        let entry = |name: &String, queue: &QueueSettings| match queue {
-            QueueSettings::Local(local) => Some(Entry::Local(Arc::new(Local::new(name, local, store)))),
-            QueueSettings::Model(model) => Some(Entry::Model(Arc::new(Model::new(name, model, store)))),
-            QueueSettings::Remote(remote) => {
-                Some(Entry::Remote(routes[&remote.transport].clone(), remote.queue.clone()))
-            }
-            QueueSettings::Alias(_) => None,
+    pub fn new(
+        settings: &Queues,
+        old: Option<&Self>,
+        routes: &IndexMap<String, Arc<Route>>,
+        store: &Arc<Store>,
+    ) -> Self {
+        let entry = |name: &String, queue: &QueueSettings| {
+            Some(match (queue, old.and_then(|old| old.entries.get(name))) {
+                (QueueSettings::Local(local), Some(Entry::Local(old))) if old.name == *name => {
+                    Entry::Local(Arc::new(Local::new(name, local, store).succeeding(old)))
+                }
+                (QueueSettings::Local(local), _) => Entry::Local(Arc::new(Local::new(name, local, store))),
+                (QueueSettings::Model(model), Some(Entry::Model(old))) if old.name == *name => {
+                    Entry::Model(Arc::new(Model::new(name, model, store).succeeding(old)))
+                }
+                (QueueSettings::Model(model), _) => Entry::Model(Arc::new(Model::new(name, model, store))),
+                (QueueSettings::Remote(remote), _) => {
+                    Entry::Remote(routes[&remote.transport].clone(), remote.queue.clone())
+                }
+                (QueueSettings::Alias(_), _) => return None,
+            })
         };
         let bases: IndexMap<&String, Entry> =
             settings.0.iter().filter_map(|(name, queue)| Some((name, entry(name, queue)?))).collect();
         let resolve = |name: &String| Some((name.clone(), bases[settings.base(name)?.0].clone()));
-        Self { entries: settings.0.keys().filter_map(resolve).collect(), settings }
+        Self { entries: settings.0.keys().filter_map(resolve).collect() }
     }
 
     fn find(&self, name: &str) -> Result<Entry, Rejection> {
@@ -109,24 +128,27 @@ impl Directory {
 }
 
 impl Node {
-    /// Starts what a running node does for its queues: triggers, events of their levels, and the end of idle temporary ones.
-    pub(crate) fn serve_queues(self: &Arc<Self>) -> Vec<tokio::task::JoinHandle<()>> {
-        let mut tasks = trigger::start_all(self);
-        for (name, entry) in &self.directory.entries {
+    /// Starts the triggers, and what ends idle temporary queues.
+    pub(crate) fn serve_queues(
+        self: &Arc<Self>,
+        stop: &tokio::sync::watch::Receiver<()>,
+    ) -> Vec<tokio::task::JoinHandle<()>> {
+        let mut tasks = trigger::start_all(self, stop);
+        for (name, entry) in &self.plan().directory.entries {
             if let Entry::Model(model) = entry
                 && model.name == *name
             {
-                tasks.push(tokio::spawn(model.clone().keep_tidy(self.stop.subscribe())));
+                tasks.push(tokio::spawn(model.clone().keep_tidy(stop.clone())));
             }
         }
-        tasks.push(tokio::spawn(events::watch_levels(self.clone(), self.stop.subscribe())));
         tasks
     }
 
     pub(crate) fn list_queues(&self) -> Vec<QueueListing> {
+        let plan = self.plan();
         let depth = |queue| self.store.status(queue).ledger.queued;
-        let declared = self.directory.entries.iter().map(|(name, entry)| {
-            let (kind, to) = match &self.directory.settings.0[name] {
+        let declared = plan.directory.entries.iter().map(|(name, entry)| {
+            let (kind, to) = match &plan.config.queues.0[name] {
                 QueueSettings::Local(_) => ("local", None),
                 QueueSettings::Model(_) => ("model", None),
                 QueueSettings::Alias(alias) => ("alias", Some(alias.queue.clone())),
@@ -142,7 +164,7 @@ impl Node {
             };
             QueueListing { name: name.clone(), kind: kind.into(), depth: depth(queue), to }
         });
-        let transmission = self.routes.iter().map(|(name, route)| QueueListing {
+        let transmission = plan.routes.iter().map(|(name, route)| QueueListing {
             name: name.clone(),
             kind: "transmission".into(),
             depth: depth(route.queue),
@@ -158,15 +180,16 @@ impl Node {
         call: QueueCall,
         tether: Option<&mut Tether>,
     ) -> Result<Reply, Rejection> {
+        let directory = &self.plan().directory;
         let answer = match call {
             QueueCall::Browse(browse) => return self.browse(name, browse).await.map(Reply::Json),
-            QueueCall::Get(get) => return self.get(self.directory.local(name)?, get, tether).await,
+            QueueCall::Get(get) => return self.get(directory.local(name)?, get, tether).await,
             QueueCall::End(lease, ending) => {
-                json!(self.end_lease(&*self.directory.local(name)?, &lease, ending).await?)
+                json!(self.end_lease(&*directory.local(name)?, &lease, ending).await?)
             }
-            QueueCall::Close(consumer) => json!({"closed": self.directory.local(name)?.close(&consumer)}),
-            QueueCall::Open => json!({"queue": self.directory.model(name)?.open(self.ids.series().take())?}),
-            QueueCall::Delete => json!({"purged": self.directory.model(name)?.delete(name).await?}),
+            QueueCall::Close(consumer) => json!({"closed": directory.local(name)?.close(&consumer)}),
+            QueueCall::Open => json!({"queue": directory.model(name)?.open(self.ids.series().take())?}),
+            QueueCall::Delete => json!({"purged": directory.model(name)?.delete(name).await?}),
         };
         to_raw_value(&answer).map(Reply::Json).map_err(unavailable)
     }
@@ -175,20 +198,22 @@ impl Node {
 #[async_trait]
 impl QueueManager for Receiver {
     fn name(&self) -> &str {
-        &self.node.name
+        &self.node.project.name
     }
 
     fn receivers(&self) -> &Receivers {
         &self.node.receivers
     }
 
-    fn sender(&self, name: &str) -> Option<(&SenderChannel, &Transport)> {
-        let mut senders = self
-            .node
+    fn sender(&self, name: &str) -> Option<(Arc<dyn Destination>, Arc<Transport>)> {
+        let is_meant =
+            |route: &&Arc<Route>| route.destination.channel().is_some_and(|channel| channel.name == name);
+        self.node
+            .plan()
             .routes
             .values()
-            .filter_map(|route| Some((route.destination.channel()?, &route.transport)));
-        senders.find(|(channel, _)| channel.name == name)
+            .find(is_meant)
+            .map(|route| (route.destination.clone(), route.transport.clone()))
     }
 
     fn check_queue(&self, queue: &str) -> Result<(), Obstacle> {

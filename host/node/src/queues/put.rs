@@ -17,7 +17,7 @@ use crate::Node;
 use crate::config::EVENT_QUEUE;
 use crate::convert::check_payload;
 use crate::intake::{MAX_INLINE_BYTES, Part, Prepared, decode_text, empty, unavailable};
-use crate::node::Route;
+use crate::plan::Route;
 
 /// What one put's messages may take together, as they are stored.
 const MAX_STORED_BYTES: u64 = 256_000_000;
@@ -37,6 +37,11 @@ impl Inlet {
             Some(route) => Part::new(route, time, size),
             None => Part::local(self.queue, size),
         }
+    }
+
+    /// Like [`Self::fit`], but a local queue takes the message just as it is.
+    pub fn restore(&self, parcel: &mut Parcel) -> Result<(), Rejection> {
+        if self.route.is_none() && self.target.is_none() { Ok(()) } else { self.fit(parcel) }
     }
 
     /// Makes a message suit this queue, or says why it cannot.
@@ -79,14 +84,24 @@ struct Builder<'a> {
 
 impl Node {
     pub(super) fn inlet(&self, name: &str) -> Result<Inlet, Rejection> {
-        if let Entry::Remote(route, target) = self.directory.find(name)? {
+        let directory = &self.plan().directory;
+        if let Entry::Remote(route, target) = directory.find(name)? {
             return Ok(Inlet { queue: route.queue, route: Some(route), target });
         }
-        match self.directory.local(name)? {
+        match directory.local(name)? {
             local if local.name == EVENT_QUEUE => {
                 Err(invalid(format!("only the node writes to {EVENT_QUEUE}")))
             }
             local => Ok(Inlet { queue: local.id, route: None, target: local.tag().map(Into::into) }),
+        }
+    }
+
+    /// The same for an operator, who may also name a transport.
+    pub(super) fn inlet_for_operator(&self, name: &str) -> Result<Inlet, Rejection> {
+        match self.plan().route(name) {
+            Ok(route) if !route.stores => Err(invalid(format!("transport {name} has store and forward off"))),
+            Ok(route) => Ok(Inlet { queue: route.queue, route: Some(route), target: None }),
+            Err(_) => self.inlet(name),
         }
     }
 

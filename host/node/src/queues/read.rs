@@ -1,26 +1,23 @@
-//! Browsing and getting.
+//! Getting.
 
 use std::io;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::to_raw_value;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
-use towline_queue::{
-    Batch, Bookmark, Content, MAX_PRIORITY, Message, Pick, Pinned, Position, QueueId, Reader, Selection,
-};
-use towline_transports::{Browse, Ending, Format, Get, Rejection, RejectionKind, Reply};
+use towline_queue::{Batch, Bookmark, Content, MAX_PRIORITY, Message, Pick, Position, Reader, Selection};
+use towline_transports::{Ending, Format, Get, Rejection, RejectionKind, Reply};
 
 use super::local::Local;
-use super::{Entry, MessageView, Page, Tether, invalid};
+use super::{MessageView, Page, Tether, invalid};
 use crate::Node;
-use crate::intake::{KEYS_QUEUE, unavailable};
+use crate::intake::unavailable;
 
-const DEFAULT_BROWSED: u32 = 100;
 /// An answer takes no further messages once theirs come to this.
-const MAX_PAGE_BYTES: u64 = 4 << 20;
+pub(super) const MAX_PAGE_BYTES: u64 = 4 << 20;
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
 /// Which messages a caller wants, and how many more.
@@ -47,16 +44,9 @@ impl Wish {
         Ok(Self { left: max, bytes: 0, correlation_id, priority, tag: tag.map(Into::into), as_lines: false })
     }
 
-    /// Where to look, going on from `cursor`.
-    fn selection(&self, cursor: Option<Position>) -> Selection {
-        let after = match self.priority {
-            Some(priority) => Bookmark::lane_from(Position {
-                priority,
-                seq: cursor.map_or(0, |at| at.seq.saturating_add(1)),
-            }),
-            None => cursor.map(Bookmark::past).unwrap_or_default(),
-        };
-        Selection { after, is_sparse: self.is_selective(), ..Selection::default() }
+    fn selection(&self) -> Selection {
+        let after = self.priority.map(|priority| Bookmark::lane_from(Position { priority, seq: 0 }));
+        Selection { after: after.unwrap_or_default(), is_sparse: self.is_selective(), ..Selection::default() }
     }
 
     fn is_selective(&self) -> bool {
@@ -80,39 +70,6 @@ impl Wish {
 }
 
 impl Node {
-    /// It also shows a transport's own queue, and a backlog that the configuration no longer names.
-    pub(super) async fn browse(&self, name: &str, browse: Browse) -> Result<Box<RawValue>, Rejection> {
-        let is_kept = || name != KEYS_QUEUE && self.store.statuses().iter().any(|queue| queue.name == name);
-        let (queue, tag) = match self.directory.find(name) {
-            Err(_) if is_kept() => (QueueId::of(name), None),
-            Ok(Entry::Model(model)) => (QueueId::of(&model.name), None),
-            _ => self.directory.local(name).map(|local| (local.id, local.tag().map(str::to_owned)))?,
-        };
-        let cursor = browse.after.as_deref().map(read_cursor).transpose()?;
-        let max = browse.max.map_or(DEFAULT_BROWSED, NonZeroU32::get);
-        let (mut wish, mut reader) =
-            (Wish::new(max, browse.correlation_id, browse.priority, tag.as_deref())?, self.store.reader());
-        let read = move || {
-            let (mut messages, mut next) = (Vec::new(), None);
-            reader.scan(
-                queue,
-                Selection { pinned: Pinned::Included, ..wish.selection(cursor) },
-                |at, message| {
-                    if wish.matches(message) {
-                        messages.push(message.detached());
-                        if !wish.count(message) {
-                            next = Some(format!("{}.{}", at.priority, at.seq));
-                            return Pick::Stop;
-                        }
-                    }
-                    Pick::Skip
-                },
-            )?;
-            render(Page { next, ..Page::default() }, &messages, tag.is_some())
-        };
-        spawn_blocking(read).await.map_err(unavailable)?.map_err(unavailable)
-    }
-
     pub(super) async fn get(
         self: &Arc<Self>,
         local: Arc<Local>,
@@ -187,7 +144,7 @@ impl Node {
 
 /// A search can be long, so it has a reader of its `own`, and keeps no other get waiting.
 fn claim(local: &Local, mut own: Reader, mut wish: Wish, from: Bookmark) -> io::Result<Batch> {
-    let (alone_from, mut is_first, selection) = (local.isolation_threshold(), true, wish.selection(None));
+    let (alone_from, mut is_first, selection) = (local.isolation_threshold(), true, wish.selection());
     let mut shared = (!wish.is_selective()).then(|| local.reader.lock());
     let reader = shared.as_deref_mut().unwrap_or(&mut own);
     reader.scan(local.id, Selection { after: selection.after.later(from), ..selection }, |_, message| {
@@ -214,25 +171,12 @@ fn reply(
     is_temporary: bool,
 ) -> Result<Reply, Rejection> {
     if format == Format::Messages {
-        return render(Page { lease, ..Page::default() }, messages, is_temporary)
-            .map(Reply::Json)
-            .map_err(unavailable);
+        let messages = messages.iter().map(|message| MessageView::of(message, is_temporary)).collect();
+        return to_raw_value(&Page { lease, next: None, messages }).map(Reply::Json).map_err(unavailable);
     }
     let Some(first) = messages.first() else { return Ok(Reply::Nothing) };
     let (end, content): (&[u8], _) =
         if format == Format::Lines { (b"\n", Content::Text) } else { (b"", first.content()) };
     let parts: Vec<&[u8]> = messages.iter().flat_map(|message| [message.payload(), end]).collect();
     Ok(Reply::Payloads { lease, content, body: parts.concat() })
-}
-
-fn read_cursor(cursor: &str) -> Result<Position, Rejection> {
-    let read = |(priority, seq): (&str, &str)| {
-        Some(Position { priority: priority.parse().ok()?, seq: seq.parse().ok()? })
-    };
-    cursor.split_once('.').and_then(read).ok_or_else(|| invalid("`after` is not a cursor that a browse gave"))
-}
-
-fn render(page: Page, messages: &[Message], is_temporary: bool) -> io::Result<Box<RawValue>> {
-    let messages = messages.iter().map(|message| MessageView::of(message, is_temporary)).collect();
-    Ok(to_raw_value(&Page { messages, ..page })?)
 }

@@ -21,12 +21,17 @@ pub(super) struct Model {
     pub name: String,
     settings: ModelQueue,
     store: Arc<Store>,
-    open: Mutex<HashMap<String, Arc<Local>>>,
+    open: Arc<Mutex<HashMap<String, Arc<Local>>>>,
 }
 
 impl Model {
     pub fn new(name: &str, settings: &ModelQueue, store: &Arc<Store>) -> Self {
-        Self { name: name.into(), settings: settings.clone(), store: store.clone(), open: Mutex::default() }
+        Self { name: name.into(), settings: settings.clone(), store: store.clone(), open: Arc::default() }
+    }
+
+    /// Takes over the temporary queues from before a reload.
+    pub fn succeeding(self, old: &Self) -> Self {
+        Self { open: old.open.clone(), ..self }
     }
 
     pub fn find(&self, name: &str) -> Result<Arc<Local>, Rejection> {

@@ -33,9 +33,11 @@ struct Trigger {
     stop: watch::Receiver<()>,
 }
 
-pub(super) fn start_all(node: &Arc<Node>) -> Vec<JoinHandle<()>> {
-    let home = node.config_path.parent().unwrap_or(Path::new(""));
-    let processes: HashMap<&String, Arc<Process>> = node
+pub(super) fn start_all(node: &Arc<Node>, stop: &watch::Receiver<()>) -> Vec<JoinHandle<()>> {
+    let plan = node.plan();
+    let home = node.project.path.parent().unwrap_or(Path::new(""));
+    let processes: HashMap<&String, Arc<Process>> = plan
+        .config
         .processes
         .iter()
         .map(|(name, settings)| (name, Arc::new(Process::new(name, settings, home))))
@@ -43,7 +45,7 @@ pub(super) fn start_all(node: &Arc<Node>) -> Vec<JoinHandle<()>> {
     let start = |(name, queue): (&String, &QueueSettings)| {
         let QueueSettings::Local(LocalQueue { trigger: Some(settings), .. }) = queue else { return None };
         let process = settings.process.as_ref().map(|name| processes[name].clone());
-        let (id, local, stop) = (QueueId::of(name), node.directory.local(name).ok()?, node.stop.subscribe());
+        let (id, local, stop) = (QueueId::of(name), plan.directory.local(name).ok()?, stop.clone());
         let trigger = Trigger {
             node: node.clone(),
             queue: name.clone(),
@@ -55,7 +57,7 @@ pub(super) fn start_all(node: &Arc<Node>) -> Vec<JoinHandle<()>> {
         };
         Some(tokio::spawn(Arc::new(trigger).run()))
     };
-    node.directory.settings.0.iter().filter_map(start).collect()
+    plan.config.queues.0.iter().filter_map(start).collect()
 }
 
 impl Trigger {
@@ -151,9 +153,9 @@ impl Trigger {
         let (trigger, process) = (self.clone(), process.clone());
         running.spawn(async move {
             let Self { node, queue, settings, stop, .. } = &*trigger;
-            let config = std::path::absolute(&node.config_path).unwrap_or_default();
+            let config = std::path::absolute(&node.project.path).unwrap_or_default();
             let variables = [
-                ("TOWLINE_NODE", node.name.clone()),
+                ("TOWLINE_NODE", node.project.name.clone()),
                 ("TOWLINE_CONFIG", config.display().to_string()),
                 ("TOWLINE_QUEUE", queue.clone()),
                 ("TOWLINE_DEPTH", trigger.ledger().queued.to_string()),
@@ -175,7 +177,7 @@ impl Trigger {
         let Self { node, queue, settings, .. } = self;
         let (time, target) = (Timestamp::now(), settings.initiation_queue.as_deref().unwrap_or_default());
         let payload = json!({
-            "queue": queue, "node": node.name, "type": settings.kind, "depth": self.ledger().queued,
+            "queue": queue, "node": node.project.name, "type": settings.kind, "depth": self.ledger().queued,
             "data": settings.data, "time": time,
         });
         let (payload, mut ids, mut parts) =

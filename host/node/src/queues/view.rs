@@ -1,15 +1,18 @@
 //! A message as applications see it, in JSON.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexMap;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_queue::{Attributes, Content, Message, MessageId};
 use towline_settings::Period;
+use towline_transports::{DEAD_LETTER_HEADER, charset_named, has_secret};
+
+use super::retry::time_left;
 
 /// These headers have the names of IBM MQ's attributes, so they keep their meaning on the way there.
 pub(super) const REPLY_TO: &str = "reply_to_queue";
@@ -17,7 +20,7 @@ pub(super) const PERSISTENCE: &str = "persistence";
 pub(super) const NON_PERSISTENT: &str = "non_persistent";
 
 /// What a get or a browse gives.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Page<'a> {
     /// What to commit or back out, unless the messages are none or already committed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -30,11 +33,12 @@ pub struct Page<'a> {
 }
 
 /// A message. A put takes the same form, and ignores `id`, `time`, `backouts` and `dead_letter`.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[expect(missing_docs, reason = "`Put` describes those that are not plain")]
 pub struct MessageView<'a> {
     pub id: Option<MessageId>,
+    #[schemars(with = "Option<String>")]
     pub time: Option<Timestamp>,
     pub priority: Option<u8>,
     pub backouts: u32,
@@ -57,10 +61,16 @@ pub struct MessageView<'a> {
     pub payload: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload_base64: Option<String>,
+    /// In a browse, the payload as text, if its headers name another encoding than UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload_text: Option<String>,
+    /// In a browse, all that is shown of a payload with a secret in it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_size: Option<usize>,
 }
 
 /// How a message last came to be moved aside.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct DeadLetterView {
     /// Why.
     pub reason: String,
@@ -68,6 +78,9 @@ pub struct DeadLetterView {
     pub origin: String,
     /// When.
     pub time: String,
+    /// The map that could not take it, if it is an input as it came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub map: Option<String>,
     /// The queue that it was meant for, if it named one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<String>,
@@ -78,8 +91,7 @@ impl<'a> MessageView<'a> {
     pub(super) fn of(message: &'a Message, is_temporary: bool) -> Self {
         let Attributes { correlation_id, target, headers } = message.attributes();
         let text = str::from_utf8(message.payload()).ok().filter(|_| message.content() != Content::Bytes);
-        let left =
-            |expiry: Duration| Period(expiry.saturating_sub(message.age()).max(Duration::from_millis(1)));
+
         let mut view = Self {
             id: Some(message.id()),
             time: Timestamp::from_microsecond(message.event_time_us()).ok(),
@@ -87,7 +99,7 @@ impl<'a> MessageView<'a> {
             backouts: message.backouts(),
             content: Some(message.content()),
             correlation_id: correlation_id.map(|id| String::from_utf8_lossy(&id).into()),
-            expiry: message.expiry().map(left),
+            expiry: time_left(message).map(Period),
             target: target.filter(|_| !is_temporary),
             payload: text.map(Cow::Borrowed),
             payload_base64: text.is_none().then(|| BASE64_STANDARD.encode(message.payload())),
@@ -100,6 +112,8 @@ impl<'a> MessageView<'a> {
                 "dead-letter-reason" => view.dead_letter.get_or_insert_default().reason = value,
                 "dead-letter-origin" => view.dead_letter.get_or_insert_default().origin = value,
                 "dead-letter-time" => view.dead_letter.get_or_insert_default().time = value,
+                "dead-letter-map" => view.dead_letter.get_or_insert_default().map = Some(value),
+                _ if name.starts_with(DEAD_LETTER_HEADER) => {}
                 _ => _ = view.headers.insert(name, value),
             }
         }
@@ -107,6 +121,35 @@ impl<'a> MessageView<'a> {
             dead_letter.queue = view.target.take();
         }
         view
+    }
+
+    /// The same for someone who only looks.
+    pub(super) fn shown(message: &'a Message, is_temporary: bool) -> Self {
+        let (view, headers) = (Self::of(message, is_temporary), message.attributes().headers);
+        if has_secret(&headers) {
+            let Self {
+                id, time, priority, backouts, content, expiry, persistent, target, dead_letter, ..
+            } = view;
+            let secret_size = Some(message.payload().len());
+            return Self {
+                id,
+                time,
+                priority,
+                backouts,
+                content,
+                expiry,
+                persistent,
+                target,
+                dead_letter,
+                secret_size,
+                ..Self::default()
+            };
+        }
+        let charset = charset_named(&headers).filter(|_| view.payload.is_none());
+        Self {
+            payload_text: charset.and_then(|charset| charset.decode(message.payload())).map(Into::into),
+            ..view
+        }
     }
 
     /// Its payload's bytes.

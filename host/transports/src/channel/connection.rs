@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::{mpsc, watch};
@@ -25,7 +26,7 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(1);
 const BUFFER_SIZE: usize = 4 * SEGMENT_SIZE;
 
 /// What has crossed one connection. A buffer is a frame.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "the names say it")]
 pub struct Traffic {
     pub buffers_sent: u64,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -20,7 +21,7 @@ pub(super) const SEGMENT_SIZE: usize = 32 * 1024;
 const MIN_HEARTBEAT_MS: u64 = 100;
 
 /// What each end offers, and then what both keep to.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Terms {
     /// The most messages in a batch.
     pub batch_size: u32,

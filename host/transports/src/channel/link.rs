@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use towline_queue::Message;
@@ -20,7 +21,7 @@ use crate::{Failure, FailureKind, Link, Mark, News, Pipeline, Record, Shortfall}
 const WINDOW: usize = 8;
 
 /// A connection of a channel.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct LinkReport {
     /// What its ends agreed.
     #[serde(flatten)]

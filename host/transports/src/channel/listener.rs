@@ -221,6 +221,9 @@ impl Listener {
         };
         if let Err(fault) = result {
             tracing::warn!("{who} is dropped: {fault}");
+            if let Fault::Denied { reason, .. } = &fault {
+                self.manager.refused(&peer.to_string(), None, &[], reason);
+            }
         }
     }
 
@@ -236,7 +239,9 @@ impl Listener {
             Ok(identified) => identified,
             Err(fault) => return connection.end(Err(fault)).await.map(|()| None),
         };
-        let sender = self.manager.sender(name);
+        let found = self.manager.sender(name);
+        let sender =
+            found.as_ref().and_then(|(destination, transport)| Some((destination.channel()?, transport)));
         let denial = match (role, sender) {
             (Role::Sender, Some((channel, _))) if channel.is_server() => {
                 Fault::denied(format!("channel {name} is for sending from here"))

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit, watch};
 use towline_queue::{Store, Transaction};
@@ -31,7 +32,7 @@ pub(super) struct Receipt {
 }
 
 /// One sender, as its receiver sees it.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ReceiverStatus {
     /// The channel's name.
     pub channel: String,
@@ -44,6 +45,7 @@ pub struct ReceiverStatus {
     /// Its last batch.
     pub last_unit_of_work: Option<String>,
     /// When that was committed.
+    #[schemars(with = "Option<String>")]
     pub last_received_at: Option<Timestamp>,
     /// Batches committed on this connection.
     pub batches_received: u64,

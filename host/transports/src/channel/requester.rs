@@ -116,13 +116,16 @@ impl Requester {
             for (index, endpoint) in self.dialler.endpoints.iter().enumerate() {
                 // Its sender may have called back.
                 if manager.receivers().is_connected(&self.channel, &self.sender) {
+                    manager.report(None);
                     break;
                 }
+                manager.report(None);
                 let problem = self
                     .request(index, &manager, stop.clone())
                     .await
                     .err()
                     .map(|failure| failure.to_string());
+                manager.report(problem.as_ref().map(|problem| format!("{}: {problem}", endpoint.address)));
                 let is_news = std::mem::replace(&mut logged[index], problem.clone()) != problem;
                 match problem {
                     Some(problem) if is_news => {

@@ -9,6 +9,7 @@ mod tests;
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_queue::{Bookmark, Position};
 
@@ -22,7 +23,7 @@ use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// What the operator wants of a transport. Under all three it still accepts messages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Control {
     /// Deliver.
@@ -34,7 +35,7 @@ pub enum Control {
 }
 
 /// A transport's state, in the words of an MQ sender channel.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum State {
     /// Ready, and not connected because there is nothing to send.

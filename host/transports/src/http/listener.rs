@@ -1,58 +1,48 @@
-//! The `http` listener's connections.
+//! The `http` listener's settings.
 
-use std::convert::Infallible;
 use std::io;
 use std::num::NonZeroU32;
-use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
-use hyper::server::conn::http1::Builder;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
 use towline_settings::{Secret, SettingsError, Size};
 
 use super::request::Handler;
-use crate::net::{Bind, ServerTls, ServerTlsSettings, Stream, accept_until, admit, linger};
+use super::server::serve;
+use crate::net::{Bind, Network, ServerTls, ServerTlsSettings, check_exposure};
 use crate::{QueueManager, check_token};
 
-/// A connection that sends no whole request head for this long is closed.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
-const TLS_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// Takes events at `POST /maps/NAME` and ready payloads at `POST /transports/NAME`, and serves queues at `/queues/NAME`.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HttpListenerSettings {
-    /// The address and port. A port alone means loopback. Anyone who can reach the address can post.
+    /// The address and port. A port alone means loopback. Any other needs `send_token`, `tls.client_ca_file`, `allow` or `open`.
     bind: Bind,
     /// The bearer token for reading queues. Without it, nobody can read them here. Beyond loopback it needs `tls`.
-    token: Option<Secret>,
+    pub(super) token: Option<Secret>,
+    /// The bearer token for posting. `token` will then do as well. Beyond loopback it needs `tls`.
+    pub(super) send_token: Option<Secret>,
+    /// The only addresses and networks that may connect, such as `10.1.0.0/16`.
+    #[schemars(extend("type" = ["string", "array"]))]
+    pub(super) allow: Option<Vec<Network>>,
+    /// Says that anyone who can reach the address may post.
+    open: bool,
     /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
     /// The largest request body, up to 100MB.
-    max_body: Size,
+    pub(super) max_body: Size,
     /// The most connections at once.
     max_connections: NonZeroU32,
 }
 
 impl Default for HttpListenerSettings {
     fn default() -> Self {
-        let max_connections = const { NonZeroU32::new(1024).unwrap() };
-        Self {
-            bind: Bind::loopback(8080),
-            token: None,
-            tls: None,
-            max_body: Size(16_000_000),
-            max_connections,
-        }
+        let (max_connections, max_body) = (const { NonZeroU32::new(1024).unwrap() }, Size(16_000_000));
+        let (token, send_token, allow, open, tls) = Default::default();
+        Self { bind: Bind::loopback(8080), token, send_token, allow, open, tls, max_body, max_connections }
     }
 }
 
@@ -62,11 +52,17 @@ impl HttpListenerSettings {
         if self.max_body.0 > 100_000_000 {
             return Err(SettingsError::new("the limit is 100MB").under("max_body"));
         }
-        check_token(self.token.as_ref())?;
-        if self.token.is_some() && self.tls.is_none() && !self.bind.is_loopback() {
-            let error = SettingsError::new("the token would cross the network in the clear");
-            return Err(error.help("give the listener `tls`, or bind it to loopback").under("token"));
+        for (key, token) in [("token", &self.token), ("send_token", &self.send_token)] {
+            check_token(token.as_ref()).map_err(|error| SettingsError::new(error.message()).under(key))?;
+            if token.is_some() && self.tls.is_none() && !self.bind.is_loopback() {
+                let error = SettingsError::new("the token would cross the network in the clear");
+                return Err(error.help("give the listener `tls`, or bind it to loopback").under(key));
+            }
         }
+        let has_login =
+            self.send_token.is_some() || self.tls.as_ref().is_some_and(ServerTlsSettings::checks_callers);
+        let guards = "a `send_token`, a `tls.client_ca_file` or an `allow` list";
+        check_exposure(&self.bind, has_login || self.allow.is_some() || self.open, guards)?;
         self.tls().map(drop)
     }
 
@@ -81,54 +77,6 @@ impl HttpListenerSettings {
         stop: watch::Receiver<()>,
     ) -> io::Result<(String, JoinHandle<()>)> {
         let (tls, listener) = (self.tls().map_err(io::Error::other)?, self.bind.listen().await?);
-        let address = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?);
-        let handler = Arc::new(Handler::new(manager, self.max_body, self.token.clone()));
-        let (limit, for_connections, for_refusals) =
-            (self.max_connections.get() as usize, stop.clone(), tls.clone());
-        let serve = move |stream, _| serve(stream, tls.clone(), handler.clone(), for_connections.clone());
-        let refuse = move |stream| refuse(stream, for_refusals.clone(), limit);
-        Ok((address, tokio::spawn(accept_until(stop, listener, limit, serve, refuse))))
+        serve(Handler::new(manager, self.clone()), (listener, tls, self.max_connections.get() as usize), stop)
     }
-}
-
-async fn open(stream: TcpStream, tls: Option<ServerTls>) -> Option<Box<dyn Stream>> {
-    Some(timeout(TLS_TIMEOUT, admit(stream, tls.as_ref())).await.ok()?.ok()?.0)
-}
-
-async fn serve(
-    stream: TcpStream,
-    tls: Option<ServerTls>,
-    handler: Arc<Handler>,
-    mut stop: watch::Receiver<()>,
-) {
-    let Some(mut stream) = open(stream, tls).await else { return };
-    let service = service_fn(|request| async { Ok::<_, Infallible>(handler.answer(request).await) });
-    {
-        let mut builder = Builder::new();
-        builder
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE_TIMEOUT)
-            .title_case_headers(true)
-            .auto_date_header(false);
-        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-        tokio::select! {
-            biased;
-            _ = connection.as_mut() => {}
-            _ = stop.changed() => {
-                connection.as_mut().graceful_shutdown();
-                _ = connection.await;
-                return;
-            }
-        }
-    }
-    linger(stream).await;
-}
-
-async fn refuse(stream: TcpStream, tls: Option<ServerTls>, limit: usize) {
-    let Some(mut stream) = open(stream, tls).await else { return };
-    let body =
-        format!("{{\"kind\":\"unavailable\",\"error\":\"the limit of {limit} connections is reached\"}}\n");
-    let head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json";
-    _ = stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await;
-    linger(stream).await;
 }

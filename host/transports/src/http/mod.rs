@@ -5,8 +5,10 @@ mod client;
 mod destination;
 mod link;
 mod listener;
-mod queues;
+pub(crate) mod queues;
 mod request;
+pub(crate) mod response;
+pub(crate) mod server;
 
 pub use self::destination::HttpSettings;
 pub(crate) use self::destination::{Auth, HttpDestination};

@@ -1,9 +1,10 @@
 //! The calls that applications make under `/queues/`.
 
 use hyper::Method;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
+use super::response::read_query;
 use crate::{Ending, Put, QueueCall, Rejection, RejectionKind};
 
 pub(super) enum QueueRequest {
@@ -11,15 +12,19 @@ pub(super) enum QueueRequest {
     Call(QueueCall),
 }
 
-#[derive(Deserialize)]
+/// The query that ends a lease.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Lease {
+pub struct Lease {
+    /// What the get gave.
     lease: String,
 }
 
-#[derive(Deserialize)]
+/// The query that gives up exclusive use.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Consumer {
+pub struct Consumer {
+    /// The name that the gets gave.
     consumer: String,
 }
 
@@ -30,16 +35,16 @@ pub(super) fn parse<'a>(
     query: &str,
 ) -> Result<(&'a str, QueueRequest), Rejection> {
     let (queue, verb) = path.split_once('/').unwrap_or((path, ""));
-    let end = |ending| read(query).map(|Lease { lease }| QueueCall::End(lease, ending));
+    let end = |ending| read_query(query).map(|Lease { lease }| QueueCall::End(lease, ending));
     let call = match (method.as_str(), verb) {
-        ("POST", "") => return Ok((queue, QueueRequest::Put(read(query)?))),
-        ("GET", "") => QueueCall::Browse(read(query)?),
+        ("POST", "") => return Ok((queue, QueueRequest::Put(read_query(query)?))),
+        ("GET", "") => QueueCall::Browse(read_query(query)?),
         ("DELETE", "") => QueueCall::Delete,
-        ("POST", "get") => QueueCall::Get(read(query)?),
+        ("POST", "get") => QueueCall::Get(read_query(query)?),
         ("POST", "commit") => end(Ending::Commit)?,
         ("POST", "backout") => end(Ending::Backout)?,
         ("POST", "release") => end(Ending::Release)?,
-        ("POST", "close") => QueueCall::Close(read::<Consumer>(query)?.consumer),
+        ("POST", "close") => QueueCall::Close(read_query::<Consumer>(query)?.consumer),
         ("POST", "open") => QueueCall::Open,
         _ => {
             let help = "use GET, POST or DELETE on /queues/NAME, or POST on its /get, /commit, /backout, /release, /close or /open";
@@ -47,9 +52,4 @@ pub(super) fn parse<'a>(
         }
     };
     Ok((queue, QueueRequest::Call(call)))
-}
-
-fn read<T: DeserializeOwned>(query: &str) -> Result<T, Rejection> {
-    serde_urlencoded::from_str(query)
-        .map_err(|error| Rejection::new(RejectionKind::Malformed, format!("in the query: {error}")))
 }

@@ -1,23 +1,27 @@
 //! One request to the `http` listener.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
-use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
+use hyper::header::{self, HeaderMap, HeaderName};
 use hyper::http::request::Parts;
-use hyper::{Method, Request, Response, StatusCode};
-use serde::Serialize;
+use hyper::{Method, Request, StatusCode};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use towline_queue::Content;
-use towline_settings::{Secret, Size};
 
+use super::HttpListenerSettings;
 use super::destination::IDEMPOTENCY_KEY;
 use super::queues::{self, QueueRequest};
-use crate::{Accepted, Put, QueueManager, Rejection, RejectionKind, Reply, Submission, Target};
+use super::response::{Refusal, Response, bears, json, respond};
+use super::server::Service;
+use crate::failure::excerpt;
+use crate::net::check_caller;
+use crate::{Put, QueueManager, Rejection, RejectionKind, Reply, Sent, Submission, Target};
 
 /// The most that all requests in progress may hold together.
 const MAX_BUFFERED_BYTES: usize = 256_000_000;
@@ -28,58 +32,45 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Handler {
     manager: Arc<dyn QueueManager>,
-    max_body: Size,
-    token: Option<Secret>,
+    settings: HttpListenerSettings,
     buffered: Semaphore,
 }
 
-struct Refusal(StatusCode, Rejection);
-
-impl From<Rejection> for Refusal {
-    fn from(rejection: Rejection) -> Self {
-        let status = match rejection.kind {
-            RejectionKind::Unknown => StatusCode::NOT_FOUND,
-            RejectionKind::Malformed => StatusCode::BAD_REQUEST,
-            RejectionKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
-            RejectionKind::Conflict => StatusCode::CONFLICT,
-            RejectionKind::BadReply => StatusCode::BAD_GATEWAY,
-            RejectionKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            RejectionKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        };
-        Self(status, rejection)
+impl Service for Handler {
+    fn admits(&self, caller: SocketAddr) -> bool {
+        let checked = check_caller(self.settings.allow.as_deref(), caller);
+        checked.inspect_err(|reason| self.manager.refused(&caller.to_string(), None, &[], reason)).is_ok()
     }
-}
 
-fn malformed(status: StatusCode, message: impl ToString) -> Refusal {
-    Refusal(status, Rejection::new(RejectionKind::Malformed, message))
+    async fn answer(&self, request: Request<Incoming>, caller: SocketAddr) -> Response {
+        let ((head, body), mut sent) = (request.into_parts(), Bytes::new());
+        self.route(&head, body, &mut sent).await.unwrap_or_else(|refusal| {
+            let (path, Refusal(status, rejection)) = (head.uri.path(), &refusal);
+            let reason =
+                format!("{} {}: {}: {rejection}", head.method, excerpt(path.as_bytes()), status.as_u16());
+            if rejection.kind != RejectionKind::BadReply {
+                self.manager.refused(
+                    &caller.to_string(),
+                    path.trim_matches('/').strip_prefix("maps/"),
+                    &sent,
+                    &reason,
+                );
+            }
+            refusal.render()
+        })
+    }
 }
 
 impl Handler {
-    pub fn new(manager: Arc<dyn QueueManager>, max_body: Size, token: Option<Secret>) -> Self {
-        Self { manager, max_body, token, buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
+    pub fn new(manager: Arc<dyn QueueManager>, settings: HttpListenerSettings) -> Self {
+        Self { manager, settings, buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
     }
 
-    pub async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
-        let Refusal(status, rejection) = match self.route(request).await {
-            Ok(response) => return response,
-            Err(refusal) => refusal,
-        };
-        let mut response = json(status, &rejection);
-        let (name, value) = match status {
-            StatusCode::SERVICE_UNAVAILABLE => (header::RETRY_AFTER, "1"),
-            StatusCode::METHOD_NOT_ALLOWED => (header::ALLOW, "POST"),
-            StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
-            _ => return response,
-        };
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
-        response
-    }
-
-    async fn route(&self, request: Request<Incoming>) -> Result<Response<Full<Bytes>>, Refusal> {
-        let (head, body) = request.into_parts();
+    /// It leaves any body that it has read in `sent`.
+    async fn route(&self, head: &Parts, body: Incoming, sent: &mut Bytes) -> Result<Response, Refusal> {
         // Only browsers send this, and any web page can make a browser post to loopback.
         if head.headers.contains_key(header::ORIGIN) {
-            return Err(malformed(StatusCode::FORBIDDEN, "requests from web pages are not allowed"));
+            return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from web pages are not allowed"));
         }
         let target = match head.uri.path().trim_matches('/').split_once('/') {
             Some(("maps", map)) => Target::Map(map.to_owned()),
@@ -95,7 +86,7 @@ impl Handler {
                         Target::Queue(queue.into(), Box::new(Put { content: put.content.or(named), ..put }))
                     }
                     (queue, QueueRequest::Call(call)) => {
-                        self.authorize(&head.headers)?;
+                        self.authorize_reading(&head.headers)?;
                         return Ok(render(self.manager.call(queue, call).await?));
                     }
                 }
@@ -105,54 +96,52 @@ impl Handler {
                 return Err(Rejection::new(RejectionKind::Unknown, help).into());
             }
         };
-        let accepted = self.accept(target, &head, body).await?;
+        let idempotency_key = self.check_post(head)?;
+        let (body, _budget) = self.read(body).await?;
+        sent.clone_from(&body);
+        let sent = Sent { body, headers: for_plugins(&head.headers), members: None };
+        let accepted = self
+            .manager
+            .accept(Submission { target, sent, idempotency_key, is_first_delivery: false })
+            .await?;
         Ok(json(if accepted.delivered { StatusCode::OK } else { StatusCode::ACCEPTED }, &accepted))
     }
 
-    fn authorize(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        let Some(token) = &self.token else {
-            return Err(malformed(
-                StatusCode::FORBIDDEN,
-                "reading a queue needs a token, and this listener has no `token`",
-            ));
-        };
-        let offered =
-            headers.get(header::AUTHORIZATION).and_then(|value| value.as_bytes().split_at_checked(7));
-        match offered {
-            Some((scheme, offered)) if scheme.eq_ignore_ascii_case(b"Bearer ") && token.matches(offered) => {
-                Ok(())
-            }
-            _ => Err(malformed(
+    fn authorize_reading(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        match &self.settings.token {
+            Some(token) if bears(headers, token) => Ok(()),
+            Some(_) => Err(Refusal::new(
                 StatusCode::UNAUTHORIZED,
                 "reading a queue needs `Authorization: Bearer` and the listener's token",
+            )),
+            None => Err(Refusal::new(
+                StatusCode::FORBIDDEN,
+                "reading a queue needs a token, and this listener has no `token`",
             )),
         }
     }
 
-    async fn accept(&self, target: Target, head: &Parts, body: Incoming) -> Result<Accepted, Refusal> {
-        if head.method != Method::POST {
-            return Err(malformed(StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed"));
-        }
-        if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            return Err(malformed(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed bodies are not supported"));
-        }
-        let idempotency_key = head.headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().to_vec());
-        if idempotency_key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-            return Err(malformed(
+    /// Gives its idempotency key.
+    fn check_post(&self, head: &Parts) -> Result<Option<Vec<u8>>, Refusal> {
+        let HttpListenerSettings { token, send_token, .. } = &self.settings;
+        let key = head.headers.get(IDEMPOTENCY_KEY).map(|key| key.as_bytes().to_vec());
+        if send_token.is_some() && !send_token.iter().chain(token).any(|token| bears(&head.headers, token)) {
+            Err(Refusal::new(
+                StatusCode::UNAUTHORIZED,
+                "posting needs `Authorization: Bearer` and the listener's `send_token`",
+            ))
+        } else if head.method != Method::POST {
+            Err(Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed"))
+        } else if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+            Err(Refusal::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed bodies are not supported"))
+        } else if key.as_ref().is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
+            Err(Refusal::new(
                 StatusCode::BAD_REQUEST,
                 format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes"),
-            ));
+            ))
+        } else {
+            Ok(key)
         }
-        let (body, _budget) = self.read(body).await?;
-        Ok(self
-            .manager
-            .accept(Submission {
-                target,
-                sent: crate::Sent { body, headers: for_plugins(&head.headers), members: None },
-                idempotency_key,
-                is_first_delivery: false,
-            })
-            .await?)
     }
 
     /// Reads a body, paying for it as it arrives, so that a caller who promises much and sends little
@@ -160,14 +149,14 @@ impl Handler {
     async fn read(&self, mut body: Incoming) -> Result<(Bytes, Vec<SemaphorePermit<'_>>), Refusal> {
         let (mut pieces, mut budget, mut size) = (Vec::new(), Vec::new(), 0);
         loop {
-            if size + body.size_hint().lower() > self.max_body.0 {
-                let message = format!("the body is larger than the limit of {}", self.max_body);
+            if size + body.size_hint().lower() > self.settings.max_body.0 {
+                let message = format!("the body is larger than the limit of {}", self.settings.max_body);
                 return Err(Rejection::new(RejectionKind::TooLarge, message).into());
             }
             let frame = match timeout(BODY_TIMEOUT, body.frame()).await {
-                Ok(Some(frame)) => frame.map_err(|error| malformed(StatusCode::BAD_REQUEST, error))?,
+                Ok(Some(frame)) => frame.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?,
                 Ok(None) => break,
-                Err(_) => return Err(malformed(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
+                Err(_) => return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
             };
             let piece = frame.into_data().unwrap_or_default();
             size += piece.len() as u64;
@@ -205,34 +194,21 @@ fn content(headers: &HeaderMap) -> Content {
     }
 }
 
-fn render(reply: Reply) -> Response<Full<Bytes>> {
-    match reply {
-        Reply::Json(json) => {
-            respond(StatusCode::OK, Content::Json, String::from(Box::<str>::from(json)).into())
-        }
-        Reply::Nothing => respond(StatusCode::NO_CONTENT, Content::Text, Vec::new()),
-        Reply::Payloads { lease, content, body } => {
-            let mut response = respond(StatusCode::OK, content, body);
-            response.headers_mut().extend(lease.and_then(|lease| Some((LEASE, lease.try_into().ok()?))));
-            response
-        }
-    }
-}
-
-fn json(status: StatusCode, value: &impl Serialize) -> Response<Full<Bytes>> {
-    let mut body = serde_json::to_vec(value).unwrap_or_default();
-    body.push(b'\n');
-    respond(status, Content::Json, body)
-}
-
-fn respond(status: StatusCode, content: Content, body: Vec<u8>) -> Response<Full<Bytes>> {
-    let kind = match content {
+fn render(reply: Reply) -> Response {
+    let kind = |content| match content {
         Content::Json => "application/json",
         Content::Text => "text/plain; charset=utf-8",
         Content::Bytes | Content::Fields => "application/octet-stream",
     };
-    let mut response = Response::new(Full::from(body));
-    *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-    response
+    match reply {
+        Reply::Json(json) => {
+            respond(StatusCode::OK, kind(Content::Json), String::from(Box::<str>::from(json)))
+        }
+        Reply::Nothing => respond(StatusCode::NO_CONTENT, kind(Content::Text), Bytes::new()),
+        Reply::Payloads { lease, content, body } => {
+            let mut response = respond(StatusCode::OK, kind(content), body);
+            response.headers_mut().extend(lease.and_then(|lease| Some((LEASE, lease.try_into().ok()?))));
+            response
+        }
+    }
 }

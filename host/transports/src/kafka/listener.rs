@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use rdkafka::consumer::{Consumer, ConsumerContext, StreamConsumer};
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::message::{BorrowedMessage, Headers};
 use rdkafka::{ClientContext, Message};
 use schemars::JsonSchema;
@@ -140,7 +140,8 @@ impl InHand {
                 self.offsets.insert(record.partition(), record.offset());
                 Ok(())
             }
-            Err(error) => match library_failure(error) {
+            Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown) => Err(library_failure(error)),
+Err(error) => match library_failure(error) {
                 failure if failure.kind == FailureKind::Misconfigured => Err(failure),
                 // The library reconnects, and rejoins the group, by itself.
                 failure => {

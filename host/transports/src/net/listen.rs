@@ -19,10 +19,11 @@ const LINGER: Duration = Duration::from_secs(2);
 const MAX_REFUSALS: usize = 64;
 const BACKLOG: u32 = 1024;
 
-#[derive(Debug, Deserialize, Serialize, JsonSchema)]
+/// An address and a port.
+#[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
 #[serde(try_from = "String")]
 #[schemars(inline, extend("type" = ["string", "integer"]))]
-pub(crate) struct Bind(String);
+pub struct Bind(String);
 
 impl TryFrom<String> for Bind {
     type Error = &'static str;
@@ -35,14 +36,17 @@ impl TryFrom<String> for Bind {
 }
 
 impl Bind {
+    /// That port, for this machine alone.
     pub fn loopback(port: u16) -> Self {
         Self(format!("127.0.0.1:{port}"))
     }
 
+    /// Whether only this machine can reach it.
     pub fn is_loopback(&self) -> bool {
         self.0.rsplit_once(':').is_some_and(|(host, _)| super::address::is_loopback(host))
     }
 
+    /// Opens the port.
     pub async fn listen(&self) -> io::Result<TcpListener> {
         let bound = async {
             let address = lookup_host(&self.0).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;

@@ -1,5 +1,6 @@
 //! Reaching a host, and being reached: name lookup, TCP and TLS.
 
+mod access;
 mod address;
 mod listen;
 mod server_tls;
@@ -10,9 +11,12 @@ use std::io;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
 
+pub(crate) use self::access::{Network, check_caller, check_exposure};
 pub(crate) use self::address::Address;
-pub(crate) use self::listen::{Bind, accept_until, linger};
-pub(crate) use self::server_tls::{Caller, ServerTls, ServerTlsSettings, admit};
+pub use self::listen::Bind;
+pub(crate) use self::listen::{accept_until, linger};
+pub(crate) use self::server_tls::{Caller, admit};
+pub use self::server_tls::{ServerTls, ServerTlsSettings};
 pub use self::tls::TlsSettings;
 use self::tls::{Tls, tls_failure};
 use crate::stages::Stages;

@@ -17,9 +17,9 @@ use super::tls::{authorities, identity, provider, unreadable};
 use super::{Stream, linger};
 
 /// TLS 1.2 or 1.3.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct ServerTlsSettings {
+pub struct ServerTlsSettings {
     /// A PEM file with this node's certificate and its chain.
     cert_file: FilePath,
     /// A PEM file with that certificate's private key, unencrypted.
@@ -28,14 +28,16 @@ pub(crate) struct ServerTlsSettings {
     client_ca_file: Option<FilePath>,
 }
 
+/// A listener's certificate, ready for use.
 #[derive(Clone)]
-pub(crate) struct ServerTls(TlsAcceptor);
+pub struct ServerTls(TlsAcceptor);
 
 impl ServerTlsSettings {
-    pub fn checks_callers(&self) -> bool {
+    pub(crate) fn checks_callers(&self) -> bool {
         self.client_ca_file.is_some()
     }
 
+    /// Reads the files.
     pub fn build(&self) -> Result<ServerTls, SettingsError> {
         let builder = ServerConfig::builder_with_provider(provider());
         let builder = builder.with_safe_default_protocol_versions().map_err(SettingsError::new)?;

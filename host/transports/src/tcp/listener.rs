@@ -18,7 +18,10 @@ use towline_settings::{Marker, SettingsError, Size};
 
 use super::framing::{Frames, Framing};
 use crate::failure::excerpt;
-use crate::net::{Bind, ServerTls, ServerTlsSettings, Stream, accept_until, admit, linger};
+use crate::net::{
+    Bind, Network, ServerTls, ServerTlsSettings, Stream, accept_until, admit, check_caller, check_exposure,
+    linger,
+};
 use crate::{Accepted, Intake, Known, Rejection, RejectionKind, Sent, Submission, Target};
 
 /// How long a caller may stall within a frame or a TLS handshake, or leave its answers unread.
@@ -32,7 +35,7 @@ const MAX_BUFFERED_BYTES: u64 = 1_100_000_000;
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TcpListenerSettings {
-    /// The address and port. A port alone means loopback. Anyone who can reach the address can send.
+    /// The address and port. A port alone means loopback. Any other needs `tls.client_ca_file`, `allow` or `open`.
     bind: Bind,
     /// The map or router that their events are for.
     map: Option<String>,
@@ -43,6 +46,12 @@ pub struct TcpListenerSettings {
     framing: Framing,
     #[serde(default)]
     ack: Answering,
+    /// The only addresses and networks that may connect, such as `10.1.0.0/16`.
+    #[schemars(extend("type" = ["string", "array"]))]
+    allow: Option<Vec<Network>>,
+    /// Says that anyone who can reach the address may send.
+    #[serde(default)]
+    open: bool,
     /// Turns on TLS.
     tls: Option<ServerTlsSettings>,
     /// The largest frame.
@@ -107,6 +116,7 @@ struct Listener {
     answering: Answering,
     max_frame: usize,
     tls: Option<ServerTls>,
+    allow: Option<Vec<Network>>,
     intake: Arc<dyn Intake>,
     stop: watch::Receiver<()>,
 }
@@ -123,6 +133,12 @@ impl TcpListenerSettings {
                 "`max_frame` is up to 100MB, and times `max_connections` up to 1.1GB",
             ));
         }
+        let has_login = self.tls.as_ref().is_some_and(ServerTlsSettings::checks_callers);
+        check_exposure(
+            &self.bind,
+            has_login || self.allow.is_some() || self.open,
+            "a `tls.client_ca_file` or an `allow` list",
+        )?;
         self.tls().map(drop)
     }
 
@@ -141,6 +157,7 @@ impl TcpListenerSettings {
             framing: self.framing.clone(),
             answering: self.ack.clone(),
             max_frame: self.max_frame.0 as usize,
+            allow: self.allow.clone(),
             tls: self.tls().map_err(io::Error::other)?,
             intake,
             stop: stop.clone(),
@@ -167,6 +184,9 @@ impl Listener {
         _ = rustix::net::sockopt::set_socket_keepalive(&stream, true)
             .and(rustix::net::sockopt::set_tcp_keepidle(&stream, 2 * STALL_LIMIT));
         let (origin, mut received) = (format!("TCP caller {peer}"), BytesMut::new());
+        if let Err(reason) = check_caller(self.allow.as_deref(), peer) {
+            return self.intake.refused(&origin, None, &[], reason);
+        }
         let Ok((mut stream, _)) = in_time(admit(stream, self.tls.as_ref())).await else { return };
         if let Err(error) = self.converse(&mut stream, &mut received, &origin).await {
             tracing::warn!("{origin} is dropped: {error}");
@@ -174,7 +194,12 @@ impl Listener {
             self.answer(&Err(Rejection::new(RejectionKind::Malformed, &error)), &mut answer);
             _ = timeout(RETRY_INTERVAL, stream.write_all(&answer)).await;
             if matches!(self.answering, Answering::None) && !received.is_empty() {
-                _ = self.intake.dead_letter(received.freeze(), &origin, &error.to_string()).await;
+                _ = self
+                    .intake
+                    .dead_letter(&self.target, &received.freeze().into(), &origin, &error.to_string())
+                    .await;
+            } else {
+                self.intake.refused(&origin, self.target.map(), &received, &error.to_string());
             }
         }
         linger(stream).await;
@@ -266,11 +291,19 @@ impl Listener {
         let mut stop = self.stop.clone();
         loop {
             let result = self.intake.accept(Submission::new(self.target.clone(), frame.clone())).await;
-            let (Answering::None, Err(rejection)) = (&self.answering, &result) else { return result };
+            let Err(rejection) = &result else { return result };
+            if !matches!(self.answering, Answering::None) {
+                self.intake.refused(origin, self.target.map(), &frame, &rejection.error);
+                return result;
+            }
             let is_stopping = rejection.kind == RejectionKind::Unavailable
                 && timeout(RETRY_INTERVAL, stop.changed()).await.is_ok();
             if rejection.kind != RejectionKind::Unavailable || is_stopping {
-                match self.intake.dead_letter(frame.clone(), origin, &rejection.error).await {
+                match self
+                    .intake
+                    .dead_letter(&self.target, &frame.clone().into(), origin, &rejection.error)
+                    .await
+                {
                     Ok(()) => return result,
                     Err(error) if is_stopping || timeout(RETRY_INTERVAL, stop.changed()).await.is_ok() => {
                         tracing::error!("{origin}: a frame is lost, as the node is stopping and {error}");

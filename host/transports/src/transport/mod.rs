@@ -12,6 +12,7 @@ use std::io;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
 use towline_queue::{CommitError, IdRuns, Message, QueueId, Store, Transaction};
@@ -25,7 +26,7 @@ use crate::engine::Seat;
 use crate::{Arrived, Control, Destination, Failure, FailureKind, Rules, State};
 
 /// What became of some messages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Fate {
     /// The destination confirmed them.
@@ -42,6 +43,8 @@ pub enum Fate {
     Damaged,
     /// Their sender was told that they could not be delivered, since store and forward is off.
     Withdrawn,
+    /// An operator put them back on the queue.
+    Retried,
     /// They were sent and not confirmed.
     #[serde(untagged)]
     Failed(FailureKind),
@@ -192,6 +195,11 @@ impl Transport {
     /// Its status, which changes as it works.
     pub fn status(&self) -> watch::Receiver<TransportStatus> {
         self.status.clone()
+    }
+
+    /// Whether it has finished, or crashed.
+    pub fn has_ended(&self) -> bool {
+        self.status.has_changed().is_err()
     }
 
     /// Starts, stops or suspends it, now and after restarts.

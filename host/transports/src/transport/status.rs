@@ -1,14 +1,16 @@
 //! What a transport tells operators about itself.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{FailureKind, LinkReport, Speed, State};
 
 /// A transport's latest failure. It stays after the transport has recovered.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct LastError {
     /// When it happened.
+    #[schemars(with = "String")]
     pub time: Timestamp,
     /// What it meant.
     pub kind: FailureKind,
@@ -17,7 +19,7 @@ pub struct LastError {
 }
 
 /// A transport at one moment. The counts are since the node started.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct TransportStatus {
     /// Its state.
     pub state: State,
@@ -42,8 +44,10 @@ pub struct TransportStatus {
     /// The size of their payloads.
     pub bytes_sent: u64,
     /// When it was last started.
+    #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
     /// When a batch was last confirmed.
+    #[schemars(with = "Option<String>")]
     pub last_sent_at: Option<Timestamp>,
     /// Its channel, if it is the sending end of one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -54,7 +58,7 @@ pub struct TransportStatus {
 }
 
 /// The sending end of a channel. "Current" is the last batch sent, and "last" the last one confirmed.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[expect(missing_docs, reason = "each is the setting, or MQ's channel status field, of the same name")]
 pub struct ChannelStatus {
     pub name: String,
@@ -72,7 +76,7 @@ pub struct ChannelStatus {
 }
 
 /// A batch that has been sent and not yet answered. It is in doubt if its link has gone.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SavedBatch {
     /// Its id.
     pub unit_of_work: String,

@@ -128,6 +128,7 @@ impl Listener {
             };
             let failure = match opened {
                 Ok(mut session) => {
+                    self.intake.report(None);
                     let read = self.read(&mut session).await;
                     _ = timeout(Duration::from_secs(1), session.client.disconnect()).await;
                     if session.has_committed {
@@ -138,6 +139,7 @@ impl Listener {
                 }
                 Err(failure) => failure,
             };
+            self.intake.report(Some(format!("{}: {failure}", addresses[index])));
             if logged.insert(index, failure.message.clone()).as_ref() != Some(&failure.message) {
                 tracing::warn!("listener on {} of {}: {failure}", self.queue, addresses[index]);
             }
@@ -274,7 +276,15 @@ impl Listener {
         loop {
             match self.intake.accept(submission.clone()).await {
                 Ok(_) => return Ok(true),
-                Err(rejection) if rejection.kind != RejectionKind::Unavailable => return Err(rejection.error),
+                Err(rejection) if rejection.kind != RejectionKind::Unavailable => {
+                    self.intake.refused(
+                        &self.queue,
+                        submission.target.map(),
+                        &submission.sent.body,
+                        &rejection.error,
+                    );
+                    return Err(rejection.error);
+                }
                 Err(_) if waits && !self.is_stopping() => sleep(FIRST_RETRY).await,
                 Err(_) => return Ok(false),
             }

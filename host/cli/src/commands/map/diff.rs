@@ -11,14 +11,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 use towline_mapping::JsonEvents;
-use towline_node::mapping_log::{self, Entry, Filter, MessageStatus};
+use towline_node::mapping_log::{Entry, Filter, MessageStatus, moment};
 use towline_node::{Converter, Converters, Memories, Origin, Product, Project};
 use towline_queue::{IdSource, MessageId};
 use towline_transports::check_defined;
 
 use super::shown;
 use crate::arguments::Report;
-use crate::commands::log::moment;
+use crate::commands::log::for_each;
 use crate::error::{Error, Result};
 use crate::output::{count, printable};
 
@@ -84,7 +84,7 @@ pub fn diff(project: &Project, DiffArguments { map, transport, since, report }: 
         json: report.json,
         out: BufWriter::new(io::stdout().lock()),
     };
-    mapping_log::read(&project.data_dir, &Filter { map, transport, since, ..Filter::default() }, |entry| {
+    for_each(project, &Filter { map, transport, since, ..Filter::default() }, |entry| {
         comparison.compare(entry)
     })?;
     for (transport, pending) in std::mem::take(&mut comparison.pending) {
@@ -99,7 +99,7 @@ pub fn diff(project: &Project, DiffArguments { map, transport, since, report }: 
         writeln!(out, "{}", json!({"summary": tally}))?;
     } else {
         let skipped = if shortened > 0 {
-            format!("; {shortened} could not be compared, as the log has only their start")
+            format!("; {shortened} could not be compared, as the log does not have them whole")
         } else {
             String::new()
         };
@@ -112,8 +112,15 @@ impl<W: Write> Comparison<W> {
     fn compare(&mut self, entry: Entry) -> io::Result<()> {
         // What a decoder made nothing of is logged as a string.
         let (Some(map), Some(input)) = (&entry.map, &entry.input) else { return Ok(()) };
-        if entry.input_size.is_some() || entry.payload_size.is_some() || !input.get().starts_with('{') {
-            self.tally.shortened += u64::from(entry.input_size.or(entry.payload_size).is_some());
+        if entry.refusal.is_some() {
+            return Ok(());
+        } else if entry.masked
+            || entry.input_size.is_some()
+            || entry.payload_size.is_some()
+            || !input.get().starts_with('{')
+        {
+            self.tally.shortened +=
+                u64::from(entry.masked || entry.input_size.or(entry.payload_size).is_some());
             return Ok(());
         }
         let (event, mut pending) = (

@@ -83,8 +83,10 @@ impl Case {
                 Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
             };
             let outlets = vec![Outlet { transform, ..Outlet::default() }];
-            let converter =
-                Converter { decoder, ..Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), outlets)))? };
+            let converter = Converter {
+                decoder: decoder.map(Arc::new),
+                ..Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), outlets)))?
+            };
             Ok(Self { name, path, submissions, converter, headers: headers.into_iter().collect() })
         };
         paths.into_iter().map(load).collect()

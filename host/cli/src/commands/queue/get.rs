@@ -13,9 +13,10 @@ use towline_node::{Page, Project};
 use towline_settings::Period;
 use towline_transports::{Ending, Get, QueueCall};
 
-use super::{PAGE_SIZE, Selector, print_json, running, shown_payload};
+use super::{PAGE_SIZE, Selector, running, shown_payload};
 use crate::arguments::{Report, period};
 use crate::error::{Error, Result};
+use crate::output::print_json;
 use crate::session::Session;
 
 /// Our leases end with our connection, so their time need only outlast a slow reader of our output.

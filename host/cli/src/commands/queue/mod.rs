@@ -2,6 +2,8 @@
 
 mod get;
 mod put;
+mod tidy;
+mod transfer;
 
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU32;
@@ -11,14 +13,18 @@ use clap::{Args, Subcommand};
 use serde_json::Value;
 use towline_node::admin::Request;
 use towline_node::{MessageView, Page, Project, QueueListing};
+use towline_queue::MessageId;
+use towline_settings::Period;
 use towline_transports::{Browse, Ending, QueueCall};
 
 use self::get::GetArguments;
 use self::put::PutArguments;
-use crate::arguments::Report;
-use crate::error::{Error, Result};
-use crate::output::{count, printable};
-use crate::session::{Session, connect};
+use self::tidy::{PurgeArguments, RetryArguments};
+use self::transfer::{ExportArguments, ImportArguments};
+use crate::arguments::{Report, period};
+use crate::error::Result;
+use crate::output::{count, print_json, printable};
+use crate::session::Session;
 
 /// How many messages are asked for at once.
 const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
@@ -31,14 +37,19 @@ pub enum QueueCommand {
     Browse {
         /// The queue, or a transport for its own queue
         name: String,
-        /// Show no more than this many [default: all]
-        #[arg(long, value_name = "COUNT")]
-        max: Option<NonZeroU32>,
         #[command(flatten)]
-        selector: Selector,
+        filter: Filter,
         #[command(flatten)]
         report: Report,
     },
+    /// Send dead letters back the way that they were going, through the mended map if that refused them
+    Retry(RetryArguments),
+    /// Remove messages for good; it asks first
+    Purge(PurgeArguments),
+    /// Copy messages to a file, with all their fields, and leave them on the queue
+    Export(ExportArguments),
+    /// Put the messages of such a file on a queue, under their own ids
+    Import(ImportArguments),
     /// Put messages on a queue, all of them or none
     Put(PutArguments),
     /// Take messages off a queue, and print one payload a line
@@ -64,6 +75,35 @@ pub struct Selector {
 }
 
 #[derive(Args)]
+pub struct Filter {
+    /// No more than this many [default: all]
+    #[arg(long, value_name = "COUNT")]
+    max: Option<NonZeroU32>,
+    /// Only the message with this id
+    #[arg(long)]
+    id: Option<MessageId>,
+    /// Only those with this text in their payload, or in the reason why they were moved aside
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    grep: Option<String>,
+    /// Only dead letters from this transport or queue
+    #[arg(long, value_name = "NAME")]
+    origin: Option<String>,
+    /// Only those that have been on the queue for this long
+    #[arg(long, value_name = "TIME", value_parser = period)]
+    older_than: Option<Period>,
+    #[command(flatten)]
+    selector: Selector,
+}
+
+impl From<Filter> for Browse {
+    fn from(
+        Filter { max, id, grep, origin, older_than, selector: Selector { correlation_id, priority } }: Filter,
+    ) -> Self {
+        Self { max, correlation_id, priority, id, grep, origin, older_than, after: None }
+    }
+}
+
+#[derive(Args)]
 pub struct Named {
     /// The queue
     name: String,
@@ -82,12 +122,16 @@ pub struct LeaseArguments {
 pub async fn run(project: &Project, command: QueueCommand) -> Result {
     let (Named { name, report }, call) = match command {
         QueueCommand::List(report) => return list(project, report).await,
-        QueueCommand::Browse { name, max, selector, report } => {
-            let mut session = Session::for_queues(project).await?;
-            let shown = browse(&mut session, &name, max, selector, report).await;
-            session.close().await;
-            return shown;
+        QueueCommand::Browse { name, filter, report } => {
+            return Session::for_queues(project)
+                .await?
+                .run(async |session| browse(session, &name, filter.into(), report).await)
+                .await;
         }
+        QueueCommand::Retry(arguments) => return tidy::retry(project, arguments).await,
+        QueueCommand::Purge(arguments) => return tidy::purge(project, arguments).await,
+        QueueCommand::Export(arguments) => return transfer::export(project, arguments).await,
+        QueueCommand::Import(arguments) => return transfer::import(project, arguments).await,
         QueueCommand::Put(arguments) => return put::put(project, arguments).await,
         QueueCommand::Get(arguments) => return get::get(project, arguments).await,
         QueueCommand::Commit(LeaseArguments { queue, lease }) => {
@@ -112,9 +156,7 @@ pub async fn run(project: &Project, command: QueueCommand) -> Result {
 }
 
 fn running(project: &Project) -> Result<Session> {
-    let absent =
-        || Error::Failed("leases and temporary queues need a running node; `towline run` starts it".into());
-    connect(project)?.map(Session::Running).ok_or_else(absent)
+    Session::running(project, "leases and temporary queues need")
 }
 
 async fn list(project: &Project, report: Report) -> Result {
@@ -129,16 +171,8 @@ async fn list(project: &Project, report: Report) -> Result {
     Ok(report.print(&queues, print)?)
 }
 
-async fn browse(
-    session: &mut Session,
-    name: &str,
-    max: Option<NonZeroU32>,
-    selector: Selector,
-    report: Report,
-) -> Result {
-    let mut browse =
-        Browse { correlation_id: selector.correlation_id, priority: selector.priority, ..Browse::default() };
-    let (mut out, mut left) = (BufWriter::new(io::stdout()), Some(max.unwrap_or(NonZeroU32::MAX)));
+async fn browse(session: &mut Session, name: &str, mut browse: Browse, report: Report) -> Result {
+    let (mut out, mut left) = (BufWriter::new(io::stdout()), Some(browse.max.unwrap_or(NonZeroU32::MAX)));
     while let Some(wanted) = left {
         browse.max = Some(wanted.min(PAGE_SIZE));
         let page: Page =
@@ -153,11 +187,6 @@ async fn browse(
         browse.after = page.next;
     }
     Ok(out.flush()?)
-}
-
-fn print_json(out: &mut impl Write, message: &MessageView) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, message)?;
-    writeln!(out)
 }
 
 fn print_summary(out: &mut impl Write, message: &MessageView) -> io::Result<()> {
@@ -187,7 +216,10 @@ fn print_summary(out: &mut impl Write, message: &MessageView) -> io::Result<()> 
 
 /// A payload on one line, fit for a terminal.
 fn shown_payload(message: &MessageView) -> String {
-    match str::from_utf8(&message.bytes()) {
+    if let Some(size) = message.secret_size {
+        return format!("({size} bytes, with a secret)");
+    }
+    match message.payload_text.as_deref().map_or(str::from_utf8(&message.bytes()), Ok) {
         Ok(text) => printable(text),
         Err(_) => format!("base64:{}", message.payload_base64.as_deref().unwrap_or_default()),
     }

@@ -71,9 +71,10 @@ pub async fn put(project: &Project, arguments: PutArguments) -> Result {
     };
     let persistent = arguments.non_persistent.then_some(false);
     let put = Put { format, content: None, priority, correlation_id, expiry, reply_to, persistent, target };
-    let mut session = Session::for_queues(project).await?;
-    let accepted = session.ask::<Accepted>(Request::Put(name.clone(), put), body.into()).await;
-    session.close().await;
+    let ask = async |session: &mut Session| {
+        session.ask::<Accepted>(Request::Put(name.clone(), put), body.into()).await
+    };
+    let accepted = Session::for_queues(project).await?.run(ask).await;
     // The messages are accepted by now, and a failure would make a script put them twice.
     _ = report.print(&accepted?, |out, accepted| {
         writeln!(out, "put {} on {name}", count(accepted.accepted, "message"))

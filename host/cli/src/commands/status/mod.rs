@@ -2,28 +2,131 @@
 
 mod channel;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
+use clap::Args;
 use jiff::Timestamp;
+use serde_json::json;
 use towline_node::admin::Request;
-use towline_node::{Project, QueueReport, Status, TransportReport};
+use towline_node::{ListenerReport, Project, QueueReport, Rates, Status, TransportReport};
 use towline_queue::Ledger;
 use towline_settings::Count;
 
 use self::channel::{print_receiver, print_sender};
 use crate::arguments::Report;
-use crate::error::Result;
-use crate::output::{count, word};
+use crate::error::{Error, Result};
+use crate::output::{count, print_json, printable, span, word};
 use crate::session::Session;
 
-pub async fn status(project: &Project, report: Report) -> Result {
-    let status: Status = Session::ask_once(project, Request::Status).await?;
-    Ok(report.print(&status, print)?)
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct StatusArguments {
+    /// Show it again every second, until Ctrl-C; with --json, as one object a line
+    #[arg(long)]
+    watch: bool,
+    /// For monitors: print only the problems, and exit with 1 if there are any
+    #[arg(long, conflicts_with = "watch")]
+    check: bool,
+    #[command(flatten)]
+    report: Report,
+}
+
+pub async fn status(project: &Project, StatusArguments { watch, check, report }: StatusArguments) -> Result {
+    loop {
+        let (status, mut out): (Status, _) =
+            (Session::ask_once(project, Request::Status).await?, io::stdout());
+        if check {
+            return check_health(&status, report);
+        } else if !watch {
+            return Ok(report.print(&status, print)?);
+        } else if report.json {
+            print_json(&mut out, &status)?;
+        } else {
+            // One write, so that a terminal does not flicker.
+            let mut screen = if out.is_terminal() { b"\x1b[H\x1b[2J".to_vec() } else { Vec::new() };
+            print_table(&mut screen, &status)?;
+            out.write_all(&screen)?;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn check_health(Status { node, problems, .. }: &Status, report: Report) -> Result {
+    let printed =
+        report.print(
+            &json!({"ok": problems.is_empty(), "problems": problems}),
+            |out, _| match &problems[..] {
+                [] => writeln!(out, "node {node} is well"),
+                _ => problems.iter().try_for_each(|problem| writeln!(out, "{}", printable(problem))),
+            },
+        );
+    if problems.is_empty() {
+        Ok(printed?)
+    } else {
+        Err(Error::Failed(format!("node {node} has {}", count(problems.len() as u64, "problem"))))
+    }
+}
+
+fn print_head(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    writeln!(out, "node {} is {}", status.node, if status.running { "running" } else { "not running" })?;
+    status.console.iter().try_for_each(|address| writeln!(out, "  console     {address}"))?;
+    // The first problem of a node that is not running is just that.
+    let mut problems = status.problems.iter().skip(usize::from(!status.running));
+    problems.try_for_each(|problem| writeln!(out, "  problem     {}", printable(problem)))
+}
+
+/// A line for each queue.
+fn print_table(out: &mut dyn Write, status: &Status) -> io::Result<()> {
+    print_head(out, status)?;
+    let of_transports =
+        status.transports.iter().map(|(name, each)| (name, word(each.status.state), &each.queue));
+    let rows = Vec::from_iter(
+        of_transports.chain(status.queues.iter().map(|(name, queue)| (name, "queue".into(), queue))),
+    );
+    let width = rows.iter().map(|(name, ..)| name.len()).max().unwrap_or(0);
+    writeln!(
+        out,
+        "\n{:width$}  state           in/s     out/s      depth    accepted   delivered  dead-lettered",
+        ""
+    )?;
+    for (name, state, queue) in rows {
+        let Rates { accepted: inward, delivered: outward } =
+            queue.rates.unwrap_or(Rates { accepted: 0.0, delivered: 0.0 });
+        let Ledger { accepted, delivered, queued, dead_lettered, .. } = queue.ledger;
+        let row = format!(
+            "{name:width$}  {state:<10} {inward:>9.1} {outward:>9.1} {queued:>10} {accepted:>11} {delivered:>11} {dead_lettered:>14}  {}",
+            runway(queue)
+        );
+        writeln!(out, "{}", row.trim_end())?;
+    }
+    writeln!(out)
+}
+
+fn runway(queue: &QueueReport) -> String {
+    let times = [
+        ("full", queue.full_in_seconds),
+        ("empty", queue.empty_in_seconds),
+        ("first expiry", queue.first_expiry_in_seconds),
+    ];
+    Vec::from_iter(
+        times.iter().filter_map(|(what, seconds)| Some(format!("{what} in {}", span((*seconds)?)))),
+    )
+    .join(", ")
 }
 
 fn print(out: &mut dyn Write, status: &Status) -> io::Result<()> {
-    writeln!(out, "node {} is {}", status.node, if status.running { "running" } else { "not running" })?;
+    print_head(out, status)?;
+    for (name, ListenerReport { address, accepted, refused, .. }) in &status.listeners {
+        if let Some(address) = address.as_ref().filter(|_| status.running) {
+            writeln!(
+                out,
+                "\nlistener {name}: {address}\n  events      {accepted} accepted; {}",
+                count(*refused, "refusal")
+            )?;
+        }
+    }
     for (name, transport) in &status.transports {
         print_transport(out, name, transport, status.running)?;
     }
@@ -99,8 +202,15 @@ fn print_transport(
 fn print_queue(out: &mut dyn Write, queue: &QueueReport) -> io::Result<()> {
     write!(out, "  depth       {}", queue.depth)?;
     if let Some(seconds) = queue.oldest_age_seconds {
-        let age = humantime::format_duration(Duration::from_secs(seconds as u64));
-        write!(out, " ({:.1} MB), the oldest for {age}", queue.stored_bytes as f64 / 1e6)?;
+        write!(out, " ({:.1} MB), the oldest for {}", queue.stored_bytes as f64 / 1e6, span(seconds))?;
+    }
+    if let Some(Rates { accepted, delivered }) =
+        queue.rates.filter(|rates| rates.accepted + rates.delivered > 0.0)
+    {
+        write!(out, "\n  rate        {accepted:.1} in and {delivered:.1} out a second")?;
+    }
+    if !runway(queue).is_empty() {
+        write!(out, "\n  runway      {}", runway(queue))?;
     }
     let Ledger { accepted, delivered, queued, dead_lettered, expired, evicted, purged, damaged, refused } =
         queue.ledger;

@@ -17,7 +17,7 @@ use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 use tokio::time::timeout;
 use towline_mapping::InputFormat;
 use towline_settings::{FilePath, Period, SettingsError};
-use towline_transports::{Known, Rejection, RejectionKind};
+use towline_transports::{Intake, Known, Rejection, RejectionKind};
 
 use self::folder::Folder;
 use crate::intake::{Receiver, Upload, Waiter, unavailable};
@@ -97,7 +97,10 @@ impl Dropbox {
         loop {
             let pause = match self.take_one(&mut stop).await {
                 Ok(true) => Duration::ZERO,
-                Ok(false) => (self.folder.settle / 4).clamp(Duration::from_millis(10), LONGEST_POLL),
+                Ok(false) => {
+                    self.receiver.report(None);
+                    (self.folder.settle / 4).clamp(Duration::from_millis(10), LONGEST_POLL)
+                }
                 Err(error) => {
                     self.wait_with(error.to_string());
                     RETRY_INTERVAL
@@ -113,10 +116,12 @@ impl Dropbox {
         if self.logged.replace(problem.clone()).as_ref() != Some(&problem) {
             tracing::warn!("listener {}: it is waiting, as {problem}", self.name);
         }
+        self.receiver.report(Some(problem));
     }
 
     fn format(&self, file: &Path) -> InputFormat {
-        let read = self.receiver.node.maps.get(&self.map).map(|mapping| &mapping.converter.source.read);
+        let mapping = self.receiver.node.plan().mapping(&self.map);
+        let read = mapping.as_ref().ok().map(|mapping| &mapping.converter.source.read);
         self.receiver
             .format
             .or(read.map(|read| read.format_of(InputFormat::of_file(file))))
@@ -151,6 +156,7 @@ impl Dropbox {
         match result {
             Ok(events) => {
                 block_in_place(|| self.folder.put_away(&claimed, "done", None))?;
+                self.receiver.state.count(events);
                 tracing::info!("listener {}: {name} is done, with {events} event(s)", self.name);
             }
             Err(rejection) if rejection.kind == RejectionKind::Unavailable => {
@@ -165,6 +171,7 @@ impl Dropbox {
                 };
                 block_in_place(|| self.folder.put_away(&claimed, "failed", Some(&reason)))?;
                 node.count_failed(&self.map, &rejection);
+                self.receiver.refused(&format!("file {name}"), Some(&self.map), &[], &reason);
                 node.events.record(
                     crate::queues::EventKind::FileFailed,
                     &self.name,
@@ -183,7 +190,7 @@ impl Dropbox {
     async fn load(&mut self, path: &Path, identity: &str) -> Result<u64, Rejection> {
         let node = self.receiver.node.clone();
         let (mapping, format, waiter) =
-            (node.mapping(&self.map)?.clone(), self.format(path), Waiter::default());
+            (node.plan().mapping(&self.map)?, self.format(path), Waiter::default());
         let bad = |problem: String| Rejection::new(RejectionKind::Malformed, problem);
         let opened = OpenOptions::new()
             .read(true)

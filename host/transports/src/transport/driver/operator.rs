@@ -12,6 +12,7 @@ use crate::{Arrived, Control, ControlError, Fate, State};
 impl Driver {
     pub(super) async fn obey(&mut self, command: Command) {
         match command {
+            Command::Activate if self.active => {}
             Command::Activate => {
                 self.active = true;
                 self.status.started_at = (self.engine.state() == State::Inactive).then(Timestamp::now);

@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use towline_queue::{Batch, Transaction};
+use towline_queue::{Batch, Message, Transaction};
 
 use super::Driver;
 use crate::engine::{Mismatch, Poison, Verdict};
 use crate::transport::doubt::Unsettled;
 use crate::transport::job::{Cargo, Done};
-use crate::{Failure, FailureKind, Fate, Happening, Link, News, Record, Removal};
+use crate::{Failure, FailureKind, Fate, Happening, Link, News, Record, Removal, has_secret};
 
 impl Driver {
     pub(super) async fn conclude(&mut self, done: Done) {
@@ -85,7 +85,7 @@ impl Driver {
 
     async fn confirmed(&mut self, cargo: Cargo, reply: &str) {
         self.engine.confirmed(self.epoch.elapsed());
-        self.record(cargo.messages(), Fate::Delivered, reply);
+        self.record(cargo.messages(), Fate::Delivered, without_echo(reply, cargo.messages()));
         let (messages, status) = (cargo.messages(), &mut self.status);
         status.batches_sent += 1;
         status.messages_sent += messages.len() as u64;
@@ -116,7 +116,8 @@ impl Driver {
     }
 
     pub(super) async fn failed(&mut self, cargo: Cargo, failure: Failure) {
-        let mut failure = self.at_address(failure);
+        let message = without_echo(&failure.message, cargo.messages()).into();
+        let mut failure = self.at_address(Failure { message, ..failure });
         let verdict = self.engine.failed(self.epoch.elapsed(), cargo.sent(), &failure);
         if verdict == Verdict::Shrink
             || (verdict == Verdict::Reconnecting && failure.kind == FailureKind::LinkDown)
@@ -228,5 +229,16 @@ impl Driver {
 
     fn at_address(&self, failure: Failure) -> Failure {
         Failure { message: format!("{}: {}", self.address(), failure.message), ..failure }
+    }
+}
+
+/// A destination can quote what it was sent, so of its words about a secret only the start is kept.
+fn without_echo<'a>(words: &'a str, messages: &[Message]) -> &'a str {
+    let is_secret = |message: &Message| {
+        !message.encoded_attributes().is_empty() && has_secret(&message.attributes().headers)
+    };
+    match words.find([':', '"', '\'', '(', '{']) {
+        Some(end) if messages.iter().any(is_secret) => words[..end].trim_end(),
+        _ => words,
     }
 }

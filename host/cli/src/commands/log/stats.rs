@@ -1,0 +1,122 @@
+//! `towline log stats`
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use serde::Serialize;
+use towline_node::Project;
+use towline_node::mapping_log::{Entry, Filter, MessageStatus};
+use towline_transports::Fate;
+
+use super::{explain_absence, for_each};
+use crate::arguments::Report;
+use crate::error::Result;
+use crate::output::{count, printable, word};
+
+/// Errors can quote a message, so there may be no end of different ones.
+const MAX_COUNTED_ERRORS: usize = 1000;
+const SHOWN_ERRORS: usize = 5;
+
+/// One transport's messages from one map, or one listener's refusals for it.
+#[derive(Default, Serialize)]
+struct Group {
+    transport: Option<String>,
+    listener: Option<String>,
+    map: Option<String>,
+    messages: u64,
+    payload_bytes: u64,
+    first: Option<Timestamp>,
+    last: Option<Timestamp>,
+    statuses: BTreeMap<String, u64>,
+    /// From acceptance to delivery.
+    mean_wait_seconds: Option<f64>,
+    longest_wait_seconds: Option<f64>,
+    /// How many messages met with each.
+    errors: BTreeMap<String, u64>,
+}
+
+pub fn stats(project: &Project, filter: &Filter, report: Report) -> Result {
+    let mut groups: BTreeMap<_, Group> = BTreeMap::new();
+    for_each(project, filter, |entry| {
+        let listener = entry.refusal.as_ref().map(|refusal| refusal.listener.clone());
+        let key = (listener, entry.refusal.is_none().then(|| entry.transport.clone()), entry.map.clone());
+        let new = |(listener, transport, map): &(Option<String>, Option<String>, Option<String>)| Group {
+            transport: transport.clone(),
+            listener: listener.clone(),
+            map: map.clone(),
+            ..Group::default()
+        };
+        groups.entry(key).or_insert_with_key(new).add(&entry);
+        Ok(())
+    })?;
+    if groups.is_empty() {
+        explain_absence(project, filter)?;
+    }
+    Ok(report.print(&Vec::from_iter(groups.into_values()), |out, groups| {
+        groups.iter().try_for_each(|group| group.print(out))
+    })?)
+}
+
+impl Group {
+    fn add(&mut self, entry: &Entry) {
+        self.messages += 1;
+        self.payload_bytes += entry.payload_size.unwrap_or_else(|| entry.bytes().len() as u64);
+        (self.first, self.last) = (self.first.or(Some(entry.time)), Some(entry.time));
+        let alike = self.statuses.entry(word(entry.status)).or_default();
+        *alike += 1;
+        if let (MessageStatus::Ended(Fate::Delivered), Some(attempt)) = (entry.status, entry.attempts.last())
+        {
+            let (wait, mean) = (
+                attempt.time.duration_since(entry.time).as_secs_f64().max(0.0),
+                self.mean_wait_seconds.unwrap_or(0.0),
+            );
+            self.mean_wait_seconds = Some(mean + (wait - mean) / *alike as f64);
+            self.longest_wait_seconds = Some(wait.max(self.longest_wait_seconds.unwrap_or(0.0)));
+        }
+        let failure = entry.attempts.iter().rfind(|attempt| matches!(attempt.outcome, Fate::Failed(_)));
+        if let Some(error) =
+            failure.map(|attempt| &attempt.detail).or(entry.refusal.as_ref().map(|refusal| &refusal.reason))
+        {
+            let is_counted = self.errors.len() < MAX_COUNTED_ERRORS || self.errors.contains_key(error);
+            *self.errors.entry(if is_counted { error } else { "others" }.into()).or_default() += 1;
+        }
+    }
+
+    fn print(&self, out: &mut dyn Write) -> io::Result<()> {
+        let place = self
+            .transport
+            .as_ref()
+            .map(|name| format!("transport {name}"))
+            .or(self.listener.as_ref().map(|name| format!("listener {name}")));
+        let map = self.map.as_ref().map(|name| format!(", map {name}")).unwrap_or_default();
+        writeln!(
+            out,
+            "{}: {}, {} bytes",
+            printable(&(place.unwrap_or_default() + &map)),
+            count(self.messages, "message"),
+            self.payload_bytes
+        )?;
+        writeln!(
+            out,
+            "  between  {:.0} and {:.0}",
+            self.first.unwrap_or_default(),
+            self.last.unwrap_or_default()
+        )?;
+        writeln!(
+            out,
+            "  status   {}",
+            Vec::from_iter(self.statuses.iter().map(|(status, number)| format!("{number} {status}")))
+                .join(", ")
+        )?;
+        if let Some((mean, longest)) = self.mean_wait_seconds.zip(self.longest_wait_seconds) {
+            writeln!(out, "  wait     {mean:.3} s on average, and {longest:.3} s at most")?;
+        }
+        let mut errors = Vec::from_iter(&self.errors);
+        errors.sort_by_key(|(_, number)| std::cmp::Reverse(**number));
+        errors
+            .iter()
+            .take(SHOWN_ERRORS)
+            .try_for_each(|(error, number)| writeln!(out, "  error    {number} × {}", printable(error)))
+    }
+}

@@ -1,0 +1,162 @@
+//! The node, for a listener.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use jiff::Timestamp;
+use towline_mapping::InputFormat;
+use towline_queue::{Content, MessageId, Transaction};
+use towline_transports::{
+    Accepted, DEAD_LETTER_HEADER, DEAD_LETTER_QUEUE, Intake, Parcel, QueueManager, Rejection, SECRET_MARK,
+    Sent, Submission, Target, check_name,
+};
+
+use super::keys::Lookup;
+use super::{Admission, Body, Prepared, unavailable};
+use crate::Node;
+use crate::listeners::ListenerState;
+use crate::mapping_log::LoggedRefusal;
+
+pub(crate) struct Receiver {
+    pub node: Arc<Node>,
+    /// The format that the listener insists on.
+    pub format: Option<InputFormat>,
+    pub state: Arc<ListenerState>,
+}
+
+impl Receiver {
+    /// For an operator, who is no listener.
+    pub fn plain(node: &Arc<Node>, format: Option<InputFormat>) -> Self {
+        Self { node: node.clone(), format, state: Arc::default() }
+    }
+
+    pub async fn prepare(&self, target: &Target, mut sent: Vec<Sent>) -> Result<Prepared, Rejection> {
+        match target {
+            Target::Map(map) => self.node.prepare_events(map, Body::Sent(sent, self.format)).await,
+            Target::Transport(transport, content) => self.node.prepare_payloads(transport, &sent, *content),
+            Target::Queue(queue, put) => {
+                self.node.prepare_put(queue, (**put).clone(), sent.pop().unwrap_or_default().body).await
+            }
+        }
+    }
+
+    /// What is sent to a misspelt map may have any map's secrets.
+    fn may_be_secret(&self, map: Option<&str>) -> bool {
+        let maps = &self.node.plan().maps;
+        map.is_some_and(|map| {
+            maps.get(map).map_or_else(|| maps.values().any(|each| each.has_secrets), |own| own.has_secrets)
+        })
+    }
+
+    pub fn log_refusal(
+        &self,
+        id: MessageId,
+        caller: &str,
+        map: Option<&str>,
+        (body, is_secret): (&[u8], bool),
+        reason: &str,
+    ) {
+        self.state.refused.fetch_add(1, Ordering::Relaxed);
+        let log = &self.node.shelf.refusals;
+        let mut lines = log.lines(Timestamp::now(), 0);
+        map.iter().filter(|map| check_name(map).is_ok()).for_each(|map| lines.set_map(map, None));
+        let refusal =
+            LoggedRefusal { listener: self.state.name.clone(), caller: caller.into(), reason: reason.into() };
+        lines.add_refusal(id, &refusal, (body, is_secret || self.may_be_secret(map)));
+        log.write(&lines);
+    }
+
+    /// What a retry needs, to do again what the listener did.
+    fn letter_headers(&self, target: &Target, sent: &Sent) -> Vec<(String, String)> {
+        let story = [
+            ("map", target.map().map(Into::into)),
+            ("transport", if let Target::Transport(name, _) = target { Some(name.clone()) } else { None }),
+            ("format", self.format.map(|format| format!("{format:?}").to_lowercase())),
+            ("members", sent.members.clone()),
+        ];
+        let own = sent.headers.iter().filter(|(name, _)| !name.starts_with(DEAD_LETTER_HEADER)).cloned();
+        let story = story
+            .into_iter()
+            .filter_map(|(name, value)| Some((format!("{DEAD_LETTER_HEADER}{name}"), value?)));
+        own.chain(story)
+            .chain(self.may_be_secret(target.map()).then(|| (SECRET_MARK.into(), String::new())))
+            .collect()
+    }
+}
+
+#[async_trait]
+impl Intake for Receiver {
+    async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection> {
+        let key = match self.node.keys.look_up(&submission).await? {
+            Lookup::Seen(accepted) => return Ok(accepted),
+            Lookup::New(key) => key,
+        };
+        let Submission { target, sent, .. } = submission;
+        let prepared = self.prepare(&target, vec![sent]).await;
+        if let (Target::Map(map), Err(rejection)) = (&target, &prepared) {
+            self.node.count_failed(map, rejection);
+        }
+        let accepted = self.node.admit(Admission { prepared: prepared?, key, file: None }).await;
+        accepted.inspect(|accepted| self.state.count(accepted.accepted))
+    }
+
+    fn is_direct(&self, target: &Target) -> bool {
+        let plan = self.node.plan();
+        match target {
+            Target::Map(name) => {
+                plan.maps.get(name).is_some_and(|mapping| mapping.routes.iter().any(|route| !route.stores))
+            }
+            Target::Transport(name, _) => plan.routes.get(name).is_some_and(|route| !route.stores),
+            Target::Queue(..) => false,
+        }
+    }
+
+    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool {
+        if let Target::Queue(..) = target {
+            return false;
+        }
+        match self.prepare(target, bodies.into()).await {
+            Ok(prepared) if !prepared.is_direct() => {
+                let events = prepared.accepted.accepted;
+                self.node
+                    .commit_at_once(prepared, Transaction::default())
+                    .await
+                    .map(|()| self.state.count(events))
+                    .is_ok()
+            }
+            _ => false,
+        }
+    }
+
+    async fn dead_letter(
+        &self,
+        target: &Target,
+        sent: &Sent,
+        origin: &str,
+        reason: &str,
+    ) -> Result<(), Rejection> {
+        let content = if str::from_utf8(&sent.body).is_ok() { Content::Text } else { Content::Bytes };
+        let (id, mut consignment) = (self.node.ids.series().take(), self.consignment(sent.body.len()));
+        let mut parcel = Parcel::new(id, Timestamp::now().as_microsecond(), content, &sent.body);
+        parcel.attributes.headers = self.letter_headers(target, sent);
+        consignment.add_dead_letter(parcel, origin, reason).map_err(unavailable)?;
+        consignment.commit(Transaction::default()).await.map_err(unavailable)?;
+        self.log_refusal(
+            id,
+            origin,
+            target.map(),
+            (&sent.body, false),
+            &format!("{reason}; it is kept on {DEAD_LETTER_QUEUE}"),
+        );
+        Ok(())
+    }
+
+    fn refused(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str) {
+        self.log_refusal(self.node.ids.series().take(), caller, map, (body, false), reason);
+    }
+
+    fn report(&self, trouble: Option<String>) {
+        *self.state.trouble.lock() = trouble;
+    }
+}

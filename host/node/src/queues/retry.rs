@@ -1,0 +1,158 @@
+//! Sends dead letters back the way that they were going. Each leaves its queue in the commit that accepts it again.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use towline_queue::{Attributes, Batch, Content, Message, MessageId, QueueId, Reason, Transaction};
+use towline_transports::{
+    Attempt, Browse, DEAD_LETTER_HEADER, Fate, Parcel, Rejection, SECRET_MARK, Sent, Target, check_name,
+};
+
+use super::browse::story;
+use super::invalid;
+use crate::Node;
+use crate::intake::{Prepared, Receiver, unavailable};
+
+const MAX_AT_ONCE: u64 = 5000;
+const MAX_REASONS: usize = 10;
+
+/// What a retry did.
+#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Retried {
+    /// How many have been accepted again.
+    pub retried: u64,
+    /// How many could not be, and stay where they were.
+    pub failed: u64,
+    /// The first few of those, and why.
+    pub reasons: Vec<(MessageId, String)>,
+}
+
+#[derive(PartialEq)]
+enum Way {
+    /// It is an input as a listener had it, in any format that the listener insisted on.
+    Intake(Target, Option<String>),
+    /// Back to the transport or the queue that it was on.
+    Back(String),
+    /// On to a queue that it has never been on.
+    Onward(String),
+    Unknown,
+}
+
+impl Way {
+    /// `to` is the operator's choice.
+    fn of(message: &Message, to: Option<&str>) -> Self {
+        let Attributes { headers, target, .. } = message.attributes();
+        let (part, or_to) = (|name| story(&headers, name), |name: &str| to.unwrap_or(name).to_owned());
+        let format = part("format").map(Into::into);
+        match (part("map"), part("transport"), part("origin").filter(|name| check_name(name).is_ok()), to) {
+            (Some(map), ..) => Self::Intake(Target::Map(or_to(map)), format),
+            (_, Some(transport), ..) => {
+                Self::Intake(Target::Transport(or_to(transport), Content::Text), format)
+            }
+            (.., Some(origin), to) if to.is_none_or(|to| to == origin) => Self::Back(origin.into()),
+            (.., Some(to)) => Self::Onward(to.into()),
+            _ => target.filter(|_| part("origin").is_some()).map_or(Self::Unknown, Self::Onward),
+        }
+    }
+}
+
+fn without_story(headers: Vec<(String, String)>) -> Vec<(String, String)> {
+    headers.into_iter().filter(|(name, _)| !name.starts_with(DEAD_LETTER_HEADER)).collect()
+}
+
+impl Node {
+    /// With `to`, it can also move a backlog.
+    pub(crate) async fn retry(
+        self: &Arc<Self>,
+        name: &str,
+        filter: Browse,
+        to: Option<String>,
+    ) -> Result<Retried, Rejection> {
+        let (mut sieve, mut tally, mut limit) = (self.sieve(name, filter)?, Retried::default(), MAX_AT_ONCE);
+        loop {
+            let chosen = to.clone();
+            let batch =
+                self.claim_alike(&sieve, limit, move |message| Way::of(message, chosen.as_deref())).await?;
+            let Some(first) = batch.messages().first() else { return Ok(tally) };
+            let (id, way, positions) =
+                (first.id(), Way::of(first, to.as_deref()), batch.positions().to_vec());
+            match self.send_again(batch, &way, sieve.queue).await {
+                Ok(()) => {
+                    (tally.retried, limit) =
+                        (tally.retried + positions.len() as u64, (2 * limit).min(MAX_AT_ONCE))
+                }
+                // Halving finds the one that cannot go, or the number that there is room for.
+                Err(_) if positions.len() > 1 => {
+                    limit = positions.len() as u64 / 2;
+                    continue;
+                }
+                Err(rejection) => {
+                    tally.failed += 1;
+                    tally
+                        .reasons
+                        .extend((tally.reasons.len() < MAX_REASONS).then_some((id, rejection.error)));
+                }
+            }
+            sieve.pass(&positions);
+        }
+    }
+
+    async fn send_again(self: &Arc<Self>, batch: Batch, way: &Way, from: QueueId) -> Result<(), Rejection> {
+        let mut prepared = match way {
+            Way::Intake(target, format) => {
+                let receiver = Receiver::plain(self, format.as_ref().and_then(|format| format.parse().ok()));
+                receiver.prepare(target, batch.messages().iter().map(as_sent).collect()).await?
+            }
+            Way::Back(name) | Way::Onward(name) => self.prepare_again(name, batch.messages())?,
+            Way::Unknown => return Err(invalid("it does not say where it was going; `--to` can")),
+        };
+        if prepared.is_direct() {
+            return Err(invalid("its transport has store and forward off"));
+        } else if prepared.parts.iter().any(|part| part.queue == from) {
+            return Err(invalid("it is on that queue already"));
+        }
+        // A message that goes back has its story in that transport's log, which goes on.
+        let (ids, time, mut change) = (batch.ids(), Timestamp::now(), Transaction::default());
+        let resumed = prepared.parts.first_mut().filter(|_| matches!(way, Way::Back(_))).and_then(|part| {
+            part.lines = None;
+            self.shelf.of(part.queue)
+        });
+        change.remove(batch, Reason::Delivered);
+        self.commit_at_once(prepared, change).await.map_err(unavailable)?;
+        resumed.iter().for_each(|log| {
+            log.record(&Attempt { ids: &ids, fate: Fate::Retried, detail: "by an operator" }, time)
+        });
+        let moved =
+            Attempt { ids: &ids, fate: Fate::Purged, detail: "an operator moved it to another queue" };
+        self.shelf.of(from).iter().for_each(|log| log.record(&moved, time));
+        Ok(())
+    }
+
+    fn prepare_again(&self, name: &str, messages: &[Message]) -> Result<Prepared, Rejection> {
+        let inlet = self.inlet_for_operator(name)?;
+        let mut part = inlet.part(Timestamp::now(), 0);
+        for message in messages {
+            let mut parcel = Parcel { expiry: time_left(message), ..Parcel::of(message) };
+            parcel.attributes.headers = without_story(parcel.attributes.headers);
+            parcel.attributes.target.take_if(|target| target == name || inlet.route.is_none());
+            inlet.restore(&mut parcel)?;
+            part.add(&parcel, None);
+        }
+        Ok(Prepared { parts: vec![part.finish()], ..Prepared::default() })
+    }
+}
+
+pub(super) fn time_left(message: &Message) -> Option<Duration> {
+    message.expiry().map(|expiry| expiry.saturating_sub(message.age()).max(Duration::from_millis(1)))
+}
+
+fn as_sent(message: &Message) -> Sent {
+    let headers = message.attributes().headers;
+    let (members, mut headers) = (story(&headers, "members").map(Into::into), without_story(headers.clone()));
+    headers.retain(|(name, _)| name != SECRET_MARK);
+    Sent { body: Bytes::copy_from_slice(message.payload()), headers, members }
+}

@@ -1,0 +1,139 @@
+//! A running node's last five minutes, from which come its rates, its forecasts and the console's charts.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::sync::watch;
+use towline_queue::{QueueStatus, Room};
+
+use super::Rates;
+use crate::Node;
+use crate::intake::KEYS_QUEUE;
+use crate::queues::Levels;
+
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+const LOOKS_PER_SAMPLE: u32 = 4;
+const KEPT_SAMPLES: usize = 300;
+/// How many samples back a rate looks, and a forecast.
+const RATE_SAMPLES: usize = 10;
+const FORECAST_SAMPLES: usize = 60;
+
+#[derive(Clone, Copy)]
+struct Sample {
+    at: Instant,
+    accepted: u64,
+    delivered: u64,
+    depth: u64,
+    bytes: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct History(Mutex<HashMap<String, VecDeque<Sample>>>);
+
+#[derive(Default)]
+pub(super) struct Trend {
+    pub rates: Option<Rates>,
+    pub full_in: Option<f64>,
+    pub empty_in: Option<f64>,
+}
+
+/// Each queue's last five minutes, with a point for each second, oldest first.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Charts(HashMap<String, Chart>);
+
+#[derive(Default, Serialize, JsonSchema)]
+struct Chart {
+    depth: Vec<u64>,
+    accepted: Vec<u64>,
+    delivered: Vec<u64>,
+}
+
+impl Sample {
+    fn of(QueueStatus { ledger, bytes, .. }: &QueueStatus) -> Self {
+        Self {
+            at: Instant::now(),
+            accepted: ledger.accepted,
+            delivered: ledger.delivered,
+            depth: ledger.queued,
+            bytes: *bytes,
+        }
+    }
+
+    /// By how much a second a count has changed from this sample to a `later` one.
+    fn slope(&self, later: &Self, count: fn(&Self) -> u64) -> f64 {
+        (count(later) as f64 - count(self) as f64) / (later.at - self.at).as_secs_f64().max(1.0)
+    }
+}
+
+impl History {
+    fn add(&self, queues: Vec<QueueStatus>) {
+        let mut all = self.0.lock();
+        for queue in queues.into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
+            let (sample, samples) = (Sample::of(&queue), all.entry(queue.name).or_default());
+            samples.drain(..samples.len().saturating_sub(KEPT_SAMPLES - 1));
+            samples.push_back(sample);
+        }
+    }
+
+    pub(super) fn trend(&self, queue: &QueueStatus, room: Room) -> Option<Trend> {
+        let (all, now) = (self.0.lock(), Sample::of(queue));
+        let recent = |count| {
+            all.get(&queue.name).into_iter().flat_map(move |samples| samples.iter().rev().take(count))
+        };
+        let lately = recent(RATE_SAMPLES).last()?;
+        // A backlog that is seconds old has grown faster than the last minute's average.
+        let start = recent(FORECAST_SAMPLES)
+            .find(|sample| sample.depth == 0)
+            .or_else(|| recent(FORECAST_SAMPLES).last())?;
+        let time = |amount: u64, rate: f64| (rate > 0.0).then(|| amount as f64 / rate);
+        let (growth, shrinking) =
+            (start.slope(&now, |each| each.depth), -lately.slope(&now, |each| each.depth));
+        let full_in = time(room.bytes, start.slope(&now, |each| each.bytes))
+            .into_iter()
+            .chain(time(room.messages, growth));
+        Some(Trend {
+            rates: Some(Rates {
+                accepted: lately.slope(&now, |each| each.accepted),
+                delivered: lately.slope(&now, |each| each.delivered),
+            }),
+            full_in: full_in.reduce(f64::min).filter(|_| shrinking <= 0.0),
+            empty_in: time(now.depth, shrinking).filter(|_| now.depth > 0),
+        })
+    }
+
+    pub fn charts(&self) -> Charts {
+        let chart = |samples: &VecDeque<Sample>| {
+            let mut chart = Chart::default();
+            for (before, sample) in samples.iter().zip(samples.iter().skip(1)) {
+                chart.depth.push(sample.depth);
+                chart.accepted.push(sample.accepted - before.accepted);
+                chart.delivered.push(sample.delivered - before.delivered);
+            }
+            chart
+        };
+        Charts(self.0.lock().iter().map(|(name, samples)| (name.clone(), chart(samples))).collect())
+    }
+}
+
+impl Node {
+    /// Watches the queues' levels and the disk, until `stop` changes.
+    pub(crate) async fn keep_watch(self: Arc<Self>, mut stop: watch::Receiver<()>) {
+        let (mut levels, mut looks) = (Levels::default(), tokio::time::interval(LOOK_INTERVAL));
+        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        for look in (0..LOOKS_PER_SAMPLE).cycle() {
+            tokio::select! {
+                _ = looks.tick() => levels.look(&self.events, &self.store),
+                _ = stop.changed() => return,
+            }
+            if look == 0 {
+                self.history.add(self.store.statuses());
+                // `status` tells of a disk that stays short.
+                _ = self.shelf.disk.keep_reserve();
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Inputs that are marked secret reach their destination, and no log or view.
+
+use std::io::{BufRead, Write};
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::support::*;
+
+const PIN: &str = "7391x46";
+
+#[test]
+fn a_secret_is_in_no_log_no_error_and_no_view() {
+    let (site, [echo, line]) = (Site::empty(), [free_address(), free_address()]);
+    // It refuses each request, and quotes it.
+    serve(echo, None, |mut stream| {
+        while let Ok(request) = Message::read(&mut stream) {
+            assert!(request.text().contains(PIN) && request.header("x-pin") == Some(PIN));
+            _ = write!(
+                stream.get_mut(),
+                "HTTP/1.1 400 Bad Request\r\nContent-Length: {}\r\n\r\n{}",
+                request.body.len(),
+                request.text()
+            );
+        }
+    });
+    let inputs = "{n: int64, pin: {type: string, path: 'card.pins[0]', max_length: 8, secret: true}}";
+    let more = format!(
+        "maps: {{pay: {{transport: u, inputs: {inputs}, when: n > 0, payload: {{json: }}}}}}\nrouters: {{all: {{maps: [pay, m]}}}}\n\
+         transports: {{u: {{to: {{http: {{url: 'http://{echo}/', headers: {{X-Pin: '{{{{ pin }}}}'}}}}}}, mapping_log: {{}}}}}}\n\
+         listeners: {{line: {{from: {{tcp: {{bind: '{line}', map: pay, ack: none}}}}}}}}"
+    );
+    site.configure("to: {file: {path: out}}, mapping_log: {}", &more);
+    let (node, console) = (site.start(), site.console());
+    let event = |n: u8, pin: &str| json!({"n": n, "text": "a", "card": {"pins": [pin]}}).to_string() + "\n";
+    assert_eq!(node.post("/maps/all", event(0, PIN) + &event(1, PIN)).status(), 202);
+    let (too_long, cut_short) = (event(2, &PIN.repeat(2)), event(3, PIN).replace(']', ""));
+    let mut shown = [("pay", &too_long), ("pay", &cut_short), ("pai", &too_long)]
+        .map(|(map, body)| node.post(&format!("/maps/{map}"), body).text().to_owned())
+        .concat();
+    assert_has(&shown, &["the secret field `pin`", "up to 8 characters"]);
+    Client::connect(line).0.get_mut().write_all(too_long.as_bytes()).unwrap();
+    site.wait_for_depth("DEAD.LETTER", 2);
+
+    let logged = &site.log("u --status dead_lettered")[0];
+    assert_eq!(
+        [&logged["input"]["card"], &logged["masked"], &logged["payload_size"]],
+        [&json!({"pins": ["***"]}), &json!(true), &json!(23)]
+    );
+    assert_has(&site.fails(1, "log replay u --yes"), &["2 messages could not be replayed"]);
+    assert!(site.ok(&format!("queue browse DEAD.LETTER --grep {PIN}")).is_empty());
+    for command in [
+        "log show --json",
+        "log show --format story",
+        "log stats",
+        "status",
+        "queue browse DEAD.LETTER",
+        "queue browse DEAD.LETTER --json",
+        "queue browse NODE.EVENTS",
+    ] {
+        shown += &site.ok(command);
+    }
+    for call in ["GET /api/log", "GET /api/queues/DEAD.LETTER", "GET /api/status"] {
+        shown += &console.json(call).to_string();
+    }
+    shown += &output_of(
+        Command::new("grep")
+            .args(["-rh", ""])
+            .arg(site.path("data/logs/mapping"))
+            .args(["data/logs/exceptions.log", "stderr"].map(|name| site.path(name))),
+    );
+    assert_has(&shown, &["23 bytes, with a secret", "HTTP 400 Bad Request"]);
+    assert!(!shown.contains(PIN), "{shown}");
+
+    // Getting a message is its delivery.
+    assert_eq!(
+        site.ok("queue get DEAD.LETTER --all")
+            .as_bytes()
+            .lines()
+            .filter(|line| line.as_ref().unwrap().contains(PIN))
+            .count(),
+        2
+    );
+}
