@@ -202,9 +202,8 @@ fn what_the_receiver_cannot_place_is_retried_and_then_dead_lettered_there() {
     let reasons = [50, 51].map(|index| dead[index]["dead_letter"]["reason"].as_str().unwrap()).concat();
     assert_has(&reasons, &["may not write to queue PRIVATE", "can ever hold"]);
     let story = plant.log(&format!("--id {}", dead[0]["id"].as_str().unwrap())).remove(0);
-    let outcomes: Vec<&str> =
-        story["attempts"].as_array().unwrap().iter().map(|each| each["outcome"].as_str().unwrap()).collect();
-    assert!(outcomes.ends_with(&["not_now", "not_now", "not_now", "delivered"]), "{outcomes:?}");
+    let [.., waited, last] = &story["attempts"].as_array().unwrap()[..] else { panic!("{story}") };
+assert!(waited["outcome"] == "not_now" && waited["repeats"].as_u64() >= Some(2) && last["outcome"] == "delivered", "{story}");
     hub.wait_for_event("dead_lettered", "channel C from TOWLINE");
 }
 

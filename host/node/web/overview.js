@@ -84,7 +84,7 @@ function queueRow([name, queue]) {
 function card(name) {
   const [state, address, trouble, forecast, ledger] = [make("span"), make("p.mono.muted"), make("p.trouble"), make("p.trouble.warn"), make("p.ledger")];
   const [stages, hold, values] = [make("table"), make("button.hold"), [0, 1, 2, 3].map(() => make("dd"))];
-  const [depth, rate] = [chart("Depth"), chart("A second", ["in", "out"])];
+  const [depth, rate] = [chart("Depth"), chart("Rate / s", ["in", "out"])];
   const act = (/** @type {string} */ verb) => ask(`transports/${name}/${verb}`, "POST");
 
   const validate = onClick(make("button.validate", "Validate"), async () => stages.replaceChildren(...(await act("validate"))[name].flatMap(stageRows)));
@@ -93,9 +93,9 @@ function card(name) {
     await act(verb);
     tell(`${name} is ${verb === "suspend" ? "suspended, and still accepts messages" : "started"}.`);
   });
-  const figures = ["Waiting", "In a second", "Out a second", "Oldest"].map((label, at) => make("div", make("dt", label), values[at]));
+  const figures = ["Waiting", "In / s", "Out / s", "Oldest"].map((label, at) => make("div", make("dt", label), values[at]));
   const title = make("div.title", make("h3", name), state, validate, hold);
-  const element = make("article.panel.card", title, address, trouble, forecast, stages, make("dl.figures", ...figures), make("div.charts", depth.element, rate.element), ledger);
+  const element = make("article.panel.card", title, address, make("dl.figures", ...figures), make("div.charts", depth.element, rate.element), ledger, trouble, forecast, stages);
   element.ariaLabel = `Transport ${name}`;
 
   /** @param {Json} transport @param {Json} history */

@@ -71,10 +71,10 @@ fn of_queue(name: &str, queue: &QueueReport) -> Option<String> {
     let share = queue.stored_bytes as f64 / queue.max_bytes.unwrap_or(u64::MAX) as f64;
     match queue.depth {
         depth if !queue.declared => {
-            Some(format!("has {depth} message(s), and is no longer in the configuration"))
+            Some(format!("has a depth of {depth}, and is no longer in the configuration"))
         }
         _ if share >= NEARLY_FULL => Some(format!("is {:.0}% full", share * 100.0)),
-        depth @ 1.. if name == DEAD_LETTER_QUEUE => Some(format!("has {depth} message(s)")),
+        depth @ 1.. if name == DEAD_LETTER_QUEUE => Some(format!("has a depth of {depth}")),
         _ => None,
     }
 }
