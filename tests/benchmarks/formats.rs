@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde_json::{Map, Value};
 
-use crate::load::{Counter, INPUTS, event};
+use crate::load::{Counter, INPUTS, event, usage};
 use crate::median;
 use crate::support::{Client, Site, free_address};
 
@@ -102,18 +102,16 @@ fn formats(site: &Site) {
 
 /// Events a second until all are delivered, and the node's peak memory.
 fn through(site: &Site, listener: &str, events: usize, feed: impl FnOnce()) -> String {
-    let counter = Counter::down();
-    counter.start();
-    configure(site, &counter, ASCII, &format!("listeners: {{in: {listener}}}"));
+    let counter = Counter::up();
+    configure(site, &counter, ASCII, &format!("queues: {{Q: {{local: }}}}\nlisteners: {{in: {listener}}}"));
     let (node, began) = (site.start(), Instant::now());
     feed();
     counter.wait_for(events);
-    let (rate, status) =
-        (events as f64 / began.elapsed().as_secs_f64(), format!("/proc/{}/status", node.child.id()));
-    let status = fs::read_to_string(status).unwrap();
-    let kilobytes: u64 =
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    format!("{rate:.0} | {} MB", kilobytes / 1000)
+    format!(
+        "{:.0} | {:.0} MB",
+        events as f64 / began.elapsed().as_secs_f64(),
+        usage(node.child.id()).unwrap().1
+    )
 }
 
 fn dropped(site: &Site, format: &str, megabytes: usize) {
@@ -159,6 +157,17 @@ pub fn run() {
     over_tcp(&site, "1 caller, 1 frame at a time", 1, 1, 5000);
     over_tcp(&site, "64 callers, 1 frame at a time", 64, 1, 128_000);
     over_tcp(&site, "4 callers, 500 frames ahead", 4, 500, 2_000_000);
+    site.write("lines", file("jsonl", 400_000).concat());
+    let put = || _ = site.ok("queue put Q lines");
+    println!(
+        "| `queue`, with `queue put` | {} |",
+        through(&site, "{from: {queue: {name: Q, map: torque}}}", 400_000, put)
+    );
+    let send = || _ = site.ok("send torque lines");
+    println!(
+        "| `send`, to a running node | {} |",
+        through(&site, "{from: {queue: {name: Q, map: torque}}}", 400_000, send)
+    );
     [("csv", 100), ("csv", 1000), ("xml", 1000)]
         .into_iter()
         .for_each(|(format, size)| dropped(&site, format, size));

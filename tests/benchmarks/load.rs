@@ -1,10 +1,16 @@
 //! The two ends of a benchmark: callers that post, and a destination that counts.
 
+use std::fs;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::Instant;
 
-use crate::support::{Message, Node, PATIENCE, free_address, serve};
+use rustls::ServerConfig;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::support::{Message, PATIENCE, free_address, serve};
 
 pub const INPUTS: &str = "{serial: string, station: string, part: string, count: int32, torque: float64, \
                           angle: float64, ok: bool, operator: string, time: timestamp}";
@@ -26,27 +32,82 @@ pub fn event(number: usize) -> String {
     format!("{event}\n")
 }
 
-/// Posts `events`, which must divide evenly among the connections and their requests.
-pub fn post_all(node: &Node, connections: usize, per_request: usize, events: usize) {
-    std::thread::scope(|scope| {
-        for caller in 0..connections {
-            let (mut client, body) = (
-                node.client(),
-                (0..per_request).map(|n| event(caller * per_request + n)).collect::<String>(),
+/// So many callers, each with a request at a time.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub connections: usize,
+    pub per_request: usize,
+    /// In all. They must divide evenly among the connections and their requests.
+    pub events: usize,
+}
+
+impl Load {
+    pub const ONE: Self = Self { connections: 1, per_request: 1, events: 5000 };
+    pub const SINGLE: Self = Self { connections: 64, per_request: 1, events: 192_000 };
+    pub const BATCH: Self = Self { connections: 16, per_request: 500, events: 2_000_000 };
+
+    /// Posts to the map `torque`, and gives each request's wait in milliseconds, in rising order. All callers share
+    /// one thread, which leaves the machine to what is measured.
+    pub fn post(self, address: SocketAddr) -> Vec<f64> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+        let mut waits = runtime.block_on(async {
+            let callers = tokio::task::JoinSet::from_iter(
+                (0..self.connections).map(|caller| self.call(address, caller)),
             );
-            scope.spawn(move || {
-                for _ in 0..events / per_request / connections {
-                    assert_eq!(client.post("/maps/torque", "", &body).unwrap().status(), 202);
-                }
-            });
+            callers.join_all().await.concat()
+        });
+        waits.sort_by(f64::total_cmp);
+        waits
+    }
+
+    async fn call(self, address: SocketAddr, caller: usize) -> Vec<f64> {
+        let body: String = (0..self.per_request).map(|n| event(caller * self.per_request + n)).collect();
+        let head = "POST /maps/torque HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json";
+        let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        let (mut stream, mut answer, mut waits) =
+            (TcpStream::connect(address).await.unwrap(), Vec::with_capacity(1024), Vec::new());
+        stream.set_nodelay(true).unwrap();
+        for _ in 0..self.events / self.per_request / self.connections {
+            let began = Instant::now();
+            stream.write_all(request.as_bytes()).await.unwrap();
+            answer.clear();
+            while !is_whole(&answer) {
+                assert!(stream.read_buf(&mut answer).await.unwrap() > 0);
+            }
+            assert!(answer.starts_with(b"HTTP/1.1 2"), "{}", answer.escape_ascii());
+            waits.push(began.elapsed().as_secs_f64() * 1e3);
         }
-    });
+        waits
+    }
+}
+
+fn is_whole(answer: &[u8]) -> bool {
+    let Some((head, body)) = str::from_utf8(answer).unwrap().split_once("\r\n\r\n") else { return false };
+    let length = head.split_once("ength: ").map(|(_, rest)| rest.lines().next().unwrap().parse().unwrap());
+    body.len() >= length.unwrap_or(0)
+}
+
+/// A process's CPU seconds so far, and its peak memory in MB, unless it has ended.
+pub fn usage(process: u32) -> Option<(f64, f64)> {
+    let [stat, status] =
+        ["stat", "status"].map(|name| fs::read_to_string(format!("/proc/{process}/{name}")).unwrap());
+    let ticks = stat
+        .rsplit_once(") ")
+        .unwrap()
+        .1
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap());
+    let kibibytes: f64 = status.split_once("VmHWM:")?.1.split_whitespace().next().unwrap().parse().unwrap();
+    Some((ticks.sum::<f64>() / 100.0, kibibytes * 1024.0 / 1e6))
 }
 
 /// An HTTP server that counts the lines that it is sent.
 pub struct Counter {
     pub address: SocketAddr,
-    lines: Arc<(Mutex<usize>, Condvar)>,
+    /// Their number, and that which is waited for.
+    lines: Arc<(Mutex<(usize, usize)>, Condvar)>,
 }
 
 impl Counter {
@@ -54,23 +115,38 @@ impl Counter {
         Self { address: free_address(), lines: Arc::default() }
     }
 
-    pub fn start(&self) {
+    pub fn up() -> Self {
+        let counter = Self::down();
+        counter.start(None);
+        counter
+    }
+
+    pub fn start(&self, tls: Option<Arc<ServerConfig>>) {
         let lines = self.lines.clone();
-        serve(self.address, None, move |mut stream| {
+        serve(self.address, tls, move |mut stream| {
             while let Ok(request) = Message::read(&mut stream) {
-                *lines.0.lock().unwrap() += memchr::memchr_iter(b'\n', &request.body).count();
-                lines.1.notify_one();
                 _ = stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
+                let (seen, wanted) = &mut *lines.0.lock().unwrap();
+                *seen += memchr::memchr_iter(b'\n', request.body.trim_ascii_end()).count() + 1;
+                if (1..=*seen).contains(wanted) {
+                    lines.1.notify_one();
+                }
             }
         });
     }
 
     pub fn wait_for(&self, events: usize) {
-        let (lines, _) = self
-            .lines
-            .1
-            .wait_timeout_while(self.lines.0.lock().unwrap(), PATIENCE, |lines| *lines < events)
-            .unwrap();
-        assert_eq!(*lines, events);
+        let mut lines = self.lines.0.lock().unwrap();
+        lines.1 = events;
+        let (lines, _) =
+            self.lines.1.wait_timeout_while(lines, 2 * PATIENCE, |lines| lines.0 < events).unwrap();
+        assert_eq!(lines.0, events);
+    }
+
+    pub fn to(&self) -> String {
+        format!(
+            "to: {{http: {{url: 'http://{}/', body: lines}}}}, store_and_forward: {{max_storage: 8GB}}",
+            self.address
+        )
     }
 }

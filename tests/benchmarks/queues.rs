@@ -1,14 +1,12 @@
-//! Local queues and channels, through HTTP and the `queue` command.
+//! Local queues, through HTTP and the `queue` command.
 
-use std::time::Duration;
-
-use crate::support::{Authority, Client, Node, Relay, Site, TOKEN, eventually, free_address, to_hub};
+use crate::support::{Client, Node, Site, TOKEN};
 use crate::{median, rate};
 
 const ROUNDS: usize = 3;
 const LARGE_QUEUE: &str = "Q: {local: {max_storage: 8GB}}";
 
-fn lines(size: usize, count: usize) -> Vec<u8> {
+pub fn lines(size: usize, count: usize) -> Vec<u8> {
     let mut rng = fastrand::Rng::with_seed(size as u64);
     let byte = |index: usize| if index % (size + 1) == size { b'\n' } else { rng.alphanumeric() as u8 };
     (0..(size + 1) * count).map(byte).collect()
@@ -24,7 +22,7 @@ fn in_parallel(node: &Node, callers: usize, calls: usize, call: impl Fn(&mut Cli
     });
 }
 
-fn put_all(node: &Node, queue: &str, callers: usize, body: &[u8], requests: usize) {
+pub fn put_all(node: &Node, queue: &str, callers: usize, body: &[u8], requests: usize) {
     let path = format!("/queues/{queue}?format=lines");
     in_parallel(node, callers, requests, |client| {
         assert_eq!(client.post(&path, "", body).unwrap().status(), 202)
@@ -70,30 +68,21 @@ fn by_command(messages: usize) {
     });
 }
 
-fn forward(name: &str, size: usize, messages: usize, tls: bool, round_trip: Duration) {
-    let batch = (1_000_000 / size).max(1);
-    let body = lines(size, batch);
-    print_medians(name, || {
-        let (address, authority) = (free_address(), Authority::new());
-        let hub = Site::hub(
-            address,
-            if tls { "tls: {cert_file: server.pem, key_file: server.key}" } else { "" },
-            LARGE_QUEUE,
-        );
-        let way =
-            if round_trip.is_zero() { address } else { Relay::with_round_trip(address, round_trip).address };
-        let to = to_hub(way, if tls { "tls: {ca_file: ca.pem}" } else { "" });
-        let plant =
-            Site::new(&format!("{to}, initial_state: stopped, store_and_forward: {{max_storage: 8GB}}"));
-        plant.extend("queues: {FAR: {remote: {transport: t}}}");
-        authority.install_server(&hub, address);
-        authority.install(&plant);
-        let (_hub, node) = (hub.start(), plant.start());
-        put_all(&node, "FAR", 1, &body, messages / batch);
-        [rate(messages, || {
-            plant.ok("transport start t");
-            eventually("all have arrived", || hub.ledger("Q")["queued"] == messages);
-        })]
+fn mending(messages: usize) {
+    println!(
+        "\n| Command, messages a second | `browse` | `export` | `import` | `retry` | `purge` |\n|---|---|---|---|---|---|"
+    );
+    print_medians("200 B", || {
+        let site = Site::manager(&format!("queues: {{{LARGE_QUEUE}, OTHER: {{local: }}}}"));
+        put_all(&site.start(), "Q", 1, &lines(200, 5000), messages / 5000);
+        let commands = [
+            "browse Q",
+            "export Q copy",
+            "import OTHER copy",
+            "retry Q --to OTHER",
+            "purge OTHER --max 500000 --yes",
+        ];
+        commands.map(|command| rate(messages, || _ = site.ok(&format!("queue {command}"))))
     });
 }
 
@@ -106,11 +95,5 @@ pub fn run() {
     over_http("1 caller, 100 messages of 10 KB a call", "messages", 10_000, 1, 100, 30_000);
     over_http("1 caller, 1 message of 4 MB a call", "messages", 4_000_000, 1, 1, 80);
     by_command(400_000);
-
-    println!("\n| Channel | Messages a second |\n|---|---|");
-    forward("200 B", 200, 2_000_000, false, Duration::ZERO);
-    forward("200 B, with TLS", 200, 2_000_000, true, Duration::ZERO);
-    forward("200 B, with a round trip of 50 ms", 200, 1_000_000, false, Duration::from_millis(50));
-    forward("10 KB", 10_000, 40_000, false, Duration::ZERO);
-    forward("4 MB", 4_000_000, 100, false, Duration::ZERO);
+    mending(500_000);
 }

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 
 use serde_json::Value;
 
-use crate::load::{INPUTS, event};
+use crate::load::{Counter, INPUTS, event};
 use crate::support::{Server, Site, output_of};
 use crate::{median, rate};
 
@@ -39,7 +39,23 @@ fn compare(name: &str, (to, payload): (&str, &str), count: usize, own: impl Fn(F
     println!("| {name} | {ours:.0} | {theirs:.0} | {:.2} |", ours / theirs);
 }
 
+/// Events a second that a listener takes and passes on, from its start, once `publish` has left them at the broker.
+fn listen(name: &str, source: &str, count: usize, publish: impl FnOnce(File)) -> String {
+    let (site, counter) = (Site::empty(), Counter::up());
+    let map = format!("maps: {{torque: {{transport: t, inputs: {INPUTS}, payload: {{ascii: }}}}}}");
+    site.configure(&counter.to(), &format!("{map}\nlisteners: {{in: {{from: {{{source}}}}}}}"));
+    site.write("events", (0..count).map(event).collect::<String>());
+    site.start_subscribed().stop();
+    publish(File::open(site.path("events")).unwrap());
+    let taken = rate(count, || {
+        let _node = site.start();
+        counter.wait_for(count);
+    });
+    format!("| {name} | {taken:.0} |\n")
+}
+
 pub fn run() {
+    let mut listeners = String::new();
     println!("\n| Server, and its own client | Towline | That client | Ratio |\n|---|---|---|---|");
     let server = Server::up("mosquitto");
     compare(
@@ -50,6 +66,11 @@ pub fn run() {
             output_of(server.mosquitto("pub", "-V 5 -t out/a -l").stdin(lines));
         },
     );
+    let source = format!("mqtt: {{{}, topic: in, map: torque}}", server.login());
+    listeners += &listen("`mqtt`", &source, 60_000, |events| {
+        _ = output_of(server.mosquitto("pub", "-t in -l").stdin(events))
+    });
+
     let server = Server::up("postgres");
     server.sql(&format!("CREATE TABLE results ({COLUMNS})"));
     let to = format!("postgres: {{{}, database: postgres, table: results}}", server.login());
@@ -67,6 +88,11 @@ pub fn run() {
         },
     );
 
+    let source = format!("amqp: {{{}, address: /queues/in, map: torque}}", server.login());
+    listeners += &listen("`amqp`", &source, 100_000, |events| {
+        _ = output_of(server.amqp("publish", "-r in -p -l").stdin(events))
+    });
+
     if cfg!(feature = "kafka") {
         let server = Server::up("kafka");
         server.make_topic("out", 1);
@@ -75,5 +101,11 @@ pub fn run() {
         compare("Kafka, `ProducerPerformance` with `acks=all`", (&to, "ascii"), 2_000_000, |_| {
             output_of(&mut server.kafka("ProducerPerformance", arguments));
         });
+        server.make_topic("in", 1);
+        let source = format!("kafka: {{{}, topic: in, group: g, map: torque}}", server.login());
+        listeners += &listen("`kafka`", &source, 500_000, |events| {
+            _ = output_of(server.kafka("ConsoleProducer", "--topic in").stdin(events))
+        });
     }
+    print!("\n| Listener, with a backlog at the broker | Events a second |\n|---|---|\n{listeners}");
 }

@@ -203,7 +203,12 @@ fn what_the_receiver_cannot_place_is_retried_and_then_dead_lettered_there() {
     assert_has(&reasons, &["may not write to queue PRIVATE", "can ever hold"]);
     let story = plant.log(&format!("--id {}", dead[0]["id"].as_str().unwrap())).remove(0);
     let [.., waited, last] = &story["attempts"].as_array().unwrap()[..] else { panic!("{story}") };
-assert!(waited["outcome"] == "not_now" && waited["repeats"].as_u64() >= Some(2) && last["outcome"] == "delivered", "{story}");
+    assert!(
+        waited["outcome"] == "not_now"
+            && waited["repeats"].as_u64() >= Some(2)
+            && last["outcome"] == "delivered",
+        "{story}"
+    );
     hub.wait_for_event("dead_lettered", "channel C from TOWLINE");
 }
 

@@ -159,7 +159,7 @@ fn replay_sends_chosen_inputs_through_todays_map_to_that_transport_alone() {
         )
     };
     site.configure(&format!("{FILE}, mapping_log: {{}}"), &more("n: int64", "old"));
-    site.write("in.jsonl", events(126..130));
+    site.write("in.jsonl", events(126..127) + &events(126..130));
     site.ok("send both in.jsonl");
 
     site.write("more.yaml", more("n: int8", "new {{ n }}"));
@@ -179,7 +179,7 @@ fn copies_stay_within_their_size_and_all_logs_give_way_to_the_queue() {
     let log = format!(
         "{FILE}, mapping_log: {{size: 5KB, files: 3, copy_rolled_to_staging: true, staging_size: 20KB}}"
     );
-    let site = Site::new(&log);
+    let mut site = Site::new(&log);
     site.write("staging/t_000000.log", "somebody else's");
     site.send(0..400);
     let copies = site.files("staging");
@@ -187,8 +187,7 @@ fn copies_stay_within_their_size_and_all_logs_give_way_to_the_queue() {
     assert!(copies[1..].iter().map(|file| file.metadata().unwrap().len()).sum::<u64>() <= 20_000);
     assert_eq!(site.files("data/logs/index").len(), 5);
 
-    // No disk has this much room.
-    site.configure(&log, "node: {disk_reserve: 1000000GB}");
+    Faults::install(&mut site).on("disk-short");
     let node = site.start();
     node.accept(400..410);
     assert_eq!(site.wait_until("/ledger/delivered", 410)["mapping_log_gaps"], 11);

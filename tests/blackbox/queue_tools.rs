@@ -48,18 +48,21 @@ fn an_input_that_its_map_refused_goes_through_the_mended_map_and_the_rest_stays(
     let (site, address) = (Site::empty(), free_address());
     site.configure("to: {file: {path: out}}", &format!("listeners: {{line: {{format: delimited, from: {{tcp: {{bind: '{address}', map: m, ack: none}}}}}}}}"));
     let _node = site.start();
-    Client::connect(address).0.get_mut().write_all(b"1.5,a\nx,b\n2.5,c\n3.5,d\n").unwrap();
-    site.wait_for_depth("DEAD.LETTER", 4);
+    Client::connect(address).0.get_mut().write_all(b"1.5,a\nx,b\n2.5,c\n3.5,d\n4,cut sho").unwrap();
+    site.wait_for_depth("DEAD.LETTER", 5);
     assert_eq!(site.browse("DEAD.LETTER")[0]["dead_letter"]["map"], "m");
-    assert_has(&site.fails(1, "queue retry"), &["retried 0", "4 messages could not go"]);
+    assert_has(&site.fails(1, "queue retry"), &["retried 0", "5 messages could not go"]);
 
     site.edit("n: int64", "n: float64");
     site.ok("reload");
-    assert_has(&site.fails(1, "queue retry"), &["retried 3", "field `n`", "1 message could not go"]);
+    assert_has(
+        &site.fails(1, "queue retry"),
+        &["retried 3", "field `n`", "only part of a frame", "2 messages could not go"],
+    );
     site.wait_until("/ledger/delivered", 3);
     assert_eq!(
         (site.read("out"), site.ok("queue get DEAD.LETTER --all")),
-        ("1.5,a\n2.5,c\n3.5,d\n".into(), "x,b\n".into())
+        ("1.5,a\n2.5,c\n3.5,d\n".into(), "x,b\n4,cut sho\n".into())
     );
 }
 
@@ -150,4 +153,16 @@ fn export_and_import_keep_every_field_and_refuse_a_damaged_file_whole() {
             .starts_with("59m"))
     );
     assert!(before == after);
+}
+
+#[test]
+fn a_move_stops_at_a_full_queue_so_that_order_is_kept_and_the_log_follows_it() {
+    let site = Site::empty();
+    site.configure(HELD, &format!("transports: {{u: {{{HELD}, store_and_forward: {{max_storage: 300B}}}}}}"));
+    site.write("in.jsonl", [events(0..3), order(3, &"x".repeat(60)), events(4..6)].concat());
+    site.ok("send m in.jsonl");
+    assert_has(&site.fails(1, "queue retry t --to u"), &["3 were retried", "queue u is full"]);
+    assert_eq!([site.browse("t").len(), site.log("t --status queued").len()], [3, 3]);
+    site.ok("queue retry u --to t");
+    assert!(site.log("t").iter().all(|entry| entry["status"] == "queued"));
 }

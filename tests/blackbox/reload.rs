@@ -1,5 +1,6 @@
 //! Switching a running node over to edited files.
 
+use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -154,4 +155,49 @@ fn listeners_come_and_go_and_a_changed_plugin_or_secret_file_counts() {
     assert_has(&site.ok("reload"), &["removed  listener more"]);
     assert!(std::net::TcpStream::connect(address).is_err());
     node.stop();
+}
+
+#[test]
+fn a_reload_that_is_undone_has_dropped_nothing_and_the_console_can_reload_itself() {
+    let (held, taken) = ("to: {file: {path: out}}, initial_state: stopped", Sink::up().address);
+    let site = Site::new(held);
+    let node = site.start();
+    node.accept(0..3);
+    site.configure(
+        &format!("{held}, store_and_forward: {{ttl: 1ms}}"),
+        &format!("console: {{bind: '{taken}'}}"),
+    );
+    assert_has(&site.fails(1, "reload"), &["console", "in use"]);
+    assert_eq!(site.transport()["depth"], 3);
+
+    site.write("more.yaml", "console: {host_names: proxy.example}");
+    assert_eq!(
+        site.console().json("POST /api/reload")["changed"],
+        serde_json::json!(["transport t", "console"])
+    );
+    site.wait_until("/ledger/expired", 3);
+}
+
+#[test]
+fn a_caller_that_gets_no_answers_learns_of_a_reload_within_a_frame_or_two() {
+    let (site, address) = (Site::empty(), free_address());
+    let listener = |limit| {
+        format!(
+            "listeners: {{line: {{from: {{tcp: {{bind: '{address}', map: m, ack: none, max_connections: {limit}}}}}}}}}"
+        )
+    };
+    site.configure("to: {file: {path: out}}", &listener(5));
+    let (node, Client(mut stream)) = (site.start(), Client::connect(address));
+    site.write("more.yaml", listener(6));
+    // Each frame follows the last one's acceptance, or the end of the connection.
+    for number in 0..100_000 {
+        if stream.get_mut().write_all(events(number..number + 1).as_bytes()).is_err() {
+            break;
+        } else if number == 3 {
+            kill_process(Pid::from_child(&node.child), Signal::HUP).unwrap();
+        }
+        let has_ended = || site.read("stderr").contains("reloaded");
+        eventually("it is accepted", || site.transport()["ledger"]["accepted"] == number + 1 || has_ended());
+        assert!(number < site.transport()["ledger"]["accepted"].as_u64().unwrap() + 2);
+    }
 }

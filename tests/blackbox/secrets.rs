@@ -28,26 +28,31 @@ fn a_secret_is_in_no_log_no_error_and_no_view() {
     let more = format!(
         "maps: {{pay: {{transport: u, inputs: {inputs}, when: n > 0, payload: {{json: }}}}}}\nrouters: {{all: {{maps: [pay, m]}}}}\n\
          transports: {{u: {{to: {{http: {{url: 'http://{echo}/', headers: {{X-Pin: '{{{{ pin }}}}'}}}}}}, mapping_log: {{}}}}}}\n\
-         listeners: {{line: {{from: {{tcp: {{bind: '{line}', map: pay, ack: none}}}}}}}}"
+         listeners: {{line: {{from: {{tcp: {{bind: '{line}', map: pay, ack: none}}}}}}, inner: {{from: {{queue: {{name: IN, map: pay}}}}}}}}\nqueues: {{IN: {{local: }}}}"
     );
     site.configure("to: {file: {path: out}}, mapping_log: {}", &more);
     let (node, console) = (site.start(), site.console());
     let event = |n: u8, pin: &str| json!({"n": n, "text": "a", "card": {"pins": [pin]}}).to_string() + "\n";
     assert_eq!(node.post("/maps/all", event(0, PIN) + &event(1, PIN)).status(), 202);
     let (too_long, cut_short) = (event(2, &PIN.repeat(2)), event(3, PIN).replace(']', ""));
-    let mut shown = [("pay", &too_long), ("pay", &cut_short), ("pai", &too_long)]
+    let (misplaced, tagged) =
+        (json!({"n": {"pin": PIN}}).to_string(), format!("<r><n>1</n><pin>&{PIN};</pin></r>"));
+    let in_xml = node.client().post("/maps/pay", "Content-Type: application/xml\r\n", tagged).unwrap();
+    let mut shown = [("pay", &misplaced), ("pay", &too_long), ("pay", &cut_short), ("pai", &too_long)]
         .map(|(map, body)| node.post(&format!("/maps/{map}"), body).text().to_owned())
         .concat();
-    assert_has(&shown, &["the secret field `pin`", "up to 8 characters"]);
+    shown += in_xml.text();
+    node.put("IN", &too_long);
+    assert_has(&shown, &["field `pin`", "up to 8 characters"]);
     Client::connect(line).0.get_mut().write_all(too_long.as_bytes()).unwrap();
-    site.wait_for_depth("DEAD.LETTER", 2);
+    site.wait_for_depth("DEAD.LETTER", 3);
 
     let logged = &site.log("u --status dead_lettered")[0];
     assert_eq!(
         [&logged["input"]["card"], &logged["masked"], &logged["payload_size"]],
         [&json!({"pins": ["***"]}), &json!(true), &json!(23)]
     );
-    assert_has(&site.fails(1, "log replay u --yes"), &["2 messages could not be replayed"]);
+    assert_has(&site.fails(1, "log replay u --yes"), &["1 message could not be replayed"]);
     assert!(site.ok(&format!("queue browse DEAD.LETTER --grep {PIN}")).is_empty());
     for command in [
         "log show --json",
@@ -69,7 +74,7 @@ fn a_secret_is_in_no_log_no_error_and_no_view() {
             .arg(site.path("data/logs/mapping"))
             .args(["data/logs/exceptions.log", "stderr"].map(|name| site.path(name))),
     );
-    assert_has(&shown, &["23 bytes, with a secret", "HTTP 400 Bad Request"]);
+    assert_has(&shown, &["23 bytes, with a secret", "HTTP 400, in words"]);
     assert!(!shown.contains(PIN), "{shown}");
 
     // Getting a message is its delivery.
@@ -79,6 +84,6 @@ fn a_secret_is_in_no_log_no_error_and_no_view() {
             .lines()
             .filter(|line| line.as_ref().unwrap().contains(PIN))
             .count(),
-        2
+        3
     );
 }

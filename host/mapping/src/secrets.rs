@@ -10,10 +10,14 @@ use crate::paths::{Branch, EVERY, Node};
 const MASK: &[u8] = b"\"***\"";
 
 impl Inputs {
-    /// The name of each secret input, and what it must be.
-    pub fn secrets(&self) -> impl Iterator<Item = (&str, String)> {
-        let secrets = self.by_name.iter().filter(|(_, input)| input.settings.secret);
-        secrets.map(|(name, input)| (name.as_str(), input.description()))
+    /// Whether any is a secret.
+    pub fn has_secrets(&self) -> bool {
+        self.by_name.values().any(|input| input.settings.secret)
+    }
+
+    /// What the input of this name must be.
+    pub fn expectation(&self, name: &str) -> Option<String> {
+        self.by_name.get(name).map(|input| input.description())
     }
 
     /// A JSON event with stars for its secret inputs, whatever their values are.

@@ -112,6 +112,7 @@ impl Node {
         let store = Arc::new(store.map_err(|source| StartError::Data { path: data.path.clone(), source })?);
         let fixtures = Fixtures { store: &store, events: &events, shelf: &shelf };
         let plan = Plan::new(Arc::new(config), converters.clone(), None, &fixtures)?;
+        plan.enforce(&store);
         Ok(Arc::new(Self {
             project: project.clone(),
             ids: IdSource::new()?,
@@ -212,6 +213,8 @@ impl Node {
     pub async fn shut_down(&self) {
         self.running.store(false, Ordering::Relaxed);
         self.stop.send_replace(());
+        // A reload in progress may keep the lock for long, and may then start others.
+        self.plan().routes.values().for_each(|route| drop(route.transport.finish()));
         let ended = async {
             // The admin socket's sessions are awaited without the lock, which one of them may want.
             let mut services = std::mem::take(&mut *self.services.lock().await);

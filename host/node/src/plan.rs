@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
-use towline_queue::{Ledger, Policy, QueueId, Store};
+use towline_queue::{Ledger, Overflow, Policy, QueueId, Store};
 use towline_transports::{Attempt, Destination, Journal, Rejection, Transport, TransportSpec};
 
 use crate::config::{OnOverflow, TransportConfig};
@@ -76,7 +76,12 @@ impl Plan {
         {
             store.declare(name, Policy::default());
         }
-        config.queues.policies().for_each(|(name, policy)| _ = store.declare(name, policy));
+        // Limits that drop messages wait for `enforce`, since a reload may yet be undone.
+        for (name, policy) in policies(&config)
+            .filter(|(name, _)| old.is_none_or(|old| policies(&old.config).all(|(other, _)| other != *name)))
+        {
+            store.declare(name, Policy { ttl: None, on_overflow: Overflow::Refuse, ..policy });
+        }
         let mut routes = IndexMap::new();
         for (name, transport) in &config.transports {
             let route = match old.and_then(|old| old.routes.get(name)).filter(|route| route.suits(&config)) {
@@ -98,6 +103,11 @@ impl Plan {
         })
     }
 
+    /// Gives each queue its limits.
+    pub fn enforce(&self, store: &Store) {
+        policies(&self.config).for_each(|(name, policy)| _ = store.declare(name, policy));
+    }
+
     pub fn mapping(&self, name: &str) -> Result<Arc<Mapping>, Rejection> {
         self.maps.get(name).cloned().ok_or_else(|| unknown("map", name, self.maps.keys()))
     }
@@ -110,7 +120,7 @@ impl Plan {
 impl Fixtures<'_> {
     /// Says which queues' losses are to be recorded. A store can find some as soon as it opens.
     pub fn announce(config: &Config, events: &Events, shelf: &Shelf) {
-        events.watch(config.queues.policies().map(|(name, _)| name).chain(config.transports.keys()));
+        events.watch(policies(config).map(|(name, _)| name));
         config
             .transports
             .iter()
@@ -141,6 +151,10 @@ impl Mapping {
     }
 }
 
+fn policies(config: &Config) -> impl Iterator<Item = (&String, Policy)> {
+    config.queues.policies().chain(config.transports.iter().map(|(name, transport)| (name, transport.policy)))
+}
+
 fn fingerprint(config: &Config, transport: &str) -> Option<u64> {
     config.outline.parts.get(&format!("transport {transport}")).copied()
 }
@@ -162,7 +176,7 @@ impl Route {
         config: &Config,
         Fixtures { store, events, shelf }: &Fixtures,
     ) -> io::Result<Self> {
-        let (name, queue, events) = (name.to_owned(), store.declare(name, own.policy), Arc::clone(events));
+        let (name, queue, events) = (name.to_owned(), QueueId::of(name), Arc::clone(events));
         let (opening_ledger, log) = (store.status(queue).ledger, shelf.of(queue));
         let journal = log
             .clone()

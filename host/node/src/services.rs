@@ -7,13 +7,14 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::listeners::Listener;
 use crate::{Config, Node, console};
 
 /// Requests and batches in progress get this long to end, which leaves time to stop within 10 s.
 pub(crate) const GRACE: Duration = Duration::from_secs(6);
+const PORT_CLOSING: Duration = Duration::from_millis(250);
 const TRIGGERS: &str = "triggers";
 const CONSOLE: &str = "console";
 
@@ -53,9 +54,12 @@ impl Services {
         let (stale, deadline): (Vec<_>, _) =
             (self.0.extract_if(.., is_stale).collect(), Instant::now() + GRACE);
         stale.iter().for_each(|(_, service)| service.stop.send_replace(()));
-        for (_, Service { tasks, stop: _open, .. }) in stale {
+        for (name, Service { tasks, stop: _open, .. }) in stale {
             for mut task in tasks {
-                if timeout_at(deadline, &mut task).await.is_err() {
+                if name == CONSOLE && config.is_some() {
+                    // One of its own requests may be waiting for this reload, so only its port is waited for.
+                    _ = timeout(PORT_CLOSING, task).await;
+                } else if timeout_at(deadline, &mut task).await.is_err() {
                     task.abort();
                     _ = task.await;
                 }
@@ -110,6 +114,7 @@ impl Services {
             let task = task.map_err(|error| io::Error::other(format!("console: {error}")))?;
             self.add(CONSOLE.into(), &plan.config, stop, task.into_iter().collect());
         }
+        plan.enforce(&node.store);
         plan.routes.values().for_each(|route| route.transport.activate());
         if !self.0.contains_key(TRIGGERS) {
             let stop = watch::Sender::default();

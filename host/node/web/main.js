@@ -24,7 +24,7 @@ function show() {
   document.querySelectorAll("nav a").forEach((link) => (link.ariaCurrent = link.getAttribute("href") === `#${current()}` ? "page" : null));
   byId("sign-in").hidden = isSignedIn;
   if (!isSignedIn) return byId("token").focus();
-  return refresh().then(() => session.token && PAGES[current()].open?.()).catch(complain);
+  return refresh().then(() => (session.token ? PAGES[current()].open?.() : undefined)).catch(complain);
 }
 
 /** @param {string} text @param {string} tone */

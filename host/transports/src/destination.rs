@@ -132,6 +132,11 @@ pub trait Destination: Send + Sync {
         Err("only `http`, `tcp` and `wmq` give replies")
     }
 
+    /// Whether its replies and errors can have parts of a message in them.
+    fn can_quote(&self) -> bool {
+        true
+    }
+
     /// What to do with a batch in doubt.
     fn on_doubt(&self) -> OnDoubt {
         OnDoubt::Resend

@@ -84,6 +84,10 @@ impl Destination for FileDestination {
         self.pattern.placeholders().collect()
     }
 
+    fn can_quote(&self) -> bool {
+        false
+    }
+
     fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), &'static str> {
         lines::check(payload, charset)
     }

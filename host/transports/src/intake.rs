@@ -10,6 +10,9 @@ use towline_settings::SettingsError;
 
 use crate::Put;
 
+/// The header of a dead letter that is only the start of a frame, and so must not be retried as a message.
+pub const FRAGMENT_MARK: &str = "fragment";
+
 /// The node, as a way in for events.
 #[async_trait]
 pub trait Intake: Send + Sync {

@@ -51,7 +51,7 @@ pub use destination::{
 pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
 pub use http::HttpListenerSettings;
-pub use intake::{Accepted, Intake, Rejection, RejectionKind, Sent, Submission, Target};
+pub use intake::{Accepted, FRAGMENT_MARK, Intake, Rejection, RejectionKind, Sent, Submission, Target};
 pub use kafka::KafkaListenerSettings;
 pub use manager::{
     Browse, Consignment, Ending, Format, Get, Obstacle, Put, QueueCall, QueueManager, Reply, TEMPORARY_MARK,

@@ -10,7 +10,7 @@ use towline_queue::{
 };
 use towline_settings::Period;
 
-use crate::DEAD_LETTER_QUEUE;
+use crate::{DEAD_LETTER_QUEUE, SECRET_MARK};
 
 /// What the headers that tell a dead letter's story start with.
 pub const DEAD_LETTER_HEADER: &str = "dead-letter-";
@@ -116,6 +116,8 @@ pub struct Removal<'a> {
     pub backout_queue: &'a str,
     /// Why.
     pub reason: &'a str,
+    /// Whether it has turned out to have a secret in it.
+    pub is_secret: bool,
 }
 
 impl<'a> Removal<'a> {
@@ -123,7 +125,9 @@ impl<'a> Removal<'a> {
     pub fn shelter(&self, store: &Store, messages: &[Message]) -> Option<(&'a str, Messages)> {
         let mut letters = Messages::default();
         for message in messages {
-            Parcel::of(message).into_dead_letter(self.origin, self.reason).add_to(&mut letters);
+            let mut letter = Parcel::of(message).into_dead_letter(self.origin, self.reason);
+            letter.attributes.headers.extend(self.is_secret.then(|| (SECRET_MARK.into(), String::new())));
+            letter.add_to(&mut letters);
         }
         let has_room = |name: &&str| store.room(QueueId::of(name)).takes(&letters);
         [self.backout_queue, DEAD_LETTER_QUEUE].into_iter().find(has_room).map(|name| (name, letters))

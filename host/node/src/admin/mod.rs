@@ -11,7 +11,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use towline_transports::{Intake, QueueCall, Rejection, RejectionKind, Submission, Target};
+use towline_queue::CommitError;
+use towline_transports::{
+    ControlError, Intake, QueueCall, Rejection, RejectionKind, Submission, Target, Transport,
+};
 
 pub(crate) use self::audit::Audit;
 pub use self::audit::{Action, read_audit};
@@ -56,6 +59,22 @@ impl Node {
         answer
     }
 
+    /// If a reload is replacing the transport, the command is for its successor.
+    async fn operate<T: Serialize, F: Future<Output = Result<T, ControlError>>>(
+        &self,
+        name: &str,
+        act: impl Fn(Arc<Transport>) -> F,
+    ) -> Answer {
+        let transport = || self.plan().route(name).map(|route| route.transport.clone());
+        match act(transport()?).await {
+            Err(ControlError::Store(CommitError::Closed)) => {
+                let _reload_is_over = self.services.lock().await;
+                json(act(transport()?).await.map_err(unavailable)?)
+            }
+            result => json(result.map_err(unavailable)?),
+        }
+    }
+
     async fn carry_out(self: &Arc<Self>, request: Request, body: Bytes, tether: &mut Tether) -> Answer {
         match request {
             Request::Status => json(self.status().await),
@@ -67,17 +86,19 @@ impl Node {
             Request::Reload => json(self.reload().await?),
             Request::ConsoleLink => json(self.console.lock().as_ref().map(|door| door.link())),
             Request::Control(name, control) => {
-                let (_no_reload, route) = (self.services.lock().await, self.plan().route(&name)?);
-                route.transport.control(control).await.map_err(unavailable)?;
-                json(route.transport.status().borrow().state)
+                let act = |transport: Arc<Transport>| async move {
+                    transport.control(control).await.map(|()| transport.status().borrow().state)
+                };
+                self.operate(&name, act).await
             }
             Request::Resolve(Mended { name, address }, arrived) => {
-                let (_no_reload, route) = (self.services.lock().await, self.plan().route(&name)?);
-                json(route.transport.resolve(arrived, address.as_deref()).await.map_err(unavailable)?)
+                let address = address.as_deref();
+                self.operate(&name, |transport| async move { transport.resolve(arrived, address).await })
+                    .await
             }
             Request::Reset(Mended { name, address }, sequence) => {
-                let (_no_reload, route) = (self.services.lock().await, self.plan().route(&name)?);
-                json(route.transport.reset(sequence, address.as_deref()).await.map_err(unavailable)?)
+                let address = address.as_deref();
+                self.operate(&name, |transport| async move { transport.reset(sequence, address).await }).await
             }
             Request::Queues => {
                 self.catch_up().await;

@@ -14,7 +14,7 @@ use towline_mapping::{
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{SettingsError, Shorthand};
 use towline_transports::{
-    Attribute, AttributeSettings, Destination, Pair, PairKind, SECRET_MARK, check_defined, placeholder_header,
+    Attribute, AttributeSettings, Destination, Pair, PairKind, check_defined, placeholder_header,
 };
 
 use super::TransportConfig;
@@ -271,17 +271,8 @@ impl MapConfig {
             .attributes()
             .into_iter()
             .flat_map(|inherited| inherited.iter().filter(is_needed).chain(&self.attributes));
-        let mark = self
-            .map
-            .inputs()
-            .secrets()
-            .next()
-            .map(|_| Ok((SECRET_MARK.into(), HeaderSource::Constant(String::new()))));
-        attributes
-            .map(attribute)
-            .chain(destination.placeholders().into_iter().map(placeholder))
-            .chain(mark)
-            .collect()
+
+        attributes.map(attribute).chain(destination.placeholders().into_iter().map(placeholder)).collect()
     }
 
     fn check_fit(&self, name: &str, transport: &TransportConfig) -> Result<(), SettingsError> {

@@ -55,7 +55,7 @@ pub(crate) struct NodeSettings {
     pub data_dir: Option<FilePath>,
     /// Its file area, which holds plugins and takes copies of rolled logs. Without this, `staging` beside the main file.
     pub staging_dir: Option<FilePath>,
-    /// With less than this free on its disk, the oldest mapping logs are deleted to leave room for the queues. Without this, 256MB or a quarter of the disk.
+    /// With less than this free on its disk, the oldest mapping logs are deleted to leave room for the queues. Without this, 256MB. It counts up to a quarter of the disk.
     pub disk_reserve: Option<Megabytes>,
 }
 

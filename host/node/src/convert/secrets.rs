@@ -1,16 +1,12 @@
 //! Keeps the values of secret inputs out of errors and logs. A router's events have the secrets of all of its maps.
 
-use towline_transports::Rejection;
+use towline_transports::{Rejection, RejectionKind};
 
 use super::Converter;
 
 impl Converter {
-    fn secrets(&self) -> impl Iterator<Item = (&str, String)> {
-        self.mappers.iter().flat_map(|mapper| mapper.map.inputs().secrets())
-    }
-
     pub(crate) fn has_secrets(&self) -> bool {
-        self.secrets().next().is_some()
+        self.mappers.iter().any(|mapper| mapper.map.inputs().has_secrets())
     }
 
     /// A JSON event, with stars for those values.
@@ -18,20 +14,23 @@ impl Converter {
         self.mappers.iter().fold(event.into(), |event, mapper| mapper.map.inputs().masked(&event))
     }
 
-    /// An error about a value quotes it, so one about a secret is put in other words.
+    /// Errors quote the input, and a secret can turn up in any field of a bad event, so these are put in other words.
     pub(crate) fn conceal(&self, rejection: Rejection) -> Rejection {
-        let field = rejection.field.as_deref().unwrap_or_default();
-        // A payload names an item of an array as `NAME[0]`.
-        let is_meant = |name: &str| {
-            field.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with(['[', '.']))
+        let error = match &rejection.field {
+            _ if !self.has_secrets() => return rejection,
+            Some(field) => {
+                let expected = self.mappers.iter().find_map(|mapper| mapper.map.inputs().expectation(field));
+                let line = rejection.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+                format!(
+                    "{line}field `{field}` must be given once, be {}, and suit the payload",
+                    expected.as_deref().unwrap_or("of its type")
+                )
+            }
+            None if rejection.kind == RejectionKind::Malformed => {
+                rejection.error.split(": ").take(2).collect::<Vec<_>>().join(": ")
+            }
+            None => return rejection,
         };
-        let Some((name, expected)) = self.secrets().find(|(name, _)| is_meant(name)) else {
-            return rejection;
-        };
-        let line = rejection.line.map(|line| format!("line {line}: ")).unwrap_or_default();
-        let error = format!(
-            "{line}the secret field `{name}` must be given once, be {expected}, and suit the payload"
-        );
-        Rejection { error, ..rejection }
+        Rejection { error: error + "; no more is shown, as the map has a secret", ..rejection }
     }
 }

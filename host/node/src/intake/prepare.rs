@@ -11,7 +11,9 @@ use towline_charset::Charset;
 use towline_mapping::{Event, EventError, Fault, InputFormat, Inputs, JsonEvents, Next};
 use towline_queue::{Attributes, Content, Messages, Transaction};
 use towline_settings::suggest;
-use towline_transports::{Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, Sent, charset_named};
+use towline_transports::{
+    Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, SECRET_MARK, Sent, charset_named,
+};
 
 use super::{Part, Replayed, unavailable};
 use crate::convert::{Memories, Passage, bad_event, check_payload};
@@ -307,7 +309,8 @@ impl<'a> Gathering<'a> {
     fn take(&mut self, product: Product) {
         match product {
             Product::Event(_) => self.accepted.accepted += 1,
-            Product::Payload { of, bytes, content, headers } => {
+            Product::Payload { of, bytes, content, mut headers } => {
+                headers.extend(self.mapping.has_secrets.then(|| (SECRET_MARK.into(), String::new())));
                 self.accepted.first_id.get_or_insert(of.id);
                 let (attributes, masked) =
                     (Attributes { headers, ..Attributes::default() }, self.masked(&of));

@@ -42,7 +42,7 @@ impl Receiver {
     }
 
     /// What is sent to a misspelt map may have any map's secrets.
-    fn may_be_secret(&self, map: Option<&str>) -> bool {
+    pub fn may_be_secret(&self, map: Option<&str>) -> bool {
         let maps = &self.node.plan().maps;
         map.is_some_and(|map| {
             maps.get(map).map_or_else(|| maps.values().any(|each| each.has_secrets), |own| own.has_secrets)

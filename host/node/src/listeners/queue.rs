@@ -145,7 +145,12 @@ impl Feeder {
         };
         let (id, reason) = (batch.messages()[0].id(), format!("map {}: {rejection}", self.map));
         let message = batch.messages()[0].clone();
-        let removal = Removal { origin: &self.queue, backout_queue: &self.backout_queue, reason: &reason };
+        let removal = Removal {
+            origin: &self.queue,
+            backout_queue: &self.backout_queue,
+            reason: &reason,
+            is_secret: self.receiver.may_be_secret(Some(&self.map)),
+        };
         let detail = format!(
             "message {id} moved to {}: {reason}",
             removal.carry_out(&node.store, batch).await.map_err(unavailable)?

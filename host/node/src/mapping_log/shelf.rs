@@ -64,7 +64,7 @@ impl Disk {
     pub fn space(&self) -> io::Result<(u64, u64)> {
         let disk = rustix::fs::statvfs(&self.data_dir)?;
         let [free, total] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-        Ok((free, self.reserve.unwrap_or(USUAL_RESERVE.min(total / 4))))
+        Ok((free, self.reserve.unwrap_or(USUAL_RESERVE).min(total / 4)))
     }
 
     /// Deletes the oldest logs until the reserve is free, and fails if that is not enough.

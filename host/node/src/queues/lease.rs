@@ -125,7 +125,7 @@ impl Node {
             && backouts >= *threshold
         {
             let (id, reason) = (message.id(), format!("it was backed out {backouts} time(s)"));
-            let removal = Removal { origin: &local.name, backout_queue, reason: &reason };
+            let removal = Removal { origin: &local.name, backout_queue, reason: &reason, is_secret: false };
             if removal.shelter(&self.store, batch.messages()).is_some() {
                 let queue = removal.carry_out(&self.store, batch).await?;
                 let detail = format!("message {id} moved to {queue}: {reason}");

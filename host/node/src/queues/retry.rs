@@ -7,9 +7,10 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_queue::{Attributes, Batch, Content, Message, MessageId, QueueId, Reason, Transaction};
+use towline_queue::{Attributes, Batch, Content, IdRuns, Message, MessageId, QueueId, Reason, Transaction};
 use towline_transports::{
-    Attempt, Browse, DEAD_LETTER_HEADER, Fate, Parcel, Rejection, SECRET_MARK, Sent, Target, check_name,
+    Attempt, Browse, DEAD_LETTER_HEADER, FRAGMENT_MARK, Fate, Parcel, Rejection, RejectionKind, SECRET_MARK,
+    Sent, Target, check_name,
 };
 
 use super::browse::story;
@@ -39,6 +40,7 @@ enum Way {
     Back(String),
     /// On to a queue that it has never been on.
     Onward(String),
+    Fragment,
     Unknown,
 }
 
@@ -49,6 +51,7 @@ impl Way {
         let (part, or_to) = (|name| story(&headers, name), |name: &str| to.unwrap_or(name).to_owned());
         let format = part("format").map(Into::into);
         match (part("map"), part("transport"), part("origin").filter(|name| check_name(name).is_ok()), to) {
+            _ if to.is_none() && headers.iter().any(|(name, _)| name == FRAGMENT_MARK) => Self::Fragment,
             (Some(map), ..) => Self::Intake(Target::Map(or_to(map)), format),
             (_, Some(transport), ..) => {
                 Self::Intake(Target::Transport(or_to(transport), Content::Text), format)
@@ -90,6 +93,13 @@ impl Node {
                     limit = positions.len() as u64 / 2;
                     continue;
                 }
+                // Going on would let later ones pass it as soon as there is room.
+                Err(rejection) if rejection.kind == RejectionKind::Unavailable => {
+                    return Err(unavailable(format!(
+                        "{} were retried, and then {rejection}; the same command goes on from there",
+                        tally.retried
+                    )));
+                }
                 Err(rejection) => {
                     tally.failed += 1;
                     tally
@@ -108,6 +118,7 @@ impl Node {
                 receiver.prepare(target, batch.messages().iter().map(as_sent).collect()).await?
             }
             Way::Back(name) | Way::Onward(name) => self.prepare_again(name, batch.messages())?,
+            Way::Fragment => return Err(invalid("it is only part of a frame")),
             Way::Unknown => return Err(invalid("it does not say where it was going; `--to` can")),
         };
         if prepared.is_direct() {
@@ -115,21 +126,27 @@ impl Node {
         } else if prepared.parts.iter().any(|part| part.queue == from) {
             return Err(invalid("it is on that queue already"));
         }
-        // A message that goes back has its story in that transport's log, which goes on.
         let (ids, time, mut change) = (batch.ids(), Timestamp::now(), Transaction::default());
-        let resumed = prepared.parts.first_mut().filter(|_| matches!(way, Way::Back(_))).and_then(|part| {
-            part.lines = None;
-            self.shelf.of(part.queue)
+        let part = prepared.parts.first_mut().filter(|_| !matches!(way, Way::Intake(..)));
+        let queue = part.map(|part| {
+            // One that goes back has its story in that transport's log already.
+            part.lines.take_if(|_| matches!(way, Way::Back(_)));
+            part.queue
         });
         change.remove(batch, Reason::Delivered);
         self.commit_at_once(prepared, change).await.map_err(unavailable)?;
-        resumed.iter().for_each(|log| {
-            log.record(&Attempt { ids: &ids, fate: Fate::Retried, detail: "by an operator" }, time)
-        });
+        queue.into_iter().for_each(|queue| self.log_requeued(queue, &ids, time));
         let moved =
             Attempt { ids: &ids, fate: Fate::Purged, detail: "an operator moved it to another queue" };
         self.shelf.of(from).iter().for_each(|log| log.record(&moved, time));
         Ok(())
+    }
+
+    /// These ids may have left that queue before, and its log must not stop there. `time` is from before their commit.
+    pub(super) fn log_requeued(&self, queue: QueueId, ids: &IdRuns, time: Timestamp) {
+        self.shelf.of(queue).iter().for_each(|log| {
+            log.record(&Attempt { ids, fate: Fate::Retried, detail: "queued by an operator" }, time)
+        });
     }
 
     fn prepare_again(&self, name: &str, messages: &[Message]) -> Result<Prepared, Rejection> {

@@ -121,8 +121,14 @@ impl Node {
         }
         let _turn = self.take_turn_at(&progress)?;
         progress.add_to(&mut change);
-        self.commit_at_once(Prepared { parts: vec![part.finish()], ..Prepared::default() }, change)
+        let (ids, time, prepared) = (
+            part.messages.ids(),
+            Timestamp::now(),
+            Prepared { parts: vec![part.finish()], ..Prepared::default() },
+        );
+        self.commit_at_once(prepared, change)
             .await
+            .map(|()| self.log_requeued(inlet.queue, &ids, time))
             .map_err(unavailable)
     }
 }

@@ -223,6 +223,10 @@ impl Destination for SenderChannel {
         self.check_message(&[], Content::Bytes, &[(name.into(), value.clone())])
     }
 
+    fn can_quote(&self) -> bool {
+        false
+    }
+
     fn check_payload(&self, payload: &[u8], _: Charset) -> Result<(), &'static str> {
         let fits = payload.len() as u64 <= self.terms.max_message_length;
         if fits { Ok(()) } else { Err("it is longer than the channel's `max_message_length`") }

@@ -3,8 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use bytes::{Bytes, BytesMut};
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use towline_settings::{Marker, SettingsError, Size};
 
 use super::framing::{Frames, Framing};
@@ -22,12 +22,13 @@ use crate::net::{
     Bind, Network, ServerTls, ServerTlsSettings, Stream, accept_until, admit, check_caller, check_exposure,
     linger,
 };
-use crate::{Accepted, Intake, Known, Rejection, RejectionKind, Sent, Submission, Target};
+use crate::{Accepted, FRAGMENT_MARK, Intake, Known, Rejection, RejectionKind, Sent, Submission, Target};
 
 /// How long a caller may stall within a frame or a TLS handshake, or leave its answers unread.
 const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// The wait before a frame that cannot be answered is offered to a full queue again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const LAST_READING: Duration = Duration::from_secs(1);
 const READ_SIZE: usize = 64 * 1024;
 const MAX_BUFFERED_BYTES: u64 = 1_100_000_000;
 
@@ -119,6 +120,7 @@ struct Listener {
     allow: Option<Vec<Network>>,
     intake: Arc<dyn Intake>,
     stop: watch::Receiver<()>,
+    stopped_at: OnceLock<Instant>,
 }
 
 impl TcpListenerSettings {
@@ -161,6 +163,7 @@ impl TcpListenerSettings {
             tls: self.tls().map_err(io::Error::other)?,
             intake,
             stop: stop.clone(),
+            stopped_at: OnceLock::new(),
         });
         let (socket, limit) = (self.bind.listen().await?, self.max_connections.get() as usize);
         let address = format!("tcp://{}", socket.local_addr()?);
@@ -194,15 +197,17 @@ impl Listener {
             self.answer(&Err(Rejection::new(RejectionKind::Malformed, &error)), &mut answer);
             _ = timeout(RETRY_INTERVAL, stream.write_all(&answer)).await;
             if matches!(self.answering, Answering::None) && !received.is_empty() {
-                _ = self
-                    .intake
-                    .dead_letter(&self.target, &received.freeze().into(), &origin, &error.to_string())
-                    .await;
+                let fragment =
+                    Sent { headers: vec![(FRAGMENT_MARK.into(), "true".into())], ..received.freeze().into() };
+                _ = self.intake.dead_letter(&self.target, &fragment, &origin, &error.to_string()).await;
             } else {
                 self.intake.refused(&origin, self.target.map(), &received, &error.to_string());
             }
         }
-        linger(stream).await;
+        // Reading on would let such a caller's writes succeed, and throw them away.
+        if !matches!(self.answering, Answering::None) {
+            linger(stream).await;
+        }
     }
 
     async fn converse(
@@ -214,8 +219,11 @@ impl Listener {
         let mut frames = Frames::new(&self.framing, self.max_frame);
         let is_awaited = !matches!(self.answering, Answering::None) && self.intake.is_direct(&self.target);
         let mut is_open = self.receive(stream, received, 512).await?;
-        // Any web page can make a browser post to loopback, and the body could pass for frames.
-        if received.starts_with(b"POST /") {
+        // Any web page can make a browser call loopback, and its request could pass for frames.
+        if ["POST /", "GET /", "HEAD /", "OPTIONS /"]
+            .iter()
+            .any(|start| received.starts_with(start.as_bytes()))
+        {
             received.clear();
             return Err(io::Error::other("it speaks HTTP"));
         }
@@ -254,9 +262,18 @@ impl Listener {
                 stream.read_buf(received).await
             }
         };
+        let stopped = async {
+            _ = stop.changed().await;
+            // A caller that gets no answers cannot know what to send again, so what is on its way is still taken.
+            if matches!(self.answering, Answering::None)
+                && self.stopped_at.get_or_init(Instant::now).elapsed() < LAST_READING
+            {
+                sleep(LAST_READING / 20).await;
+            }
+        };
         let count = tokio::select! {
             biased;
-            _ = stop.changed() => return Ok(false),
+            () = stopped => return Ok(false),
             count = read => count,
         };
         match count {

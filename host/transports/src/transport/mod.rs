@@ -260,15 +260,13 @@ impl Transport {
         wants_replies: bool,
     ) -> Result<Vec<Vec<u8>>, Undelivered> {
         let (reply, answer) = oneshot::channel();
-        _ = self.drivers[0].send(Command::Deliver(Direct {
-            messages,
+        let direct = Direct { messages, delivered: 0, answers: wants_replies.then(Vec::new), reply };
+        let ended = |kind| Undelivered {
             delivered: 0,
-            answers: wants_replies.then(Vec::new),
-            reply,
-        }));
-        let closed =
-            || Undelivered { delivered: 0, failure: Failure::new(FailureKind::InDoubt, CommitError::Closed) };
-        answer.await.unwrap_or_else(|_| Err(closed()))
+            failure: Failure::new(kind, "it is being stopped or reloaded"),
+        };
+        self.drivers[0].send(Command::Deliver(direct)).map_err(|_| ended(FailureKind::NotNow))?;
+        answer.await.unwrap_or_else(|_| Err(ended(FailureKind::InDoubt)))
     }
 
     /// Tells it to end after the batches in flight, and gives a future for that.

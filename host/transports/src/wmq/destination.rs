@@ -151,6 +151,10 @@ impl Destination for WmqDestination {
         self.0.reply_queue.as_ref().map(drop).ok_or("it needs a `reply_queue`")
     }
 
+    fn can_quote(&self) -> bool {
+        false
+    }
+
     fn check_payload(&self, _: &[u8], _: Charset) -> Result<(), &'static str> {
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::io::{self, BufRead, BufReader, Seek, Write};
 
 use serde::Serialize;
 use towline_node::admin::Request;
-use towline_node::mapping_log::{Entry, Filter};
+use towline_node::mapping_log::{Entry, Filter, MessageStatus};
 use towline_node::{Project, Replayed};
 use towline_queue::MessageId;
 use towline_transports::Accepted;
@@ -41,7 +41,11 @@ struct Spool {
 
 pub async fn replay(project: &Project, filter: Filter, yes: bool, report: Report) -> Result {
     let mut spool = Spool { file: tempfile::tempfile()?, open: HashMap::new(), tally: Tally::default() };
-    for_each(project, &filter, |entry| spool.add(entry))?;
+    // What `on_change` held back would all go now, so those are sent only when they are asked for.
+    let is_meant = |entry: &Entry| {
+        entry.status != MessageStatus::Filtered || filter.status.is_some() || filter.id.is_some()
+    };
+    for_each(project, &filter, |entry| if is_meant(&entry) { spool.add(entry) } else { Ok(()) })?;
     let Spool { mut file, open, mut tally } = spool;
     open.values().try_for_each(|(chunk, ..)| set_aside(&mut file, chunk))?;
     if tally.replayed + tally.impossible == 0 {

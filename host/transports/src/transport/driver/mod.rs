@@ -113,6 +113,12 @@ impl Driver {
                 command = inbox.recv(), if !finishing => match command {
                     Some(Command::Finish) | None => {
                         finishing = true;
+                        inbox.close();
+                        while let Ok(command) = inbox.try_recv() {
+                            if let Command::Deliver(direct) = command {
+                                self.directs.push_back(direct);
+                            }
+                        }
                         self.engine.command(Control::Stopped);
                     }
                     Some(command) => self.obey(command).await,

@@ -1,5 +1,7 @@
 //! What the driver does when a connection or a batch has had its answer.
 
+use std::borrow::Cow;
+
 use jiff::Timestamp;
 use tokio::time::Instant;
 use towline_queue::{Batch, Message, Transaction};
@@ -85,7 +87,7 @@ impl Driver {
 
     async fn confirmed(&mut self, cargo: Cargo, reply: &str) {
         self.engine.confirmed(self.epoch.elapsed());
-        self.record(cargo.messages(), Fate::Delivered, without_echo(reply, cargo.messages()));
+        self.record(cargo.messages(), Fate::Delivered, &self.without_echo(reply, cargo.messages()));
         let (messages, status) = (cargo.messages(), &mut self.status);
         status.batches_sent += 1;
         status.messages_sent += messages.len() as u64;
@@ -116,7 +118,8 @@ impl Driver {
     }
 
     pub(super) async fn failed(&mut self, cargo: Cargo, failure: Failure) {
-        let message = without_echo(&failure.message, cargo.messages()).into();
+        let is_own = matches!(failure.kind, FailureKind::LinkDown | FailureKind::InDoubt);
+        let message = self.without_echo(&failure.message, if is_own { &[] } else { cargo.messages() }).into();
         let mut failure = self.at_address(Failure { message, ..failure });
         let verdict = self.engine.failed(self.epoch.elapsed(), cargo.sent(), &failure);
         if verdict == Verdict::Shrink
@@ -200,7 +203,7 @@ impl Driver {
 
     fn removal<'a>(&'a self, reason: &'a str) -> Removal<'a> {
         let spec = &self.common.spec;
-        Removal { origin: &spec.name, backout_queue: &spec.rules.backout.queue, reason }
+        Removal { origin: &spec.name, backout_queue: &spec.rules.backout.queue, reason, is_secret: false }
     }
 
     pub(super) async fn move_aside(&mut self, Poison { position, reason }: &Poison) {
@@ -227,18 +230,21 @@ impl Driver {
         self.report(&Failure::new(FailureKind::Refused, message).hint("make room, then start the transport"));
     }
 
+    /// A destination can quote what it was sent, so its words about a secret are left out.
+    fn without_echo<'a>(&self, words: &'a str, messages: &[Message]) -> Cow<'a, str> {
+        let is_secret = |message: &Message| {
+            !message.encoded_attributes().is_empty() && has_secret(&message.attributes().headers)
+        };
+        if !self.common.spec.destination.can_quote() || !messages.iter().any(is_secret) {
+            return words.into();
+        }
+        let status = words
+            .get(.."HTTP 200".len())
+            .filter(|start| start.starts_with("HTTP ") && start[5..].parse::<u16>().is_ok());
+        format!("{}, in words that may have a secret", status.unwrap_or("it answered")).into()
+    }
+
     fn at_address(&self, failure: Failure) -> Failure {
         Failure { message: format!("{}: {}", self.address(), failure.message), ..failure }
-    }
-}
-
-/// A destination can quote what it was sent, so of its words about a secret only the start is kept.
-fn without_echo<'a>(words: &'a str, messages: &[Message]) -> &'a str {
-    let is_secret = |message: &Message| {
-        !message.encoded_attributes().is_empty() && has_secret(&message.attributes().headers)
-    };
-    match words.find([':', '"', '\'', '(', '{']) {
-        Some(end) if messages.iter().any(is_secret) => words[..end].trim_end(),
-        _ => words,
     }
 }
