@@ -120,7 +120,8 @@ __attribute__((format(printf, 2, 3))) static inline void tl_say_(uint8_t kind, c
 /* Values. One that is missing or of another kind rejects the event, and reads as zero or empty. */
 
 static inline bool tl_expect_(tl_item item, bool fits, const char *what) {
-    if (!fits) tl_error("`%.*s` must be %s", (int)item.name.size, (const char *)item.name.data, what);
+    if (!fits) tl_error("`%.*s` %s %s", (int)item.name.size, (const char *)item.name.data,
+                        item.kind == TL_NULL ? "is missing or null, and must be" : "must be", what);
     return fits;
 }
 

@@ -73,3 +73,17 @@ fn a_reader_that_locks_and_then_deletes_the_file_costs_no_message_and_doubles_no
     site.wait_until("/ledger/delivered", 3);
     assert_eq!(numbers(&site.read("out/events.csv")), [0, 1, 2]);
 }
+
+#[test]
+fn one_locked_file_has_no_line_doubled_in_another() {
+    let site =
+        Site::new("to: {file: {path: 'out{{ n }}'}}, retry: {message_interval: 10ms}, mapping_log: {}");
+    let held = std::fs::File::create(site.path("out1")).unwrap();
+    held.lock().unwrap();
+    let node = site.start();
+    node.accept(0..2);
+    eventually("it has tried twice", || site.log("t")[1]["attempts"][0]["repeats"].as_u64() > Some(0));
+    drop(held);
+    site.wait_until("/depth", 0);
+    assert_eq!([site.read("out0"), site.read("out1")], ["0,event\n", "1,event\n"]);
+}

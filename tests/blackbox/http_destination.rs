@@ -184,3 +184,31 @@ fn a_conflict_is_a_refusal_unless_the_server_may_still_be_at_work_on_that_key() 
     site.wait_until("/ledger/dead_lettered", 1);
     assert_eq!(sink.numbers(), [0]);
 }
+
+#[test]
+fn a_status_counts_against_a_message_only_if_it_is_about_a_part_that_the_message_chose() {
+    let cases = [
+        ("/{{ n }}", "404 No", 1),
+        ("/in?n={{ n }}", "404 No", 0),
+        ("/in?n={{ n }}", "414 Long", 1),
+        ("/in", "414 Long", 0),
+    ];
+    for (target, status, dead_lettered) in cases {
+        let sink = Sink::answering(move |_| status);
+        let site = Site::new(&format!("to: {{http: {{url: 'http://{}{target}'}}}}", sink.address));
+        site.send(0..1);
+        assert_eq!(
+            site.status()["transports"]["t"]["ledger"]["dead_lettered"],
+            dead_lettered,
+            "{target} {status}"
+        );
+    }
+}
+
+#[test]
+fn a_login_crosses_the_network_in_the_clear_only_if_that_is_asked_for() {
+    let site = Site::new("to: {http: {url: 'http://mes.invalid/', auth: {bearer: word}}}");
+    assert_has(&site.fails(2, "check"), &["in the clear", "password_in_clear"]);
+    site.edit("auth:", "password_in_clear: true, auth:");
+    site.ok("check");
+}

@@ -86,7 +86,7 @@ fn ebcdic_is_shown_and_found_as_text_and_no_format_lets_a_payload_act() {
     let node = site.start();
     node.post("/maps/host", order(1, "ürich"));
     node.post("/transports/t", b"\xc8\x89\x5a");
-    assert_has(&site.ok("log show --grep Zürich"), &["queued     Zürich"]);
+    assert_has(&site.ok("log show --grep Zürich"), &["queued         Zürich"]);
     assert_has(&site.ok("queue browse t --grep Zürich"), &["Zürich"]);
     assert_has(
         &site.ok("log show --format hex --last 2"),
@@ -123,7 +123,7 @@ fn refusals_are_logged_even_with_no_mapping_log_and_stats_sum_all_up() {
     assert_has(
         &site.ok("log show --grep SN-77 --format story"),
         &[
-            "intake  m  ",
+            "intake      m  ",
             "refused",
             "from     127.0.0.1:",
             "POST /maps/m: 422: line 1: field `n`",

@@ -18,6 +18,7 @@ mod http_listener;
 mod inner_listeners;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod limits;
 mod log_search;
 mod map_tools;
 mod mapping_log;
@@ -37,6 +38,8 @@ mod replies;
 mod routing;
 mod secrets;
 mod send;
+mod soak;
+mod stored_data;
 mod support;
 mod tcp_destination;
 mod tcp_listener;

@@ -106,6 +106,17 @@ fn a_message_that_the_broker_hangs_up_on_is_moved_aside() {
 }
 
 #[test]
+fn a_broker_that_denies_the_one_topic_costs_no_message() {
+    let (site, _) = site_with_mock(100, |stream, _| {
+        while let Some((id, _)) = publication(stream) {
+            _ = stream.get_mut().write_all(&[0x40, 3, id[0], id[1], 0x87]);
+        }
+    });
+    assert_has(&site.send(0..1), &["0 delivered", "1 queued", "not authorised"]);
+    assert_eq!(site.status()["transports"]["t"]["ledger"]["dead_lettered"], 0);
+}
+
+#[test]
 fn settings_and_values_that_a_broker_would_choke_on_are_refused_at_once() {
     let site = Site::new("to: {mqtt: {host: localhost, port: 1, topic: '{{ text }}/a'}}");
     for text in ["a/b", "+", "#", "$SYS", r"\u0000", r"\uffff"] {

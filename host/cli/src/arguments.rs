@@ -74,6 +74,14 @@ pub enum Command {
     /// Make, build and test payload plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
+    /// Print the script that completes commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
     /// Run foreign code for a node
     #[command(hide = true)]
     Worker { role: String },

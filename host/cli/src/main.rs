@@ -5,6 +5,7 @@ mod commands;
 mod error;
 mod input;
 mod output;
+mod scaffold;
 mod session;
 
 use std::io::Write;

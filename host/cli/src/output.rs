@@ -1,8 +1,6 @@
-//! Printing, and writing new files. A closed pipe is an error to pass up, never a panic.
+//! Talking to the terminal. A closed pipe is an error to pass up, never a panic.
 
-use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
 
 use serde::Serialize;
 
@@ -86,16 +84,4 @@ pub fn confirm(question: &str) -> Result {
 
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// Writes all of the files, or none if any exists.
-pub fn write_files(files: &[(PathBuf, String)]) -> Result {
-    if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
-        return Err(Error::Failed(format!("{} already exists, so nothing was written", path.display())));
-    }
-    files.iter().try_for_each(|(path, content)| {
-        let written =
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
-        written.map_err(|error| Error::Failed(format!("cannot write {}: {error}", path.display())))
-    })
 }

@@ -1,6 +1,8 @@
 //! Reaches the node: the running one, or else one opened for this command.
 
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -77,6 +79,7 @@ impl Session {
             return Ok(Some(Self::Running(connection)));
         }
         let config = project.compile()?;
+        check_owner(&project.data_dir)?;
         prepare_process();
         let data = match DataDir::lock(&project.data_dir) {
             Err(StartError::Data { source: OpenError::InUse, .. }) => return Ok(None),
@@ -120,6 +123,17 @@ impl Session {
         if let Self::Own(node, _) = self {
             node.shut_down().await;
         }
+    }
+}
+
+/// What root wrote there, the node's own user could not read.
+fn check_owner(data_dir: &Path) -> Result {
+    match data_dir.join("queue").metadata().map(|found| found.uid()) {
+        Ok(owner) if owner != rustix::process::geteuid().as_raw() => Err(Error::Failed(format!(
+            "the data directory {} belongs to user {owner}; with no node running, use `sudo -u '#{owner}' towline …`",
+            data_dir.display()
+        ))),
+        _ => Ok(()),
     }
 }
 

@@ -121,3 +121,35 @@ fn check_header(header: Item, total_bytes: usize) -> Result<(), Fault> {
 fn message(bytes: &[u8]) -> String {
     String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_MESSAGE_BYTES)]).replace(char::is_control, " ")
 }
+
+#[cfg(test)]
+mod tests {
+    use towline_plugin::wire::put;
+
+    use super::*;
+
+    #[test]
+    fn whatever_passes_the_check_is_what_it_claims_to_be() {
+        let (mut sample, log) = (Vec::new(), Log::new("fuzzed"));
+        let items = [
+            (kind::HEADER, "name", "välue"),
+            (kind::TEXT, "", "ü"),
+            (kind::LOG, "", "a"),
+            (kind::JSON, "", "[1]"),
+            (kind::BYTES, "", "\0"),
+        ];
+        items.iter().for_each(|(kind, name, data)| put(&mut sample, *kind, name.as_bytes(), data.as_bytes()));
+        towline_fuzzing::fuzz(50_000, &[sample], |bytes, _| {
+            let Ok(reply) = Reply::check(bytes, &log) else { return false };
+            for Payload { kind, bytes, headers } in reply {
+                assert!(kind == PayloadKind::Bytes || str::from_utf8(bytes).is_ok());
+                assert!(kind != PayloadKind::Json || serde_json::from_slice::<IgnoredAny>(bytes).is_ok());
+                assert!(
+                    headers.iter().all(|(name, value)| !name.is_empty()
+                        && !format!("{name}{value}").contains(char::is_control))
+                );
+            }
+            true
+        });
+    }
+}

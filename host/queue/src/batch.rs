@@ -134,14 +134,6 @@ impl Batch {
         self.positions.is_empty()
     }
 
-    /// Splits off the first `count` messages, or all if there are fewer.
-    pub fn take_front(&mut self, count: usize) -> Self {
-        let count = count.min(self.len());
-        let (messages, positions) = (self.messages.split_off(count), self.positions.split_off(count));
-        let rest = Self { shared: self.shared.clone(), queue: self.queue, messages, positions };
-        std::mem::replace(self, rest)
-    }
-
     pub(crate) fn by_lane(&self) -> Vec<LanePart> {
         let mut sizes = self.messages.iter().map(Message::stored_size);
         let lanes = self.positions.chunk_by(|a, b| a.priority == b.priority);

@@ -17,6 +17,7 @@ use towline_queue::{Content, Message};
 use towline_settings::{FilePath, SettingsError};
 
 use crate::pattern::{Pattern, Place};
+use crate::receipts::Receipts;
 use crate::stages::Stages;
 use crate::{Destination, Failure, FailureKind, Home, Link, Mark, lines};
 
@@ -52,6 +53,8 @@ pub(crate) struct FileDestination {
     shown: String,
     pattern: Pattern,
     mode: u32,
+    /// Keeps a file that fails from having the rest of its batch written again.
+    receipts: Receipts,
 }
 
 /// One of its files.
@@ -70,7 +73,7 @@ impl FileSettings {
         let shown =
             self.path.0.to_str().ok_or_else(|| SettingsError::new("the path is not UTF-8").under("path"))?;
         let pattern = Pattern::new(shown, Place::FileName).map_err(|error| error.under("path"))?;
-        Ok(FileDestination { shown: shown.into(), pattern, mode })
+        Ok(FileDestination { shown: shown.into(), pattern, mode, receipts: Receipts::default() })
     }
 }
 
@@ -104,26 +107,26 @@ impl Destination for FileDestination {
 #[async_trait]
 impl Link for FileDestination {
     async fn send(&mut self, messages: &[Message], _: &Mark) -> Result<String, Failure> {
-        let mut shares: IndexMap<PathBuf, Vec<&Message>> = IndexMap::new();
-        for run in messages
+        let (mut tally, mut shares) = (self.receipts.begin(messages), IndexMap::<PathBuf, Vec<usize>>::new());
+        let mut start = 0;
+        for run in tally
+            .due
             .chunk_by(|a, b| self.pattern.is_fixed() || a.encoded_attributes() == b.encoded_attributes())
         {
             let path = self
                 .path(&run[0].attributes().headers)
                 .map_err(|problem| Failure::new(FailureKind::Refused, problem))?;
-            shares.entry(path).or_default().extend(run);
+            shares.entry(path).or_default().extend(start..start + run.len());
+            start += run.len();
         }
-        let lay_out = |(path, share): (PathBuf, Vec<&Message>)| {
-            (Output { path, mode: self.mode }, lines::end(share[0]), lines::join(share.iter().copied()))
-        };
-        let writes: Vec<_> = shares.into_iter().map(lay_out).collect();
-        let append_all = move || {
-            // If any file cannot be opened, none should have been written, since all will be again.
-            writes.iter().skip(1).try_for_each(|(output, ..)| output.open().map(drop))?;
-            writes.iter().try_for_each(|(output, line_end, bytes)| output.append(bytes, line_end))
-        };
-        let appended = tokio::task::spawn_blocking(append_all).await;
-        appended.unwrap_or_else(|panic| Err(panic.into())).map(|()| String::new()).map_err(failure)
+        for (path, share) in shares {
+            let (output, line_end) = (Output { path, mode: self.mode }, lines::end(tally.due[share[0]]));
+            let bytes = lines::join(share.iter().map(|index| tally.due[*index]));
+            let appended = tokio::task::spawn_blocking(move || output.append(&bytes, &line_end)).await;
+            appended.unwrap_or_else(|panic| Err(panic.into())).map_err(failure)?;
+            share.into_iter().for_each(|index| tally.confirm(index));
+        }
+        Ok(String::new())
     }
 
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {

@@ -20,7 +20,6 @@ mod net;
 mod optional;
 mod parcel;
 mod pattern;
-#[cfg(any(feature = "amqp", feature = "kafka", feature = "mqtt"))]
 mod receipts;
 mod registry;
 mod rules;
@@ -77,4 +76,5 @@ pub mod web {
     pub use crate::http::queues::{Consumer, Lease};
     pub use crate::http::response::{Refusal, Response, bears, json, read_query, respond};
     pub use crate::http::server::{Service, serve};
+    pub use crate::net::Visitor;
 }

@@ -19,7 +19,9 @@ pub(crate) fn check(payload: &[u8], charset: Charset) -> Result<(), &'static str
         Some(charset).filter(|charset| *charset != Charset::Utf8).and_then(|charset| charset.decode(payload));
     let payload = text.as_deref().map_or(payload, str::as_bytes);
     let payload = payload.strip_suffix(b"\n").unwrap_or(payload);
-    if payload.split(|byte| *byte == b'"').step_by(2).any(|part| part.contains(&b'\n')) {
+    // A stray quote, as in `5" pipe`, quotes nothing.
+    let step = if memchr::memchr_iter(b'"', payload).count().is_multiple_of(2) { 2 } else { 1 };
+    if payload.split(|byte| *byte == b'"').step_by(step).any(|part| part.contains(&b'\n')) {
         return Err("the payload has a line break in it, and the transport puts one payload on each line");
     }
     Ok(())
@@ -40,4 +42,16 @@ pub(crate) fn join<'a>(messages: impl Iterator<Item = &'a Message> + Clone) -> V
         }
     }
     joined
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_break_passes_only_at_the_end_or_between_quotes() {
+        let passes = |payload: &str| check(payload.as_bytes(), Charset::Utf8).is_ok();
+        assert_eq!(["a\n", "a,\"b\nc\"", "5\" pipe\n"].map(passes), [true; 3]);
+        assert_eq!(["a\nb", "\"a\"\nb", "5\" pipe\nb"].map(passes), [false; 3]);
+    }
 }

@@ -7,8 +7,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use towline_queue::{Message, MessageId};
 
-use crate::{Failure, Shortfall};
-
 /// Those of messages that have left the queue in another way would pile up. Forgetting only costs duplicates.
 const MAX_RECEIPTS: usize = 100_000;
 
@@ -34,9 +32,10 @@ impl Receipts {
 
 impl Tally<'_> {
     /// Says in a failure that it began with the message at this index of `due`.
-    pub fn blame(&self, index: usize, failure: Failure) -> Failure {
+    #[cfg(any(feature = "amqp", feature = "kafka", feature = "mqtt"))]
+    pub fn blame(&self, index: usize, failure: crate::Failure) -> crate::Failure {
         let before = self.batch.iter().take_while(|message| message.id() != self.due[index].id()).count();
-        Failure { shortfall: Some(Shortfall::Now(before)), ..failure }
+        crate::Failure { shortfall: Some(crate::Shortfall::Now(before)), ..failure }
     }
 
     /// Notes that the broker has the message at this index of `due`.

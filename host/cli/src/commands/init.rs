@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::error::Result;
-use crate::output::write_files;
+use crate::scaffold::write_files;
 
 const CONFIG: &str = include_str!("../../templates/project/towline.yaml");
 const MAP: &str = include_str!("../../templates/project/maps/torque.yaml");

@@ -15,6 +15,7 @@ mod validate;
 use std::io::Write;
 use std::path::Path;
 
+use clap::CommandFactory;
 use serde_json::json;
 use towline_node::{Converters, Project};
 
@@ -44,6 +45,12 @@ pub async fn run(Arguments { config, command }: Arguments) -> Result {
         Command::Queue(command) => queue::run(&project()?, command).await,
         Command::Map(command) => map::run(&project()?, command),
         Command::Plugin(command) => plugin::run(command, &config),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "towline", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+        Command::Manual { folder } => Ok(clap_mangen::generate_to(Arguments::command(), folder)?),
         Command::Worker { .. } => Err(Error::Usage("there is no such worker".into())),
         Command::Log(command) => log::run(&project()?, command).await,
     }

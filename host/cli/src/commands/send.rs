@@ -188,6 +188,9 @@ fn print(out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
         {
             writeln!(out, "  last error: {error}")?;
         }
+        if delivery.dead_lettered > 0 {
+            writeln!(out, "  `towline queue retry` sends dead letters again")?;
+        }
         match delivery.state {
             _ if delivery.queued == 0 => {}
             State::Stopped | State::Suspended => {

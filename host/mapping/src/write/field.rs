@@ -208,7 +208,10 @@ impl Field {
     /// Adds its value, or one item of it, as text.
     #[inline]
     pub fn write(&self, value: Value, out: &mut Vec<u8>) -> Result<(), Fault> {
-        if self.is_plain {
+        // A payload can repeat a value, so a modest event could make a vast one.
+        if out.len() > crate::MAX_EVENT_BYTES {
+            return Err(self.unfit(value, "would make the payload larger than the limit of 100MB"));
+        } else if self.is_plain {
             value.write(out);
             return Ok(());
         }

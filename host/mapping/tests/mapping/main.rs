@@ -1,6 +1,7 @@
 //! Events in, payloads out.
 #![allow(clippy::unwrap_used)]
 
+mod damaged_input;
 mod json_input;
 mod payloads;
 mod saved_files;

@@ -53,7 +53,11 @@ impl Metrics {
             "What they count for against max_storage",
             each(|queue| Some(queue.stored_bytes as f64)),
         );
-        self.gauge("queue_max_bytes", "The queue's max_storage", each(|queue| Some(queue.max_bytes? as f64)));
+        self.gauge(
+            "queue_max_storage_bytes",
+            "The queue's max_storage",
+            each(|queue| Some(queue.max_storage? as f64)),
+        );
         self.gauge(
             "queue_oldest_age_seconds",
             "How long the oldest has waited",
@@ -103,6 +107,7 @@ impl Metrics {
             "Messages that may or may not have arrived",
             level(|each| each.status.in_doubt),
         );
+        self.counter("transport_messages_sent", "Confirmed messages", each(|each| each.status.messages_sent));
         self.counter("transport_batches_sent", "Confirmed batches", each(|each| each.status.batches_sent));
         self.counter(
             "transport_bytes_sent",

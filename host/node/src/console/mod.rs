@@ -18,7 +18,7 @@ use hyper::{Method, Request, StatusCode};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use towline_settings::Secret;
-use towline_transports::web::{self, Refusal, Response, Service, bears, respond};
+use towline_transports::web::{self, Refusal, Response, Service, Visitor, bears, respond};
 use towline_transports::{Bind, Rejection, RejectionKind};
 
 use self::api::{Call, OPERATIONS};
@@ -136,8 +136,10 @@ fn own_token(node: &Node) -> io::Result<Secret> {
 }
 
 impl Service for Console {
-    async fn answer(&self, request: Request<Incoming>, caller: SocketAddr) -> Response {
-        let mut response = self.route(request, caller).await.unwrap_or_else(|refusal| refusal.render());
+    async fn answer(&self, request: Request<Incoming>, caller: &Visitor) -> Response {
+        let _working = caller.work();
+        let mut response =
+            self.route(request, caller.address).await.unwrap_or_else(|refusal| refusal.render());
         SAFEGUARDS.iter().for_each(|(name, value)| {
             _ = response.headers_mut().insert(*name, HeaderValue::from_static(value))
         });

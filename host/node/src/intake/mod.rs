@@ -1,5 +1,6 @@
 //! Takes events in: maps them, commits them, logs them, and only then says yes.
 
+mod body;
 mod direct;
 mod file;
 mod keys;
@@ -7,22 +8,24 @@ mod part;
 mod prepare;
 mod receiver;
 mod replay;
+mod seen_through;
 mod upload;
 
 use std::sync::Arc;
 
 use towline_queue::{CommitError, Messages, QueueId, Transaction};
+use towline_settings::suggest;
 use towline_transports::{Accepted, Rejection, RejectionKind};
 
+pub(crate) use self::body::{decode_text, empty};
 pub use self::file::FileProgress;
 use self::keys::Reservation;
 pub(crate) use self::keys::{KEYS_QUEUE, Keys};
 pub(crate) use self::part::Part;
-pub(crate) use self::prepare::{
-    Body, MAX_INLINE_BYTES, Prepared, Waiter, counter, decode_text, empty, unknown,
-};
+pub(crate) use self::prepare::{Body, MAX_INLINE_BYTES, Prepared, Waiter, counter};
 pub(crate) use self::receiver::Receiver;
 pub use self::replay::Replayed;
+use self::seen_through::seen_through;
 pub use self::upload::{Chunk, Upload};
 use crate::Node;
 use crate::config::OnOverflow;
@@ -61,15 +64,14 @@ impl Node {
             // A caller with a key will ask again, so what it started must be seen through even if it goes.
             let keyed = admission.key.is_some();
             let delivery = self.clone().deliver(admission);
-            return if keyed { tokio::spawn(delivery).await.map_err(unavailable)? } else { delivery.await };
+            return if keyed { seen_through(delivery).await } else { delivery.await };
         }
         let mut stop = None;
         loop {
             // The commit goes ahead if the caller hangs up, so its log and its key must too.
             let error =
-                match tokio::spawn(self.clone().commit(admission.clone(), false, Transaction::default()))
+                match seen_through(self.clone().commit(admission.clone(), false, Transaction::default()))
                     .await
-                    .map_err(unavailable)?
                 {
                     Ok(accepted) => return Ok(accepted),
                     Err(error) => error,
@@ -104,7 +106,7 @@ impl Node {
     ) -> Result<(), CommitError> {
         let committing =
             self.clone().commit(Arc::new(Admission { prepared, key: None, file: None }), false, change);
-        let result = tokio::spawn(committing).await.unwrap_or(Err(CommitError::Closed));
+        let result = seen_through(committing).await;
         if let Err(CommitError::QueueFull { queue }) = &result {
             self.events.overflowed(QueueId::of(queue));
         }
@@ -150,4 +152,9 @@ impl Node {
 
 pub(crate) fn unavailable(cause: impl ToString) -> Rejection {
     Rejection::new(RejectionKind::Unavailable, cause)
+}
+
+pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Rejection {
+    let help = suggest(name, known.map(String::as_str));
+    Rejection::new(RejectionKind::Unknown, format!("there is no {what} `{name}`; {help}"))
 }

@@ -1,22 +1,18 @@
 //! Turns what a caller sent into messages and mapping-log lines, in one pass and before any commit.
 
 use std::borrow::Cow;
-use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use towline_charset::Charset;
-use towline_mapping::{Event, EventError, Fault, InputFormat, Inputs, JsonEvents, Next};
+use towline_mapping::{InputFormat, JsonEvents};
 use towline_queue::{Attributes, Content, Messages, Transaction};
-use towline_settings::suggest;
-use towline_transports::{
-    Accepted, CONTENT_TYPE, Parcel, Rejection, RejectionKind, SECRET_MARK, Sent, charset_named,
-};
+use towline_transports::{Accepted, Parcel, Rejection, RejectionKind, SECRET_MARK, Sent};
 
+use super::body::{empty, to_json, with_members};
 use super::{Part, Replayed, unavailable};
-use crate::convert::{Memories, Passage, bad_event, check_payload};
+use crate::convert::{Memories, Passage, check_payload};
 use crate::mapping_log::Cause;
 use crate::plan::Mapping;
 use crate::{Node, Origin, Product};
@@ -240,27 +236,7 @@ impl<'a> Gathering<'a> {
             }
             return Ok(events.into());
         }
-        let named = self.origin.headers.iter().find(|(name, _)| name == CONTENT_TYPE);
-        let format = format.unwrap_or_else(|| {
-            converter.source.read.format_of(named.and_then(|(_, value)| InputFormat::of_content_type(value)))
-        });
-        let is_json = matches!(format, InputFormat::Json | InputFormat::Jsonl);
-        match charset_named(self.origin.headers).filter(|_| format != InputFormat::Raw) {
-            Some(Charset::Utf8) if is_json => {}
-            None if is_json && !converter.source.read.names_encoding() => {}
-            None => return converter.transcode(format, bytes).map(Into::into),
-            Some(charset) => {
-                // The mark keeps any other word on the encoding from counting.
-                let mut text = "\u{feff}".as_bytes().to_vec();
-                charset.decoding(bytes).read_to_end(&mut text).map_err(unavailable)?;
-                return converter.transcode(format, &text).map(Into::into);
-            }
-        }
-        match decode_text(bytes)? {
-            text if text.trim_ascii_start().is_empty() => Err(empty()),
-            Cow::Borrowed(text) => Ok(text.as_bytes().into()),
-            Cow::Owned(text) => Ok(text.into_bytes().into()),
-        }
+        to_json(converter, (bytes, self.origin.headers), format)
     }
 
     /// A decoder has made no event of what it was given.
@@ -345,45 +321,4 @@ fn cause_of<'a>(of: &Passage<'a>, masked: Option<&'a [u8]>) -> Cause<'a> {
         is_further: of.is_further,
         is_masked: masked.is_some(),
     }
-}
-
-/// The same events on the same lines, each with these members in front of its own.
-fn with_members(json: &[u8], members: &str) -> Result<Vec<u8>, Rejection> {
-    let (mut events, mut event, nothing) = (JsonEvents::default(), Event::default(), Inputs::default());
-    let (mut enlarged, mut copied) = (Vec::with_capacity(json.len() + members.len() + 1), 0);
-    while let Next::Event(object) =
-        events.next(json, true, &nothing, &mut event).map_err(|error| bad_event(&error))?
-    {
-        if enlarged.len() > json.len() + towline_mapping::MAX_EVENT_BYTES {
-            return Err(Rejection::new(
-                RejectionKind::TooLarge,
-                "its topic, repeated in each event, comes to more than 100MB",
-            ));
-        }
-        let inside = events.event_offset() + 1;
-        enlarged.extend_from_slice(&json[std::mem::replace(&mut copied, inside)..inside]);
-        enlarged.extend_from_slice(members.as_bytes());
-        enlarged.extend((object[1..].trim_ascii_start() != b"}").then_some(b','));
-    }
-    enlarged.extend_from_slice(&json[copied..]);
-    Ok(enlarged)
-}
-
-/// UTF-8, or what a byte order mark says.
-pub(crate) fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, Rejection> {
-    let (text, _, is_broken) = encoding_rs::UTF_8.decode(bytes);
-    if !is_broken {
-        return Ok(text);
-    }
-    let line = text.lines().position(|line| line.contains('\u{fffd}')).unwrap_or(0) as u64 + 1;
-    Err(bad_event(&EventError { line, fault: Fault::NotUtf8 }))
-}
-
-pub(crate) fn empty() -> Rejection {
-    Rejection::new(RejectionKind::Malformed, "the body is empty")
-}
-
-pub(crate) fn unknown<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a String>) -> Rejection {
-    let help = suggest(name, known.map(String::as_str));
-    Rejection::new(RejectionKind::Unknown, format!("there is no {what} `{name}`; {help}"))
 }

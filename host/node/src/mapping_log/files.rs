@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use crate::{DataDir, Project};
@@ -68,6 +69,19 @@ pub(super) fn list(directory: &Path) -> io::Result<Vec<(String, u64)>> {
 /// Whether a file starts as ours do. Staging can hold anything.
 pub(super) fn is_mapping_log(path: &Path) -> bool {
     let mut start = [0; super::HEADER_START.len()];
-    File::open(path).and_then(|mut file| io::Read::read_exact(&mut file, &mut start)).is_ok()
+    File::open(path).and_then(|file| file.read_exact_at(&mut start, 0)).is_ok()
         && start == super::HEADER_START.as_bytes()
+}
+
+/// Whether a later release has written a log.
+pub(super) fn is_newer(log: &File) -> bool {
+    let mut start = [0; 300];
+    let length = log.read_at(&mut start, 0).unwrap_or(0);
+    let header = serde_json::Deserializer::from_slice(&start[..length])
+        .into_iter::<serde_json::Value>()
+        .next()
+        .and_then(Result::ok);
+    header.is_some_and(|header| {
+        header["type"] == "log" && header["format"].as_u64() > Some(super::FORMAT_VERSION.into())
+    })
 }

@@ -12,6 +12,8 @@ mod lines;
 mod search;
 mod shelf;
 mod stretch;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use self::entry::{Entry, Filter, LoggedAttempt, LoggedPlugin, LoggedRefusal, MessageStatus, moment};

@@ -2,8 +2,7 @@
 //! the index cannot rule out, and holds a few at a time.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io;
 use std::ops::ControlFlow;
 use std::rc::Rc;
 
@@ -13,9 +12,7 @@ use towline_transports::Fate;
 
 use super::index::{BINARY, Block, Indexer, Ranges};
 use super::stretch::Stretch;
-use super::{
-    Entry, FORMAT_VERSION, Filter, Folders, HEADER_START, MESSAGE_START, MessageStatus, REFUSALS, files,
-};
+use super::{Entry, Filter, Folders, MESSAGE_START, MessageStatus, REFUSALS, files};
 
 const CACHED_STRETCHES: usize = 4;
 
@@ -90,27 +87,17 @@ pub fn search(
     Ok(Cursor(logs.into_iter().map(end).collect()))
 }
 
-fn check_format(file: &File, name: &str) -> io::Result<()> {
-    let mut header = Vec::new();
-    BufReader::new(file.take(1000)).read_until(b'\n', &mut header)?;
-    let format = serde_json::from_slice::<serde_json::Value>(&header)
-        .ok()
-        .and_then(|header| header["format"].as_u64());
-    if header.starts_with(HEADER_START.as_bytes()) && format > Some(FORMAT_VERSION.into()) {
-        return Err(io::Error::other(format!(
-            "{name} has a newer format than this program; upgrade Towline"
-        )));
-    }
-    Ok(())
-}
-
 impl Log {
     fn open(folders: &Folders, files: &[(String, u64)], filter: &Filter, order: Order) -> io::Result<Self> {
         let (name, mut blocks) = (files[0].0.clone(), Vec::new());
         for (_, serial) in files {
             let file_name = files::name(&name, *serial);
             let Some(file) = folders.open(&file_name)? else { continue };
-            check_format(&file, &file_name)?;
+            if files::is_newer(&file) {
+                return Err(io::Error::other(format!(
+                    "{file_name} has a newer format than this program; upgrade Towline"
+                )));
+            }
             let mut indexer = Indexer::of(&file, &folders.indexes.join(&file_name))?;
             indexer.finish_block();
             blocks.extend(indexer.finished.into_iter().map(|block| (*serial, block)));

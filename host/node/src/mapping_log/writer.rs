@@ -146,6 +146,9 @@ impl MappingLog {
             (&self.disk.folders, files::name(&self.transport, serial));
         [live, indexes].into_iter().try_for_each(fs::create_dir_all)?;
         let mut file = OpenOptions::new().read(true).append(true).create(true).open(live.join(&name))?;
+        if files::is_newer(&file) {
+            return self.open(serial + 1);
+        }
         let mut indexer = Indexer::of(&file, &indexes.join(&name))?;
         if indexer.end() < file.metadata()?.len() {
             // A crash or a full disk has left half a line, which must not spoil the next.

@@ -59,7 +59,7 @@ pub(crate) struct Directory {
 pub struct QueueListing {
     /// Its name.
     pub name: String,
-    /// `local`, `alias`, `remote`, `model`, or `transmission` for a transport's own queue.
+    /// `local`, `alias`, `remote`, `model`, or `transport` for a transport's own queue.
     pub kind: String,
     /// How many messages wait in it, or in the queue that it stands for.
     pub depth: u64,
@@ -164,13 +164,13 @@ impl Node {
             };
             QueueListing { name: name.clone(), kind: kind.into(), depth: depth(queue), to }
         });
-        let transmission = plan.routes.iter().map(|(name, route)| QueueListing {
+        let of_transports = plan.routes.iter().map(|(name, route)| QueueListing {
             name: name.clone(),
-            kind: "transmission".into(),
+            kind: "transport".into(),
             depth: depth(route.queue),
             to: Some(route.transport.status().borrow().address.clone()),
         });
-        declared.chain(transmission).collect()
+        declared.chain(of_transports).collect()
     }
 
     /// Answers an application. A lease that it takes ends with `tether`, if there is one.

@@ -17,6 +17,9 @@ use crate::Node;
 use crate::intake::{KEYS_QUEUE, counter};
 use crate::plan::Plan;
 
+/// One minute's growth says nothing of when a queue will be full beyond this.
+const HORIZON_SECONDS: f64 = 30.0 * 86_400.0;
+
 /// A node at one moment.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
@@ -67,7 +70,7 @@ pub struct QueueReport {
     /// How long the oldest has waited.
     pub oldest_age_seconds: Option<f64>,
     /// Its `max_storage`, if the configuration names it.
-    pub max_bytes: Option<u64>,
+    pub max_storage: Option<u64>,
     /// Its traffic, if the node is running.
     pub rates: Option<Rates>,
     /// When it or the disk will be full, if it goes on growing as in the last minute.
@@ -187,9 +190,11 @@ impl Node {
             depth: queue.ledger.queued,
             stored_bytes: queue.bytes,
             oldest_age_seconds: oldest_age.map(|age| age.as_secs_f64()),
-            max_bytes: declared.then(|| self.store.capacity(id).bytes),
+            max_storage: declared.then(|| self.store.capacity(id).bytes),
             rates: trend.rates,
-            full_in_seconds: trend.full_in.filter(|_| queue.name != crate::config::EVENT_QUEUE),
+            full_in_seconds: trend
+                .full_in
+                .filter(|seconds| *seconds < HORIZON_SECONDS && queue.name != crate::config::EVENT_QUEUE),
             empty_in_seconds: trend.empty_in,
             first_expiry_in_seconds: oldest_age
                 .and_then(|age| self.store.first_expiry(id, age))

@@ -68,7 +68,7 @@ fn of_transport(TransportReport { status, .. }: &TransportReport) -> Option<Stri
 }
 
 fn of_queue(name: &str, queue: &QueueReport) -> Option<String> {
-    let share = queue.stored_bytes as f64 / queue.max_bytes.unwrap_or(u64::MAX) as f64;
+    let share = queue.stored_bytes as f64 / queue.max_storage.unwrap_or(u64::MAX) as f64;
     match queue.depth {
         depth if !queue.declared => {
             Some(format!("has a depth of {depth}, and is no longer in the configuration"))

@@ -188,3 +188,24 @@ fn a_newer_format_is_refused_untouched() {
     assert!(matches!(opened, Err(OpenError::NewerFormat { version: 2, .. })));
     assert_eq!(rig.disk.state().steps, steps);
 }
+
+#[test]
+fn whatever_has_happened_to_a_file_the_store_opens_and_gives_only_real_messages_in_order() {
+    let layout = Layout { segment_size: 1024, max_garbage: 1 << 20 };
+    let mut rig = backlog(layout, 8, 3);
+    rig.deliver(queue("q"), 4);
+    rig.writer.close();
+    for name in [".seg", "checkpoint", "stopped"].iter().flat_map(|part| rig.disk.names(part)) {
+        let sample = rig.disk.read(&name);
+        towline_fuzzing::fuzz(300, &[&sample], |bytes, _| {
+            let disk = rig.disk.copy();
+            disk.replace(&name, bytes);
+            let mut damaged = Rig::open(disk, rig.clock.clone(), layout, &[]).unwrap();
+            let mut delivered = drain(&mut damaged);
+            damaged.put(queue("q"), 100..101).unwrap();
+            delivered.extend(drain(&mut damaged.restart()));
+            assert!(delivered.is_sorted_by(|a, b| a < b) && delivered.last() == Some(&100), "{delivered:?}");
+            bytes.len() == sample.len()
+        });
+    }
+}

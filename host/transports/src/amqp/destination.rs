@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use fe2o3_amqp::Sender;
 use fe2o3_amqp::link::SendError;
-use fe2o3_amqp::types::definitions::{AmqpError, SenderSettleMode};
+use fe2o3_amqp::types::definitions::{AmqpError, ErrorCondition, LinkError, SenderSettleMode};
 use fe2o3_amqp::types::messaging::{Outcome, Target};
 use tokio::sync::mpsc;
 use towline_charset::Charset;
@@ -118,12 +118,17 @@ impl Destination for AmqpDestination {
 
 /// Why a message was not taken, if it was not.
 fn refusal(outcome: Outcome) -> Option<Failure> {
-    let is_passing = |condition: &_| [AmqpError::ResourceLimitExceeded, AmqpError::InternalError].iter().any(|each| *condition == each.clone().into());
+    // Brokers reject with words of their own when they are busy or broken, so only these blame the message.
+    let is_its_fault = |condition: &ErrorCondition| {
+        use AmqpError::{DecodeError, FrameSizeTooSmall, InvalidField, NotImplemented, PreconditionFailed};
+        *condition == LinkError::MessageSizeExceeded.into()
+            || [DecodeError, FrameSizeTooSmall, InvalidField, NotImplemented, PreconditionFailed].map(Into::into).contains(condition)
+    };
     Some(match outcome {
         Outcome::Accepted(_) => return None,
         Outcome::Rejected(rejected) => match rejected.error {
             Some(error) if error.condition == AmqpError::UnauthorizedAccess.into() => link_failure(error),
-            Some(error) => failure(if is_passing(&error.condition) { FailureKind::NotNow } else { FailureKind::Refused }, error),
+            Some(error) => failure(if is_its_fault(&error.condition) { FailureKind::Refused } else { FailureKind::NotNow }, error),
             None => Failure::new(FailureKind::NotNow, "the broker rejected it, and gave no reason").hint("the queue is likely full"),
         },
         _ => Failure::new(FailureKind::NotNow, "the broker released it").hint("no queue is bound to that address"),
@@ -196,5 +201,23 @@ impl Link for AmqpLink {
     async fn probe(&mut self, stages: &mut Stages) -> Result<(), Failure> {
         stages.pass(format!("a link to {} is attached", self.plan.address));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fe2o3_amqp::types::definitions::Error;
+    use fe2o3_amqp::types::messaging::Rejected;
+
+    use super::*;
+
+    #[test]
+    fn only_a_rejection_that_is_about_the_message_counts_against_it() {
+        let kind = |condition: ErrorCondition| refusal(Outcome::Rejected(Rejected { error: Some(Error::new(condition, None, None)) })).unwrap().kind;
+        assert_eq!(kind(AmqpError::DecodeError.into()), FailureKind::Refused);
+        assert_eq!(kind(LinkError::MessageSizeExceeded.into()), FailureKind::Refused);
+        for busy in ["com.microsoft:server-busy", "failed"] {
+            assert_eq!(kind(ErrorCondition::Custom(busy.into())), FailureKind::NotNow);
+        }
     }
 }

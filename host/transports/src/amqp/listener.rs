@@ -23,6 +23,10 @@ use crate::stages::Stages;
 use crate::subscription::{Keeper, STOP_LIMIT, Subscriber, subscribe};
 use crate::{Failure, Intake, Known, Target};
 
+const FIRST_CREDIT: usize = 8;
+/// Credit counts messages, so it is set to what would fit in this at the size of the latest ones.
+const CREDIT_BYTES: usize = 32 << 20;
+
 server_settings! {
     /// Takes the messages of a queue over AMQP 1.0. Several nodes can share one.
     pub struct AmqpListenerSettings {
@@ -34,7 +38,7 @@ server_settings! {
         transport: Option<String>,
         /// The broker's virtual host. RabbitMQ's are written `vhost:NAME`.
         virtual_host: Option<String>,
-        /// How many messages the broker may send ahead. Up to half as many again can be in memory.
+        /// The most messages that the broker may send ahead. It starts with a few, and gets fewer while they are large.
         #[serde(default = "credit")]
         credit: NonZeroU16,
     }
@@ -85,11 +89,12 @@ impl Subscriber for Subscription {
             .source(Source::builder().address(&self.address).capabilities(vec![QUEUE_CAPABILITY.into()]).build())
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .auto_accept(false)
-            .credit_mode(CreditMode::Auto(self.credit.into()));
+            .credit_mode(CreditMode::Auto(FIRST_CREDIT.min(self.credit.into()) as u32));
         Ok((builder.attach(&mut conversation.session).await.map_err(link_failure)?, conversation))
     }
 
     async fn take(&self, (mut receiver, mut conversation): Self::Session, keeper: &Keeper, mut stop: watch::Receiver<()>) -> Result<(), Failure> {
+        let mut credit = FIRST_CREDIT.min(self.credit.into());
         while !stop.has_changed().unwrap_or(true) {
             let mut next = tokio::select! { delivery = receiver.recv() => Some(delivery), _ = stop.changed() => break };
             let (mut deliveries, mut messages) = (Vec::new(), Vec::new());
@@ -108,6 +113,7 @@ match delivery.map(Delivery::into_parts) {
 }
                 next = coop::unconstrained(receiver.recv()).now_or_never();
             }
+            let largest = messages.iter().map(|sent| sent.body.len()).max().unwrap_or(0).max(1);
             let keep_all = async {
                 while !messages.is_empty() {
                     let count = keeper.keep(messages.clone()).await;
@@ -120,6 +126,10 @@ match delivery.map(Delivery::into_parts) {
             tokio::select! {
                 kept = keep_all => kept?,
                 () = async { stop.changed().then(|_| sleep(STOP_LIMIT / 2)).await } => break,
+            }
+            let fitting = (CREDIT_BYTES / largest).clamp(1, (credit * 4).min(self.credit.into()));
+            if std::mem::replace(&mut credit, fitting) != fitting {
+                receiver.set_credit(credit as u32).await.map_err(link_failure)?;
             }
         }
         let close = async {

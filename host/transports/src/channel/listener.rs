@@ -1,7 +1,6 @@
 //! The `channel` listener: checks who has dialled, then receives from a sender or serves a requester.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -9,7 +8,7 @@ use std::{fmt, io};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::de::{self, MapAccess, SeqAccess};
 use serde::{Deserialize, Deserializer};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
@@ -22,7 +21,7 @@ use super::dial::DEFAULT_PORT;
 use super::frame::{Breach, Control, Role};
 use super::receiver::{ReceiveSettings, Receiver, check_manager};
 use crate::failure::excerpt;
-use crate::net::{Bind, Caller, ServerTls, ServerTlsSettings, accept_until, admit};
+use crate::net::{Bind, Caller, ServerTls, ServerTlsSettings, Visitor, accept_until, admit};
 use crate::{Known, QueueManager, check_name, check_token};
 
 /// Receives from other nodes' `node` transports, and takes calls from their requesters. Beyond loopback it needs `tls`,
@@ -81,7 +80,7 @@ impl<'de> Deserialize<'de> for Channels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct ListOrMap;
 
-        impl<'de> Visitor<'de> for ListOrMap {
+        impl<'de> de::Visitor<'de> for ListOrMap {
             type Value = Channels;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -205,8 +204,8 @@ impl ChannelListenerSettings {
 }
 
 impl Listener {
-    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
-        let mut stop = self.stop.clone();
+    async fn serve(self: Arc<Self>, stream: TcpStream, visitor: Visitor) {
+        let (mut stop, peer) = (self.stop.clone(), visitor.address);
         let opened = tokio::select! {
             opened = self.open(stream) => opened,
             _ = stop.changed() => return,
@@ -214,6 +213,7 @@ impl Listener {
         let (who, result) = match opened {
             Ok(None) => return,
             Ok(Some((connection, name, gate))) => {
+                let _working = visitor.work();
                 let served = gate.receiver.serve(connection, peer.to_string(), self.manager.clone(), stop);
                 (format!("channel {name}: {peer}"), served.await)
             }

@@ -76,3 +76,24 @@ fn a_batch_arrives_as_it_was_sent_and_damage_never_passes_for_it() {
         assert!(read < forged.len(), "seed {seed}");
     }
 }
+
+#[test]
+fn no_frame_and_no_batch_with_a_good_checksum_causes_a_panic() {
+    let (mut rng, mut messages, mut control) = (fastrand::Rng::with_seed(1), Messages::default(), preamble());
+    (0..3).for_each(|_| parcel(&mut rng, &[7; 60]).add_to(&mut messages));
+    let batch = [preamble(), encode(&messages.unqueued(), Some(Default::default())).0].concat();
+    Control::Propose { node: "A".into(), manager: "B".into(), queue: "Q".into(), terms: TERMS }
+        .write(&mut control);
+    towline_fuzzing::fuzz(20_000, &[&batch, &control], |bytes, _| {
+        let mut decoder = Decoder::default();
+        decoder.received.extend_from_slice(bytes);
+        std::iter::from_fn(|| decoder.next().transpose()).all(|frame| frame.is_ok())
+    });
+    towline_fuzzing::fuzz(20_000, &[reassemble(&mut rng, &batch).unwrap()], |mut content, _| {
+        let mut kept = Messages::default();
+        std::iter::from_fn(|| decode_one(&mut content, TERMS).ok())
+            .for_each(|parcel| parcel.add_to(&mut kept));
+        kept.unqueued().iter().for_each(|message| drop(message.attributes()));
+        kept.len() == 3
+    });
+}

@@ -22,6 +22,9 @@ use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
 /// A destination cannot make us wait longer than this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
+/// The wait for one message grows to at most this many times the setting.
+const MAX_PATIENCE: u32 = 16;
+
 /// What the operator wants of a transport. Under all three it still accepts messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -136,6 +139,9 @@ pub(crate) struct Engine {
     batch_ceiling: usize,
     /// The size of the batch that failed. Sending the same one again lets the far end recognise it.
     resend: Option<usize>,
+    /// What the execution timeout is multiplied by, so that a slow destination does not get one message for ever.
+    patience: u32,
+    sent_at: Duration,
     refusals: Refusals,
 }
 
@@ -162,6 +168,8 @@ impl Engine {
             batch_limit: rules.batch.max_messages.get() as usize,
             batch_ceiling: rules.batch.max_messages.get() as usize,
             resend: None,
+            patience: 1,
+            sent_at: Duration::ZERO,
             refusals: Refusals::resuming(moved_in_a_row),
             rules,
         }
@@ -194,6 +202,7 @@ impl Engine {
         self.draining &= self.in_flight > 0;
         let window = if self.trouble.is_some() || self.draining { 1 } else { self.window };
         if self.in_flight < window && (has_work || !self.refusals.is_settled()) {
+            self.sent_at = now;
             return Step::Send {
                 limit: self.resend.unwrap_or(self.batch_limit).min(self.link_ceiling),
                 after: self.refusals.skip_to(),
@@ -310,6 +319,9 @@ impl Engine {
             self.recover();
         }
         self.refusals.confirmed();
+        if now.saturating_sub(self.sent_at) < self.rules.timeouts.execution.0 {
+            self.patience = 1;
+        }
         // Slow growth keeps a batch size that times out from coming straight back.
         self.batch_limit = (self.batch_limit + self.batch_limit / 8 + 1).min(self.batch_ceiling);
     }
@@ -332,6 +344,9 @@ impl Engine {
             return self.refused(now, sent, failure);
         }
         self.refusals.interrupted();
+        if failure.timed_out && sent.count == 1 {
+            self.patience = (self.patience * 2).min(MAX_PATIENCE);
+        }
         if failure.timed_out || (repeated && failure.kind == FailureKind::InDoubt) {
             self.batch_limit = (sent.count / 2).max(1);
         } else {
@@ -469,6 +484,11 @@ impl Engine {
     /// How many messages have been moved aside since one was confirmed. It must outlast a restart.
     pub fn moved_in_a_row(&self) -> u32 {
         self.refusals.moved_in_a_row
+    }
+
+    /// How long the next batch has to be confirmed.
+    pub fn execution_timeout(&self) -> Duration {
+        self.rules.timeouts.execution.0.saturating_mul(self.patience)
     }
 
     pub fn address(&self) -> usize {

@@ -300,6 +300,17 @@ fn a_timeout_halves_the_batch_until_it_fits() {
 }
 
 #[test]
+fn a_lone_message_that_times_out_gets_longer_until_the_destination_is_quick_again() {
+    let mut world = World::new(rules(), 1, 1);
+    world.run_for(SECOND / 2, answering(|_| Err(Failure::execution_timeout(SECOND))));
+    assert_eq!(world.engine.execution_timeout(), 10 * SECOND);
+    world.run_for(WEEK, answering(|_| Err(Failure::execution_timeout(SECOND))));
+    assert_eq!(world.engine.execution_timeout(), 80 * SECOND);
+    world.run_for(WEEK, |_| Ok(()));
+    assert_eq!(world.engine.execution_timeout(), 5 * SECOND);
+}
+
+#[test]
 fn a_limit_on_batches_is_learnt_at_once_and_costs_no_wait() {
     let mut world = World::new(rules(), 1, 1000);
     let too_many = Failure { shortfall: Some(Shortfall::Always(50)), ..Failure::new(NotNow, "limit") };

@@ -28,7 +28,8 @@ impl Answer {
         let misconfigured = |hint| Failure::new(FailureKind::Misconfigured, &said).hint(hint);
         Err(match self.status.as_u16() {
             200..300 => return Ok(said),
-            408 | 425 | 429 | 500.. => {
+            500 => Failure { retry_after: self.retry_after(), ..Failure::new(FailureKind::NotNow, said) }.hint("the server is failing; if only this message makes it, `towline queue purge --id` lets the rest go"),
+408 | 425 | 429 | 501.. => {
                 Failure { retry_after: self.retry_after(), ..Failure::new(FailureKind::NotNow, said) }
             }
             400 | 409 | 413 | 422 => Failure::new(FailureKind::Refused, said),

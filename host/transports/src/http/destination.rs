@@ -37,6 +37,9 @@ pub struct HttpSettings {
     body: BodyFormat,
     /// The login.
     auth: Option<Auth>,
+    /// Lets that login cross the network over `http://`.
+    #[serde(default)]
+    password_in_clear: bool,
     /// Headers for every request. Their values can have placeholders, and are never printed.
     headers: Option<IndexMap<String, Secret>>,
     /// Authorities and a client certificate, for `https://`.
@@ -87,14 +90,26 @@ impl HttpSettings {
     ) -> Self {
         let headers =
             Some(headers.iter().map(|(name, value)| (name.to_string(), value.to_string().into())).collect());
-        Self { url: url.into(), connections: None, body: BodyFormat::Single, auth, headers, tls }
+        Self {
+            url: url.into(),
+            connections: None,
+            body: BodyFormat::Single,
+            auth,
+            password_in_clear: false,
+            headers,
+            tls,
+        }
     }
 
     pub(crate) fn build(&self, _: &Home) -> Result<HttpDestination, SettingsError> {
-        self.build_with(Box::new(|message| Ok(message.attributes().headers)))
+        self.build_with(Box::new(|message| Ok(message.attributes().headers)), &[])
     }
 
-    pub(crate) fn build_with(&self, own_headers: OwnHeaders) -> Result<HttpDestination, SettingsError> {
+    pub(crate) fn build_with(
+        &self,
+        own_headers: OwnHeaders,
+        refusal_words: &'static [&'static str],
+    ) -> Result<HttpDestination, SettingsError> {
         let bad_url = |message: &str| SettingsError::new(message).under("url");
         let example =
             Pattern::new(self.url.reveal(), Place::Url).map_err(|error| error.under("url"))?.example();
@@ -119,6 +134,16 @@ impl HttpSettings {
             Some(list) => Address::parse_list(list, Some(port))?,
             None => vec![Address::new(host, port).map_err(|error| error.under("url"))?],
         };
+        if self.auth.is_some()
+            && tls.is_none()
+            && !self.password_in_clear
+            && !addresses.iter().all(Address::is_loopback)
+        {
+            let error = bad_url("the login could cross the network in the clear");
+            return Err(error.help(
+                "use https://, or with `http` set `password_in_clear: true` if the server has no TLS",
+            ));
+        }
         let headers = self.headers()?;
         let (secrets, unanswered) = (self.secrets(&url, &headers), Mutex::default());
         let after_scheme = self.url.reveal().split_once("://").unwrap_or_default().1;
@@ -131,7 +156,8 @@ impl HttpSettings {
             rest.split('#').next().unwrap_or_default()
         );
         let (path, target) =
-            (rest.split('?').next().unwrap_or_default().into(), Pattern::new(&rest, Place::Url)?);
+            (rest.split('?').next().unwrap_or_default().to_owned(), Pattern::new(&rest, Place::Url)?);
+        let path_varies = target.example().split('?').next() != Some(&path);
         let varying = self.varying_headers()?;
         if self.body != BodyFormat::Single && !(target.is_fixed() && varying.is_empty()) {
             return Err(SettingsError::new(
@@ -144,7 +170,9 @@ impl HttpSettings {
             path,
             template: Arc::new(Template {
                 own_headers,
+                refusal_words,
                 target,
+                path_varies,
                 varying,
                 headers,
                 body: self.body,

@@ -14,6 +14,7 @@ use towline_charset::Charset;
 use towline_queue::{Content, Message, MessageId};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::answer::Answer;
 use super::client::{Client, Reading};
 use super::destination::{BodyFormat, IDEMPOTENCY_KEY};
 use crate::content_type::{CONTENT_TYPE, charset_of, pair_text, pairs};
@@ -32,6 +33,9 @@ pub(super) struct Template {
     pub own_headers: OwnHeaders,
     /// The path and the query.
     pub target: Pattern,
+    pub path_varies: bool,
+    /// Words by which a failure of any status refuses a message.
+    pub refusal_words: &'static [&'static str],
     pub headers: HeaderMap,
     /// The headers that have placeholders.
     pub varying: Vec<(HeaderName, Pattern)>,
@@ -44,6 +48,18 @@ pub(super) struct Template {
 impl Template {
     pub fn is_fixed(&self) -> bool {
         self.target.is_fixed() && self.varying.is_empty()
+    }
+
+    /// Whether an answer that would otherwise hold the queue is about something that differs between messages.
+    fn blames_the_message(&self, answer: &Answer) -> bool {
+        match answer.status {
+            StatusCode::NOT_FOUND => self.path_varies,
+            StatusCode::URI_TOO_LONG | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => !self.is_fixed(),
+            _ => self
+                .refusal_words
+                .iter()
+                .any(|words| memchr::memmem::find(&answer.body, words.as_bytes()).is_some()),
+        }
     }
 
     /// Fills in the placeholders from a message's `own` headers. Gives its target, and sets the headers that vary.
@@ -130,10 +146,7 @@ impl HttpLink {
                 unanswered.lock().insert(key, sent);
                 Err(Failure { kind: FailureKind::NotNow, ..failure })
             }
-            // The path came from the message, so other messages may well be right.
-            (Err(failure), _)
-                if answer.status == StatusCode::NOT_FOUND && !self.template.target.is_fixed() =>
-            {
+            (Err(failure), _) if self.template.blames_the_message(&answer) => {
                 Err(Failure { kind: FailureKind::Refused, hint: None, ..failure })
             }
             (result, _) => result.map(|detail| (detail, answer.body)),
@@ -186,10 +199,12 @@ impl Link for HttpLink {
         if !post_only(answer.status) {
             answer.judge(&self.template.secrets)?;
         }
-        stages.pass(format!(
-            "the server answers at this path (HTTP {} with no message)",
-            answer.status.as_u16()
-        ));
+        let status = answer.status.as_u16();
+        stages.pass(if post_only(answer.status) {
+            format!("the server answers at this path, but takes no HEAD ({status}); POST was not tried")
+        } else {
+            format!("the server answers at this path ({status})")
+        });
         Ok(())
     }
 }

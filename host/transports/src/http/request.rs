@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -20,15 +20,18 @@ use super::queues::{self, QueueRequest};
 use super::response::{Refusal, Response, bears, json, respond};
 use super::server::Service;
 use crate::failure::excerpt;
-use crate::net::check_caller;
+use crate::net::{Visitor, check_caller};
 use crate::{Put, QueueManager, Rejection, RejectionKind, Reply, Sent, Submission, Target};
 
 /// The most that all requests in progress may hold together.
 const MAX_BUFFERED_BYTES: usize = 256_000_000;
+/// So much of each does not count, so that callers who are slow with large bodies keep no small one out.
+const FREE_BYTES: usize = 128 * 1024;
 const LEASE: HeaderName = HeaderName::from_static("towline-lease");
 const MAX_KEY_BYTES: usize = 255;
 /// How long a caller may stall in the middle of a body.
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+const WHOLE_BODY_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub(super) struct Handler {
     manager: Arc<dyn QueueManager>,
@@ -42,15 +45,15 @@ impl Service for Handler {
         checked.inspect_err(|reason| self.manager.refused(&caller.to_string(), None, &[], reason)).is_ok()
     }
 
-    async fn answer(&self, request: Request<Incoming>, caller: SocketAddr) -> Response {
+    async fn answer(&self, request: Request<Incoming>, caller: &Visitor) -> Response {
         let ((head, body), mut sent) = (request.into_parts(), Bytes::new());
-        self.route(&head, body, &mut sent).await.unwrap_or_else(|refusal| {
+        self.route(&head, body, caller, &mut sent).await.unwrap_or_else(|refusal| {
             let (path, Refusal(status, rejection)) = (head.uri.path(), &refusal);
             let reason =
                 format!("{} {}: {}: {rejection}", head.method, excerpt(path.as_bytes()), status.as_u16());
             if rejection.kind != RejectionKind::BadReply {
                 self.manager.refused(
-                    &caller.to_string(),
+                    &caller.address.to_string(),
                     path.trim_matches('/').strip_prefix("maps/"),
                     &sent,
                     &reason,
@@ -67,7 +70,13 @@ impl Handler {
     }
 
     /// It leaves any body that it has read in `sent`.
-    async fn route(&self, head: &Parts, body: Incoming, sent: &mut Bytes) -> Result<Response, Refusal> {
+    async fn route(
+        &self,
+        head: &Parts,
+        body: Incoming,
+        caller: &Visitor,
+        sent: &mut Bytes,
+    ) -> Result<Response, Refusal> {
         // Only browsers send this, and any web page can make a browser post to loopback.
         if head.headers.contains_key(header::ORIGIN) {
             return Err(Refusal::new(StatusCode::FORBIDDEN, "requests from web pages are not allowed"));
@@ -87,6 +96,7 @@ impl Handler {
                     }
                     (queue, QueueRequest::Call(call)) => {
                         self.authorize_reading(&head.headers)?;
+                        let _working = caller.work();
                         return Ok(render(self.manager.call(queue, call).await?));
                     }
                 }
@@ -98,6 +108,7 @@ impl Handler {
         };
         let idempotency_key = self.check_post(head)?;
         let (body, _budget) = self.read(body).await?;
+        let _working = caller.work();
         sent.clone_from(&body);
         let sent = Sent { body, headers: for_plugins(&head.headers), members: None };
         let accepted = self
@@ -147,24 +158,38 @@ impl Handler {
     /// Reads a body, paying for it as it arrives, so that a caller who promises much and sends little
     /// holds little.
     async fn read(&self, mut body: Incoming) -> Result<(Bytes, Vec<SemaphorePermit<'_>>), Refusal> {
-        let (mut pieces, mut budget, mut size) = (Vec::new(), Vec::new(), 0);
+        let (mut pieces, mut budget, mut size, mut cost, began) =
+            (Vec::new(), Vec::new(), 0, 0, Instant::now());
         loop {
             if size + body.size_hint().lower() > self.settings.max_body.0 {
                 let message = format!("the body is larger than the limit of {}", self.settings.max_body);
                 return Err(Rejection::new(RejectionKind::TooLarge, message).into());
             }
-            let frame = match timeout(BODY_TIMEOUT, body.frame()).await {
+            let frame = match timeout(
+                BODY_TIMEOUT.min(WHOLE_BODY_TIMEOUT.saturating_sub(began.elapsed())),
+                body.frame(),
+            )
+            .await
+            {
                 Ok(Some(frame)) => frame.map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, error))?,
                 Ok(None) => break,
-                Err(_) => return Err(Refusal::new(StatusCode::REQUEST_TIMEOUT, "the body stopped arriving")),
+                Err(_) => {
+                    return Err(Refusal::new(
+                        StatusCode::REQUEST_TIMEOUT,
+                        "the body stopped arriving, or took over 10 minutes",
+                    ));
+                }
             };
             let piece = frame.into_data().unwrap_or_default();
             size += piece.len() as u64;
             // A tiny chunk costs more to keep than its length.
-            let permit = self.buffered.try_acquire_many(piece.len().max(256) as u32);
-            budget.push(permit.map_err(|_| {
-                Rejection::new(RejectionKind::Unavailable, "too much is being posted at once")
-            })?);
+            cost += piece.len().max(256);
+            if cost > FREE_BYTES {
+                let permit = self.buffered.try_acquire_many(piece.len().max(256) as u32);
+                budget.push(permit.map_err(|_| {
+                    Rejection::new(RejectionKind::Unavailable, "too much is being posted at once")
+                })?);
+            }
             pieces.push(piece);
         }
         let whole = if pieces.len() == 1 { pieces.remove(0) } else { pieces.concat().into() };

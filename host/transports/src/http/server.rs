@@ -19,7 +19,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::response::Response;
-use crate::net::{ServerTls, Stream, accept_until, admit, linger};
+use crate::net::{ServerTls, Stream, Visitor, accept_until, admit, linger};
 
 /// A connection that sends no whole request head for this long is closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -33,8 +33,7 @@ pub trait Service: Send + Sync + 'static {
     }
 
     /// Answers one request.
-    fn answer(&self, request: Request<Incoming>, caller: SocketAddr)
-    -> impl Future<Output = Response> + Send;
+    fn answer(&self, request: Request<Incoming>, caller: &Visitor) -> impl Future<Output = Response> + Send;
 }
 
 /// Gives its URL, and a task that ends once `stop` has changed and its work in progress is done.
@@ -57,16 +56,16 @@ async fn open(stream: TcpStream, tls: Option<ServerTls>) -> Option<Box<dyn Strea
 }
 
 async fn converse(
-    (stream, caller): (TcpStream, SocketAddr),
+    (stream, caller): (TcpStream, Visitor),
     tls: Option<ServerTls>,
     handler: Arc<impl Service>,
     mut stop: watch::Receiver<()>,
 ) {
-    if !handler.admits(caller) {
+    if !handler.admits(caller.address) {
         return;
     }
     let Some(mut stream) = open(stream, tls).await else { return };
-    let service = service_fn(|request| async { Ok::<_, Infallible>(handler.answer(request, caller).await) });
+    let service = service_fn(|request| async { Ok::<_, Infallible>(handler.answer(request, &caller).await) });
     {
         let mut builder = Builder::new();
         builder

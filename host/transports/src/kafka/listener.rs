@@ -1,6 +1,7 @@
 //! The `kafka` listener. An offset is marked for commit only after its message's sync.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -26,7 +27,8 @@ use crate::{Failure, FailureKind, Intake, Known, Sent, Target};
 /// The most messages, and bytes, that share a sync.
 const MAX_IN_HAND: (usize, usize) = (2000, 4 << 20);
 
-const CONSUMER: [(&str, &str); 5] = [
+const CONSUMER: [(&str, &str); 6] = [
+    ("check.crcs", "true"),
     ("enable.auto.offset.store", "false"),
     ("auto.commit.interval.ms", "1000"),
     ("queued.max.messages.kbytes", "8192"),
@@ -59,7 +61,7 @@ fn session_timeout() -> Period {
     Period::seconds(20)
 }
 
-/// Where a group starts in a partition for which it has no offset.
+/// Where a group starts in a partition for which it has no offset, or one whose record the broker no longer keeps.
 #[derive(Debug, Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Start {
@@ -111,7 +113,9 @@ impl KafkaListenerSettings {
 
 fn open(record: &BorrowedMessage) -> Sent {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    let headers = record.headers().into_iter().flat_map(Headers::iter);
+    // The library panics at a name that is not UTF-8. No map could ask for that header, so it is left out.
+    let readable = |index| catch_unwind(AssertUnwindSafe(|| record.headers()?.try_get(index))).ok()?;
+    let headers = (0..record.headers().map_or(0, Headers::count)).filter_map(readable);
     let place = serde_json::json!({
         "topic": record.topic(), "partition": record.partition(), "offset": record.offset(), "key": record.key().map(text),
     });

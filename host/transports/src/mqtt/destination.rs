@@ -200,7 +200,7 @@ impl MqttLink {
             if let Incoming::Acknowledgement(id, code) = heard
                 && let Some(index) = in_flight.remove(&id)
             {
-                match refusal(code) {
+                match refusal(code, !self.plan.topic.is_fixed()) {
                     Some(refusal) => _ = failure.get_or_insert((index, refusal)),
                     None => tally.confirm(index),
                 }

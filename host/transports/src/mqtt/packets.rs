@@ -73,11 +73,12 @@ pub(super) fn violation(problem: impl std::fmt::Display) -> Failure {
 }
 
 /// What a reason code means for a message. Those below 128 are success, even with no subscriber.
-pub(super) fn refusal(code: u8) -> Option<Failure> {
+pub(super) fn refusal(code: u8, chose_its_topic: bool) -> Option<Failure> {
+    let for_topic = if chose_its_topic { FailureKind::Refused } else { FailureKind::Misconfigured };
     let (kind, meaning) = match code {
         ..0x80 => return None,
-        0x87 => (FailureKind::Refused, "not authorised for this topic"),
-        0x90 => (FailureKind::Refused, "topic name invalid"),
+        0x87 => (for_topic, "not authorised for this topic"),
+        0x90 => (for_topic, "topic name invalid"),
         0x95 => (FailureKind::Refused, "packet too large"),
         0x99 => (FailureKind::Refused, "payload format invalid"),
         0x97 => (FailureKind::NotNow, "quota exceeded"),
@@ -88,7 +89,7 @@ pub(super) fn refusal(code: u8) -> Option<Failure> {
 
 /// A broker may also refuse a message by hanging up.
 fn disconnected(code: u8) -> Failure {
-    refusal(code).filter(|failure| failure.kind == FailureKind::Refused).unwrap_or_else(|| Failure {
+    refusal(code, code == 0x90).filter(|failure| failure.kind == FailureKind::Refused).unwrap_or_else(|| Failure {
         hint: (code == 0x8e).then_some("another client has the same `client_id`"),
         ..Failure::new(FailureKind::InDoubt, format!("the broker disconnected, with reason {code:#04x}"))
     })

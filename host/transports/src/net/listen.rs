@@ -2,14 +2,16 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{sleep, timeout};
 
 use super::Stream;
@@ -17,6 +19,7 @@ use super::Stream;
 const LINGER: Duration = Duration::from_secs(2);
 /// How many callers beyond the limit may be hearing so at once. Further ones are just closed.
 const MAX_REFUSALS: usize = 64;
+const GIVES_WAY_AFTER: Duration = Duration::from_secs(3);
 const BACKLOG: u32 = 1024;
 
 /// An address and a port.
@@ -61,19 +64,45 @@ impl Bind {
     }
 }
 
+/// The other end of a connection. At a listener's limit, the one that has gone longest without work gives way.
+#[derive(Clone)]
+pub struct Visitor {
+    /// Its address.
+    pub address: SocketAddr,
+    idle_since: Arc<Mutex<Option<Instant>>>,
+}
+
+/// Keeps a connection from giving way, until it is dropped.
+pub struct Working<'a>(&'a Visitor);
+
+impl Visitor {
+    /// Says that a whole request of its own is being seen to.
+    pub fn work(&self) -> Working<'_> {
+        *self.idle_since.lock() = None;
+        Working(self)
+    }
+}
+
+impl Drop for Working<'_> {
+    fn drop(&mut self) {
+        *self.0.idle_since.lock() = Some(Instant::now());
+    }
+}
+
 /// Hands each connection to `serve`, or beyond the limit to `refuse`. Once `stop` changes, it closes the port
 /// and waits for those being served.
 pub(crate) async fn accept_until<S, R>(
     mut stop: watch::Receiver<()>,
     listener: TcpListener,
     max_connections: usize,
-    serve: impl Fn(TcpStream, SocketAddr) -> S,
+    serve: impl Fn(TcpStream, Visitor) -> S,
     refuse: impl Fn(TcpStream) -> R,
 ) where
     S: Future<Output = ()> + Send + 'static,
     R: Future<Output = ()> + Send + 'static,
 {
     let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
+    let mut visitors: Vec<(Visitor, AbortHandle)> = Vec::new();
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
@@ -81,9 +110,10 @@ pub(crate) async fn accept_until<S, R>(
         };
         while connections.try_join_next().or_else(|| refusals.try_join_next()).is_some() {}
         match accepted {
-            Ok((stream, address)) if connections.len() < max_connections => {
+            Ok((stream, address)) if make_room(&mut visitors, max_connections) => {
                 _ = stream.set_nodelay(true);
-                connections.spawn(serve(stream, address));
+                let visitor = Visitor { address, idle_since: Arc::new(Mutex::new(Some(Instant::now()))) };
+                visitors.push((visitor.clone(), connections.spawn(serve(stream, visitor))));
             }
             Ok((stream, _)) if refusals.len() < MAX_REFUSALS => _ = refusals.spawn(refuse(stream)),
             Ok(_) => {}
@@ -95,6 +125,21 @@ pub(crate) async fn accept_until<S, R>(
     }
     drop(listener);
     while connections.join_next().await.is_some() {}
+}
+
+fn make_room(visitors: &mut Vec<(Visitor, AbortHandle)>, limit: usize) -> bool {
+    if visitors.len() >= limit {
+        visitors.retain(|(_, task)| !task.is_finished());
+    }
+    if visitors.len() >= limit {
+        let idle = visitors
+            .iter()
+            .enumerate()
+            .filter_map(|(at, (visitor, _))| Some(((*visitor.idle_since.lock())?, at)));
+        let longest = idle.min().filter(|(since, _)| since.elapsed() >= GIVES_WAY_AFTER);
+        longest.into_iter().for_each(|(_, at)| visitors.swap_remove(at).1.abort());
+    }
+    visitors.len() < limit
 }
 
 /// Closing on a caller that is still writing would reset the connection and hide our answer from it.

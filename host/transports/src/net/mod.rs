@@ -13,7 +13,7 @@ use tokio::net::{TcpStream, lookup_host};
 
 pub(crate) use self::access::{Network, check_caller, check_exposure};
 pub(crate) use self::address::Address;
-pub use self::listen::Bind;
+pub use self::listen::{Bind, Visitor};
 pub(crate) use self::listen::{accept_until, linger};
 pub(crate) use self::server_tls::{Caller, admit};
 pub use self::server_tls::{ServerTls, ServerTlsSettings};

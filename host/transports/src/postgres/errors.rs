@@ -34,9 +34,10 @@ pub(super) fn sort_for_rows(error: tokio_postgres::Error) -> Failure {
         "42601" | "XX000" => true,
         _ => matches!(said.routine(), Some("ExecWithCheckOptions" | "exec_stmt_raise")),
     });
+    let is_internal = is_internal(&error);
     match sort(error) {
         failure @ Failure { kind: FailureKind::Misconfigured, .. } if is_its_own => Failure::new(FailureKind::Refused, failure.message),
-        failure @ Failure { kind: FailureKind::NotNow, .. } if is_its_own && failure.message.starts_with("XX") => Failure::new(FailureKind::Refused, failure.message),
+        failure @ Failure { kind: FailureKind::NotNow, .. } if is_its_own && is_internal => Failure::new(FailureKind::Refused, failure.message),
         failure => failure,
     }
 }
@@ -44,8 +45,13 @@ pub(super) fn sort_for_rows(error: tokio_postgres::Error) -> Failure {
 /// Only a deferred constraint or a conflict is sure to have stopped a commit.
 pub(super) fn sort_for_commit(error: tokio_postgres::Error) -> Failure {
     let is_conflict = error.code().is_some_and(|code| ["40001", "40P01"].contains(&code.code()));
+    let is_internal = is_internal(&error);
     match sort_for_rows(error) {
-        failure if is_conflict || failure.kind == FailureKind::Refused && !failure.message.starts_with("XX") => failure,
+        failure if is_conflict || failure.kind == FailureKind::Refused && !is_internal => failure,
         failure => Failure { kind: FailureKind::InDoubt, ..failure },
     }
+}
+
+fn is_internal(error: &tokio_postgres::Error) -> bool {
+    error.code().is_some_and(|code| code.code().starts_with("XX"))
 }

@@ -152,3 +152,39 @@ impl<'a> Frames<'a> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn cut(framing: &Framing, bytes: &[u8], piece: usize) -> (Vec<Bytes>, bool) {
+        let (mut frames, mut received, mut whole) = (Frames::new(framing, 40), BytesMut::new(), Vec::new());
+        let is_good = bytes.chunks(piece).all(|piece| {
+            received.extend_from_slice(piece);
+            std::iter::from_fn(|| frames.take(&mut received).transpose())
+                .all(|frame| frame.map(|frame| whole.push(frame)).is_ok())
+        });
+        (whole, is_good && received.is_empty())
+    }
+
+    #[test]
+    fn any_bytes_give_the_same_frames_however_they_arrive() {
+        let prefixes = [(1, false), (2, true), (4, false), (8, true)]
+            .map(|(bytes, little_endian)| Framing::LengthPrefix { bytes, little_endian });
+        for framing in prefixes.into_iter().chain([
+            Framing::default(),
+            Framing::Terminator(Marker(b"$E$".into())),
+            Framing::Devicewise,
+        ]) {
+            let mut sample = Vec::new();
+            ["first $", "", "the third, which is longer"]
+                .iter()
+                .for_each(|payload| framing.write(payload.as_bytes(), &mut sample));
+            towline_fuzzing::fuzz(5000, &[sample], |bytes, rng| {
+                let at_once = cut(&framing, bytes, usize::MAX);
+                assert_eq!(cut(&framing, bytes, rng.usize(1..9)), at_once);
+                at_once.1
+            });
+        }
+    }
+}

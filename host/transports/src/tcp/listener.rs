@@ -1,7 +1,6 @@
 //! The `tcp` listener: each frame is a submission, answered after its sync.
 
 use std::io;
-use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -19,8 +18,8 @@ use towline_settings::{Marker, SettingsError, Size};
 use super::framing::{Frames, Framing};
 use crate::failure::excerpt;
 use crate::net::{
-    Bind, Network, ServerTls, ServerTlsSettings, Stream, accept_until, admit, check_caller, check_exposure,
-    linger,
+    Bind, Network, ServerTls, ServerTlsSettings, Stream, Visitor, accept_until, admit, check_caller,
+    check_exposure, linger,
 };
 use crate::{Accepted, FRAGMENT_MARK, Intake, Known, Rejection, RejectionKind, Sent, Submission, Target};
 
@@ -182,7 +181,8 @@ async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> 
 }
 
 impl Listener {
-    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
+    async fn serve(self: Arc<Self>, stream: TcpStream, visitor: Visitor) {
+        let peer = visitor.address;
         // Machines are switched off without closing, and must not use up the connections.
         _ = rustix::net::sockopt::set_socket_keepalive(&stream, true)
             .and(rustix::net::sockopt::set_tcp_keepidle(&stream, 2 * STALL_LIMIT));
@@ -191,7 +191,7 @@ impl Listener {
             return self.intake.refused(&origin, None, &[], reason);
         }
         let Ok((mut stream, _)) = in_time(admit(stream, self.tls.as_ref())).await else { return };
-        if let Err(error) = self.converse(&mut stream, &mut received, &origin).await {
+        if let Err(error) = self.converse(&mut stream, &mut received, (&origin, &visitor)).await {
             tracing::warn!("{origin} is dropped: {error}");
             let mut answer = Vec::new();
             self.answer(&Err(Rejection::new(RejectionKind::Malformed, &error)), &mut answer);
@@ -214,7 +214,7 @@ impl Listener {
         &self,
         stream: &mut Box<dyn Stream>,
         received: &mut BytesMut,
-        origin: &str,
+        (origin, visitor): (&str, &Visitor),
     ) -> io::Result<()> {
         let mut frames = Frames::new(&self.framing, self.max_frame);
         let is_awaited = !matches!(self.answering, Answering::None) && self.intake.is_direct(&self.target);
@@ -227,17 +227,25 @@ impl Listener {
             received.clear();
             return Err(io::Error::other("it speaks HTTP"));
         }
+        let mut settled = None;
         while is_open {
             let (mut whole, mut answers) = (Vec::new(), Vec::new());
             let ended = std::iter::from_fn(|| frames.take(received).transpose())
                 .try_for_each(|frame| frame.map(|frame| whole.push(Sent::from(frame))));
             whole.retain(|frame| !self.framing.is_blank(&frame.body));
-            let unframed = received.len();
+            let (unframed, working) =
+                (received.len(), (!whole.is_empty() && settled.is_none()).then(|| visitor.work()));
             tokio::select! {
                 biased;
                 () = self.submit_all(whole, origin, &mut answers) => {}
                 // A request whose caller has gone is not to be sent later.
                 () = self.hung_up(stream, received), if is_awaited => return Err(io::Error::other("it has closed its side with a request unanswered")),
+            }
+            // One that gets no answers would lose its next frame if it gave way, so once it has sent one it never does.
+            if matches!(self.answering, Answering::None) {
+                settled = settled.or(working)
+            } else {
+                drop(working)
             }
             in_time(async { stream.write_all(&answers).await.and(stream.flush().await) }).await?;
             ended?;

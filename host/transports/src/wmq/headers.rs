@@ -226,13 +226,10 @@ mod tests {
 
     #[test]
     fn no_broken_header_causes_a_panic_or_a_loop() {
-        let (whole, mut rng) = (wrapped(), fastrand::Rng::with_seed(1));
-        let broken = (0..20_000).filter(|_| {
-            let mut message = whole.clone();
-            message.body[rng.usize(..whole.body.len())] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
-            message.body.truncate(rng.usize(..whole.body.len() * 4));
-            unwrap(&message).is_err()
+        let (whole, mut twice) = (wrapped(), wrapped());
+        add_rfh2(&mut twice, ("Q", false), 5, &[]).unwrap();
+        towline_fuzzing::fuzz(20_000, &[&whole.body, &twice.body], |body, _| {
+            unwrap(&MqMessage { body: body.into(), ..whole.clone() }).is_ok()
         });
-        assert!(broken.count() > 1000);
     }
 }

@@ -22,6 +22,9 @@ use crate::{Attribute, AttributeSettings, Destination, Failure, Home, Link};
 const SUPPORTED: [&str; 6] =
     ["persistence", "priority", "expiry", "correlation_id", "reply_to_queue", "reply_to_manager"];
 
+/// The API reports a failed put as a 500 that names MQ's reason.
+const REFUSALS: [&str; 2] = ["MQRC_MSG_TOO_BIG_FOR_", "MQRC_DATA_LENGTH_ERROR"];
+
 /// Puts text payloads on an IBM MQ queue through its REST API, one at a time and at least once. It needs
 /// no library of IBM's.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -53,7 +56,8 @@ impl WmqRestSettings {
     pub(crate) fn build(&self, _: &Home) -> Result<WmqRest, SettingsError> {
         let in_path =
             |key, name| name_at(key, name, 48).map(|name| name.replace('%', "%25").replace('/', "%2F"));
-        let (manager, queue) = (in_path("manager", &self.manager)?, in_path("queue", &self.queue)?);
+        let (manager, queue) =
+            (in_path("manager", &self.manager)?.replace('.', "%2E"), in_path("queue", &self.queue)?);
         let url = format!(
             "{}/ibmmq/rest/v3/messaging/qmgr/{manager}/queue/{queue}/message",
             self.url.trim_end_matches('/')
@@ -73,8 +77,8 @@ impl WmqRestSettings {
         let for_http = fields.clone();
         let per_message =
             move |message: &Message| headers(&for_http, &message.attributes().headers, message.age());
-        let http =
-            HttpSettings::for_api(url, auth, &fixed, self.tls.clone()).build_with(Box::new(per_message))?;
+        let http = HttpSettings::for_api(url, auth, &fixed, self.tls.clone())
+            .build_with(Box::new(per_message), &REFUSALS)?;
         Ok(WmqRest { http, attributes, fields })
     }
 }

@@ -110,10 +110,16 @@ fn explain_absence(project: &Project, filter: &Filter) -> Result {
         Some(name) if !known.contains(&name.as_str()) => {
             Err(Error::Usage(format!("there is no transport `{name}`; {}", suggest(name, known))))
         }
-        _ => Ok(writeln!(
-            io::stderr(),
-            "no logged message matches; a transport logs only if it sets `mapping_log`"
-        )?),
+        _ => {
+            let help = match filter.status {
+                Some(MessageStatus::Failed | MessageStatus::Refused) => {
+                    "; those that a destination refused for good are `--status dead_lettered`"
+                }
+                Some(_) => "",
+                None => "; a transport logs only if it sets `mapping_log`",
+            };
+            Ok(writeln!(io::stderr(), "no logged message matches{help}")?)
+        }
     }
 }
 

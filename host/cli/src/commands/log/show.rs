@@ -8,8 +8,8 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use towline_charset::Charset;
 use towline_node::Project;
-use towline_node::mapping_log::{Entry, Filter, Folders, Order, search};
-use towline_transports::charset_named;
+use towline_node::mapping_log::{Entry, Filter, Folders, MessageStatus, Order, search};
+use towline_transports::{Fate, charset_named};
 
 use super::{Choice, explain_absence};
 use crate::error::Result;
@@ -101,7 +101,8 @@ pub fn show(
 fn print(out: &mut impl Write, entry: &Entry, format: Format, filter: &Filter) -> io::Result<()> {
     let map = printable(entry.map.as_deref().unwrap_or("-"));
     let place = printable(entry.refusal.as_ref().map_or(&entry.transport, |refusal| &refusal.listener));
-    let head = || format!("{:.3}  {place}  {map}  {}  {:<9}", entry.time, entry.id, word(entry.status));
+    let head =
+        || format!("{:.3}  {place:<10}  {map:<10}  {}  {:<13}", entry.time, entry.id, word(entry.status));
     match (format, &entry.refusal) {
         (Format::Json, _) => print_json(out, entry),
         (Format::Csv, _) => print_row(out, entry),
@@ -161,7 +162,13 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
                 again.unwrap_or_default()
             ),
         )
-    })
+    })?;
+    match entry.status {
+        MessageStatus::Ended(Fate::DeadLettered) => {
+            line("next", &format!("`towline queue retry --id {}` sends it again", entry.id))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn print_hex(out: &mut impl Write, entry: &Entry, assumed: Option<Charset>) -> io::Result<()> {

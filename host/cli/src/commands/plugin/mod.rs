@@ -30,7 +30,7 @@ pub enum PluginCommand {
         /// Build a native library, not a WASM module
         #[arg(long)]
         native: bool,
-        /// The folder to put it in, such as a node's staging folder [default: this one]
+        /// The folder to put it in, such as `--out ../staging` for a node to find it [default: this one]
         #[arg(long, value_name = "FOLDER")]
         out: Option<PathBuf>,
     },

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::Language;
 use crate::error::{Error, Result};
-use crate::output::write_files;
+use crate::scaffold::write_files;
 
 /// Pairs each file's place in a project with its content, from a path below the repository's root.
 macro_rules! files {

@@ -41,11 +41,20 @@ pub struct PurgeArguments {
 }
 
 pub async fn retry(project: &Project, RetryArguments { name, to, filter, report }: RetryArguments) -> Result {
-    let request = Request::Retry(name.clone(), filter.into(), to);
+    let filter = Browse::from(filter);
+    let (id, request) = (filter.id, Request::Retry(name.clone(), filter, to));
     let tally: Retried = Session::for_maps(project)
         .await?
         .run(async |session| session.ask(request, Bytes::new()).await)
         .await?;
+    if let Some(id) = id.filter(|_| tally.retried + tally.failed == 0) {
+        let help = if name == DEAD_LETTER_QUEUE {
+            ""
+        } else {
+            "; with no queue named, `retry` looks among the dead letters"
+        };
+        return Err(Error::Failed(format!("{name} has no message {id} to retry{help}")));
+    }
     let printed = report.print(&tally, |out, Retried { retried, reasons, .. }| {
         writeln!(out, "retried {}", count(*retried, "message"))?;
         reasons.iter().try_for_each(|(id, reason)| writeln!(out, "  {id}  {}", printable(reason)))

@@ -6,6 +6,7 @@ use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use clap::Args;
+use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use serde_json::json;
 use towline_node::admin::Request;
@@ -178,7 +179,9 @@ fn print_transport(
         print_sender(out, receiver)?;
     }
     if running {
-        let time = |time: Option<Timestamp>| time.map_or("never".into(), |time| format!("{time:.0}"));
+        let time = |time: Option<Timestamp>| {
+            time.map_or("not since the node started".into(), |time| format!("{time:.0}"))
+        };
         let (short, long) = (Count(status.short_retries_left), Count(status.long_retries_left));
         writeln!(out, "  retries     {short} short and {long} long remain")?;
         writeln!(
@@ -202,7 +205,7 @@ fn print_transport(
 fn print_queue(out: &mut dyn Write, queue: &QueueReport) -> io::Result<()> {
     write!(out, "  depth       {}", queue.depth)?;
     if let Some(seconds) = queue.oldest_age_seconds {
-        write!(out, " ({:.1} MB), the oldest for {}", queue.stored_bytes as f64 / 1e6, span(seconds))?;
+        write!(out, " ({}), the oldest for {}", DecimalBytes(queue.stored_bytes), span(seconds))?;
     }
     if let Some(Rates { accepted, delivered }) =
         queue.rates.filter(|rates| rates.accepted + rates.delivered > 0.0)

@@ -197,7 +197,8 @@ impl Dropbox {
             .custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32)
             .open(path);
         let file = opened.map_err(|error| bad(format!("it cannot be read: {error}")))?;
-        if file.metadata().is_ok_and(|found| found.len() == 0) {
+        let size = file.metadata().map_err(unavailable)?.len();
+        if size == 0 {
             return Err(bad("it is empty".into()));
         }
         let (converter, abandoned, checker) = (mapping.converter.clone(), waiter.0.clone(), node.clone());
@@ -226,6 +227,12 @@ impl Dropbox {
                 self.wait_with(rejection.error);
                 tokio::time::sleep(RETRY_INTERVAL).await;
             }
+        }
+        // A writer on another machine cannot be seen, and may only have paused.
+        if path.metadata().is_ok_and(|found| found.len() != size) {
+            return Err(bad(
+                "it was still being written; raise `settle`, or write it under another name first".into(),
+            ));
         }
         Ok(events)
     }

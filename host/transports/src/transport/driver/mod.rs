@@ -12,13 +12,14 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use towline_queue::{Bookmark, Reader, Selection, Store, Transaction};
+use towline_settings::Period;
 
 use super::board::Board;
 use super::doubt::Doubt;
 use super::job::{Cargo, Direct, Done, Job};
 use super::{Command, TransportSpec, TransportStatus};
 use crate::engine::{Engine, Seat, Step};
-use crate::{Control, Failure, FailureKind, Link, News, Pipeline, Stamp, State};
+use crate::{Control, Failure, FailureKind, Link, News, Pipeline, Stamp, State, Timeouts};
 
 /// What a transport's drivers have in common.
 pub(super) struct Common {
@@ -106,7 +107,7 @@ impl Driver {
                 while self.closing.join_next().await.is_some() {}
                 return;
             }
-            let limit = self.common.spec.rules.timeouts.execution.0;
+            let limit = self.engine.execution_timeout();
             let deadline = (!self.piped.is_empty()).then(|| (self.heard_at + limit, limit));
             let pipeline = self.idle_links.first_mut().and_then(|link| link.pipeline());
             tokio::select! {
@@ -183,7 +184,10 @@ impl Driver {
     fn job(&self, stamp: Stamp) -> Job {
         Job {
             destination: self.common.spec.destination.clone(),
-            timeouts: self.common.spec.rules.timeouts.clone(),
+            timeouts: Timeouts {
+                execution: Period(self.engine.execution_timeout()),
+                ..self.common.spec.rules.timeouts
+            },
             address: self.index + self.engine.address(),
             mark: self.common.doubt.mark(stamp),
         }

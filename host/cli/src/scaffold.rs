@@ -1,0 +1,18 @@
+//! Writing the files of a new project or plugin.
+
+use std::fs;
+use std::path::PathBuf;
+
+use crate::error::{Error, Result};
+
+/// Writes all of the files, or none if any exists.
+pub fn write_files(files: &[(PathBuf, String)]) -> Result {
+    if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
+        return Err(Error::Failed(format!("{} already exists, so nothing was written", path.display())));
+    }
+    files.iter().try_for_each(|(path, content)| {
+        let written =
+            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
+        written.map_err(|error| Error::Failed(format!("cannot write {}: {error}", path.display())))
+    })
+}

@@ -1,0 +1,91 @@
+//! What earlier releases have stored must open whole. Nothing under `tests/stored` is ever written anew.
+
+use std::fs::{self, File};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Its segment is kept without the zeros that fill its reserved space.
+fn format_1() -> Site {
+    let site = Site::empty();
+    site.copy("tests/stored/format-1", ".");
+    site.copy("tests/stored/format-1/queue", "data/queue");
+    site.copy("tests/stored/format-1/logs/mapping", "data/logs/mapping");
+    File::options().write(true).open(&site.files("data/queue")[0]).unwrap().set_len(8 << 20).unwrap();
+    site
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let site = format_1();
+    let (status, log) = (site.status(), site.log("t"));
+    let ledger = &status["transports"]["t"]["ledger"];
+    assert_eq!(
+        [&ledger["accepted"], &ledger["delivered"], &ledger["queued"], &ledger["purged"]],
+        [6, 2, 3, 1]
+    );
+    assert_eq!(
+        [&status["transports"]["t"]["state"], &status["maps"]["m"]["failed"]],
+        [&json!("suspended"), &json!(1)]
+    );
+    assert_eq!(
+        [
+            &status["transports"]["channel"]["channel"]["last_sequence"],
+            &status["receivers"][0]["last_sequence"]
+        ],
+        [2, 2]
+    );
+    assert_eq!(
+        Vec::from_iter(log.iter().map(|entry| &entry["status"])),
+        ["delivered", "delivered", "purged", "queued", "queued", "queued"]
+    );
+    assert_eq!(
+        [&log[3]["input"], &log[3]["payload"]],
+        [&json!({"n": 3, "text": "event"}), &json!("4,3,event")]
+    );
+
+    let fields = |message: &Value| {
+        json!(
+            ["payload", "payload_base64", "priority", "correlation_id", "headers", "backouts"]
+                .map(|name| &message[name])
+        )
+    };
+    let expected = [
+        json!(["urgent", null, 7, "c-1", {"k": "v"}, 1]),
+        json!(["far 1", null, 0, null, null, 0]),
+        json!(["far 2", null, 0, null, null, 0]),
+        json!([null, "/wD+", 0, null, null, 0]),
+    ];
+    assert_eq!(Vec::from_iter(site.browse("Q").iter().map(fields)), expected);
+    assert_eq!(site.browse("DEAD.LETTER")[0]["dead_letter"]["origin"], "POISON");
+
+    // The backlog goes, and the map's numbers go on.
+    site.ok("transport resume t");
+    site.send(6..7);
+    assert_eq!(site.read("out"), "4,3,event\n5,4,event\n6,5,event\n7,6,event\n");
+    assert_eq!(site.log("t --status delivered").len(), 6);
+    assert!(!site.read("data/logs/exceptions.log").contains("queue file"));
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let site = format_1();
+    let (segment, log) = (site.files("data/queue").remove(0), "data/logs/mapping/t_000001.log");
+    site.write(log, site.read(log).replace("\"format\":1", "\"format\":2"));
+    let newer_log = site.read(log);
+    assert_has(&site.fails(1, "log show"), &["t_000001.log has a newer format"]);
+    site.send(6..7);
+    assert_eq!(site.read(log), newer_log);
+
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[8..16].copy_from_slice(&[2_u32.to_le_bytes(), (!2_u32).to_le_bytes()].concat());
+    fs::write(segment, bytes).unwrap();
+    let contents =
+        || Vec::from_iter(site.files("data/queue").into_iter().map(|file| (fs::read(&file).unwrap(), file)));
+    let before = contents();
+    ["run", "status"]
+        .iter()
+        .for_each(|command| assert_has(&site.fails(1, command), &["format version 2", "upgrade Towline"]));
+    assert!(contents() == before);
+}
