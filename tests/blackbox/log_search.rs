@@ -85,14 +85,14 @@ fn ebcdic_is_shown_and_found_as_text_and_no_format_lets_a_payload_act() {
     site.configure(&format!("{FILE}, mapping_log: {{}}, initial_state: stopped"), maps);
     let node = site.start();
     node.post("/maps/host", order(1, "ürich"));
-    node.post("/transports/t", b"\xc8\x89\x5a");
+    node.post("/transports/t", b"\xc8\x89\x40\xf1");
     assert_has(&site.ok("log show --grep Zürich"), &["queued         Zürich"]);
     assert_has(&site.ok("queue browse t --grep Zürich"), &["Zürich"]);
     assert_has(
         &site.ok("log show --format hex --last 2"),
-        &["00000000  e9 dc 99 89 83 88  ", "|Zürich|", "|..Z|"],
+        &["00000000  e9 dc 99 89 83 88  ", "|Zürich|", "|..@.|"],
     );
-    assert_eq!(site.log("--encoding cp037 --grep Hi")[0]["payload_text"], "Hi!");
+    assert_eq!(site.log("--encoding cp037 --grep Hi")[0]["payload_text"], "Hi 1");
 
     for payload in ["=1+1", "  @SUM(A1)", "a;-2+3", "\x1b[2J\u{9b}2J\u{202e}\r\n\"+1"] {
         node.post("/transports/t", payload);
@@ -106,7 +106,7 @@ fn ebcdic_is_shown_and_found_as_text_and_no_format_lets_a_payload_act() {
     let cells = Vec::from_iter(
         csv::Reader::from_reader(table.as_bytes()).records().map(|row| row.unwrap()[6].to_owned()),
     );
-    assert_eq!(cells[..5], ["Zürich", "base64:yIla", "'=1+1", "'  @SUM(A1)", "a;'-2+3"]);
+    assert_eq!(cells[..5], ["Zürich", "base64:yIlA8Q==", "'=1+1", "'  @SUM(A1)", "a;'-2+3"]);
 }
 
 #[test]

@@ -6,7 +6,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 
+// Copying these and `Value` stalls the processor. Hence their whole-word tags, and the forced inlining along their way.
 #[derive(Debug, Clone)]
+#[repr(u64)]
 pub(crate) enum Slot {
     /// The ranges are of the event's text.
     Text(Range<usize>),
@@ -30,6 +32,7 @@ pub struct Event {
 
 /// The value of one input.
 #[derive(Debug, Clone, Copy)]
+#[repr(u64)]
 pub enum Value<'a> {
     /// No value.
     Absent,
@@ -70,12 +73,15 @@ impl<'a> List<'a> {
 
 impl Event {
     /// The value in a slot.
-    #[inline]
+    #[inline(always)]
     pub fn value(&self, slot: usize) -> Value<'_> {
-        self.slots.get(slot).and_then(Option::as_ref).map_or(Value::Absent, |held| self.resolve(held, slot))
+        match self.slots.get(slot) {
+            Some(Some(held)) => self.resolve(held, slot),
+            _ => Value::Absent,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn resolve(&self, held: &Slot, slot: usize) -> Value<'_> {
         match held {
             Slot::Text(range) => Value::Text(&self.text[range.clone()]),
@@ -104,7 +110,7 @@ impl Event {
 
 impl Value<'_> {
     /// Writes the value as plain text: a float in its shortest exact form, a time in UTC, bytes in base64.
-    #[inline]
+    #[inline(always)]
     pub fn write(self, out: &mut Vec<u8>) {
         let mut write = |text: &str| out.extend_from_slice(text.as_bytes());
         match self {

@@ -118,7 +118,7 @@ fn read_items(json: &mut Jiter, inputs: &Inputs, branch: &Branch, event: &mut Ev
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn read_slot(
     json: &mut Jiter,
     inputs: &Inputs,
@@ -144,7 +144,7 @@ pub(crate) fn read_slot(
     fill(at, inputs, slot, list, event)
 }
 
-#[inline]
+#[inline(always)]
 fn fill(at: usize, inputs: &Inputs, slot: usize, value: Slot, event: &mut Event) -> Result<(), Stop> {
     match event.slots[slot].replace(value) {
         Some(_) => Err(Stop::Fault(at, Fault::Repeated(inputs.by_name.keys()[slot].clone()))),
@@ -153,7 +153,7 @@ fn fill(at: usize, inputs: &Inputs, slot: usize, value: Slot, event: &mut Event)
 }
 
 /// Reads one value that is no array.
-#[inline]
+#[inline(always)]
 fn read_value(json: &mut Jiter, inputs: &Inputs, slot: usize, event: &mut Event) -> Result<Slot, Stop> {
     let (peek, input) = (json.peek()?, &inputs.by_name[slot]);
     let at = json.current_index();
@@ -187,7 +187,7 @@ fn read_value(json: &mut Jiter, inputs: &Inputs, slot: usize, event: &mut Event)
     })
 }
 
-#[inline]
+#[inline(always)]
 fn from_text(written: &str, input: &Input, calendar: &Calendar, event: &mut Event) -> Result<Slot, Doubt> {
     let (settings, text) = (&input.settings, &mut event.text);
     let fits =

@@ -87,7 +87,7 @@ pub enum OnRefused {
     Hold,
 }
 
-/// The most that one batch holds. A batch never waits to fill.
+/// The most that one batch holds.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BatchLimits {

@@ -194,7 +194,7 @@ impl Field {
     }
 
     /// Its value for one message.
-    #[inline]
+    #[inline(always)]
     pub fn value<'a>(&'a self, event: &'a Event, macros: &Macros<'a>) -> Value<'a> {
         match &self.origin {
             Origin::Slot(slot) => event.value(*slot),
@@ -206,7 +206,7 @@ impl Field {
     }
 
     /// Adds its value, or one item of it, as text.
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, value: Value, out: &mut Vec<u8>) -> Result<(), Fault> {
         // A payload can repeat a value, so a modest event could make a vast one.
         if out.len() > crate::MAX_EVENT_BYTES {

@@ -22,6 +22,9 @@ use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
 /// A destination cannot make us wait longer than this.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
+/// Under a steady stream, batches that are not full start this far apart. Each costs both ends a round trip.
+const GATHERING: Duration = Duration::from_millis(2);
+
 /// The wait for one message grows to at most this many times the setting.
 const MAX_PATIENCE: u32 = 16;
 
@@ -142,6 +145,7 @@ pub(crate) struct Engine {
     /// What the execution timeout is multiplied by, so that a slow destination does not get one message for ever.
     patience: u32,
     sent_at: Duration,
+    gather_until: Duration,
     refusals: Refusals,
 }
 
@@ -170,6 +174,7 @@ impl Engine {
             resend: None,
             patience: 1,
             sent_at: Duration::ZERO,
+            gather_until: Duration::ZERO,
             refusals: Refusals::resuming(moved_in_a_row),
             rules,
         }
@@ -202,6 +207,9 @@ impl Engine {
         self.draining &= self.in_flight > 0;
         let window = if self.trouble.is_some() || self.draining { 1 } else { self.window };
         if self.in_flight < window && (has_work || !self.refusals.is_settled()) {
+            if now < self.gather_until {
+                return Step::Wait(Some(self.gather_until));
+            }
             self.sent_at = now;
             return Step::Send {
                 limit: self.resend.unwrap_or(self.batch_limit).min(self.link_ceiling),
@@ -303,6 +311,14 @@ impl Engine {
     /// A [`Step::Send`] found messages that must not be dealt with while others are in flight.
     pub fn drain(&mut self) {
         self.draining = true;
+    }
+
+    /// A [`Step::Send`] has emptied the queue with a batch that is not full. A lone message starts no wait, since
+    /// its sender may be waiting for an answer.
+    pub fn caught_up(&mut self, messages: usize) {
+        if messages > 1 {
+            self.gather_until = self.sent_at + GATHERING;
+        }
     }
 
     /// A [`Step::Send`] found none.

@@ -384,3 +384,19 @@ fn under_random_faults_good_messages_arrive_once_and_in_order_and_only_bad_ones_
         assert_eq!(world.dead, bad);
     }
 }
+
+#[test]
+fn a_steady_stream_gathers_briefly_and_a_lone_message_goes_at_once() {
+    let mut engine = Engine::new(rules(), 1, Control::Started, 0);
+    engine.connected(Duration::ZERO);
+    let mut send = |now, messages| {
+        assert!(matches!(engine.next(now, true), Step::Send { .. }));
+        engine.caught_up(messages);
+        engine.dispatched();
+        engine.confirmed(now);
+        engine.next(now, true)
+    };
+    assert!(matches!(send(SECOND, 1), Step::Send { .. }));
+    assert_eq!(send(SECOND, 2), Step::Wait(Some(SECOND + GATHERING)));
+    assert!(matches!(send(SECOND + GATHERING, 1), Step::Send { .. }));
+}

@@ -160,7 +160,7 @@ impl Handler {
     async fn read(&self, mut body: Incoming) -> Result<(Bytes, Vec<SemaphorePermit<'_>>), Refusal> {
         let (mut pieces, mut budget, mut size, mut cost, began) =
             (Vec::new(), Vec::new(), 0, 0, Instant::now());
-        loop {
+        while !body.is_end_stream() {
             if size + body.size_hint().lower() > self.settings.max_body.0 {
                 let message = format!("the body is larger than the limit of {}", self.settings.max_body);
                 return Err(Rejection::new(RejectionKind::TooLarge, message).into());

@@ -237,7 +237,12 @@ impl Driver {
             return Some(direct.into_cargo(limit, self.common.spec.rules.batch.max_bytes.0));
         }
         match self.claim(limit, after) {
-            Ok(batch) if !batch.is_empty() => return Some(Cargo::Queued(batch)),
+            Ok(batch) if !batch.is_empty() => {
+                if batch.len() < limit && !self.common.store.has_unclaimed(self.common.spec.queue) {
+                    self.engine.caught_up(batch.len());
+                }
+                return Some(Cargo::Queued(batch));
+            }
             Ok(_) => {
                 self.drained = after == Bookmark::default();
                 self.engine.found_nothing(self.epoch.elapsed());
