@@ -151,7 +151,8 @@ fn every_yaml_example_passes_check() {
 fn the_page_for_users_of_other_products_names_only_real_settings_and_commands() {
     let [page, settings] = ["coming-from", "settings"]
         .map(|name| fs::read_to_string(repository().join(format!("docs/{name}.md"))).unwrap());
-    let cells = page.lines().filter(|line| line.starts_with('|')).flat_map(|line| line.split('`').skip(1).step_by(2));
+    let cells =
+        page.lines().filter(|line| line.starts_with('|')).flat_map(|line| line.split('`').skip(1).step_by(2));
     for name in cells.filter(|name| !name.starts_with('$') && !name.contains('/')) {
         match name.strip_prefix("towline ") {
             Some(command) => _ = Site::empty().ok(&format!("{command} --help")),

@@ -95,6 +95,8 @@ impl Event {
 
     pub(crate) fn reset(&mut self, slots: usize) {
         self.text.clear();
+        // Growing by steps would cost a request with one event more than its parsing.
+        self.text.reserve(256);
         self.bytes.clear();
         self.slots.clear();
         self.slots.resize(slots, None);

@@ -4,8 +4,13 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Instant;
 
 use crate::OpenError;
+
+/// How many deleted files may be waiting to give back their space. Further ones do so at once.
+const MAX_CLOSING: usize = 64;
 
 /// A directory of files. Changes to names last only after [`Disk::sync_names`].
 pub trait Disk: Send + Sync {
@@ -48,6 +53,7 @@ pub(crate) fn read_file(disk: &dyn Disk, name: &str, size: u64) -> io::Result<Ve
 /// A real directory, locked against other processes and readable by its owner alone.
 pub struct OsDisk {
     directory: PathBuf,
+    closer: SyncSender<File>,
     _lock: File,
 }
 
@@ -62,11 +68,22 @@ impl OsDisk {
             File::open(parent)?.sync_all()?;
         }
         let lock = options().create(true).open(directory.join("lock"))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { directory, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(OpenError::InUse),
-            Err(TryLockError::Error(error)) => Err(error.into()),
-        }
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => OpenError::InUse,
+            TryLockError::Error(error) => error.into(),
+        })?;
+        let (closer, deleted) = sync_channel(MAX_CLOSING);
+        std::thread::Builder::new().name("closer".into()).spawn(move || close_gently(deleted))?;
+        Ok(Self { directory, closer, _lock: lock })
+    }
+}
+
+/// A deleted file's space is freed by its last close. That takes the disk milliseconds, so syncs get their turn in between.
+fn close_gently(deleted: Receiver<File>) {
+    for file in deleted {
+        let began = Instant::now();
+        drop(file);
+        std::thread::sleep(2 * began.elapsed());
     }
 }
 
@@ -99,7 +116,11 @@ impl Disk for OsDisk {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.directory.join(name))
+        let path = self.directory.join(name);
+        let file = File::open(&path);
+        fs::remove_file(path)?;
+        _ = file.map(|file| self.closer.try_send(file));
+        Ok(())
     }
 
     fn sync_names(&self) -> io::Result<()> {

@@ -37,6 +37,7 @@ mod id;
 mod index;
 mod ledger;
 mod log;
+mod mailbox;
 mod message;
 mod op;
 mod reader;

@@ -7,9 +7,10 @@ use std::task::{Context, Poll};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+use crate::mailbox::Mailbox;
 use crate::op::Op;
 use crate::shared::Shared;
 use crate::writer::{Pending, Writer};
@@ -21,22 +22,6 @@ use crate::{
 /// How long a transaction that nobody waits for may wait for a sync to share.
 const LINGER: Duration = Duration::from_millis(10);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
-
-/// Transactions that the writer has not yet taken. Each is someone's request in flight or a claimed
-/// batch, so the callers' own limits bound it.
-#[derive(Default)]
-struct Inbox {
-    waiting: VecDeque<Pending>,
-    due: Option<Instant>,
-    expire_first: bool,
-    closed: bool,
-}
-
-#[derive(Default)]
-struct Mailbox {
-    inbox: Mutex<Inbox>,
-    bell: Condvar,
-}
 
 /// An open store, shared by every thread that uses it.
 pub struct Store {
@@ -127,7 +112,7 @@ impl Store {
 
     /// Brings the ledgers up to date: removes what has expired, and commits what was left for later.
     pub fn settle(&self) -> Receipt {
-        self.mailbox.inbox.lock().expire_first = true;
+        self.mailbox.ask_for_expiry();
         self.commit(Transaction::default())
     }
 
@@ -231,8 +216,7 @@ impl Store {
 
     /// Commits what is waiting, and stops the writer. Later transactions fail.
     pub fn close(&self) {
-        self.mailbox.inbox.lock().closed = true;
-        self.mailbox.bell.notify_one();
+        self.mailbox.close();
         if let Some(thread) = self.thread.lock().take() {
             _ = thread.join();
         }
@@ -245,53 +229,21 @@ impl Drop for Store {
     }
 }
 
-impl Mailbox {
-    fn post(&self, pending: Pending, delay: Duration) {
-        let due = Instant::now() + delay;
-        let mut inbox = self.inbox.lock();
-        if inbox.closed {
-            return;
-        }
-        inbox.waiting.push_back(pending);
-        if inbox.due.is_none_or(|earlier| due < earlier) {
-            inbox.due = Some(due);
-            drop(inbox);
-            self.bell.notify_one();
-        }
-    }
-
-    /// Waits until transactions are due or until `deadline`, and takes them all. Says whether the
-    /// store is closing.
-    fn collect(&self, deadline: Instant, waiting: &mut VecDeque<Pending>) -> bool {
-        let mut inbox = self.inbox.lock();
-        loop {
-            let wake_at = inbox.due.map_or(deadline, |due| due.min(deadline));
-            if inbox.closed || wake_at <= Instant::now() {
-                inbox.due = None;
-                waiting.append(&mut inbox.waiting);
-                return inbox.closed;
-            }
-            self.bell.wait_until(&mut inbox, wake_at);
-        }
-    }
-
-    fn is_quiet(&self) -> bool {
-        self.inbox.lock().due.is_none_or(|due| due > Instant::now())
-    }
-}
-
 fn run(mut writer: Writer, mailbox: &Mailbox) {
     let mut waiting = VecDeque::new();
     let mut next_upkeep = Instant::now() + UPKEEP_INTERVAL;
     loop {
         let closing = mailbox.collect(next_upkeep, &mut waiting);
         let base = writer.log.base;
-        if std::mem::take(&mut mailbox.inbox.lock().expire_first) {
+        if mailbox.take_expiry_request() {
             _ = writer.expire_all();
         }
         let mut to_retry = Vec::new();
         while !waiting.is_empty() {
-            to_retry.extend(writer.commit_group(&mut waiting));
+            let began = Instant::now();
+            to_retry.extend(
+                writer.commit_group(&mut waiting, |answers| mailbox.expect(answers, began.elapsed())),
+            );
         }
         waiting.extend(to_retry);
         if closing {

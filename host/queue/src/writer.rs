@@ -115,8 +115,12 @@ impl Writer {
     }
 
     /// Commits a group from the front of `waiting`, and answers each transaction in it. Gives back those
-    /// that failed with nobody to tell.
-    pub fn commit_group(&mut self, waiting: &mut VecDeque<Pending>) -> Vec<Pending> {
+    /// that failed with nobody to tell. Before any answer, `synced` hears how many are about to be given.
+    pub fn commit_group(
+        &mut self,
+        waiting: &mut VecDeque<Pending>,
+        synced: impl FnOnce(usize),
+    ) -> Vec<Pending> {
         if self.log.spares() < SPARES && self.shortage.is_none() {
             self.reclaim_space();
         }
@@ -140,6 +144,7 @@ impl Writer {
         drop(plan.evictions);
         if result.is_ok() {
             plan.losses.iter().for_each(&self.observer);
+            synced(plan.admitted.iter().filter(|pending| pending.reply.is_some()).count());
         }
         let (to_retry, ended): (Vec<_>, Vec<_>) =
             plan.admitted.into_iter().partition(|pending| result.is_err() && pending.reply.is_none());

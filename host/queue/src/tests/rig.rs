@@ -97,7 +97,7 @@ impl Rig {
             receipts.push(receipt);
         }
         while !waiting.is_empty() {
-            self.writer.commit_group(&mut waiting);
+            self.writer.commit_group(&mut waiting, |_| {});
         }
         receipts.into_iter().map(|mut receipt| receipt.try_recv().unwrap()).collect()
     }

@@ -1,0 +1,113 @@
+//! Transactions that the writer has not yet taken, and when it takes them.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::writer::Pending;
+
+/// With syncs as quick as this, waiting for more to share one costs more than it saves.
+const QUICK_SYNC: Duration = Duration::from_millis(1);
+
+/// Each transaction is someone's request in flight or a claimed batch, so the callers' own limits bound it.
+#[derive(Default)]
+pub(crate) struct Mailbox {
+    inbox: Mutex<Inbox>,
+    bell: Condvar,
+}
+
+#[derive(Default)]
+struct Inbox {
+    waiting: VecDeque<Pending>,
+    due: Option<Instant>,
+    /// The next group waits until it has so many transactions, or until then.
+    expected: Option<(usize, Instant)>,
+    expire_first: bool,
+    closed: bool,
+}
+
+impl Inbox {
+    fn next_group_at(&self) -> Option<Instant> {
+        let held_until =
+            self.expected.filter(|(count, _)| self.waiting.len() < *count).map(|(_, until)| until);
+        self.due.map(|due| held_until.map_or(due, |until| due.max(until)))
+    }
+}
+
+impl Mailbox {
+    /// Adds a transaction that may wait for `delay`.
+    pub fn post(&self, pending: Pending, delay: Duration) {
+        let due = Instant::now() + delay;
+        let mut inbox = self.inbox.lock();
+        if inbox.closed {
+            return;
+        }
+        let before = inbox.next_group_at();
+        inbox.waiting.push_back(pending);
+        inbox.due = Some(inbox.due.map_or(due, |earlier| earlier.min(due)));
+        if inbox.next_group_at() != before {
+            drop(inbox);
+            self.bell.notify_one();
+        }
+    }
+
+    /// A sync has ended, and so many callers are about to be answered. They mostly come straight back, just too
+    /// late for the next sync, and would then wait for two. So on a slow disk it waits for them, for up to a quarter of a sync.
+    pub fn expect(&self, answers: usize, sync: Duration) {
+        let mut inbox = self.inbox.lock();
+        inbox.expected =
+            Some((inbox.waiting.len() + answers, Instant::now() + sync.saturating_sub(QUICK_SYNC) / 4));
+    }
+
+    /// Waits until transactions are due or until `deadline`, and takes them all. Says whether the store is closing.
+    pub fn collect(&self, deadline: Instant, waiting: &mut VecDeque<Pending>) -> bool {
+        let mut inbox = self.inbox.lock();
+        loop {
+            let wake_at = inbox.next_group_at().map_or(deadline, |at| at.min(deadline));
+            if inbox.closed || wake_at <= Instant::now() {
+                (inbox.due, inbox.expected) = (None, None);
+                waiting.append(&mut inbox.waiting);
+                return inbox.closed;
+            }
+            self.bell.wait_until(&mut inbox, wake_at);
+        }
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.inbox.lock().due.is_none_or(|due| due > Instant::now())
+    }
+
+    pub fn ask_for_expiry(&self) {
+        self.inbox.lock().expire_first = true;
+    }
+
+    pub fn take_expiry_request(&self) -> bool {
+        std::mem::take(&mut self.inbox.lock().expire_first)
+    }
+
+    pub fn close(&self) {
+        self.inbox.lock().closed = true;
+        self.bell.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_waits_for_those_just_answered_and_never_for_a_lone_caller() {
+        let (mailbox, hour) = (Mailbox::default(), Duration::from_secs(3600));
+        let post_and_see_if_due = || {
+            mailbox.post(Pending { transaction: Default::default(), reply: None }, Duration::ZERO);
+            mailbox.inbox.lock().next_group_at().unwrap() <= Instant::now()
+        };
+        mailbox.expect(1, hour);
+        assert!(post_and_see_if_due());
+        mailbox.expect(2, hour);
+        assert_eq!([post_and_see_if_due(), post_and_see_if_due()], [false, true]);
+        mailbox.expect(5, Duration::ZERO);
+        assert!(post_and_see_if_due());
+    }
+}
