@@ -94,14 +94,14 @@ fn ebcdic_is_shown_and_found_as_text_and_no_format_lets_a_payload_act() {
     );
     assert_eq!(site.log("--encoding cp037 --grep Hi")[0]["payload_text"], "Hi 1");
 
-    for payload in ["=1+1", "  @SUM(A1)", "a;-2+3", "\x1b[2J\u{9b}2J\u{202e}\r\n\"+1"] {
-        node.post("/transports/t", payload);
+    for payload in ["=1+1", "  @SUM(A1)", "a;-2+3", "\x1b[2J\u{9b}2J\u{202e}\"\r\n\"+1"] {
+        assert_eq!(node.post("/transports/t", payload).status(), 202);
     }
     for format in ["table", "story", "json", "csv", "hex"] {
         let shown = site.ok(&format!("log show --format {format}")).replace("\r\n", "\n");
         assert!(!shown.contains(['\x1b', '\u{9b}', '\u{202e}', '\r']), "{format}");
     }
-    assert_eq!(site.log("--last 1")[0]["payload"], "\x1b[2J\u{9b}2J\u{202e}\r\n\"+1");
+    assert_eq!(site.log("--last 1")[0]["payload"], "\x1b[2J\u{9b}2J\u{202e}\"\r\n\"+1");
     let table = site.ok("log show --format csv");
     let cells = Vec::from_iter(
         csv::Reader::from_reader(table.as_bytes()).records().map(|row| row.unwrap()[6].to_owned()),

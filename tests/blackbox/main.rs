@@ -8,6 +8,7 @@ mod channels;
 mod configuration;
 mod console;
 mod contract;
+mod debian_package;
 mod delivery;
 mod docs;
 mod durability;

@@ -94,9 +94,7 @@ impl PluginSettings {
             return Err(SettingsError::new("`timeout` and `max_memory` cannot be enforced inside the node")
                 .under("isolation"));
         }
-        if limits.timeout.is_zero() {
-            return Err(SettingsError::new("this must be more than 0").under("timeout"));
-        }
+        Period(limits.timeout).check_above_zero("timeout")?;
         if limits.max_output.0 > MAX_OUTPUT {
             return Err(SettingsError::new("the limit is 100MB").under("max_output"));
         }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 
+use crate::SettingsError;
+
 /// Asks the deserializer to resolve a path against the file that names it.
 pub(crate) const FILE_PATH: &str = "FilePath";
 /// Longer times are refused, so that adding one to a clock cannot overflow.
@@ -61,6 +63,11 @@ impl Period {
     /// The time, unless it is the zero that stands for "never".
     pub fn unless_zero(self) -> Option<Duration> {
         Some(self.0).filter(|time| !time.is_zero())
+    }
+
+    /// Refuses zero, as the value of `key`.
+    pub fn check_above_zero(self, key: &str) -> Result<(), SettingsError> {
+        self.unless_zero().map(drop).ok_or_else(|| SettingsError::new("this must be more than 0").under(key))
     }
 }
 

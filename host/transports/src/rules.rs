@@ -127,8 +127,8 @@ impl Rules {
             ("retry", "long_interval", self.retry.long_interval),
             ("retry", "message_interval", self.retry.message_interval),
         ];
-        if let Some((section, key, _)) = times.into_iter().find(|(.., time)| time.0.is_zero()) {
-            return Err(SettingsError::new("this must be more than 0").under(key).under(section));
+        for (section, key, time) in times {
+            time.check_above_zero(key).map_err(|error| error.under(section))?;
         }
         if self.concurrency.get() > MAX_CONCURRENCY {
             return Err(SettingsError::new(format!("the limit is {MAX_CONCURRENCY}")).under("concurrency"));

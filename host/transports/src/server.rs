@@ -58,11 +58,7 @@ impl Server {
         (user, password, may_be_clear): (Option<&str>, Option<&Secret>, bool),
         tls: Option<&TlsSettings>,
     ) -> Result<Self, SettingsError> {
-        let addresses = match (host, connections) {
-            (Some(host), None) => vec![Address::new(host, port).map_err(|error| error.under("host"))?],
-            (None, Some(list)) => Address::parse_list(list, Some(port))?,
-            _ => return Err(SettingsError::new("give either `host` or `connections`")),
-        };
+        let addresses = Address::chosen(host, Some(port), connections)?;
         if password.is_some() && user.is_none() {
             return Err(SettingsError::new("a password needs a `user`"));
         } else if password.is_some()

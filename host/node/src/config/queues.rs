@@ -192,13 +192,9 @@ impl ProcessSettings {
                     SettingsError::new("no shell reads this, so it would be taken as one program's name");
                 Err(error.help("write it as a list, such as [./load.sh, --all]").under("command"))
             }
-            _ => above_zero(self.timeout, "timeout"),
+            _ => self.timeout.check_above_zero("timeout"),
         }
     }
-}
-
-fn above_zero(time: Period, key: &str) -> Result<(), SettingsError> {
-    if time.0.is_zero() { Err(SettingsError::new("this must be more than 0").under(key)) } else { Ok(()) }
 }
 
 /// All of a node's queues, by name.
@@ -270,7 +266,7 @@ impl Queues {
             }
             QueueSettings::Remote(remote) => remote.check(transports).map_err(|error| error.under("remote")),
             QueueSettings::Model(model) => {
-                above_zero(model.idle, "idle").map_err(|error| error.under("model"))
+                model.idle.check_above_zero("idle").map_err(|error| error.under("model"))
             }
         }
     }
@@ -285,7 +281,7 @@ impl Queues {
         local: &LocalQueue,
         processes: &IndexMap<String, ProcessSettings>,
     ) -> Result<(), SettingsError> {
-        above_zero(local.lease, "lease")?;
+        local.lease.check_above_zero("lease")?;
         if local.backout.threshold == Count(Some(0)) {
             let error =
                 SettingsError::new("this must be more than 0").help("`unlimited` never moves a message");

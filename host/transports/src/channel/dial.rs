@@ -52,14 +52,8 @@ impl Whom<'_> {
     pub fn dialler(&self, role: Role) -> Result<Dialler, SettingsError> {
         check_name(self.manager).map_err(|error| error.under("manager"))?;
         check_name(self.channel).map_err(|error| error.under("channel"))?;
-        let port = self.port.unwrap_or(DEFAULT_PORT);
-        let addresses = match (self.host, self.connections) {
-            (Some(_), Some(_)) => return Err(SettingsError::new("give either `host` or `connections`")),
-            (None, Some(list)) => Address::parse_list(list, Some(port))?,
-            (host, None) => {
-                vec![Address::new(host.unwrap_or("localhost"), port).map_err(|error| error.under("host"))?]
-            }
-        };
+        let host = self.host.or(self.connections.is_none().then_some("localhost"));
+        let addresses = Address::chosen(host, self.port.or(Some(DEFAULT_PORT)), self.connections)?;
         if addresses.iter().enumerate().any(|(index, address)| addresses[..index].contains(address)) {
             return Err(SettingsError::new("an address is listed twice").under("connections"));
         }

@@ -80,9 +80,7 @@ impl RequesterSettings {
         if tls.is_none() && !dialler.endpoints.iter().all(|endpoint| endpoint.address.is_loopback()) {
             return Err(SettingsError::new("beyond loopback, a requester needs `tls`").help("add `tls: {}`"));
         }
-        if self.interval.0.is_zero() {
-            return Err(SettingsError::new("this must be more than 0").under("interval"));
-        }
+        self.interval.check_above_zero("interval")?;
         let receiver = Receiver::new(channel, Some(&self.queues), &self.receive)?;
         Ok(Requester {
             channel: channel.clone(),

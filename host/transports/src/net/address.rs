@@ -25,6 +25,22 @@ impl Address {
         Ok(Self { host: host.to_owned(), port })
     }
 
+    /// What the settings `host`, `port` and `connections` say together.
+    pub fn chosen(
+        host: Option<&str>,
+        port: Option<u16>,
+        connections: Option<&str>,
+    ) -> Result<Vec<Self>, SettingsError> {
+        match (host, port, connections) {
+            (Some(host), Some(port), None) => {
+                Ok(vec![Self::new(host, port).map_err(|error| error.under("host"))?])
+            }
+            (Some(_), None, None) => Err(SettingsError::new("`host` needs a `port`")),
+            (None, _, Some(list)) => Self::parse_list(list, port),
+            _ => Err(SettingsError::new("give either `host` or `connections`")),
+        }
+    }
+
     pub fn is_loopback(&self) -> bool {
         is_loopback(&self.host)
     }

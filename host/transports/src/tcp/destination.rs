@@ -100,13 +100,7 @@ pub(crate) struct TcpDestination {
 
 impl TcpSettings {
     pub(crate) fn build(&self, _: &Home) -> Result<TcpDestination, SettingsError> {
-        let addresses = match (&self.host, self.port, &self.connections) {
-            (Some(host), Some(port), None) => {
-                vec![Address::new(host, port).map_err(|error| error.under("host"))?]
-            }
-            (None, port, Some(list)) => Address::parse_list(list, port)?,
-            _ => return Err(SettingsError::new("give either `host` and `port`, or `connections`")),
-        };
+        let addresses = Address::chosen(self.host.as_deref(), self.port, self.connections.as_deref())?;
         let ack = self.ack.clone().ok_or_else(|| {
             SettingsError::new("`ack` is missing, and a socket write does not prove delivery").help(
                 "use `ack: {reply: {confirmed: OK}}`, or `ack: none` to accept losses when the link breaks",
