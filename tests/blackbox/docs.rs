@@ -132,8 +132,9 @@ fn every_yaml_example_passes_check() {
     Authority::new().install_server(&site, free_address());
     let pages = fs::read_dir(repository().join("docs"))
         .unwrap()
-        .map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap());
-    let text: String = pages.collect();
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension() == Some("md".as_ref()));
+    let text: String = pages.map(|path| fs::read_to_string(path).unwrap()).collect();
     let examples: Vec<&str> =
         text.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(examples.len() >= 5);

@@ -4,6 +4,8 @@
 //! A [`Transport`] runs one engine over one queue and one [`Destination`]. Each protocol has a module
 //! with its settings, its destination and its listener. A destination also has a line in `registry.rs`.
 
+#[cfg(feature = "amqp")]
+mod amqp;
 mod attributes;
 mod channel;
 mod content_type;
@@ -13,13 +15,19 @@ mod failure;
 mod file;
 mod http;
 mod intake;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod lines;
 mod manager;
+#[cfg(feature = "mqtt")]
+mod mqtt;
 mod names;
 mod net;
 mod optional;
 mod parcel;
 mod pattern;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod receipts;
 mod registry;
 mod rules;
@@ -32,10 +40,10 @@ mod tcp;
 mod transport;
 mod wmq;
 
-optional::connector!("amqp", amqp: AmqpSettings, AmqpListenerSettings);
-optional::connector!("kafka", kafka: KafkaSettings, KafkaListenerSettings);
-optional::connector!("mqtt", mqtt: MqttSettings, MqttListenerSettings);
-optional::connector!("postgres", postgres: PostgresSettings);
+optional::placeholder!("amqp", amqp: AmqpSettings, AmqpListenerSettings);
+optional::placeholder!("kafka", kafka: KafkaSettings, KafkaListenerSettings);
+optional::placeholder!("mqtt", mqtt: MqttSettings, MqttListenerSettings);
+optional::placeholder!("postgres", postgres: PostgresSettings);
 
 pub use amqp::AmqpListenerSettings;
 pub use attributes::{Attribute, AttributeSettings};

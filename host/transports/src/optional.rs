@@ -1,11 +1,8 @@
 //! Connectors that a build can leave out.
 
-/// Declares a connector's module or, without its feature, settings of the same names that say how to get it.
-macro_rules! connector {
+/// Without a connector's feature, declares settings of the same names that say how to get it.
+macro_rules! placeholder {
     ($feature:literal, $module:ident: $($settings:ident),*) => {
-        #[cfg(feature = $feature)]
-        mod $module;
-
         #[cfg(not(feature = $feature))]
         #[allow(missing_docs, reason = "none of these can be made")]
         mod $module {
@@ -46,4 +43,4 @@ macro_rules! connector {
     };
 }
 
-pub(crate) use connector;
+pub(crate) use placeholder;

@@ -172,6 +172,11 @@ impl Peer for RabbitMq {
 
     fn start(&mut self) {
         self.0.start();
+        // Killed before it has saved a new queue's name, it would come back with that queue broken.
+        let names = self.0.home.path("data/rabbit@localhost/quorum/rabbit@localhost/names.dets");
+        eventually("it has saved its queues' names", || {
+            std::fs::read(&names).is_ok_and(|names| memchr::memmem::find(&names, b"%2F_out").is_some())
+        });
     }
 
     fn crash(&mut self) {

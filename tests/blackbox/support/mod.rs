@@ -29,25 +29,29 @@ pub use self::site::{Node, Site, repository};
 pub use self::tls::Authority;
 
 pub const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(10);
 
 #[track_caller]
 pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
-    poll(what, Duration::from_millis(10), holds);
+    assert!(polled(PAUSE, holds), "gave up waiting until {what}");
 }
 
 /// The same, for a condition that is cheap to check and must be caught at once.
 #[track_caller]
 pub fn spin_until(what: &str, holds: impl FnMut() -> bool) {
-    poll(what, Duration::from_micros(100), holds);
+    assert!(polled(Duration::from_micros(100), holds), "gave up waiting until {what}");
 }
 
-#[track_caller]
-fn poll(what: &str, interval: Duration, mut holds: impl FnMut() -> bool) {
+/// Says whether it came to hold in time.
+fn polled(pause: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "gave up waiting until {what}");
-        std::thread::sleep(interval);
+        if began.elapsed() > PATIENCE {
+            return false;
+        }
+        std::thread::sleep(pause);
     }
+    true
 }
 
 #[track_caller]

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Client, Message, events, eventually};
+use super::{Client, Message, PAUSE, events, eventually, polled};
 
 /// Quick retries, a listener on any port, and a map `m` to the transport `t`.
 const COMMON: &str = "
@@ -166,10 +166,11 @@ impl Site {
     #[track_caller]
     pub fn wait_until(&self, pointer: &str, value: impl Into<Value>) -> Value {
         let (value, mut transport) = (value.into(), Value::Null);
-        eventually(&format!("{pointer} is {value}"), || {
+        let holds = polled(PAUSE, || {
             transport = self.transport();
             transport.pointer(pointer) == Some(&value)
         });
+        assert!(holds, "gave up waiting until {pointer} is {value}: {transport:#}\n{}", self.read("stderr"));
         transport
     }
 

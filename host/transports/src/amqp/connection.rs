@@ -1,6 +1,7 @@
 //! A connection with one session.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
 use fe2o3_amqp::sasl_profile::SaslProfile;
@@ -17,6 +18,8 @@ use crate::{Failure, FailureKind};
 const BUFFER_BYTES: usize = 256 * 1024;
 /// A broker that says nothing for this long is given up.
 const IDLE_MILLISECONDS: u32 = 60_000;
+/// How long the library gets to report what the broker said before it closed the socket.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 /// Asks for a queue, where a broker would otherwise make a topic, which keeps nothing without a subscriber.
 pub(super) const QUEUE_CAPABILITY: &str = "queue";
 
@@ -24,7 +27,7 @@ pub(super) struct Conversation {
     pub session: SessionHandle<()>,
     connection: ConnectionHandle<()>,
     /// Owns the socket. The library's own tasks would go on writing to it after being dropped.
-    _pump: JoinSet<()>,
+    pump: JoinSet<()>,
 }
 
 pub(super) fn failure(kind: FailureKind, error: impl Display) -> Failure {
@@ -39,7 +42,14 @@ pub(super) fn link_failure(error: impl Display + std::fmt::Debug) -> Failure {
     let shown = shown.map_or_else(|| error.to_string(), |(description, _)| description.into());
     if has(&["UnauthorizedAccess"]) {
         failure(FailureKind::Misconfigured, shown).hint("the user may not use that address")
-    } else if has(&["NotFound", "InvalidField", "NotAllowed", "ResourceDeleted", "IncomingTargetIsNone", "IncomingSourceIsNone"]) {
+    } else if has(&[
+        "NotFound",
+        "InvalidField",
+        "NotAllowed",
+        "ResourceDeleted",
+        "IncomingTargetIsNone",
+        "IncomingSourceIsNone",
+    ]) {
         failure(FailureKind::Misconfigured, shown).hint("see `address`; RabbitMQ's are written /queues/NAME")
     } else {
         failure(FailureKind::InDoubt, shown).hint("the broker closed the link")
@@ -48,33 +58,51 @@ pub(super) fn link_failure(error: impl Display + std::fmt::Debug) -> Failure {
 
 fn login_failure(error: OpenError) -> Failure {
     match error {
-        OpenError::SaslError { code: SaslCode::Auth | SaslCode::SysPerm, .. } | OpenError::NotImplemented(_) => {
-            failure(FailureKind::Misconfigured, error).hint("the login is missing or wrong; see `user` and `password`")
-        }
-        OpenError::ProtocolHeaderMismatch(_) => failure(FailureKind::Misconfigured, error).hint("that port does not speak AMQP 1.0, or needs `tls`"),
+        OpenError::SaslError { code: SaslCode::Auth | SaslCode::SysPerm, .. }
+        | OpenError::NotImplemented(_) => failure(FailureKind::Misconfigured, error)
+            .hint("the login is missing or wrong; see `user` and `password`"),
+        OpenError::ProtocolHeaderMismatch(_) => failure(FailureKind::Misconfigured, error)
+            .hint("that port does not speak AMQP 1.0, or needs `tls`"),
         OpenError::RemoteClosedWithError(_) => link_failure(error).before_sending(),
-        _ => failure(FailureKind::LinkDown, error).hint("the broker is starting or stopping, or wants a client certificate"),
+        _ => failure(FailureKind::LinkDown, error)
+            .hint("the broker is starting or stopping, or wants a client certificate"),
     }
 }
 
 impl Conversation {
-    pub async fn open(server: &Server, address: usize, virtual_host: Option<&str>, stages: &mut Stages) -> Result<Self, Failure> {
+    pub async fn open(
+        server: &Server,
+        address: usize,
+        virtual_host: Option<&str>,
+        stages: &mut Stages,
+    ) -> Result<Self, Failure> {
         let endpoint = &server.endpoints[address];
-        let (mut socket, (mut near, far), mut _pump) = (endpoint.dial(stages).await?, tokio::io::duplex(BUFFER_BYTES), JoinSet::new());
-        _pump.spawn(async move {
-            _ = tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut near, BUFFER_BYTES, BUFFER_BYTES).await;
+        let (mut socket, (mut near, far), mut pump) =
+            (endpoint.dial(stages).await?, tokio::io::duplex(BUFFER_BYTES), JoinSet::new());
+        pump.spawn(async move {
+            _ = tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut near, BUFFER_BYTES, BUFFER_BYTES)
+                .await;
         });
         stages.begin("login");
-        let login = |user: &String| SaslProfile::Plain { username: user.clone(), password: server.password().into() };
+        let login =
+            |user: &String| SaslProfile::Plain { username: user.clone(), password: server.password().into() };
         let builder = Connection::builder()
             .container_id(format!("towline-{:016x}", fastrand::u64(..)))
             .hostname(virtual_host.unwrap_or(&endpoint.address.host))
             .idle_time_out(IDLE_MILLISECONDS)
             .sasl_profile(server.user.as_ref().map_or(SaslProfile::Anonymous, login));
         let mut connection = builder.open_with_stream(far).await.map_err(login_failure)?;
-        let session = Session::begin(&mut connection).await.map_err(|error| link_failure(error).before_sending())?;
+        let session =
+            Session::begin(&mut connection).await.map_err(|error| link_failure(error).before_sending())?;
         stages.pass(server.logged_in());
-        Ok(Self { session, connection, _pump })
+        Ok(Self { session, connection, pump })
+    }
+
+    /// Ends once the socket has. The library would then leave a sender waiting for its outcomes for ever.
+    pub async fn lost(&mut self) -> Failure {
+        self.pump.join_next().await;
+        tokio::time::sleep(LAST_WORDS).await;
+        Failure::new(FailureKind::InDoubt, "the connection was lost")
     }
 
     pub fn has_ended(&self) -> bool {

@@ -66,7 +66,8 @@ impl AmqpSettings {
     pub(crate) fn build(&self, home: &Home) -> Result<AmqpDestination, SettingsError> {
         let mut envelope = Envelope::default();
         for (name, attribute) in &self.attributes {
-            apply(&mut envelope, name, attribute).map_err(|problem| SettingsError::new(problem).under(name).under("attributes"))?;
+            apply(&mut envelope, name, attribute)
+                .map_err(|problem| SettingsError::new(problem).under(name).under("attributes"))?;
         }
         Ok(AmqpDestination(Arc::new(Plan {
             server: self.server(super::PORTS)?,
@@ -122,26 +123,39 @@ fn refusal(outcome: Outcome) -> Option<Failure> {
     let is_its_fault = |condition: &ErrorCondition| {
         use AmqpError::{DecodeError, FrameSizeTooSmall, InvalidField, NotImplemented, PreconditionFailed};
         *condition == LinkError::MessageSizeExceeded.into()
-            || [DecodeError, FrameSizeTooSmall, InvalidField, NotImplemented, PreconditionFailed].map(Into::into).contains(condition)
+            || [DecodeError, FrameSizeTooSmall, InvalidField, NotImplemented, PreconditionFailed]
+                .map(Into::into)
+                .contains(condition)
     };
     Some(match outcome {
         Outcome::Accepted(_) => return None,
         Outcome::Rejected(rejected) => match rejected.error {
             Some(error) if error.condition == AmqpError::UnauthorizedAccess.into() => link_failure(error),
-            Some(error) => failure(if is_its_fault(&error.condition) { FailureKind::Refused } else { FailureKind::NotNow }, error),
-            None => Failure::new(FailureKind::NotNow, "the broker rejected it, and gave no reason").hint("the queue is likely full"),
+            Some(error) => failure(
+                if is_its_fault(&error.condition) { FailureKind::Refused } else { FailureKind::NotNow },
+                error,
+            ),
+            None => Failure::new(FailureKind::NotNow, "the broker rejected it, and gave no reason")
+                .hint("the queue is likely full"),
         },
-        _ => Failure::new(FailureKind::NotNow, "the broker released it").hint("no queue is bound to that address"),
+        _ => Failure::new(FailureKind::NotNow, "the broker released it")
+            .hint("no queue is bound to that address"),
     })
 }
 
 impl AmqpLink {
     async fn open(plan: Arc<Plan>, address: usize, stages: &mut Stages) -> Result<Self, Failure> {
-        let mut conversation = Conversation::open(&plan.server, address, plan.virtual_host.as_deref(), stages).await?;
+        let mut conversation =
+            Conversation::open(&plan.server, address, plan.virtual_host.as_deref(), stages).await?;
         stages.begin("destination");
-        let target = Target::builder().address(&plan.address).capabilities(vec![plan.capability.into()]).build();
-        let builder = Sender::builder().name("towline").target(target).sender_settle_mode(SenderSettleMode::Unsettled);
-        let sender = builder.attach(&mut conversation.session).await.map_err(|error| link_failure(error).before_sending())?;
+        let target =
+            Target::builder().address(&plan.address).capabilities(vec![plan.capability.into()]).build();
+        let builder =
+            Sender::builder().name("towline").target(target).sender_settle_mode(SenderSettleMode::Unsettled);
+        let sender = builder
+            .attach(&mut conversation.session)
+            .await
+            .map_err(|error| link_failure(error).before_sending())?;
         Ok(Self { plan, address, sender, conversation, is_detached: false })
     }
 
@@ -151,14 +165,17 @@ impl AmqpLink {
         let send = async {
             let started = started;
             for (index, message) in due.iter().enumerate() {
-                let refused = |problem: String| Ok(Some((index, Failure::new(FailureKind::Refused, problem))));
+                let refused =
+                    |problem: String| Ok(Some((index, Failure::new(FailureKind::Refused, problem))));
                 let sent = match self.plan.envelope.clone().around(message) {
                     Ok(message) => self.sender.send_batchable(message).await,
                     Err(problem) => return refused(problem),
                 };
                 match sent {
                     Ok(outcome) => _ = started.send((index, outcome)),
-                    Err(error @ (SendError::MessageSizeExceeded(_) | SendError::MessageEncodeError)) => return refused(error.to_string()),
+                    Err(error @ (SendError::MessageSizeExceeded(_) | SendError::MessageEncodeError)) => {
+                        return refused(error.to_string());
+                    }
                     Err(error) => return Err(error),
                 }
             }
@@ -174,12 +191,20 @@ impl AmqpLink {
             }
             Ok(first)
         };
-        let ended = tokio::try_join!(hear, send);
+        let ended = tokio::select! {
+            biased;
+            ended = async { tokio::try_join!(hear, send) } => ended,
+            failure = self.conversation.lost() => return Err(failure),
+        };
         self.is_detached = ended.is_err();
         match ended {
-            Ok((heard, unsent)) => heard.or(unsent).map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure))),
+            Ok((heard, unsent)) => {
+                heard.or(unsent).map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure)))
+            }
             // A broker that has announced no limit can still close the link over one.
-            Err(error) if due.len() == 1 && format!("{error:?}").contains("MessageSizeExceeded") => Err(failure(FailureKind::Refused, error)),
+            Err(error) if due.len() == 1 && format!("{error:?}").contains("MessageSizeExceeded") => {
+                Err(failure(FailureKind::Refused, error))
+            }
             Err(error) => Err(link_failure(error)),
         }
     }
@@ -213,7 +238,11 @@ mod tests {
 
     #[test]
     fn only_a_rejection_that_is_about_the_message_counts_against_it() {
-        let kind = |condition: ErrorCondition| refusal(Outcome::Rejected(Rejected { error: Some(Error::new(condition, None, None)) })).unwrap().kind;
+        let kind = |condition: ErrorCondition| {
+            refusal(Outcome::Rejected(Rejected { error: Some(Error::new(condition, None, None)) }))
+                .unwrap()
+                .kind
+        };
         assert_eq!(kind(AmqpError::DecodeError.into()), FailureKind::Refused);
         assert_eq!(kind(LinkError::MessageSizeExceeded.into()), FailureKind::Refused);
         for busy in ["com.microsoft:server-busy", "failed"] {

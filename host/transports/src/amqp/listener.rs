@@ -63,7 +63,12 @@ impl AmqpListenerSettings {
     }
 
     /// Gives its address, and a task that ends once `stop` has changed.
-    pub fn listen(&self, _name: &str, intake: Arc<dyn Intake>, stop: watch::Receiver<()>) -> Result<(String, JoinHandle<()>), SettingsError> {
+    pub fn listen(
+        &self,
+        _name: &str,
+        intake: Arc<dyn Intake>,
+        stop: watch::Receiver<()>,
+    ) -> Result<(String, JoinHandle<()>), SettingsError> {
         let subscription = Subscription {
             server: self.server(super::PORTS)?,
             address: self.address.clone(),
@@ -83,34 +88,47 @@ impl Subscriber for Subscription {
     }
 
     async fn subscribe(&self, address: usize) -> Result<Self::Session, Failure> {
-        let mut conversation = Conversation::open(&self.server, address, self.virtual_host.as_deref(), &mut Stages::default()).await?;
+        let mut conversation =
+            Conversation::open(&self.server, address, self.virtual_host.as_deref(), &mut Stages::default())
+                .await?;
         let builder = Receiver::builder()
             .name("towline")
-            .source(Source::builder().address(&self.address).capabilities(vec![QUEUE_CAPABILITY.into()]).build())
+            .source(
+                Source::builder().address(&self.address).capabilities(vec![QUEUE_CAPABILITY.into()]).build(),
+            )
             .sender_settle_mode(SenderSettleMode::Unsettled)
             .auto_accept(false)
             .credit_mode(CreditMode::Auto(FIRST_CREDIT.min(self.credit.into()) as u32));
         Ok((builder.attach(&mut conversation.session).await.map_err(link_failure)?, conversation))
     }
 
-    async fn take(&self, (mut receiver, mut conversation): Self::Session, keeper: &Keeper, mut stop: watch::Receiver<()>) -> Result<(), Failure> {
+    async fn take(
+        &self,
+        (mut receiver, mut conversation): Self::Session,
+        keeper: &Keeper,
+        mut stop: watch::Receiver<()>,
+    ) -> Result<(), Failure> {
         let mut credit = FIRST_CREDIT.min(self.credit.into());
         while !stop.has_changed().unwrap_or(true) {
-            let mut next = tokio::select! { delivery = receiver.recv() => Some(delivery), _ = stop.changed() => break };
+            let mut next =
+                tokio::select! { delivery = receiver.recv() => Some(delivery), _ = stop.changed() => break };
             let (mut deliveries, mut messages) = (Vec::new(), Vec::new());
             while let Some(delivery) = next {
-match delivery.map(Delivery::into_parts) {
-    Ok((delivery, message)) => {
-        deliveries.push(delivery);
-        messages.push(message::open(message));
-    }
-    // The library does not give its bytes, so it is left to the broker's own dead-letter rules.
-    Err(RecvError::MessageDecode(error)) => {
-        tracing::error!("a message from {} is rejected, as it is not AMQP: {error}", self.address);
-        receiver.reject(error.info, None).await.map_err(link_failure)?;
-    }
-    Err(error) => return Err(link_failure(error)),
-}
+                match delivery.map(Delivery::into_parts) {
+                    Ok((delivery, message)) => {
+                        deliveries.push(delivery);
+                        messages.push(message::open(message));
+                    }
+                    // The library does not give its bytes, so it is left to the broker's own dead-letter rules.
+                    Err(RecvError::MessageDecode(error)) => {
+                        tracing::error!(
+                            "a message from {} is rejected, as it is not AMQP: {error}",
+                            self.address
+                        );
+                        receiver.reject(error.info, None).await.map_err(link_failure)?;
+                    }
+                    Err(error) => return Err(link_failure(error)),
+                }
                 next = coop::unconstrained(receiver.recv()).now_or_never();
             }
             let largest = messages.iter().map(|sent| sent.body.len()).max().unwrap_or(0).max(1);

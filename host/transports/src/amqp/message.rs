@@ -2,7 +2,10 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use fe2o3_amqp::types::messaging::{AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageAnnotations, MessageId, Priority, Properties};
+use fe2o3_amqp::types::messaging::{
+    AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageAnnotations, MessageId, Priority,
+    Properties,
+};
 use fe2o3_amqp::types::primitives::{SimpleValue, Timestamp, Value};
 use serde_json::Value as Json;
 use towline_queue::Content;
@@ -14,7 +17,8 @@ use crate::{CONTENT_TYPE, Sent};
 
 pub(super) type AmqpMessage = Message<Body<Value>>;
 
-const ATTRIBUTES: [&str; 6] = ["correlation_id", "group_id", "subject", "reply_to_queue", "priority", "expiry"];
+const ATTRIBUTES: [&str; 6] =
+    ["correlation_id", "group_id", "subject", "reply_to_queue", "priority", "expiry"];
 /// The annotation that tells JMS which class a message is, and its values.
 const JMS_TYPE: &str = "x-opt-jms-msg-type";
 const JMS_MAP: i8 = 2;
@@ -33,7 +37,10 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
     if ATTRIBUTES.contains(&name) || name.strip_prefix("property.").is_some_and(|rest| !rest.is_empty()) {
         return Ok(());
     }
-    Err(format!("`amqp` has no such attribute; {}", suggest(name, ATTRIBUTES.into_iter().chain(["property.NAME"]))))
+    Err(format!(
+        "`amqp` has no such attribute; {}",
+        suggest(name, ATTRIBUTES.into_iter().chain(["property.NAME"]))
+    ))
 }
 
 impl Envelope {
@@ -45,15 +52,27 @@ impl Envelope {
             "group_id" => properties.group_id = Some(value.into()),
             "subject" => properties.subject = Some(value.into()),
             "reply_to_queue" => properties.reply_to = Some(value.into()),
-            "priority" => header.priority = Priority(value.parse().ok().filter(|level| *level <= 9).ok_or("`priority` is from 0 to 9")?),
+            "priority" => {
+                header.priority = Priority(
+                    value.parse().ok().filter(|level| *level <= 9).ok_or("`priority` is from 0 to 9")?,
+                )
+            }
             "expiry" if value == "unlimited" => header.ttl = None,
             "expiry" => {
-                let period = Period::try_from(value.to_owned()).ok().and_then(|period| period.0.as_millis().try_into().ok());
-                header.ttl = Some(period.filter(|period| *period > 0).ok_or("`expiry` is a period of up to 49 days")?);
+                let period = Period::try_from(value.to_owned())
+                    .ok()
+                    .and_then(|period| period.0.as_millis().try_into().ok());
+                header.ttl =
+                    Some(period.filter(|period| *period > 0).ok_or("`expiry` is a period of up to 49 days")?);
             }
             CONTENT_TYPE if value.is_ascii() => properties.content_type = Some(value.into()),
             _ if is_placeholder_header(name) => {}
-            _ => _ = own.0.insert(name.strip_prefix("property.").unwrap_or(name).into(), SimpleValue::String(value.into())),
+            _ => {
+                _ = own.0.insert(
+                    name.strip_prefix("property.").unwrap_or(name).into(),
+                    SimpleValue::String(value.into()),
+                )
+            }
         }
         Ok(())
     }
@@ -63,7 +82,9 @@ impl Envelope {
         let (payload, Self { header, mut properties, own }) = (message.payload(), self);
         let (kind, body) = match (message.content(), str::from_utf8(payload)) {
             (Content::Fields, _) => (JMS_MAP, Body::Value(AmqpValue(map(payload)?))),
-            (Content::Bytes, _) | (_, Err(_)) => (JMS_BYTES, Body::Data(vec![Data(payload.to_vec().into())].into())),
+            (Content::Bytes, _) | (_, Err(_)) => {
+                (JMS_BYTES, Body::Data(vec![Data(payload.to_vec().into())].into()))
+            }
             (_, Ok(text)) => (JMS_TEXT, Body::Value(AmqpValue(Value::String(text.into())))),
         };
         properties.message_id = Some(MessageId::String(format!("ID:{}", message.id())));
@@ -82,32 +103,46 @@ impl Envelope {
 
 /// A number that no JMS type holds digit for digit stays text, which JMS converts on request.
 fn map(payload: &[u8]) -> Result<Value, String> {
-    let typed = |json: &serde_json::value::RawValue| match (json.get(), json.get().parse::<i64>(), json.get().parse::<f64>()) {
+    let typed = |json: &serde_json::value::RawValue| match (
+        json.get(),
+        json.get().parse::<i64>(),
+        json.get().parse::<f64>(),
+    ) {
         (word @ ("true" | "false"), ..) => Value::Bool(word == "true"),
         (_, Ok(whole), _) => i32::try_from(whole).map_or(Value::Long(whole), Value::Int),
-        (text, _, Ok(float)) if float.is_finite() && zmij::Buffer::new().format_finite(float) == text => Value::Double(float.into()),
+        (text, _, Ok(float)) if float.is_finite() && zmij::Buffer::new().format_finite(float) == text => {
+            Value::Double(float.into())
+        }
         _ => Value::String(pair_text(json)),
     };
-    Ok(Value::Map(pairs(payload)?.into_iter().map(|(name, value)| (Value::String(name), typed(value))).collect()))
+    Ok(Value::Map(
+        pairs(payload)?.into_iter().map(|(name, value)| (Value::String(name), typed(value))).collect(),
+    ))
 }
 
 /// Text and bytes come as they are, and a map or a list as JSON.
 pub(super) fn open(message: AmqpMessage) -> Sent {
     let own = message.application_properties.into_iter().flat_map(|own| own.0);
     let mut headers: Vec<(String, String)> = own.map(|(name, value)| (name, text(value.into()))).collect();
-    let mut content_type = message.properties.and_then(|properties| properties.content_type).map(|kind| kind.0);
+    let mut content_type =
+        message.properties.and_then(|properties| properties.content_type).map(|kind| kind.0);
     let as_json = |json: Json| (json.to_string().into_bytes(), Some("application/json".into()));
     let body;
     (body, content_type) = match message.body {
-        Body::Data(sections) => (sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect(), content_type),
+        Body::Data(sections) => {
+            (sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect(), content_type)
+        }
         Body::Value(AmqpValue(Value::Binary(bytes))) => (bytes.into_vec(), content_type),
         Body::Value(AmqpValue(Value::String(text))) => {
-            let kind = content_type.as_deref().and_then(|kind| kind.split(';').next()).unwrap_or("text/plain");
+            let kind =
+                content_type.as_deref().and_then(|kind| kind.split(';').next()).unwrap_or("text/plain");
             (text.into_bytes(), Some(format!("{kind}; charset=utf-8")))
         }
         Body::Empty | Body::Value(AmqpValue(Value::Null)) => (Vec::new(), None),
         Body::Value(AmqpValue(value)) => as_json(json(value)),
-        Body::Sequence(sections) => as_json(sections.into_iter().flat_map(|section| section.0).map(json).collect()),
+        Body::Sequence(sections) => {
+            as_json(sections.into_iter().flat_map(|section| section.0).map(json).collect())
+        }
     };
     headers.extend(content_type.map(|kind| (CONTENT_TYPE.into(), kind)));
     Sent { body: body.into(), headers, members: None }
@@ -127,16 +162,21 @@ fn json(value: Value) -> Json {
         Value::Array(items) => items.0.into_iter().map(json).collect(),
         Value::Described(described) => json(described.value),
         Value::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        Value::Timestamp(time) => jiff::Timestamp::from_millisecond(time.milliseconds()).map_or(time.milliseconds().into(), |time| time.to_string().into()),
+        Value::Timestamp(time) => jiff::Timestamp::from_millisecond(time.milliseconds())
+            .map_or(time.milliseconds().into(), |time| time.to_string().into()),
         // Going by way of its text keeps 0.1 from becoming 0.10000000149.
-        Value::Float(number) if number.is_finite() => number.to_string().parse::<f64>().map_or(Json::Null, Into::into),
+        Value::Float(number) if number.is_finite() => {
+            number.to_string().parse::<f64>().map_or(Json::Null, Into::into)
+        }
         Value::Double(number) if !number.is_finite() => number.to_string().into(),
         Value::Uuid(id) => {
             let digits = format!("{:032x}", u128::from_be_bytes(id.into_inner()));
             [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-").into()
         }
         // As text, these are refused by an input that takes a number.
-        other @ (Value::Float(_) | Value::Decimal32(_) | Value::Decimal64(_) | Value::Decimal128(_)) => format!("{other:?}").into(),
+        other @ (Value::Float(_) | Value::Decimal32(_) | Value::Decimal64(_) | Value::Decimal128(_)) => {
+            format!("{other:?}").into()
+        }
         other => serde_json::to_value(&other).unwrap_or_else(|_| format!("{other:?}").into()),
     }
 }

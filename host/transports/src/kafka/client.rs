@@ -39,7 +39,11 @@ pub(super) struct Cluster {
 }
 
 impl Cluster {
-    pub fn new(server: Server, tls: Option<&TlsSettings>, mechanism: Mechanism) -> Result<Self, SettingsError> {
+    pub fn new(
+        server: Server,
+        tls: Option<&TlsSettings>,
+        mechanism: Mechanism,
+    ) -> Result<Self, SettingsError> {
         let mut config = ClientConfig::new();
         let protocol = match (&server.user, tls) {
             (None, None) => "plaintext",
@@ -47,7 +51,10 @@ impl Cluster {
             (Some(_), None) => "sasl_plaintext",
             (Some(_), Some(_)) => "sasl_ssl",
         };
-        config.set("security.protocol", protocol).set("client.id", "towline").set("socket.nagle.disable", "true");
+        config
+            .set("security.protocol", protocol)
+            .set("client.id", "towline")
+            .set("socket.nagle.disable", "true");
         config.set("allow.auto.create.topics", "false").set("enable.metrics.push", "false");
         if let Some(user) = &server.user {
             let mechanism = match mechanism {
@@ -55,15 +62,20 @@ impl Cluster {
                 Mechanism::ScramSha256 => "SCRAM-SHA-256",
                 Mechanism::ScramSha512 => "SCRAM-SHA-512",
             };
-            config.set("sasl.mechanism", mechanism).set("sasl.username", user).set("sasl.password", server.password());
+            config
+                .set("sasl.mechanism", mechanism)
+                .set("sasl.username", user)
+                .set("sasl.password", server.password());
         }
         if let Some(TlsSettings { ca_file, cert_file, key_file, server_name }) = tls {
             if server_name.is_some() {
-                let error = SettingsError::new("each broker is verified by the name that the cluster gives for it");
+                let error =
+                    SettingsError::new("each broker is verified by the name that the cluster gives for it");
                 return Err(error.under("server_name").under("tls"));
             }
             for (key, file) in [("ca", ca_file), ("certificate", cert_file), ("key", key_file)] {
-                file.iter().for_each(|file| _ = config.set(format!("ssl.{key}.location"), file.0.to_string_lossy()));
+                file.iter()
+                    .for_each(|file| _ = config.set(format!("ssl.{key}.location"), file.0.to_string_lossy()));
             }
         }
         Ok(Self { server, config })
@@ -103,16 +115,21 @@ pub(super) fn failure(code: Code) -> Failure {
         Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
             of(FailureKind::Misconfigured).hint("the login is wrong; see `user`, `password` and `mechanism`")
         }
-        Code::SSL => of(FailureKind::Misconfigured).hint("a broker's certificate is not trusted; see `tls.ca_file`"),
+        Code::SSL => {
+            of(FailureKind::Misconfigured).hint("a broker's certificate is not trusted; see `tls.ca_file`")
+        }
         Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic => {
             of(FailureKind::Misconfigured).hint("there is no such topic, and Towline creates none")
         }
-        Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed | Code::ClusterAuthorizationFailed => {
+        Code::TopicAuthorizationFailed
+        | Code::GroupAuthorizationFailed
+        | Code::ClusterAuthorizationFailed => {
             of(FailureKind::Misconfigured).hint("the user lacks that right")
         }
-        Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidRecord | Code::InvalidMessage => {
-            of(FailureKind::Refused)
-        }
+        Code::MessageSizeTooLarge
+        | Code::MessageBatchTooLarge
+        | Code::InvalidRecord
+        | Code::InvalidMessage => of(FailureKind::Refused),
         Code::QueueFull | Code::NotEnoughReplicas | Code::LeaderNotAvailable => of(FailureKind::NotNow),
         _ => of(FailureKind::InDoubt),
     }
@@ -124,7 +141,9 @@ pub(super) fn library_failure(error: KafkaError) -> Failure {
         KafkaError::ClientConfig(_, _, key, _) => {
             Failure::new(FailureKind::Misconfigured, format!("librdkafka does not take this `{key}`"))
         }
-        error => error.rdkafka_error_code().map_or_else(|| Failure::new(FailureKind::Misconfigured, error), failure),
+        error => error
+            .rdkafka_error_code()
+            .map_or_else(|| Failure::new(FailureKind::Misconfigured, error), failure),
     }
 }
 
@@ -150,7 +169,10 @@ impl<T: Send + Sync + 'static> Client<T> {
                 Some(topic.error().map_or(Ok(topic.partitions().len()), |code| Err(failure(code.into()))))
             };
             if let Ok(Some(answer)) = tokio::task::spawn_blocking(ask).await {
-                let named = |failure: Failure| Failure { message: format!("{topic}: {}", failure.message), ..failure };
+                let named = |failure: Failure| Failure {
+                    message: format!("{topic}: {}", failure.message),
+                    ..failure
+                };
                 return answer.map_err(|failure| named(failure.before_sending()));
             }
         }

@@ -118,7 +118,8 @@ impl KafkaSettings {
         let mut cluster = Cluster::new(self.server(super::PORTS)?, self.tls.as_ref(), self.mechanism)?;
         PRODUCER.iter().for_each(|(key, value)| _ = cluster.config.set(*key, *value));
         cluster.config.set("compression.type", format!("{:?}", self.compression).to_lowercase());
-        let pattern = |text: &str, key: &str| Pattern::new(text, Place::Field).map_err(|error| error.under(key));
+        let pattern =
+            |text: &str, key: &str| Pattern::new(text, Place::Field).map_err(|error| error.under(key));
         let header = |(name, value): (&String, &String)| Ok((name.clone(), pattern(value, name)?));
         let headers: Result<_, SettingsError> = self.headers.iter().map(header).collect();
         Ok(KafkaDestination(Arc::new(Plan {
@@ -159,8 +160,11 @@ impl Destination for KafkaDestination {
 
     async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Box<dyn Link>, Failure> {
         let (plan, config) = (self.0.clone(), self.0.cluster.reach(address, stages).await?);
-        let producer: Client<ThreadedProducer<Reports>> = Client::new(config.create_with_context(Reports::default()))?;
-        let described = producer.partitions(&plan.topic, |producer, topic, limit| producer.client().fetch_metadata(Some(topic), limit));
+        let producer: Client<ThreadedProducer<Reports>> =
+            Client::new(config.create_with_context(Reports::default()))?;
+        let described = producer.partitions(&plan.topic, |producer, topic, limit| {
+            producer.client().fetch_metadata(Some(topic), limit)
+        });
         let partitions = tokio::select! {
             partitions = described => partitions,
             failure = producer.context().trouble.arisen() => return Err(failure.before_sending()),
@@ -174,8 +178,12 @@ impl Destination for KafkaDestination {
 impl KafkaLink {
     fn produce(&self, message: &Message, index: usize) -> Result<(), Failure> {
         let (plan, values) = (&self.plan, message.attributes().headers);
-        let fill = |pattern: &Pattern| pattern.fill(&values).map_err(|problem| Failure::new(FailureKind::Refused, problem));
-        let add = |headers: OwnedHeaders, key: &str, value: &str| headers.insert(Header { key, value: Some(value) });
+        let fill = |pattern: &Pattern| {
+            pattern.fill(&values).map_err(|problem| Failure::new(FailureKind::Refused, problem))
+        };
+        let add = |headers: OwnedHeaders, key: &str, value: &str| {
+            headers.insert(Header { key, value: Some(value) })
+        };
         let mut headers = add(OwnedHeaders::new_with_capacity(1), ID_HEADER, &message.id().to_string());
         for (name, pattern) in &plan.headers {
             headers = add(headers, name, &fill(pattern)?);
@@ -185,8 +193,11 @@ impl KafkaLink {
         }
         let key = plan.key.as_ref().map(fill).transpose()?;
         // It is stamped with the time of sending. With its event's, a backlog could be past the topic's retention on arrival.
-        let record = BaseRecord::with_opaque_to(&plan.topic, index).payload(message.payload()).headers(headers);
-        self.producer.send(BaseRecord { key: key.as_ref(), ..record }).map_err(|(error, _)| library_failure(error))
+        let record =
+            BaseRecord::with_opaque_to(&plan.topic, index).payload(message.payload()).headers(headers);
+        self.producer
+            .send(BaseRecord { key: key.as_ref(), ..record })
+            .map_err(|(error, _)| library_failure(error))
     }
 
     /// After a failure, it sends no more but hears out what is in flight.

@@ -93,7 +93,12 @@ impl KafkaListenerSettings {
     }
 
     /// Gives its address, and a task that ends once `stop` has changed.
-    pub fn listen(&self, _name: &str, intake: Arc<dyn Intake>, stop: watch::Receiver<()>) -> Result<(String, JoinHandle<()>), SettingsError> {
+    pub fn listen(
+        &self,
+        _name: &str,
+        intake: Arc<dyn Intake>,
+        stop: watch::Receiver<()>,
+    ) -> Result<(String, JoinHandle<()>), SettingsError> {
         Ok(subscribe(self.subscription()?, Target::one_of(&self.map, &self.transport)?, intake, stop))
     }
 
@@ -105,8 +110,12 @@ impl KafkaListenerSettings {
         let mut cluster = Cluster::new(self.server(super::PORTS)?, self.tls.as_ref(), self.mechanism)?;
         let (config, session) = (&mut cluster.config, self.session_timeout.0.as_millis());
         CONSUMER.iter().for_each(|(key, value)| _ = config.set(*key, *value));
-        config.set("group.id", &self.group).set("auto.offset.reset", format!("{:?}", self.start).to_lowercase());
-        config.set("session.timeout.ms", session.to_string()).set("heartbeat.interval.ms", (session / 6).to_string());
+        config
+            .set("group.id", &self.group)
+            .set("auto.offset.reset", format!("{:?}", self.start).to_lowercase());
+        config
+            .set("session.timeout.ms", session.to_string())
+            .set("heartbeat.interval.ms", (session / 6).to_string());
         Ok(Subscription { cluster, topic: self.topic.clone() })
     }
 }
@@ -144,8 +153,10 @@ impl InHand {
                 self.offsets.insert(record.partition(), record.offset());
                 Ok(())
             }
-            Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown) => Err(library_failure(error)),
-Err(error) => match library_failure(error) {
+            Err(error) if error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown) => {
+                Err(library_failure(error))
+            }
+            Err(error) => match library_failure(error) {
                 failure if failure.kind == FailureKind::Misconfigured => Err(failure),
                 // The library reconnects, and rejoins the group, by itself.
                 failure => {
@@ -183,7 +194,12 @@ impl Subscriber for Subscription {
         Ok(member)
     }
 
-    async fn take(&self, member: Member, keeper: &Keeper, mut stop: watch::Receiver<()>) -> Result<(), Failure> {
+    async fn take(
+        &self,
+        member: Member,
+        keeper: &Keeper,
+        mut stop: watch::Receiver<()>,
+    ) -> Result<(), Failure> {
         while !stop.has_changed().unwrap_or(true) {
             let mut in_hand = InHand::default();
             tokio::select! {
@@ -191,7 +207,9 @@ impl Subscriber for Subscription {
                 failure = member.context().arisen() => return Err(failure),
                 _ = stop.changed() => break,
             }
-            while in_hand.has_room() && let Some(heard) = member.recv().now_or_never() {
+            while in_hand.has_room()
+                && let Some(heard) = member.recv().now_or_never()
+            {
                 in_hand.add(heard)?;
             }
             let InHand { mut messages, offsets, .. } = in_hand;
@@ -207,7 +225,9 @@ impl Subscriber for Subscription {
                 () = async { stop.changed().then(|_| sleep(STOP_LIMIT / 2)).await } => break,
             }
             // This fails for a partition that has gone to another member, which then takes those messages again.
-            offsets.into_iter().for_each(|(partition, offset)| _ = member.store_offset(&self.topic, partition, offset));
+            offsets
+                .into_iter()
+                .for_each(|(partition, offset)| _ = member.store_offset(&self.topic, partition, offset));
         }
         // Closing commits the offsets and leaves the group.
         _ = timeout(STOP_LIMIT / 2, member.close()).await;

@@ -45,13 +45,23 @@ impl Broker {
     }
 
     /// `lasting` is as in [`Hello`].
-    pub async fn connect(&self, address: usize, client_id: &str, lasting: Option<u16>, stages: &mut Stages) -> Result<Connection, Failure> {
+    pub async fn connect(
+        &self,
+        address: usize,
+        client_id: &str,
+        lasting: Option<u16>,
+        stages: &mut Stages,
+    ) -> Result<Connection, Failure> {
         let (reader, writer) = tokio::io::split(self.server.endpoints[address].dial(stages).await?);
         stages.begin("login");
         let (incoming, outgoing, welcome, keep_alive) = Default::default();
-        let mut connection = Connection { reader, writer, incoming, outgoing, version: self.version, welcome, keep_alive };
+        let mut connection =
+            Connection { reader, writer, incoming, outgoing, version: self.version, welcome, keep_alive };
         let login = self.server.user.as_deref().map(|user| (user, self.server.password()));
-        self.version.hello(&Hello { client_id, login, keep_alive: self.keep_alive, lasting }, &mut connection.outgoing)?;
+        self.version.hello(
+            &Hello { client_id, login, keep_alive: self.keep_alive, lasting },
+            &mut connection.outgoing,
+        )?;
         let Incoming::Welcome(welcome) = connection.next().await.map_err(Failure::before_sending)? else {
             return Err(violation("the broker did not answer the login").before_sending());
         };

@@ -80,10 +80,12 @@ impl MqttSettings {
         let topic = Pattern::new(&self.topic, Place::Topic).map_err(|error| error.under("topic"))?;
         check_topic(&topic.example()).map_err(|problem| SettingsError::new(problem).under("topic"))?;
         if self.qos > 1 {
-            let error = SettingsError::new("this is 0 or 1").help("2 would not survive a restart, so a message could still come twice");
+            let error = SettingsError::new("this is 0 or 1")
+                .help("2 would not survive a restart, so a message could still come twice");
             return Err(error.under("qos"));
         } else if self.client_id.is_some() && home.rules.concurrency.get() > 1 {
-            return Err(SettingsError::new("with `concurrency`, each connection needs a name of its own").under("client_id"));
+            return Err(SettingsError::new("with `concurrency`, each connection needs a name of its own")
+                .under("client_id"));
         }
         let broker = Broker::new(self.server(super::PORTS)?, self.version, self.keep_alive)?;
         Ok(MqttDestination(Arc::new(Plan {
@@ -109,7 +111,9 @@ fn check_topic(topic: &str) -> Result<(), String> {
 }
 
 fn check_text(text: &str) -> Result<(), String> {
-    let is_barred = |each: char| each.is_control() || u32::from(each) & 0xfffe == 0xfffe || ('\u{fdd0}'..='\u{fdef}').contains(&each);
+    let is_barred = |each: char| {
+        each.is_control() || u32::from(each) & 0xfffe == 0xfffe || ('\u{fdd0}'..='\u{fdef}').contains(&each)
+    };
     if text.len() > u16::MAX.into() || text.contains(is_barred) {
         return Err("a topic or a property cannot have a control character, or more than 65,535 bytes".into());
     }
@@ -119,14 +123,20 @@ fn check_text(text: &str) -> Result<(), String> {
 impl Plan {
     async fn connect(&self, address: usize, stages: &mut Stages) -> Result<Connection, Failure> {
         // Every broker takes 23 letters and digits.
-        let client_id = self.client_id.clone().unwrap_or_else(|| format!("towline{:016x}", fastrand::u64(..)));
+        let client_id =
+            self.client_id.clone().unwrap_or_else(|| format!("towline{:016x}", fastrand::u64(..)));
         let connection = self.broker.connect(address, &client_id, None, stages).await?;
         stages.begin("destination");
-        if (self.is_confirmed && connection.welcome.lacks_qos_1) || (self.retain && connection.welcome.lacks_retain) {
-            return Err(Failure::new(FailureKind::Misconfigured, "the broker does not offer this `qos` or `retain`"));
+        if (self.is_confirmed && connection.welcome.lacks_qos_1)
+            || (self.retain && connection.welcome.lacks_retain)
+        {
+            return Err(Failure::new(
+                FailureKind::Misconfigured,
+                "the broker does not offer this `qos` or `retain`",
+            ));
         }
-Ok(connection)
-}
+        Ok(connection)
+    }
 
     /// Gives the topic.
     fn check(&self, headers: &[(String, String)]) -> Result<String, String> {
@@ -168,9 +178,17 @@ impl MqttLink {
         properties.push((ID_PROPERTY.into(), message.id().to_string()));
         self.last_id = if plan.is_confirmed { self.last_id % u16::MAX + 1 } else { 0 };
         let payload = Bytes::copy_from_slice(message.payload());
-        let publication = Publication { topic, payload, id: self.last_id, retain: plan.retain, is_repeat: false, properties };
+        let publication = Publication {
+            topic,
+            payload,
+            id: self.last_id,
+            retain: plan.retain,
+            is_repeat: false,
+            properties,
+        };
         let Connection { outgoing, version, welcome, .. } = &mut self.connection;
-        let (start, limit) = (outgoing.len(), welcome.max_packet.map_or(MAX_PACKET_BYTES, |limit| limit as usize));
+        let (start, limit) =
+            (outgoing.len(), welcome.max_packet.map_or(MAX_PACKET_BYTES, |limit| limit as usize));
         let written = version.publish(publication, outgoing).and_then(|()| match outgoing.len() - start {
             size if size > limit => Err(format!("its packet has {size} bytes, and the broker takes {limit}")),
             _ => Ok(self.last_id),
@@ -180,7 +198,8 @@ impl MqttLink {
 
     /// After a refusal, it sends no more but hears out what is in flight.
     async fn exchange(&mut self, tally: &mut Tally<'_>) -> Result<(), Failure> {
-        let window = self.plan.window.min(self.connection.welcome.receive_maximum.unwrap_or(u16::MAX)).max(1).into();
+        let window =
+            self.plan.window.min(self.connection.welcome.receive_maximum.unwrap_or(u16::MAX)).max(1).into();
         let (mut in_flight, mut sent, mut failure) = (HashMap::new(), 0, None);
         loop {
             while failure.is_none() && in_flight.len() < window && sent < tally.due.len() {
@@ -196,7 +215,11 @@ impl MqttLink {
             }
             // A broker that hangs up on one of several messages leaves the others in doubt.
             let in_doubt = |failure| Failure { kind: FailureKind::InDoubt, ..failure };
-            let heard = self.connection.next().await.map_err(|failure| if tally.due.len() > 1 { in_doubt(failure) } else { failure })?;
+            let heard = self
+                .connection
+                .next()
+                .await
+                .map_err(|failure| if tally.due.len() > 1 { in_doubt(failure) } else { failure })?;
             if let Incoming::Acknowledgement(id, code) = heard
                 && let Some(index) = in_flight.remove(&id)
             {
@@ -211,7 +234,7 @@ impl MqttLink {
             (0..sent - usize::from(failure.is_some())).for_each(|index| tally.confirm(index));
         }
         failure.map_or(Ok(()), |(index, failure)| Err(tally.blame(index, failure)))
-}
+    }
 }
 
 #[async_trait]
@@ -227,7 +250,7 @@ impl Link for MqttLink {
         if has_ended || self.used_at.elapsed() > self.connection.keep_alive {
             self.connection = self.plan.connect(self.address, &mut Stages::default()).await?;
         }
-let result = self.exchange(&mut self.plan.receipts.begin(messages)).await;
+        let result = self.exchange(&mut self.plan.receipts.begin(messages)).await;
         self.used_at = Instant::now();
         result.map(|()| if self.plan.is_confirmed { "acknowledged" } else { "written" }.into())
     }

@@ -59,7 +59,10 @@ impl MqttListenerSettings {
     pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
         known.check_target(&Target::one_of(&self.map, &self.transport)?)?;
         if self.topic.is_empty() || !self.topic.iter().all(|filter| rumqttc::valid_filter(filter)) {
-            return Err(SettingsError::new("`+` stands for one whole level, and `#` for all those at the end").under("topic"));
+            return Err(SettingsError::new(
+                "`+` stands for one whole level, and `#` for all those at the end",
+            )
+            .under("topic"));
         }
         self.broker().map(drop)
     }
@@ -69,7 +72,12 @@ impl MqttListenerSettings {
     }
 
     /// `name` is the node's and the listener's. Gives its address, and a task that ends once `stop` has changed.
-    pub fn listen(&self, name: &str, intake: Arc<dyn Intake>, stop: watch::Receiver<()>) -> Result<(String, JoinHandle<()>), SettingsError> {
+    pub fn listen(
+        &self,
+        name: &str,
+        intake: Arc<dyn Intake>,
+        stop: watch::Receiver<()>,
+    ) -> Result<(String, JoinHandle<()>), SettingsError> {
         let client_id = self.client_id.clone().unwrap_or_else(|| format!("towline-{name}"));
         let subscription = Subscription { broker: self.broker()?, client_id, filters: self.topic.clone() };
         Ok(subscribe(subscription, Target::one_of(&self.map, &self.transport)?, intake, stop))
@@ -85,9 +93,11 @@ impl Subscriber for Subscription {
     }
 
     async fn subscribe(&self, address: usize) -> Result<Session, Failure> {
-        let mut connection = self.broker.connect(address, &self.client_id, Some(MAX_WAITING), &mut Stages::default()).await?;
+        let mut connection =
+            self.broker.connect(address, &self.client_id, Some(MAX_WAITING), &mut Stages::default()).await?;
         connection.version.subscribe(&self.filters, &mut connection.outgoing)?;
-        let mut session = Session { connection, waiting: VecDeque::new(), waiting_bytes: 0, is_subscribed: false };
+        let mut session =
+            Session { connection, waiting: VecDeque::new(), waiting_bytes: 0, is_subscribed: false };
         // A resumed session's backlog can come before the answer.
         while !session.is_subscribed && session.has_room() {
             let packet = session.connection.next().await?;
@@ -96,18 +106,27 @@ impl Subscriber for Subscription {
         Ok(session)
     }
 
-    async fn take(&self, mut session: Session, keeper: &Keeper, mut stop: watch::Receiver<()>) -> Result<(), Failure> {
+    async fn take(
+        &self,
+        mut session: Session,
+        keeper: &Keeper,
+        mut stop: watch::Receiver<()>,
+    ) -> Result<(), Failure> {
         let (keep_alive, mut heard_at, mut keeping) = (session.connection.keep_alive, Instant::now(), None);
         let mut pings = interval(keep_alive / 2);
         pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             if keeping.is_none() && !session.waiting.is_empty() {
                 // An empty message only clears a retained one.
-                session.acknowledge(session.waiting.iter().take_while(|(_, sent)| sent.body.is_empty()).count());
-                let full = session.waiting.iter().map(|(_, sent)| sent).take_while(|sent| !sent.body.is_empty());
+                session
+                    .acknowledge(session.waiting.iter().take_while(|(_, sent)| sent.body.is_empty()).count());
+                let full =
+                    session.waiting.iter().map(|(_, sent)| sent).take_while(|sent| !sent.body.is_empty());
                 keeping = Some(Box::pin(keeper.keep(full.cloned().collect())));
             }
-            let kept = async { if let Some(keeping) = &mut keeping { keeping.await } else { std::future::pending().await } };
+            let kept = async {
+                if let Some(keeping) = &mut keeping { keeping.await } else { std::future::pending().await }
+            };
             tokio::select! {
                 _ = stop.changed() => break,
                 count = kept => {
@@ -134,7 +153,9 @@ impl Subscriber for Subscription {
 }
 
 fn size(Sent { body, headers, members }: &Sent) -> usize {
-    body.len() + members.as_ref().map_or(0, String::len) + headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+    body.len()
+        + members.as_ref().map_or(0, String::len)
+        + headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
 }
 
 impl Session {
@@ -160,17 +181,25 @@ impl Session {
         match packet {
             Incoming::Publication(Publication { topic, payload, id, retain, is_repeat, properties }) => {
                 // Version 3.1.1 sends each retained message again for every connection.
-                let is_stale = retain && !is_repeat && self.connection.version == Version::V3 && self.connection.welcome.has_session;
+                let is_stale = retain
+                    && !is_repeat
+                    && self.connection.version == Version::V3
+                    && self.connection.welcome.has_session;
                 let levels: Vec<&str> = topic.split('/').collect();
                 let members = format!("\"mqtt\":{}", serde_json::json!({"topic": topic, "levels": levels}));
                 let body = if is_stale { Default::default() } else { payload };
-let sent = Sent { body, headers: properties, members: Some(members) };
+                let sent = Sent { body, headers: properties, members: Some(members) };
                 self.waiting_bytes += size(&sent);
                 self.waiting.push_back((id, sent));
             }
             Incoming::Subscribed(lacks) => {
-                if let Some((filter, lack)) = filters.iter().zip(lacks).find_map(|(filter, lack)| Some((filter, lack?))) {
-                    return Err(Failure::new(FailureKind::Misconfigured, format!("the broker does not grant {filter} at QoS 1: {lack}")));
+                if let Some((filter, lack)) =
+                    filters.iter().zip(lacks).find_map(|(filter, lack)| Some((filter, lack?)))
+                {
+                    return Err(Failure::new(
+                        FailureKind::Misconfigured,
+                        format!("the broker does not grant {filter} at QoS 1: {lack}"),
+                    ));
                 }
                 self.is_subscribed = true;
             }

@@ -89,9 +89,11 @@ pub(super) fn refusal(code: u8, chose_its_topic: bool) -> Option<Failure> {
 
 /// A broker may also refuse a message by hanging up.
 fn disconnected(code: u8) -> Failure {
-    refusal(code, code == 0x90).filter(|failure| failure.kind == FailureKind::Refused).unwrap_or_else(|| Failure {
-        hint: (code == 0x8e).then_some("another client has the same `client_id`"),
-        ..Failure::new(FailureKind::InDoubt, format!("the broker disconnected, with reason {code:#04x}"))
+    refusal(code, code == 0x90).filter(|failure| failure.kind == FailureKind::Refused).unwrap_or_else(|| {
+        Failure {
+            hint: (code == 0x8e).then_some("another client has the same `client_id`"),
+            ..Failure::new(FailureKind::InDoubt, format!("the broker disconnected, with reason {code:#04x}"))
+        }
     })
 }
 
@@ -101,9 +103,11 @@ fn turned_down(code: impl std::fmt::Debug) -> Failure {
         "BadUserNamePassword" | "NotAuthorized" | "Banned" => {
             (FailureKind::Misconfigured, "the login is missing or wrong; see `user` and `password`")
         }
-        "ServiceUnavailable" | "ServerUnavailable" | "ServerBusy" | "QuotaExceeded" | "ConnectionRateExceeded" => {
-            (FailureKind::LinkDown, "the broker is starting, stopping or busy")
-        }
+        "ServiceUnavailable"
+        | "ServerUnavailable"
+        | "ServerBusy"
+        | "QuotaExceeded"
+        | "ConnectionRateExceeded" => (FailureKind::LinkDown, "the broker is starting, stopping or busy"),
         _ => (FailureKind::Misconfigured, "the broker may need another `version` or `client_id`"),
     };
     Failure::new(kind, format!("the broker turned the connection down: {code}")).hint(hint)
@@ -123,20 +127,33 @@ impl Version {
             receive_maximum: Some(window),
             ..v5::ConnectProperties::new()
         });
-        let connect = v5::Connect { keep_alive, client_id: client_id.into(), clean_start: lasting.is_none(), properties };
-        connect.write(&None, &login.map(|(user, password)| v5::Login::new(user, password)), out).map(drop).map_err(violation)
+        let connect = v5::Connect {
+            keep_alive,
+            client_id: client_id.into(),
+            clean_start: lasting.is_none(),
+            properties,
+        };
+        connect
+            .write(&None, &login.map(|(user, password)| v5::Login::new(user, password)), out)
+            .map(drop)
+            .map_err(violation)
     }
 
     pub fn subscribe(self, filters: &[String], out: &mut BytesMut) -> Result<(), Failure> {
         if self == Self::V3 {
-            let filters = filters.iter().map(|path| v3::v4::SubscribeFilter::new(path.clone(), v3::QoS::AtLeastOnce));
-            return v3::v4::Subscribe { pkid: 1, filters: filters.collect() }.write(out).map(drop).map_err(violation);
+            let filters =
+                filters.iter().map(|path| v3::v4::SubscribeFilter::new(path.clone(), v3::QoS::AtLeastOnce));
+            return v3::v4::Subscribe { pkid: 1, filters: filters.collect() }
+                .write(out)
+                .map(drop)
+                .map_err(violation);
         }
         let filter = |path: &String| v5::Filter {
             retain_forward_rule: v5::RetainForwardRule::OnNewSubscribe,
             ..v5::Filter::new(path, QoS::AtLeastOnce)
         };
-        let subscribe = v5::Subscribe { pkid: 1, filters: filters.iter().map(filter).collect(), properties: None };
+        let subscribe =
+            v5::Subscribe { pkid: 1, filters: filters.iter().map(filter).collect(), properties: None };
         subscribe.write(out).map(drop).map_err(violation)
     }
 
@@ -147,8 +164,10 @@ impl Version {
             let publish = v3::v4::Publish { dup: false, qos, retain, topic, pkid, payload };
             return publish.write(out).map(drop).map_err(|error| error.to_string());
         }
-        let content_type = properties.extract_if(.., |(name, _)| name == CONTENT_TYPE).last().map(|(_, value)| value);
-        let properties = Some(v5::PublishProperties { content_type, user_properties: properties, ..Default::default() });
+        let content_type =
+            properties.extract_if(.., |(name, _)| name == CONTENT_TYPE).last().map(|(_, value)| value);
+        let properties =
+            Some(v5::PublishProperties { content_type, user_properties: properties, ..Default::default() });
         let qos = if pkid == 0 { QoS::AtMostOnce } else { QoS::AtLeastOnce };
         let publish = v5::Publish { dup: false, qos, retain, topic: topic.into(), pkid, payload, properties };
         publish.write(out).map(drop).map_err(|error| error.to_string())
@@ -163,15 +182,22 @@ impl Version {
         match input[..length] {
             // Brokers give reasons that the standard does not list here, and that the codec refuses.
             [0x40, ..0x80, high, low, ref rest @ ..] | [0x40, _, ..0x80, high, low, ref rest @ ..] => {
-                let answer = Incoming::Acknowledgement(u16::from_be_bytes([high, low]), rest.first().map_or(0, |code| *code));
+                let answer = Incoming::Acknowledgement(
+                    u16::from_be_bytes([high, low]),
+                    rest.first().map_or(0, |code| *code),
+                );
                 input.advance(length);
                 Ok(Some(answer))
             }
             // The codec also refuses this packet's shorter forms.
-            [0xe0, ..0x80, ref rest @ ..] | [0xe0, _, ..0x80, ref rest @ ..] => Err(disconnected(rest.first().map_or(0, |code| *code))),
+            [0xe0, ..0x80, ref rest @ ..] | [0xe0, _, ..0x80, ref rest @ ..] => {
+                Err(disconnected(rest.first().map_or(0, |code| *code)))
+            }
             // A broker that lacks version 5 says so in the older form.
             [0x20, 2, _, 1] => Err(turned_down(v3::v4::ConnectReturnCode::RefusedProtocolVersion)),
-            _ if self == Self::V3 => from_v3(v3::v4::Packet::read(input, MAX_PACKET_BYTES).map_err(violation)?).map(Some),
+            _ if self == Self::V3 => {
+                from_v3(v3::v4::Packet::read(input, MAX_PACKET_BYTES).map_err(violation)?).map(Some)
+            }
             _ => from_v5(v5::Packet::read(input, None).map_err(violation)?).map(Some),
         }
     }
@@ -180,13 +206,28 @@ impl Version {
 fn from_v3(packet: v3::v4::Packet) -> Result<Incoming, Failure> {
     use v3::v4::{ConnectReturnCode, Packet, Publish, SubscribeReasonCode};
     Ok(match packet {
-        Packet::ConnAck(answer) if answer.code != ConnectReturnCode::Success => return Err(turned_down(answer.code)),
-        Packet::ConnAck(answer) => Incoming::Welcome(Welcome { has_session: answer.session_present, ..Welcome::default() }),
-        Packet::Publish(Publish { dup, qos, retain, topic, pkid, payload }) if qos != v3::QoS::ExactlyOnce => {
-            Incoming::Publication(Publication { topic, payload, id: pkid, retain, is_repeat: dup, properties: Vec::new() })
+        Packet::ConnAck(answer) if answer.code != ConnectReturnCode::Success => {
+            return Err(turned_down(answer.code));
+        }
+        Packet::ConnAck(answer) => {
+            Incoming::Welcome(Welcome { has_session: answer.session_present, ..Welcome::default() })
+        }
+        Packet::Publish(Publish { dup, qos, retain, topic, pkid, payload })
+            if qos != v3::QoS::ExactlyOnce =>
+        {
+            Incoming::Publication(Publication {
+                topic,
+                payload,
+                id: pkid,
+                retain,
+                is_repeat: dup,
+                properties: Vec::new(),
+            })
         }
         Packet::SubAck(answer) => {
-            let lack = |code| (code != SubscribeReasonCode::Success(v3::QoS::AtLeastOnce)).then(|| format!("{code:?}"));
+            let lack = |code| {
+                (code != SubscribeReasonCode::Success(v3::QoS::AtLeastOnce)).then(|| format!("{code:?}"))
+            };
             Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
         }
         Packet::PingResp => Incoming::Pong,
@@ -197,7 +238,9 @@ fn from_v3(packet: v3::v4::Packet) -> Result<Incoming, Failure> {
 fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
     use v5::{ConnectReturnCode, Packet, Publish, SubscribeReasonCode};
     Ok(match packet {
-        Packet::ConnAck(answer) if answer.code != ConnectReturnCode::Success => return Err(turned_down(answer.code)),
+        Packet::ConnAck(answer) if answer.code != ConnectReturnCode::Success => {
+            return Err(turned_down(answer.code));
+        }
         Packet::ConnAck(answer) => {
             let terms = answer.properties.as_ref();
             Incoming::Welcome(Welcome {
@@ -209,14 +252,25 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
                 lacks_retain: terms.is_some_and(|terms| terms.retain_available == Some(0)),
             })
         }
-        Packet::Publish(Publish { dup, qos, retain, topic, pkid, payload, properties }) if qos != QoS::ExactlyOnce => {
-            let v5::PublishProperties { content_type, user_properties: mut properties, .. } = properties.unwrap_or_default();
+        Packet::Publish(Publish { dup, qos, retain, topic, pkid, payload, properties })
+            if qos != QoS::ExactlyOnce =>
+        {
+            let v5::PublishProperties { content_type, user_properties: mut properties, .. } =
+                properties.unwrap_or_default();
             properties.extend(content_type.map(|value| (CONTENT_TYPE.into(), value)));
             let topic = String::from_utf8_lossy(&topic).into();
-            Incoming::Publication(Publication { topic, payload, id: pkid, retain, is_repeat: dup, properties })
+            Incoming::Publication(Publication {
+                topic,
+                payload,
+                id: pkid,
+                retain,
+                is_repeat: dup,
+                properties,
+            })
         }
         Packet::SubAck(answer) => {
-            let lack = |code| (code != SubscribeReasonCode::Success(QoS::AtLeastOnce)).then(|| format!("{code:?}"));
+            let lack =
+                |code| (code != SubscribeReasonCode::Success(QoS::AtLeastOnce)).then(|| format!("{code:?}"));
             Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
         }
         Packet::PingResp(_) => Incoming::Pong,

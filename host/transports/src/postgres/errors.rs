@@ -12,7 +12,9 @@ pub(super) fn sort(error: tokio_postgres::Error) -> Failure {
     let code = said.code().code();
     let (kind, hint) = match (code.get(..2).unwrap_or(code), code) {
         // The session has ended, perhaps just after a commit.
-        ("25" | "40" | "53" | "58" | "XX", _) if said.parsed_severity() != Some(Severity::Error) => (InDoubt, None),
+        ("25" | "40" | "53" | "58" | "XX", _) if said.parsed_severity() != Some(Severity::Error) => {
+            (InDoubt, None)
+        }
         // Bad data, a constraint, a view's check, a procedure's own exception, or a value too large.
         ("21" | "22" | "23" | "27" | "44" | "P0", _) | (_, "54000") => (Refused, None),
         (_, "25006") => (NotNow, Some("the server is a standby, or is read-only")),
@@ -21,8 +23,12 @@ pub(super) fn sort(error: tokio_postgres::Error) -> Failure {
         ("40" | "53" | "55" | "58" | "XX", _) => (NotNow, None),
         ("28", _) => (Misconfigured, Some("the login is wrong, or pg_hba.conf does not allow it")),
         (_, "42501") => (Misconfigured, Some("the user lacks a privilege")),
-        (_, "42809" | "0A000") => (Misconfigured, Some("a view, or a table with row security, needs `bulk: false`")),
-        ("42" | "3D" | "3F", _) => (Misconfigured, Some("names are exact, so one that was made without quotes is in lower case")),
+        (_, "42809" | "0A000") => {
+            (Misconfigured, Some("a view, or a table with row security, needs `bulk: false`"))
+        }
+        ("42" | "3D" | "3F", _) => {
+            (Misconfigured, Some("names are exact, so one that was made without quotes is in lower case"))
+        }
         _ => (Misconfigured, None),
     };
     Failure { hint, ..Failure::new(kind, format!("{code}: {}", excerpt(said.message().as_bytes()))) }
@@ -36,8 +42,12 @@ pub(super) fn sort_for_rows(error: tokio_postgres::Error) -> Failure {
     });
     let is_internal = is_internal(&error);
     match sort(error) {
-        failure @ Failure { kind: FailureKind::Misconfigured, .. } if is_its_own => Failure::new(FailureKind::Refused, failure.message),
-        failure @ Failure { kind: FailureKind::NotNow, .. } if is_its_own && is_internal => Failure::new(FailureKind::Refused, failure.message),
+        failure @ Failure { kind: FailureKind::Misconfigured, .. } if is_its_own => {
+            Failure::new(FailureKind::Refused, failure.message)
+        }
+        failure @ Failure { kind: FailureKind::NotNow, .. } if is_its_own && is_internal => {
+            Failure::new(FailureKind::Refused, failure.message)
+        }
         failure => failure,
     }
 }

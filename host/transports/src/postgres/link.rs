@@ -53,14 +53,23 @@ impl PostgresLink {
             return Ok(shape.clone());
         }
         let (action, bulk) = (&self.plan.action, self.plan.action.bulk_statement(&names));
-        let (is_bulk, text) = (bulk.is_some(), bulk.map_or_else(|| action.statement(&names), Ok).map_err(refused)?);
+        let (is_bulk, text) =
+            (bulk.is_some(), bulk.map_or_else(|| action.statement(&names), Ok).map_err(refused)?);
         let statement = self.client.prepare(&text).await.map_err(sort)?;
         let cares = match action {
             Action::Call(_) => statement.params().iter().map(|kind| Care::of(kind, -1)).collect(),
             Action::Table { name, .. } => {
                 // Preparing this needs no privilege to read.
-                let described = self.client.prepare(&format!("SELECT {} FROM {name}", list(&names))).await.map_err(sort)?;
-                described.columns().iter().map(|column| Care::of(column.type_(), column.type_modifier())).collect()
+                let described = self
+                    .client
+                    .prepare(&format!("SELECT {} FROM {name}", list(&names)))
+                    .await
+                    .map_err(sort)?;
+                described
+                    .columns()
+                    .iter()
+                    .map(|column| Care::of(column.type_(), column.type_modifier()))
+                    .collect()
             }
         };
         if self.shapes.len() >= MAX_SHAPES {
@@ -86,7 +95,9 @@ impl PostgresLink {
             piece.push(b'\n');
             count += 1;
             if piece.len() >= COPY_PIECE_BYTES {
-                sink.send(std::mem::replace(&mut piece, Vec::with_capacity(2 * COPY_PIECE_BYTES)).into()).await.map_err(sort)?;
+                sink.send(std::mem::replace(&mut piece, Vec::with_capacity(2 * COPY_PIECE_BYTES)).into())
+                    .await
+                    .map_err(sort)?;
                 tokio::task::yield_now().await;
             }
         }
@@ -99,13 +110,19 @@ impl PostgresLink {
         let mut running = FuturesOrdered::new();
         for message in messages {
             let mut cells = Vec::with_capacity(shape.names.len());
-            if !rows::values(message.payload(), &shape.names, &shape.cares, |value| cells.push(Cell::new(value))).map_err(refused)? {
+            if !rows::values(message.payload(), &shape.names, &shape.cares, |value| {
+                cells.push(Cell::new(value))
+            })
+            .map_err(refused)?
+            {
                 break;
             }
             running.push_back(self.client.execute_raw(&shape.statement, cells));
         }
         let changed: Vec<u64> = running.try_collect().await.map_err(sort_for_rows)?;
-        if matches!(self.plan.action, Action::Table { operation: Operation::Update, .. }) && changed.contains(&0) {
+        if matches!(self.plan.action, Action::Table { operation: Operation::Update, .. })
+            && changed.contains(&0)
+        {
             return Err(refused("no row has its key"));
         }
         Ok(changed.len())
@@ -121,22 +138,32 @@ impl PostgresLink {
     }
 
     async fn transact(&mut self, mut messages: &[Message], mark: &Mark) -> Result<(), Failure> {
-        let (store, number, beginning) = (format!("{:032x}", mark.store), mark.stamp.unit.number as i64, self.beginning());
+        let (store, number, beginning) =
+            (format!("{:032x}", mark.store), mark.stamp.unit.number as i64, self.beginning());
         let record = async {
             let Some(statement) = &self.recording else { return Ok(1) };
             self.client.execute(statement, &[&store, &mark.transport, &number]).await
         };
         let begun = tokio::try_join!(biased; self.client.batch_execute(&beginning), record);
         if begun.map_err(|error| sort(error).before_sending())?.1 != 1 {
-            return Err(Failure::new(FailureKind::LinkDown, "another connection has taken over this transport's record"));
+            return Err(Failure::new(
+                FailureKind::LinkDown,
+                "another connection has taken over this transport's record",
+            ));
         }
         while let Some(first) = messages.first() {
-            let shape = self.shape(rows::names(first.payload()).map_err(refused)?).await.map_err(|failure| {
-                // A map's pairs all have the same names, but one JSON object can have a stray one.
-                let is_stray = first.content() != Content::Fields && ["42703", "42883"].iter().any(|code| failure.message.starts_with(code));
-                if is_stray { refused(failure.message) } else { failure }
-            })?;
-            let count = if shape.is_bulk { self.copy(&shape, messages).await } else { self.execute(&shape, messages).await }?;
+            let shape =
+                self.shape(rows::names(first.payload()).map_err(refused)?).await.map_err(|failure| {
+                    // A map's pairs all have the same names, but one JSON object can have a stray one.
+                    let is_stray = first.content() != Content::Fields
+                        && ["42703", "42883"].iter().any(|code| failure.message.starts_with(code));
+                    if is_stray { refused(failure.message) } else { failure }
+                })?;
+            let count = if shape.is_bulk {
+                self.copy(&shape, messages).await
+            } else {
+                self.execute(&shape, messages).await
+            }?;
             messages = &messages[count..];
         }
         self.client.batch_execute("COMMIT").await.map_err(sort_for_commit)
@@ -149,7 +176,9 @@ impl PostgresLink {
         let columns = "store text, transport text, batch bigint NOT NULL, link bigint NOT NULL, PRIMARY KEY (store, transport)";
         match self.client.batch_execute(&format!("CREATE TABLE IF NOT EXISTS {table} ({columns})")).await {
             // Another transport may have made it at the same moment.
-            Err(error) if !table::exists(&self.client, table).await? => Err(sort(error).hint(table::NO_STATE_TABLE)),
+            Err(error) if !table::exists(&self.client, table).await? => {
+                Err(sort(error).hint(table::NO_STATE_TABLE))
+            }
             _ => Ok(()),
         }
     }
@@ -180,10 +209,12 @@ impl Link for PostgresLink {
              ON CONFLICT (store, transport) DO UPDATE SET link = {link} RETURNING batch"
         );
         self.client.batch_execute(&self.beginning()).await.map_err(sort)?;
-        let claimed = self.client.query_one(&claim, &[&format!("{:032x}", mark.store), &mark.transport]).await;
+        let claimed =
+            self.client.query_one(&claim, &[&format!("{:032x}", mark.store), &mark.transport]).await;
         let number: i64 = claimed.and_then(|row| row.try_get(0)).map_err(sort)?;
         self.client.batch_execute("COMMIT").await.map_err(sort)?;
-        let record = format!("UPDATE {table} SET batch = $3 WHERE store = $1 AND transport = $2 AND link = {link}");
+        let record =
+            format!("UPDATE {table} SET batch = $3 WHERE store = $1 AND transport = $2 AND link = {link}");
         self.recording = Some(self.client.prepare(&record).await.map_err(sort)?);
         Ok(Record { keeper: 0, last: Unit { number: number as u64, id: 0 } })
     }

@@ -79,16 +79,28 @@ impl PostgresSettings {
         let (server, key) = (self.server((5432, 5432))?, self.key.clone());
         let (name, action) = match (&self.table, &self.procedure, self.operation) {
             _ if key.is_empty() != (self.operation == Operation::Insert) => {
-                return Err(SettingsError::new("`upsert` and `update` need a `key`, and nothing else takes one"));
+                return Err(SettingsError::new(
+                    "`upsert` and `update` need a `key`, and nothing else takes one",
+                ));
             }
-            (Some(name), None, operation) => (name, Action::Table { name: qualified(name), operation, key, bulk: self.bulk }),
+            (Some(name), None, operation) => {
+                (name, Action::Table { name: qualified(name), operation, key, bulk: self.bulk })
+            }
             (None, Some(name), Operation::Insert) => (name, Action::Call(qualified(name))),
-            _ => return Err(SettingsError::new("give either a `table` and its `operation`, or a `procedure`")),
+            _ => {
+                return Err(SettingsError::new(
+                    "give either a `table` and its `operation`, or a `procedure`",
+                ));
+            }
         };
         let mut login = Config::new();
         login.user(server.user.as_ref().ok_or_else(|| SettingsError::new("`user` is missing"))?);
         // The stream that the library gets has been through any TLS handshake.
-        login.password(server.password()).dbname(&self.database).application_name("towline").ssl_mode(SslMode::Disable);
+        login
+            .password(server.password())
+            .dbname(&self.database)
+            .application_name("towline")
+            .ssl_mode(SslMode::Disable);
         Ok(PostgresDestination(Arc::new(Plan {
             addresses: server.addresses(&format!("{name} in {}", self.database)),
             server,
@@ -106,7 +118,8 @@ async fn dial(endpoint: &Endpoint, stages: &mut Stages) -> Result<Box<dyn Stream
     stages.begin("tls");
     let asked = async { stream.write_all(&TLS_REQUEST).await.and(stream.read_u8().await) };
     if asked.await.map_err(|error| broken(FailureKind::LinkDown, &error))? != b'S' {
-        return Err(Failure::new(FailureKind::Misconfigured, "the server does not offer TLS").hint("it needs `ssl = on`"));
+        return Err(Failure::new(FailureKind::Misconfigured, "the server does not offer TLS")
+            .hint("it needs `ssl = on`"));
     }
     tls.handshake(&endpoint.address.host, stream, stages).await
 }
@@ -126,7 +139,11 @@ impl Destination for PostgresDestination {
     }
 
     fn check_payload(&self, payload: &[u8], _: Charset) -> Result<(), &'static str> {
-        if payload.trim_ascii_start().starts_with(b"{") { Ok(()) } else { Err("a row is name-value pairs, or a JSON object") }
+        if payload.trim_ascii_start().starts_with(b"{") {
+            Ok(())
+        } else {
+            Err("a row is name-value pairs, or a JSON object")
+        }
     }
 
     fn on_doubt(&self) -> OnDoubt {
@@ -137,7 +154,8 @@ impl Destination for PostgresDestination {
         let plan = self.0.clone();
         let stream = dial(&plan.server.endpoints[address], stages).await?;
         stages.begin("login");
-        let (client, connection) = plan.login.connect_raw(stream, NoTls).await.map_err(|error| sort(error).before_sending())?;
+        let (client, connection) =
+            plan.login.connect_raw(stream, NoTls).await.map_err(|error| sort(error).before_sending())?;
         stages.pass(plan.server.logged_in());
         Ok(Box::new(PostgresLink::new(plan, client, tokio::spawn(connection).abort_handle())))
     }

@@ -27,21 +27,28 @@ pub(super) struct Cell(Option<String>);
 impl Care {
     pub fn of(kind: &Type, modifier: i32) -> Self {
         if let Kind::Domain(base) = kind.kind() {
- return Self::of(base, modifier);
- }
+            return Self::of(base, modifier);
+        }
         match *kind {
- Type::JSON | Type::JSONB => Self::Json,
+            Type::JSON | Type::JSONB => Self::Json,
             Type::BYTEA => Self::Bytes,
             // The low 11 bits are the scale, which is negative for rounding to tens.
-            Type::NUMERIC if modifier >= 4 => Self::Scale(i64::from((((modifier - 4) & 0x7ff) ^ 0x400) - 0x400)),
-_ => Self::None,
+            Type::NUMERIC if modifier >= 4 => {
+                Self::Scale(i64::from((((modifier - 4) & 0x7ff) ^ 0x400) - 0x400))
+            }
+            _ => Self::None,
         }
     }
 
     fn apply(self, text: &str) -> Result<Cow<'_, str>, String> {
         match self {
-            Self::Bytes => Ok(format!("\\x{}", hex::encode(BASE64_STANDARD.decode(text).or(Err("is not base64"))?)).into()),
-            Self::Scale(scale) if decimals(text) > scale => Err(format!("has more than its column's {scale} decimals")),
+            Self::Bytes => {
+                Ok(format!("\\x{}", hex::encode(BASE64_STANDARD.decode(text).or(Err("is not base64"))?))
+                    .into())
+            }
+            Self::Scale(scale) if decimals(text) > scale => {
+                Err(format!("has more than its column's {scale} decimals"))
+            }
             _ => Ok(text.into()),
         }
     }
@@ -68,7 +75,11 @@ pub(super) fn names(payload: &[u8]) -> Result<Vec<String>, String> {
     let (mut json, mut names) = (Jiter::new(payload), Vec::<String>::new());
     let mut next = json.next_object().map_err(malformed)?.map(String::from);
     while let Some(name) = next {
-        if names.contains(&name) || name.contains('\0') || !(1..64).contains(&name.len()) || names.len() >= 1600 {
+        if names.contains(&name)
+            || name.contains('\0')
+            || !(1..64).contains(&name.len())
+            || names.len() >= 1600
+        {
             return Err("a row has up to 1,600 different names, of 1 to 63 bytes".into());
         }
         names.push(name);
@@ -80,7 +91,12 @@ pub(super) fn names(payload: &[u8]) -> Result<Vec<String>, String> {
 }
 
 /// Gives `take` each value in turn. Says whether the payload has just these names, in this order.
-pub(super) fn values(payload: &[u8], names: &[String], cares: &[Care], mut take: impl FnMut(Option<&str>)) -> Result<bool, String> {
+pub(super) fn values(
+    payload: &[u8],
+    names: &[String],
+    cares: &[Care],
+    mut take: impl FnMut(Option<&str>),
+) -> Result<bool, String> {
     let mut json = Jiter::new(payload);
     for (index, (name, care)) in names.iter().zip(cares).enumerate() {
         if if index == 0 { json.next_object() } else { json.next_key() }.map_err(malformed)? != Some(name) {
@@ -108,7 +124,9 @@ pub(super) fn write_for_copy(value: Option<&str>, out: &mut Vec<u8>) {
     match value.map(str::as_bytes) {
         None => out.extend_from_slice(b"\\N"),
         Some(text) if !text.iter().any(is_special) => out.extend_from_slice(text),
-        Some(text) => text.iter().for_each(|byte| if is_special(byte) { out.extend(byte.escape_ascii()) } else { out.push(*byte) }),
+        Some(text) => text.iter().for_each(|byte| {
+            if is_special(byte) { out.extend(byte.escape_ascii()) } else { out.push(*byte) }
+        }),
     }
     out.push(b'\t');
 }

@@ -38,14 +38,18 @@ pub(super) fn list(names: &[String]) -> String {
 impl Action {
     /// The statement for one message with these names, whose values are its parameters in order.
     pub fn statement(&self, names: &[String]) -> Result<String, String> {
-        let each = |keep: &dyn Fn(&String) -> bool, between: &str, write: &dyn Fn(String, usize) -> String| {
-            let kept = names.iter().zip(1..).filter(|(name, _)| keep(name));
-            kept.map(|(name, number)| write(quoted(name), number)).collect::<Vec<_>>().join(between)
-        };
+        let each =
+            |keep: &dyn Fn(&String) -> bool, between: &str, write: &dyn Fn(String, usize) -> String| {
+                let kept = names.iter().zip(1..).filter(|(name, _)| keep(name));
+                kept.map(|(name, number)| write(quoted(name), number)).collect::<Vec<_>>().join(between)
+            };
         let (table, operation, key) = match self {
             Self::Table { name, operation, key, .. } => (name, operation, key),
             Self::Call(name) => {
-                return Ok(format!("CALL {name}({})", each(&|_| true, ", ", &|name, number| format!("{name} => ${number}"))));
+                return Ok(format!(
+                    "CALL {name}({})",
+                    each(&|_| true, ", ", &|name, number| format!("{name} => ${number}"))
+                ));
             }
         };
         if let Some(missing) = key.iter().find(|column| !names.contains(column)) {
@@ -53,13 +57,24 @@ impl Action {
         }
         let assign = |name, number| format!("{name} = ${number}");
         let changes = each(&|name| !key.contains(name), ", ", &assign);
-        let insert = format!("INSERT INTO {table} ({}) VALUES ({})", list(names), each(&|_| true, ", ", &|_, number| format!("${number}")));
+        let insert = format!(
+            "INSERT INTO {table} ({}) VALUES ({})",
+            list(names),
+            each(&|_| true, ", ", &|_, number| format!("${number}"))
+        );
         Ok(match operation {
             Operation::Insert => insert,
-            Operation::Upsert if changes.is_empty() => format!("{insert} ON CONFLICT ({}) DO NOTHING", list(key)),
+            Operation::Upsert if changes.is_empty() => {
+                format!("{insert} ON CONFLICT ({}) DO NOTHING", list(key))
+            }
             Operation::Upsert => format!("{insert} ON CONFLICT ({}) DO UPDATE SET {changes}", list(key)),
-            Operation::Update if changes.is_empty() => return Err("there is nothing but the key to set".into()),
-            Operation::Update => format!("UPDATE {table} SET {changes} WHERE {}", each(&|name| key.contains(name), " AND ", &assign)),
+            Operation::Update if changes.is_empty() => {
+                return Err("there is nothing but the key to set".into());
+            }
+            Operation::Update => format!(
+                "UPDATE {table} SET {changes} WHERE {}",
+                each(&|name| key.contains(name), " AND ", &assign)
+            ),
         })
     }
 

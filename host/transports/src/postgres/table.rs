@@ -9,7 +9,8 @@ use super::sql::{Action, Operation};
 use crate::stages::Stages;
 use crate::{Failure, FailureKind, Pair, PairKind};
 
-pub(super) const NO_STATE_TABLE: &str = "let the user create and change the `state_table`, or set `exactly_once: false`";
+pub(super) const NO_STATE_TABLE: &str =
+    "let the user create and change the `state_table`, or set `exactly_once: false`";
 
 const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod), typcategory::text, attnotnull, \
     atthasdef OR attidentity <> '' FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
@@ -41,18 +42,28 @@ pub(super) async fn probe(client: &Client, plan: &Plan, stages: &mut Stages) -> 
     stages.begin("destination");
     let (name, condition) = match &plan.action {
         Action::Table { name, .. } => (name, "to_regclass($1) IS NOT NULL"),
-        Action::Call(name) => (name, "EXISTS (SELECT FROM pg_proc, parse_ident($1) parts WHERE proname = parts[cardinality(parts)])"),
+        Action::Call(name) => (
+            name,
+            "EXISTS (SELECT FROM pg_proc, parse_ident($1) parts WHERE proname = parts[cardinality(parts)])",
+        ),
     };
     if !holds(client, condition, name).await? {
-        return Err(misfit(format!("there is no {name}")).hint("names are exact, and may need their schema's in front"));
+        return Err(misfit(format!("there is no {name}"))
+            .hint("names are exact, and may need their schema's in front"));
     }
     stages.pass(format!("{name} exists"));
     let Some(table) = &plan.state_table else { return Ok(()) };
     stages.begin("state");
     let (condition, detail) = if exists(client, table).await? {
-        ("(SELECT bool_and(has_table_privilege($1::text, each)) FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) each)", "can be changed")
+        (
+            "(SELECT bool_and(has_table_privilege($1::text, each)) FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) each)",
+            "can be changed",
+        )
     } else {
-        ("has_schema_privilege(coalesce((SELECT parts[1] FROM parse_ident($1) parts WHERE cardinality(parts) > 1), current_schema()), 'CREATE')", "can be made")
+        (
+            "has_schema_privilege(coalesce((SELECT parts[1] FROM parse_ident($1) parts WHERE cardinality(parts) > 1), current_schema()), 'CREATE')",
+            "can be made",
+        )
     };
     if !holds(client, condition, table).await? {
         return Err(misfit(format!("this user cannot use {table}")).hint(NO_STATE_TABLE));
@@ -70,8 +81,14 @@ pub(super) async fn compare(client: &Client, action: &Action, pairs: &[Pair]) ->
     let rows = client.query(COLUMNS, &[name]).await;
     let columns: Vec<Column> = rows.and_then(|rows| rows.iter().map(Column::read).collect()).map_err(sort)?;
     let mut problems: Vec<String> = pairs.iter().filter_map(|pair| problem(pair, &columns)).collect();
-    let unfilled = columns.iter().filter(|column| column.is_required && !column.has_default && !names.contains(&column.name));
-    problems.extend(unfilled.filter(|_| *operation != Operation::Update).map(|column| format!("nothing fills `{}`, which is NOT NULL", column.name)));
+    let unfilled = columns
+        .iter()
+        .filter(|column| column.is_required && !column.has_default && !names.contains(&column.name));
+    problems.extend(
+        unfilled
+            .filter(|_| *operation != Operation::Update)
+            .map(|column| format!("nothing fills `{}`, which is NOT NULL", column.name)),
+    );
     if !problems.is_empty() {
         return Err(misfit(problems.join("; ")));
     }
@@ -82,7 +99,13 @@ pub(super) async fn compare(client: &Client, action: &Action, pairs: &[Pair]) ->
 
 impl Column {
     fn read(row: &Row) -> Result<Self, tokio_postgres::Error> {
-        Ok(Self { name: row.try_get(0)?, kind: row.try_get(1)?, category: row.try_get(2)?, is_required: row.try_get(3)?, has_default: row.try_get(4)? })
+        Ok(Self {
+            name: row.try_get(0)?,
+            kind: row.try_get(1)?,
+            category: row.try_get(2)?,
+            is_required: row.try_get(3)?,
+            has_default: row.try_get(4)?,
+        })
     }
 }
 
