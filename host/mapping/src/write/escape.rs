@@ -10,8 +10,11 @@ fn replace(
     is_special: impl Fn(u8) -> bool,
     write: impl Fn(u8, &mut Vec<u8>),
 ) {
-    let Some(first) = out[start..].iter().position(|byte| is_special(*byte)) else { return };
-    for byte in out.split_off(start + first) {
+    // Most text has none, and a search with no early end can look at many bytes at once.
+    if !out[start..].iter().fold(false, |found, byte| found | is_special(*byte)) {
+        return;
+    }
+    for byte in out.split_off(start) {
         if is_special(byte) { write(byte, out) } else { out.push(byte) }
     }
 }

@@ -92,7 +92,8 @@ fn keys_by_element(source: &Source, sample: &[u8]) -> IndexMap<Vec<String>, Hash
     while open.len() < MAX_NESTING {
         match reader.read_event() {
             Ok(Token::Start(start)) => {
-                let (name, item) = (start.local_name().into_inner(), item_name(&start));
+                let name = start.local_name().into_inner();
+                let item = item_name(&start, name);
                 note(&open, item.as_deref().unwrap_or(name));
                 open.push(String::from_utf8_lossy(name).chars().take(200).collect());
                 for attribute in start.attributes().with_checks(false).flatten().filter(|_| item.is_none()) {

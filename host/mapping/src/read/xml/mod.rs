@@ -37,15 +37,16 @@ pub(super) fn declared_charset(start: &[u8]) -> Result<Option<Charset>, EventErr
 }
 
 /// deviceWISE writes a field as `<Item name="NAME"><Data>VALUE</Data></Item>`.
-fn item_name<'a>(start: &'a BytesStart) -> Option<Cow<'a, [u8]>> {
-    (start.local_name().as_ref() == b"Item").then(|| Some(start.try_get_attribute("name").ok()??.value))?
+#[inline]
+fn item_name<'a>(start: &'a BytesStart, name: &[u8]) -> Option<Cow<'a, [u8]>> {
+    (name == b"Item").then(|| Some(start.try_get_attribute("name").ok()??.value))?
 }
 
 /// Adds what a text, CDATA or reference token stands for.
 pub(crate) fn xml_text(token: &Token, text: &mut String) -> Result<(), Fault> {
     match token {
-        Token::Text(part) => text.push_str(&part.xml10_content().or(Err(Fault::NotUtf8))?),
-        Token::CData(part) => text.push_str(&part.xml10_content().or(Err(Fault::NotUtf8))?),
+        Token::Text(part) => text.push_str(&part.xml10_content().map_err(|_| Fault::NotUtf8)?),
+        Token::CData(part) => text.push_str(&part.xml10_content().map_err(|_| Fault::NotUtf8)?),
         Token::GeneralRef(reference) => match reference.resolve_char_ref().map_err(malformed)? {
             Some(character) => text.push(character),
             None => {

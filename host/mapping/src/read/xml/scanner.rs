@@ -167,7 +167,7 @@ impl<'a> Scanner<'a> {
     #[inline(never)]
     fn enter(&mut self, start: &BytesStart) -> Result<(), Fault> {
         let (name, depth) =
-            (str::from_utf8(start.local_name().into_inner()).or(Err(Fault::NotUtf8))?, self.open.len());
+            (str::from_utf8(start.local_name().into_inner()).map_err(|_| Fault::NotUtf8)?, self.open.len());
         if depth >= MAX_NESTING {
             return Err(Fault::TooDeep);
         }
@@ -190,8 +190,8 @@ impl<'a> Scanner<'a> {
         } else if name == "Data" && self.is_in_value() {
             place.key = self.open.last_mut().and_then(|item| item.place.key.take());
         } else if !is_outside {
-            place = self
-                .step(item_name(start).as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name));
+            let item = item_name(start, name.as_bytes());
+            place = self.step(item.as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name));
         }
         if self.is_in_value() {
             let name = excerpt(name.as_bytes());
@@ -212,11 +212,11 @@ impl<'a> Scanner<'a> {
         // The parser's check for repeated names takes quadratic time. A wanted one is refused later.
         for attribute in start.attributes().with_checks(false) {
             let (attribute, length) = (attribute.map_err(malformed)?, self.path.len());
-            let name = str::from_utf8(attribute.key.local_name().into_inner()).or(Err(Fault::NotUtf8))?;
+            let name = str::from_utf8(attribute.key.local_name().into_inner()).map_err(|_| Fault::NotUtf8)?;
             is_nil |= name == "nil" && matches!(&*attribute.value, b"true" | b"1");
             if let Some(key) = self.step(name).key.filter(|_| attribute.key.as_namespace_binding().is_none())
             {
-                str::from_utf8(&attribute.value).or(Err(Fault::NotUtf8))?;
+                str::from_utf8(&attribute.value).map_err(|_| Fault::NotUtf8)?;
                 let from = self.record.text.len();
                 self.record.text.push_str(&attribute.unescape_value().map_err(malformed)?);
                 self.record.values.push((key, Some(from..self.record.text.len())));
