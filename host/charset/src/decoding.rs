@@ -31,7 +31,8 @@ impl Charset {
             Self::Latin1 | Self::Windows1252 => WINDOWS_1252,
             Self::Utf8 | Self::Ascii | Self::Ebcdic(_) => UTF_8,
         };
-        let (piece, decoded) = Default::default();
+        // A short input then needs no growing.
+        let (piece, decoded) = (Vec::with_capacity(512), io::Cursor::default());
         Decoding { input, charset: self, decoder: encoding.new_decoder(), piece, decoded, has_ended: false }
     }
 }

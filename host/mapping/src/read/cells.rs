@@ -9,7 +9,6 @@ use crate::json_events::BYTE_ORDER_MARK;
 const MAX_COLUMNS: usize = 16_384;
 
 /// A row's values, without their quotes or the spaces around them.
-#[derive(Default)]
 pub(super) struct Cells {
     text: Vec<u8>,
     ranges: Vec<Range<usize>>,
@@ -21,6 +20,13 @@ pub(super) enum NoRow {
     /// The input so far stops short of its end.
     NeedMore,
     Malformed(&'static str),
+}
+
+impl Default for Cells {
+    /// With room for a usual row. Where each row comes alone, growing to it would cost more than reading it.
+    fn default() -> Self {
+        Self { text: Vec::with_capacity(512), ranges: Vec::with_capacity(32) }
+    }
 }
 
 impl Cells {

@@ -196,7 +196,7 @@ impl<'a> Table<'a> {
         let delimiter = source.read.delimiter.as_ref().map_or(b",".into(), |marker| marker.0.clone());
         let mut rows = Rows {
             text,
-            buffer: Vec::new(),
+            buffer: Vec::with_capacity(512),
             at: 0,
             complete: false,
             line: 1,

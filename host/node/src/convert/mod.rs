@@ -190,7 +190,7 @@ impl Converter {
 
     /// All of a body in some format, as JSON events.
     pub(crate) fn transcode(&self, format: InputFormat, body: &[u8]) -> Result<Vec<u8>, Rejection> {
-        let mut json = Vec::with_capacity(2 * body.len());
+        let mut json = Vec::with_capacity(2 * body.len() + 256);
         match self
             .source
             .stream(format, body)
