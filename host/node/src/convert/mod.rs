@@ -5,6 +5,7 @@
 mod load;
 mod memories;
 mod outlet;
+mod pieces;
 mod run;
 mod secrets;
 
@@ -25,12 +26,11 @@ pub use self::load::Converters;
 pub use self::memories::Memories;
 pub(crate) use self::outlet::check_payload;
 pub use self::outlet::{HeaderSource, Outlet};
+pub(crate) use self::pieces::for_each_piece;
 use self::run::Run;
 
 /// What one submission may become, as JSON events or as payloads.
 const MAX_OUTPUT_BYTES: usize = 256_000_000;
-/// How much of a stream is converted at once.
-const PIECE_BYTES: usize = 1 << 20;
 
 /// A map or a router, ready for events.
 pub struct Converter {
@@ -255,29 +255,6 @@ impl Converter {
         })
         .map_err(|rejection| self.conceal(rejection))
     }
-}
-
-/// Gives `work` one piece of a stream after another, and says whether each is the last. What it leaves unread
-/// starts the next.
-pub(crate) fn for_each_piece(
-    mut stream: JsonStream,
-    mut work: impl FnMut(&mut JsonEvents, (&[u8], bool)) -> Result<(), Rejection>,
-) -> Result<(), Rejection> {
-    let (mut events, mut buffer, mut complete) = (JsonEvents::default(), Vec::new(), false);
-    while !complete {
-        events.drop_read(&mut buffer);
-        if buffer.len() >= MAX_EVENT_BYTES {
-            return Err(bad_event(&EventError {
-                line: events.line_at(&buffer, 0),
-                fault: towline_mapping::Fault::TooLarge,
-            }));
-        }
-        // Doubling keeps a large event from being parsed over and over.
-        let wanted = buffer.len().max(PIECE_BYTES).min(MAX_EVENT_BYTES - buffer.len());
-        complete = stream.fill(&mut buffer, wanted).map_err(unreadable)?;
-        work(&mut events, (&buffer, complete))?;
-    }
-    Ok(())
 }
 
 fn plugin_failure(transform: &Transform, fault: &Fault) -> Rejection {
