@@ -88,6 +88,8 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
     if !sealed && at > contents.end {
         contents.torn_end = Some(at);
     }
+    // Damage can leave a seal within what is known to have been synced.
+    contents.torn_end.take_if(|torn_end| *torn_end <= contents.end);
     contents
 }
 
@@ -112,5 +114,19 @@ impl Contents {
             }
         }
         self.end = end;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_was_synced_counts_as_torn_though_a_seal_precedes_it() {
+        let mut bytes = vec![0; HEADER_SIZE];
+        (0..2).for_each(|_| Entry::Seal.write(7, &mut bytes));
+        bytes.resize(200, 0);
+        assert!(scan(&bytes, 7, 0).torn_end.is_some());
+        assert_eq!(scan(&bytes, 7, 200).torn_end, None);
     }
 }

@@ -18,7 +18,7 @@ use super::{ATTEMPT_START, MESSAGE_START};
 const BLOCK_BYTES: u64 = 1 << 20;
 /// Ids from one process have their first half in common, and rise. A block with more kinds than this may have any id.
 const MAX_RANGES: usize = 64;
-const TIME_AT: Range<usize> = MESSAGE_START.len() + 8..MESSAGE_START.len() + 35;
+const TIME_AT: usize = MESSAGE_START.len() + r#""time":""#.len();
 
 static ID: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""id":""#));
 pub(super) static BINARY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""payload_base64""#));
@@ -138,7 +138,8 @@ impl Indexer {
     }
 
     fn add_message(&mut self, line: &[u8]) -> Option<()> {
-        let (written, rest) = (line.get(TIME_AT)?, &line[TIME_AT.end..]);
+        let from_time = line.get(TIME_AT..)?;
+        let (written, rest) = from_time.split_at(memchr::memchr(b'"', from_time)?);
         if written != self.last_time {
             let time = str::from_utf8(written).ok()?.parse::<Timestamp>().ok()?.as_microsecond();
             let (earliest, latest) = self.current.times.unwrap_or((time, time));

@@ -12,7 +12,8 @@ fn no_damage_causes_a_panic_and_the_index_hides_no_message() {
     let folder = tempfile::tempdir().unwrap();
     let [live, staging, indexes] = ["", "staging", "index"].map(|name| folder.path().join(name));
     let folders = Folders { live, staging, indexes };
-    towline_fuzzing::fuzz(2000, &[SAMPLE], |log, _| {
+    let with_shorter_times = SAMPLE.replace("53901Z", "539Z");
+    towline_fuzzing::fuzz(2000, &[SAMPLE, &with_shorter_times], |log, _| {
         fs::write(folder.path().join("t_000001.log"), log).unwrap();
         let find = |filter: Filter| {
             let mut entries = Vec::new();
