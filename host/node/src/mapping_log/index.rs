@@ -138,15 +138,15 @@ impl Indexer {
     }
 
     fn add_message(&mut self, line: &[u8]) -> Option<()> {
+        self.current.messages.add(line[ID.find(line)? + ID.needle().len()..].first_chunk()?);
         let from_time = line.get(TIME_AT..)?;
-        let (written, rest) = from_time.split_at(memchr::memchr(b'"', from_time)?);
+        let written = &from_time[..memchr::memchr(b'"', from_time)?];
         if written != self.last_time {
             let time = str::from_utf8(written).ok()?.parse::<Timestamp>().ok()?.as_microsecond();
             let (earliest, latest) = self.current.times.unwrap_or((time, time));
             (self.current.times, self.last_time) =
                 (Some((earliest.min(time), latest.max(time))), written.into());
         }
-        self.current.messages.add(rest[ID.find(rest)? + ID.needle().len()..].first_chunk()?);
         Some(())
     }
 

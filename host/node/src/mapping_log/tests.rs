@@ -13,7 +13,9 @@ fn no_damage_causes_a_panic_and_the_index_hides_no_message() {
     let [live, staging, indexes] = ["", "staging", "index"].map(|name| folder.path().join(name));
     let folders = Folders { live, staging, indexes };
     let with_shorter_times = SAMPLE.replace("53901Z", "539Z");
-    towline_fuzzing::fuzz(2000, &[SAMPLE, &with_shorter_times], |log, _| {
+    let last_time = SAMPLE.rfind(MESSAGE_START).unwrap() + MESSAGE_START.len();
+    let with_a_late_time = [&SAMPLE[..last_time], r#""x":1,"#, &SAMPLE[last_time..]].concat();
+    towline_fuzzing::fuzz(2000, &[SAMPLE, &with_shorter_times, &with_a_late_time], |log, _| {
         fs::write(folder.path().join("t_000001.log"), log).unwrap();
         let find = |filter: Filter| {
             let mut entries = Vec::new();

@@ -200,7 +200,11 @@ fn whatever_has_happened_to_a_file_the_store_opens_and_gives_only_real_messages_
         towline_fuzzing::fuzz(300, &[&sample], |bytes, _| {
             let disk = rig.disk.copy();
             disk.replace(&name, bytes);
-            let mut damaged = Rig::open(disk, rig.clock.clone(), layout, &[]).unwrap();
+            let mut damaged = match Rig::open(disk, rig.clock.clone(), layout, &[]) {
+                // Damage can make a header that passes for a newer one.
+                Err(OpenError::NewerFormat { .. }) => return false,
+                opened => opened.unwrap(),
+            };
             let mut delivered = drain(&mut damaged);
             damaged.put(queue("q"), 100..101).unwrap();
             delivered.extend(drain(&mut damaged.restart()));
