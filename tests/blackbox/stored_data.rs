@@ -79,13 +79,13 @@ fn a_newer_format_is_refused_untouched() {
     assert_eq!(site.read(log), newer_log);
 
     let mut bytes = fs::read(&segment).unwrap();
-    bytes[8..16].copy_from_slice(&[2_u32.to_le_bytes(), (!2_u32).to_le_bytes()].concat());
+    bytes[8..16].copy_from_slice(&[3_u32.to_le_bytes(), (!3_u32).to_le_bytes()].concat());
     fs::write(segment, bytes).unwrap();
     let contents =
         || Vec::from_iter(site.files("data/queue").into_iter().map(|file| (fs::read(&file).unwrap(), file)));
     let before = contents();
     ["run", "status"]
         .iter()
-        .for_each(|command| assert_has(&site.fails(1, command), &["format version 2", "upgrade Towline"]));
+        .for_each(|command| assert_has(&site.fails(1, command), &["format version 3", "upgrade Towline"]));
     assert!(contents() == before);
 }

@@ -240,6 +240,7 @@ fn log_loss(log: &MappingLog, loss: &Loss) {
         Reason::Evicted => Fate::Evicted,
         Reason::Purged => Fate::Purged,
         Reason::Damaged => Fate::Damaged,
+        Reason::Moved => Fate::Moved,
     };
     log.record(
         &Attempt { ids: &loss.ids, fate, detail: &format!("{} message(s)", loss.count) },

@@ -126,7 +126,7 @@ export function moment(time) {
 const TONES = {
   good: ["running", "delivered", "ok", "listening"],
   warn: ["binding", "paused", "stopping", "suspended", "queued", "not_now", "retried"],
-  idle: ["inactive", "filtered", "purged"],
+  idle: ["inactive", "filtered", "purged", "moved"],
 };
 
 /** @param {string} word A state, a status or an outcome. */

@@ -1,5 +1,5 @@
 //! The checkpoint: a cache of the index of the finished segments, so that opening reads only the
-//! newest ones. The file is a length (8), an XXH3 seeded with the format version (8), then postcard.
+//! newest ones. The file is a length (8), an XXH3 seeded with the version of this layout (8), then postcard.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -11,9 +11,10 @@ use crate::catalog::{Catalog, LaneId};
 use crate::entry::encode;
 use crate::index::Index;
 use crate::message::field;
-use crate::segment::{FORMAT_VERSION, SegmentId};
+use crate::segment::SegmentId;
 
 pub(crate) const FILE_NAME: &str = "checkpoint";
+const LAYOUT_VERSION: u64 = 1;
 
 pub(crate) struct Checkpoint {
     /// It covers the segments with lower numbers than this.
@@ -56,5 +57,5 @@ pub(crate) fn write(disk: &dyn Disk, encoded: &[u8]) -> io::Result<()> {
 }
 
 fn checksum(content: &[u8]) -> u64 {
-    xxh3_64_with_seed(content, FORMAT_VERSION.into())
+    xxh3_64_with_seed(content, LAYOUT_VERSION)
 }

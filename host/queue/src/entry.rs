@@ -5,7 +5,7 @@
 //! | 4 | length of what follows the checksum |
 //! | 4 | that length XOR the low half of the segment's salt, to find the next entry after damage |
 //! | 4 | low half of the XXH3 of what follows, seeded with the salt |
-//! | 1 | kind: 0-9 a message of that priority, 16 summary, 17 commit, 18 seal |
+//! | 1 | kind: 0-9 a message of that priority, 16 summary of format 1, 17 commit, 18 seal, 19 summary |
 //!
 //! A message goes on with its queue (8), its sequence number in its lane (8), the store time of its
 //! acceptance (8) and its body. It can therefore be recovered with nothing around it intact.
@@ -22,9 +22,10 @@ use crate::message::{self, field};
 use crate::{MAX_PRIORITY, QueueId};
 
 const ENVELOPE_SIZE: usize = 12;
-const SUMMARY: u8 = 16;
+const FORMAT_1_SUMMARY: u8 = 16;
 const COMMIT: u8 = 17;
 const SEAL: u8 = 18;
+const SUMMARY: u8 = 19;
 
 /// The size of an entry with nothing in it.
 pub(crate) const EMPTY_SIZE: usize = ENVELOPE_SIZE + 1;
@@ -42,6 +43,7 @@ pub(crate) struct Record<'a> {
 pub(crate) enum Entry<'a> {
     Message(Record<'a>),
     Summary(&'a [u8]),
+    Format1Summary(&'a [u8]),
     Commit(&'a [u8]),
     Seal,
 }
@@ -59,6 +61,7 @@ impl<'a> Entry<'a> {
                 out.extend_from_slice(record.body);
             }
             Self::Summary(content) => out.extend([SUMMARY].iter().chain(*content)),
+            Self::Format1Summary(content) => out.extend([FORMAT_1_SUMMARY].iter().chain(*content)),
             Self::Commit(content) => out.extend([COMMIT].iter().chain(*content)),
             Self::Seal => out.push(SEAL),
         }
@@ -88,6 +91,7 @@ impl<'a> Entry<'a> {
                 body: rest.get(24..).filter(|body| message::is_whole(body))?,
             }),
             (&SUMMARY, rest) => Self::Summary(rest),
+            (&FORMAT_1_SUMMARY, rest) => Self::Format1Summary(rest),
             (&COMMIT, rest) => Self::Commit(rest),
             (&SEAL, _) => Self::Seal,
             _ => return None,

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// Why a message left its queue.
+/// Why a message left its queue. The stored format has these by their order, so new ones go at the end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reason {
     /// Its destination or consumer confirmed it.
@@ -18,6 +18,8 @@ pub enum Reason {
     Purged,
     /// Its bytes on disk failed their checksum.
     Damaged,
+    /// An operator sent it to another queue.
+    Moved,
 }
 
 /// A queue's counts since it was made. `accepted` is the sum of all the others but `refused`.
@@ -41,6 +43,8 @@ pub struct Ledger {
     pub damaged: u64,
     /// Messages that were offered and never accepted.
     pub refused: u64,
+    /// See [`Reason::Moved`].
+    pub moved: u64,
 }
 
 impl Ledger {
@@ -58,6 +62,7 @@ impl Ledger {
             Reason::Evicted => &mut self.evicted,
             Reason::Purged => &mut self.purged,
             Reason::Damaged => &mut self.damaged,
+            Reason::Moved => &mut self.moved,
         } += count;
     }
 }

@@ -32,6 +32,7 @@ mod clock;
 mod disk;
 mod entry;
 mod error;
+mod format_1;
 mod group;
 mod id;
 mod index;

@@ -19,7 +19,7 @@ pub(crate) struct Recovered {
     pub segments: BTreeMap<SegmentId, u64>,
     /// The segment whose summary was used.
     pub base: Option<SegmentId>,
-    /// Where writing can go on in `base`, if it is the newest segment and undamaged.
+    /// Where writing can go on in `base`, if it is the newest segment, undamaged and in today's format.
     pub resume_at: Option<u64>,
 }
 
@@ -69,7 +69,9 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
     }
 
     let resume_at = match &to_replay[..] {
-        [(_, contents)] if base.is_some() && contents.damage.is_empty() && !contents.cut => {
+        [(_, contents)]
+            if base.is_some() && contents.damage.is_empty() && !contents.cut && !contents.is_format_1 =>
+        {
             Some(contents.end)
         }
         _ => None,

@@ -5,6 +5,7 @@ use std::ops::Range;
 use crate::catalog::{Catalog, LaneId};
 use crate::clock::Stamp;
 use crate::entry::{Entry, entries};
+use crate::format_1;
 use crate::group::Blocks;
 use crate::index::Block;
 use crate::op::Commit;
@@ -23,6 +24,8 @@ pub(crate) struct Contents {
     pub torn_end: Option<u64>,
     /// Whether the file has lost its end.
     pub cut: bool,
+    /// Whether the segment is in format 1, and so must not be written again.
+    pub is_format_1: bool,
 }
 
 /// What has been read past [`Contents::end`], and is not yet known to have been synced.
@@ -56,6 +59,11 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
             Entry::Message(record) => unproven.messages.push((record.lane, Block::of(&record, span))),
             Entry::Summary(encoded) => {
                 contents.summary = postcard::from_bytes(encoded).ok();
+                contents.end = span.end;
+            }
+            Entry::Format1Summary(encoded) => {
+                contents.summary = format_1::read_summary(encoded);
+                contents.is_format_1 = true;
                 contents.end = span.end;
             }
             Entry::Commit(encoded) => {

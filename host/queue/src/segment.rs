@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::message::field;
 
-pub(crate) const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 2;
 pub(crate) const HEADER_SIZE: usize = 24;
 const MAGIC: [u8; 8] = *b"TOWLINEQ";
 

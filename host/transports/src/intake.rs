@@ -39,6 +39,10 @@ pub trait Intake: Send + Sync {
 
     /// Says why the listener can take nothing at present, or that it can again.
     fn report(&self, trouble: Option<String>);
+
+    /// Records that the source has skipped or lost messages, with their number if that is known. Success means that
+    /// the record is synced. The gap is one of the node's problems until an operator acknowledges it.
+    async fn record_gap(&self, messages: Option<u64>, detail: &str) -> Result<(), Rejection>;
 }
 
 /// Who a submission is for.
@@ -96,12 +100,14 @@ pub struct Submission {
     pub idempotency_key: Option<Vec<u8>>,
     /// Whether the source knows that this is no retry. Its key is then remembered, but not looked up.
     pub is_first_delivery: bool,
+    /// Whether the listener keeps it and offers it again until there is room, so that a wait is not counted as refused.
+    pub will_retry: bool,
 }
 
 impl Submission {
     /// One with no key.
     pub fn new(target: Target, sent: impl Into<Sent>) -> Self {
-        Self { target, sent: sent.into(), idempotency_key: None, is_first_delivery: true }
+        Self { target, sent: sent.into(), idempotency_key: None, is_first_delivery: true, will_retry: false }
     }
 }
 

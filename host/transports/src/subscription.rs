@@ -110,7 +110,9 @@ impl Keeper {
     }
 
     async fn keep_one(&self, message: &Sent) -> Result<(), Rejection> {
-        match self.intake.accept(Submission::new(self.target.clone(), message.clone())).await {
+        let submission =
+            Submission { will_retry: true, ..Submission::new(self.target.clone(), message.clone()) };
+        match self.intake.accept(submission).await {
             Err(rejection) if rejection.kind == RejectionKind::Unavailable => Err(rejection),
             Err(rejection) if rejection.kind != RejectionKind::BadReply => {
                 let origin = format!("{} {}", self.origin, message.members.as_deref().unwrap_or_default());

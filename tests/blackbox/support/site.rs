@@ -150,7 +150,8 @@ impl Site {
         for queue in
             ["transports", "queues"].iter().flat_map(|section| status[section].as_object().unwrap().values())
         {
-            let parts = ["delivered", "queued", "dead_lettered", "expired", "evicted", "purged", "damaged"];
+            let parts =
+                ["delivered", "queued", "dead_lettered", "expired", "evicted", "purged", "damaged", "moved"];
             let sum: u64 = parts.iter().map(|part| queue["ledger"][part].as_u64().unwrap()).sum();
             assert_eq!(queue["ledger"]["accepted"], sum);
         }

@@ -73,9 +73,17 @@ impl Metrics {
             "When the first message will expire",
             each(|queue| queue.first_expiry_in_seconds),
         );
-        for part in
-            ["accepted", "delivered", "dead_lettered", "expired", "evicted", "purged", "damaged", "refused"]
-        {
+        for part in [
+            "accepted",
+            "delivered",
+            "dead_lettered",
+            "expired",
+            "evicted",
+            "purged",
+            "moved",
+            "damaged",
+            "refused",
+        ] {
             let count = |queue: &QueueReport| serde_json::json!(queue.ledger)[part].as_u64().unwrap_or(0);
             let help = format!("The ledger's {part} messages");
             self.counter(

@@ -58,10 +58,10 @@ impl Node {
         let prepared = self.prepare_events(&map, Body::Decoded(events)).await?;
         // A file of one chunk has no offset to disagree about, so any number may be sent at once.
         if file.from == 0 && file.is_last_step && self.file_offset(&file.file) == 0 {
-            return self.admit(Admission { prepared, key: None, file: Some(file) }).await;
+            return self.admit(Admission { file: Some(file), ..Admission::new(prepared) }).await;
         }
         let _turn = self.take_turn_at(&file)?;
-        self.admit(Admission { prepared, key: None, file: Some(file) }).await
+        self.admit(Admission { file: Some(file), ..Admission::new(prepared) }).await
     }
 
     /// Makes sure that this chunk is the next of its file, and that no other is committed meanwhile.

@@ -42,14 +42,23 @@ struct Admission {
     prepared: Prepared,
     key: Option<Reservation>,
     file: Option<FileProgress>,
+    /// See [`towline_transports::Submission::will_retry`].
+    will_retry: bool,
 }
 
 impl Admission {
+    fn new(prepared: Prepared) -> Self {
+        Self { prepared, key: None, file: None, will_retry: false }
+    }
+
     fn transaction(&self, accepted: &Accepted, mut change: Transaction) -> Transaction {
         for part in self.prepared.parts.iter().filter(|part| part.is_stored()) {
             change.append(part.queue, part.messages.clone());
         }
         self.prepared.mapped.iter().for_each(|mapped| mapped.add_to(&mut change));
+        for (key, value) in &self.prepared.values {
+            change.set(key, Some(value.clone()));
+        }
         self.key.iter().for_each(|key| key.add_to(&mut change, accepted, None));
         self.file.iter().for_each(|file| file.add_to(&mut change));
         change
@@ -86,10 +95,12 @@ impl Node {
                     _ = stop.get_or_insert_with(|| self.stop.subscribe()).changed() => {}
                 }
             }
-            for part in parts {
-                self.count_refused(part.queue, part.messages.len());
-            }
             let too_large = matches!(error, CommitError::TooLarge { .. });
+            if too_large || !admission.will_retry {
+                for part in parts {
+                    self.count_refused(part.queue, part.messages.len());
+                }
+            }
             return Err(if too_large {
                 Rejection::new(RejectionKind::TooLarge, error)
             } else {
@@ -104,8 +115,7 @@ impl Node {
         prepared: Prepared,
         change: Transaction,
     ) -> Result<(), CommitError> {
-        let committing =
-            self.clone().commit(Arc::new(Admission { prepared, key: None, file: None }), false, change);
+        let committing = self.clone().commit(Arc::new(Admission::new(prepared)), false, change);
         let result = seen_through(committing).await;
         if let Err(CommitError::QueueFull { queue }) = &result {
             self.events.overflowed(QueueId::of(queue));

@@ -36,6 +36,8 @@ pub(crate) struct Prepared {
     pub accepted: Accepted,
     /// What its maps did, unless this is ready payloads.
     pub mapped: Option<Mapped>,
+    /// Store values to set in the same commit, such as a source's position.
+    pub values: Vec<(String, Vec<u8>)>,
 }
 
 pub(crate) struct Mapped {
@@ -99,7 +101,7 @@ impl Node {
             accepted.accepted += 1;
             accepted.first_id.get_or_insert(id);
         }
-        Ok(Prepared { parts: vec![part.finish()], accepted, mapped: None })
+        Ok(Prepared { parts: vec![part.finish()], accepted, ..Prepared::default() })
     }
 
     pub(crate) async fn prepare_events(
@@ -188,6 +190,7 @@ impl<'a> Gathering<'a> {
             parts: parts.into_iter().flatten().map(|(part, _)| part.finish()).collect(),
             accepted,
             mapped: Some(mapped),
+            values: Vec::new(),
         })
     }
 

@@ -17,6 +17,7 @@ use super::{Admission, Body, Prepared, unavailable};
 use crate::Node;
 use crate::listeners::ListenerState;
 use crate::mapping_log::LoggedRefusal;
+use crate::status::{Incident, IncidentKind};
 
 pub(crate) struct Receiver {
     pub node: Arc<Node>,
@@ -92,12 +93,12 @@ impl Intake for Receiver {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        let Submission { target, sent, .. } = submission;
+        let Submission { target, sent, will_retry, .. } = submission;
         let prepared = self.prepare(&target, vec![sent]).await;
         if let (Target::Map(map), Err(rejection)) = (&target, &prepared) {
             self.node.count_failed(map, rejection);
         }
-        let accepted = self.node.admit(Admission { prepared: prepared?, key, file: None }).await;
+        let accepted = self.node.admit(Admission { key, will_retry, ..Admission::new(prepared?) }).await;
         accepted.inspect(|accepted| self.state.count(accepted.accepted))
     }
 
@@ -158,5 +159,10 @@ impl Intake for Receiver {
 
     fn report(&self, trouble: Option<String>) {
         *self.state.trouble.lock() = trouble;
+    }
+
+    async fn record_gap(&self, messages: Option<u64>, detail: &str) -> Result<(), Rejection> {
+        let incident = Incident { kind: IncidentKind::Gap, source: &self.state.name, messages, detail };
+        self.node.record_incident(incident, Transaction::default()).await.map_err(unavailable)
     }
 }

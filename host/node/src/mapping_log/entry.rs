@@ -39,8 +39,7 @@ pub enum MessageStatus {
 
 impl MessageStatus {
     /// The words for them.
-    pub const NAMES: &str =
-        "queued, failed, delivered, dead_lettered, expired, evicted, purged, withdrawn, filtered or refused";
+    pub const NAMES: &str = "queued, failed, delivered, dead_lettered, expired, evicted, purged, moved, withdrawn, filtered or refused";
 
     pub(super) fn after(outcome: Fate) -> Self {
         match outcome {

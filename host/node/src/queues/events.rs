@@ -33,6 +33,7 @@ pub(crate) enum EventKind {
     Damaged,
     DeadLettered,
     FileFailed,
+    Gap,
 }
 
 #[derive(Serialize)]

@@ -168,7 +168,7 @@ impl Builder<'_> {
         if self.accepted.accepted == 0 {
             return Err(empty());
         }
-        Ok(Prepared { parts: vec![self.part.finish()], accepted: self.accepted, mapped: None })
+        Ok(Prepared { parts: vec![self.part.finish()], accepted: self.accepted, ..Prepared::default() })
     }
 
     fn add_described(&mut self, line: &str) -> Result<(), Rejection> {

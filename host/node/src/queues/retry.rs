@@ -133,11 +133,10 @@ impl Node {
             part.lines.take_if(|_| matches!(way, Way::Back(_)));
             part.queue
         });
-        change.remove(batch, Reason::Delivered);
+        change.remove(batch, Reason::Moved);
         self.commit_at_once(prepared, change).await.map_err(unavailable)?;
         queue.into_iter().for_each(|queue| self.log_requeued(queue, &ids, time));
-        let moved =
-            Attempt { ids: &ids, fate: Fate::Purged, detail: "an operator moved it to another queue" };
+        let moved = Attempt { ids: &ids, fate: Fate::Moved, detail: "by an operator" };
         self.shelf.of(from).iter().for_each(|log| log.record(&moved, time));
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A node's report on itself.
 
 mod history;
+mod incidents;
 mod problems;
 
 use std::collections::HashSet;
@@ -13,6 +14,7 @@ use towline_queue::{Ledger, QueueId, QueueStatus, Reader};
 use towline_transports::{ReceiverStatus, TransportStatus};
 
 pub(crate) use self::history::{Charts, History};
+pub(crate) use self::incidents::{Incident, IncidentKind};
 use crate::Node;
 use crate::intake::{KEYS_QUEUE, counter};
 use crate::plan::Plan;

@@ -137,9 +137,22 @@ impl Rig {
     /// The queue's ledger, checked for balance.
     pub fn ledger(&self, queue: QueueId) -> Ledger {
         let ledger = self.writer.shared.catalog.lock().queue(queue).ledger;
-        let Ledger { accepted, delivered, queued, dead_lettered, expired, evicted, purged, damaged, .. } =
-            ledger;
-        assert_eq!(accepted, delivered + queued + dead_lettered + expired + evicted + purged + damaged);
+        let Ledger {
+            accepted,
+            delivered,
+            queued,
+            dead_lettered,
+            expired,
+            evicted,
+            purged,
+            damaged,
+            moved,
+            ..
+        } = ledger;
+        assert_eq!(
+            accepted,
+            delivered + queued + dead_lettered + expired + evicted + purged + damaged + moved
+        );
         ledger
     }
 }

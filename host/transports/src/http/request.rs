@@ -113,7 +113,7 @@ impl Handler {
         let sent = Sent { body, headers: for_plugins(&head.headers), members: None };
         let accepted = self
             .manager
-            .accept(Submission { target, sent, idempotency_key, is_first_delivery: false })
+            .accept(Submission { target, sent, idempotency_key, is_first_delivery: false, will_retry: false })
             .await?;
         Ok(json(if accepted.delivered { StatusCode::OK } else { StatusCode::ACCEPTED }, &accepted))
     }

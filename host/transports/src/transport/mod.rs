@@ -39,6 +39,8 @@ pub enum Fate {
     Evicted,
     /// An operator removed them.
     Purged,
+    /// An operator sent them to another queue.
+    Moved,
     /// Their bytes on disk were damaged.
     Damaged,
     /// Their sender was told that they could not be delivered, since store and forward is off.

@@ -268,6 +268,7 @@ impl Listener {
             map => map.clone(),
         };
         let submission = Submission {
+            will_retry: true,
             target,
             sent: crate::Sent { body: payload.into(), headers: properties, members: None },
             idempotency_key: Some(key),

@@ -215,14 +215,25 @@ fn print_queue(out: &mut dyn Write, queue: &QueueReport) -> io::Result<()> {
     if !runway(queue).is_empty() {
         write!(out, "\n  runway      {}", runway(queue))?;
     }
-    let Ledger { accepted, delivered, queued, dead_lettered, expired, evicted, purged, damaged, refused } =
-        queue.ledger;
+    let Ledger {
+        accepted,
+        delivered,
+        queued,
+        dead_lettered,
+        expired,
+        evicted,
+        purged,
+        damaged,
+        refused,
+        moved,
+    } = queue.ledger;
     write!(out, "\n  ledger      {accepted} accepted = {delivered} delivered + {queued} queued")?;
     let rare = [
         (dead_lettered, "dead-lettered"),
         (expired, "expired"),
         (evicted, "evicted"),
         (purged, "purged"),
+        (moved, "moved"),
         (damaged, "damaged"),
     ];
     rare.iter()
