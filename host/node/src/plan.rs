@@ -13,6 +13,7 @@ use crate::config::{OnOverflow, TransportConfig};
 use crate::intake::unknown;
 use crate::mapping_log::{MappingLog, Shelf};
 use crate::queues::{Directory, Events};
+use crate::status::RefusalRun;
 use crate::{Config, Converter, Converters, Outlet};
 
 /// Even on one core, an event whose plugin hangs must not keep its map's other events waiting.
@@ -58,6 +59,7 @@ pub(crate) struct Mapping {
     /// Bounds the threads, and so the plugin instances, that it can keep busy.
     pub turns: Arc<Semaphore>,
     pub has_secrets: bool,
+    pub refusals: RefusalRun,
 }
 
 impl Plan {
@@ -142,6 +144,7 @@ impl Mapping {
             route_of,
             turns: Arc::new(Semaphore::new(turns)),
             has_secrets: converter.has_secrets(),
+            refusals: RefusalRun::default(),
         }
     }
 

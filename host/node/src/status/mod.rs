@@ -3,6 +3,7 @@
 mod history;
 mod incidents;
 mod problems;
+mod refusal_run;
 
 use std::collections::HashSet;
 use std::sync::atomic::Ordering;
@@ -15,6 +16,7 @@ use towline_transports::{ReceiverStatus, TransportStatus};
 
 pub(crate) use self::history::{Charts, History};
 pub(crate) use self::incidents::{Incident, IncidentKind};
+pub(crate) use self::refusal_run::RefusalRun;
 use crate::Node;
 use crate::intake::{KEYS_QUEUE, counter};
 use crate::plan::Plan;
