@@ -50,6 +50,12 @@ impl Lines {
         }
     }
 
+    /// How many bytes the lines take.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.text.len()
+    }
+
     /// Says which map and plugin the next messages come from.
     pub fn set_map(&mut self, map: &str, plugin: Option<&Transform>) {
         self.prefix.truncate(self.time_end);
