@@ -87,3 +87,33 @@ fn one_locked_file_has_no_line_doubled_in_another() {
     site.wait_until("/depth", 0);
     assert_eq!([site.read("out0"), site.read("out1")], ["0,event\n", "1,event\n"]);
 }
+
+#[test]
+fn text_stays_text_in_a_file_that_a_spreadsheet_opens() {
+    let event = r#"{"n": -4, "text": "=HYPERLINK(\"http://a\")"}"#;
+    let [escaped, kept] =
+        ["'", ""].map(|mark| format!("-4,\"{mark}=HYPERLINK(\"\"http://a\"\")\"\n-4.5\t{mark}@A1\n"));
+    for (settings, name, expected) in [
+        ("path: out.csv", "out.csv", &escaped),
+        ("path: OUT.TSV", "OUT.TSV", &escaped),
+        ("path: out.txt", "out.txt", &kept),
+        ("path: out.csv, escape_formulas: false", "out.csv", &kept),
+        ("path: out.txt, escape_formulas: true", "out.txt", &escaped),
+    ] {
+        let site = Site::new(&format!("to: {{file: {{{settings}}}}}"));
+        let node = site.start();
+        assert_eq!(node.post("/maps/m", event).status(), 202);
+        assert_eq!(node.post("/transports/t", "-4.5\t@A1").status(), 202);
+        site.wait_until("/ledger/delivered", 2);
+        assert_eq!(&site.read(name), expected, "{settings}");
+    }
+}
+
+#[test]
+fn a_name_from_a_placeholder_decides_whether_formulas_are_escaped() {
+    let site = Site::new("to: {file: {path: 'out/{{ text }}'}}");
+    site.edit("{ascii: {}}", "{template: '{{ n }};{{ text }}'}");
+    site.write("in.csv", "n,text\n-1,+a.csv\n-2,+b.log\n");
+    site.ok("send m in.csv");
+    assert_eq!([site.read("out/+a.csv"), site.read("out/+b.log")], ["-1;'+a.csv\n", "-2;+b.log\n"]);
+}

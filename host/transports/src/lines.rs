@@ -33,10 +33,18 @@ pub(crate) fn end(message: &Message) -> Cow<'static, [u8]> {
 }
 
 pub(crate) fn join<'a>(messages: impl Iterator<Item = &'a Message> + Clone) -> Vec<u8> {
+    join_with(messages, |message| message.payload().into())
+}
+
+/// Joins what `payload_of` makes of each message.
+pub(crate) fn join_with<'a>(
+    messages: impl Iterator<Item = &'a Message> + Clone,
+    payload_of: impl Fn(&'a Message) -> Cow<'a, [u8]>,
+) -> Vec<u8> {
     let mut joined = Vec::with_capacity(messages.clone().map(|message| message.payload().len() + 2).sum());
     for message in messages {
-        let (payload, end) = (message.payload(), end(message));
-        joined.extend_from_slice(payload);
+        let (payload, end) = (payload_of(message), end(message));
+        joined.extend_from_slice(&payload);
         if !payload.ends_with(&end) {
             joined.extend_from_slice(&end);
         }

@@ -1,5 +1,7 @@
 //! The `file` destination.
 
+mod formulas;
+
 use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -16,6 +18,7 @@ use towline_charset::Charset;
 use towline_queue::{Content, Message};
 use towline_settings::{FilePath, SettingsError};
 
+use crate::content_type::charset_of;
 use crate::pattern::{Pattern, Place};
 use crate::receipts::Receipts;
 use crate::stages::Stages;
@@ -36,6 +39,8 @@ pub struct FileSettings {
     /// Who may read a file or folder that Towline makes.
     #[serde(default)]
     readable_by: Readers,
+    /// Put an apostrophe before text that a spreadsheet would run as a formula. Without this, in files named `.csv` or `.tsv`.
+    escape_formulas: Option<bool>,
 }
 
 /// Who may read.
@@ -53,6 +58,7 @@ pub(crate) struct FileDestination {
     shown: String,
     pattern: Pattern,
     mode: u32,
+    escape_formulas: Option<bool>,
     /// Keeps a file that fails from having the rest of its batch written again.
     receipts: Receipts,
 }
@@ -72,8 +78,17 @@ impl FileSettings {
         };
         let shown =
             self.path.0.to_str().ok_or_else(|| SettingsError::new("the path is not UTF-8").under("path"))?;
+        if shown.ends_with('/') || self.path.0.file_name().is_none() {
+            return Err(SettingsError::new("this must name a file, and not a folder").under("path"));
+        }
         let pattern = Pattern::new(shown, Place::FileName).map_err(|error| error.under("path"))?;
-        Ok(FileDestination { shown: shown.into(), pattern, mode, receipts: Receipts::default() })
+        Ok(FileDestination {
+            shown: shown.into(),
+            pattern,
+            mode,
+            escape_formulas: self.escape_formulas,
+            receipts: Receipts::default(),
+        })
     }
 }
 
@@ -120,8 +135,14 @@ impl Link for FileDestination {
             start += run.len();
         }
         for (path, share) in shares {
-            let (output, line_end) = (Output { path, mode: self.mode }, lines::end(tally.due[share[0]]));
-            let bytes = lines::join(share.iter().map(|index| tally.due[*index]));
+            let messages = share.iter().map(|index| tally.due[*index]);
+            let bytes = if self.escape_formulas.unwrap_or_else(|| formulas::is_spreadsheet(&path)) {
+                lines::join_with(messages, |message| formulas::escape(message.payload(), charset_of(message)))
+            } else {
+                lines::join(messages)
+            };
+            let line_end = lines::end(tally.due[share[0]]);
+            let output = Output { path, mode: self.mode };
             let appended = tokio::task::spawn_blocking(move || output.append(&bytes, &line_end)).await;
             appended.unwrap_or_else(|panic| Err(panic.into())).map_err(failure)?;
             share.into_iter().for_each(|index| tally.confirm(index));
