@@ -1,6 +1,7 @@
 //! `map render`, `map test` and `map diff`, and the formats that they and `send` read.
 
 use std::fs::File;
+use std::io::Write;
 
 use serde_json::Value;
 
@@ -87,4 +88,75 @@ fn a_diff_runs_the_plugin_that_is_staged_now() {
     site.send(12..13);
     site.edit(FILE, &format!("{FILE}, custom_payload: {{plugin: {plugin}, transform: reverse}}"));
     assert_has(&site.ok("map diff"), &["- 12,event\n+ tneve,21\n1 of 1 payload would change"]);
+}
+
+#[test]
+fn a_doubt_at_the_end_of_a_long_input_refuses_all_of_it_by_every_way_in() {
+    let table = format!("text,n\n{}Total,99\n", "part,1\n".repeat(100_000));
+    let document = format!("<r>\n{}<x><y text='a' n='1'/></x></r>", "<e text='a' n='1'/>\n".repeat(100_000));
+    for (format, input, cause) in [("csv", table, "`read.all_rows`"), ("xml", document, "`read.record`")] {
+        let (site, frames) = (Site::empty(), free_address());
+        let more = format!(
+            "routers: {{r: {{maps: m}}}}\nlisteners:\n  drop: {{from: {{file: {{folder: drop, map: m}}}}}}\n  \
+             frames: {{format: {format}, from: {{tcp: {{bind: '{frames}', map: m, framing: {{terminator: $END$}}, max_frame: 4MB}}}}}}"
+        );
+        site.configure(FILE, &more);
+        let (name, expected) = (format!("m.long.{format}"), ["line 100002", cause]);
+        site.write(&name, &input);
+        site.ok("map test --update");
+        assert_has(&site.read("m.long.expected"), &expected);
+        let node = site.start();
+        for map in ["m", "r"] {
+            assert_has(&site.fails(1, &format!("send {map} {name}")), &expected);
+            let content_type = format!("Content-Type: text/{format}\r\n");
+            assert_has(
+                node.client().post(&format!("/maps/{map}"), &content_type, &input).unwrap().text(),
+                &expected,
+            );
+        }
+        let mut sender = Client::connect(frames);
+        write!(sender.0.get_mut(), "{input}$END$").unwrap();
+        std::fs::rename(site.path(&name), site.path(&format!("drop/{name}"))).unwrap();
+        eventually("both listeners have refused it", || {
+            let refusals = site.log("--status refused");
+            ["drop", "frames"].iter().all(|listener| {
+                let mut own = refusals.iter().filter(|each| each["refusal"]["listener"] == *listener);
+                own.any(|each| each["refusal"]["reason"].to_string().contains("line 100002"))
+            })
+        });
+        assert_eq!(site.transport()["ledger"]["accepted"], 0);
+    }
+}
+
+#[test]
+fn a_map_keeps_its_decimal_mark_behind_a_router() {
+    let site = Site::empty();
+    let map = "{transport: t, read: {decimal_mark: comma}, inputs: {v: decimal}, payload: {ascii: }}";
+    site.configure(FILE, &format!("maps: {{german: {map}}}\nrouters: {{r: {{maps: german}}}}"));
+    site.write("in.xml", "<e v='1.250'/>");
+    assert_eq!(site.ok("map render r in.xml"), "1250\n");
+}
+
+#[test]
+fn check_refuses_what_a_map_or_a_router_would_ignore() {
+    let site = Site::empty();
+    let map = |more: &str| format!("maps: {{x: {{transport: t, inputs: {{n: int8}}, {more}}}}}");
+    for (more, cause) in [
+        (map("when: n | shout, payload: {json: }"), "unknown filter"),
+        (map("payload: {template: '{% if n %}a{% endif %}'}"), "{% … %}"),
+        (map("write: {booleans: [Y, N]}, payload: {json: }"), "`booleans` has no effect"),
+        (map("read: {format: csv}, decoder: {plugin: a.wasm}, payload: {json: }"), "the `decoder` reads"),
+        ("transports: {u: {to: {file: {path: out/}}}}".into(), "not a folder"),
+        (
+            "transports: {u: {to: {amqp: {host: localhost, address: a, attributes: {subject: '{{ n }}'}}}}}\n\
+             maps: {x: {transport: u, inputs: {n: int8}, payload: {json: }}}"
+                .into(),
+            "takes no placeholder",
+        ),
+        ("routers: {r: {maps: m, position: 2}}".into(), "for a `field`"),
+        ("routers: {r: {maps: m, read: {columns: [n]}}}".into(), "`text` has no column"),
+    ] {
+        site.configure(FILE, &more);
+        assert_has(&site.fails(2, "check"), &["more.yaml:", cause]);
+    }
 }

@@ -33,6 +33,9 @@ pub enum Fault {
     /// It is not in the format of this name.
     #[error("malformed {0}: {1}")]
     Syntax(&'static str, String),
+    /// Reading it would take a guess about what is a record. The text quotes no value.
+    #[error("{0}")]
+    Layout(String),
     /// Its bytes are not text.
     #[error("this is not UTF-8 text; if it is in another encoding, name that in the map's `read.encoding`")]
     NotUtf8,
@@ -53,6 +56,14 @@ pub enum Fault {
     /// It gives an input twice, so that either value would be a guess.
     #[error("field `{0}` appears twice")]
     Repeated(String),
+    /// The event seems to have an input, but not where its path says.
+    #[error("field `{field}` is missing: the event has {found}")]
+    Misplaced {
+        /// The input.
+        field: String,
+        /// What the event has.
+        found: &'static str,
+    },
     /// A value is not of its input's type, or does not fit it.
     #[error("field `{field}` must be {expected}, but is {found}")]
     Mistyped {
@@ -84,6 +95,7 @@ impl Fault {
         match self {
             Self::Missing(field)
             | Self::Repeated(field)
+            | Self::Misplaced { field, .. }
             | Self::Mistyped { field, .. }
             | Self::Unfit { field, .. } => Some(field),
             _ => None,

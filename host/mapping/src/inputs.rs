@@ -9,8 +9,8 @@ use serde::Deserialize;
 use towline_settings::{SettingsError, Shorthand, suggest};
 
 use crate::json_values::{Stop, read_slot};
-use crate::paths::{Branch, EVERY, steps};
-use crate::time::{Calendar, unix_digits};
+use crate::paths::{Branch, EVERY, Node, steps};
+use crate::time::{Calendar, check_time_format, unix_digits};
 use crate::{Event, ReadSettings};
 
 /// The type of an input.
@@ -121,6 +121,8 @@ pub(crate) struct Input {
     pub default: Option<String>,
     /// Whether a number or a boolean will do for its text, as for a field that selects a map.
     pub takes_any_scalar: bool,
+    /// The slot of an earlier input whose `*` stands for the same items.
+    pub in_step_with: Option<usize>,
 }
 
 impl Input {
@@ -151,14 +153,34 @@ impl Input {
             settings.path.iter().flat_map(|path| steps(path)).filter(|step| *step == EVERY).count();
         if wildcards > 1 {
             return Err(SettingsError::new("a path takes one `*` at most").under("path"));
+        } else if settings.path.as_ref().is_some_and(|path| steps(path).next().is_none()) {
+            return Err(SettingsError::new("this path names no field").under("path"));
+        } else if digits.is_some_and(|digits| digits < decimals.unwrap_or(0).max(1)) {
+            return Err(
+                SettingsError::new("no number has so few digits, as its decimals count too").under("digits")
+            );
+        } else if let (Timestamp, Some(format)) = (kind, format) {
+            check_time_format(format).map_err(|error| error.under("format"))?;
         }
         Ok(Self {
             key: settings.path.clone().unwrap_or_else(|| name.into()),
             is_array: settings.array || settings.items.is_some() || wildcards > 0,
             default: settings.default.as_ref().map(ToString::to_string),
             takes_any_scalar: false,
+            in_step_with: None,
             settings: settings.clone(),
         })
+    }
+
+    /// The part of its path before the `*`, if it has one.
+    fn array_path(&self) -> Option<&str> {
+        let path = self.settings.path.as_deref().filter(|path| steps(path).any(|step| step == EVERY))?;
+        Some(path.split_once(EVERY)?.0)
+    }
+
+    /// Whether its path has several steps. A listener can add such a field to an event, as it does `mqtt.topic`.
+    pub fn is_nested(&self) -> bool {
+        steps(&self.key).nth(1).is_some()
     }
 
     pub fn may_be_missing(&self) -> bool {
@@ -211,6 +233,8 @@ pub struct Inputs {
     pub(crate) by_name: IndexMap<String, Input>,
     pub(crate) root: Branch,
     pub(crate) calendar: Calendar,
+    /// Whether there are inputs, and an event may lack all of them.
+    pub(crate) are_all_optional: bool,
 }
 
 impl Inputs {
@@ -220,22 +244,36 @@ impl Inputs {
         settings
             .iter()
             .try_for_each(|(name, each)| inputs.add(name, &each.0).map_err(|error| error.under(name)))?;
+        inputs.are_all_optional = !settings.is_empty() && inputs.by_name.values().all(Input::may_be_missing);
+        inputs.mark_records(read);
         Ok(inputs)
     }
 
-    /// Just the field at `path`, as optional text.
-    pub(crate) fn selector(path: &str) -> Result<Self, SettingsError> {
+    /// What a router reads: just the field at `path`, if it has one, as optional text.
+    pub(crate) fn selector(path: Option<&str>, read: &ReadSettings) -> Result<Self, SettingsError> {
         let mut inputs = Self::default();
-        inputs.add(
-            path,
-            &InputSettings { path: Some(path.into()), optional: true, ..InputType::String.into() },
-        )?;
-        inputs.by_name[0].takes_any_scalar = true;
+        if let Some(path) = path {
+            let settings =
+                InputSettings { path: Some(path.into()), optional: true, ..InputType::String.into() };
+            inputs.add(path, &settings)?;
+            inputs.by_name[0].takes_any_scalar = true;
+        }
+        inputs.mark_records(read);
         Ok(inputs)
+    }
+
+    fn mark_records(&mut self, read: &ReadSettings) {
+        for name in read.record.iter().filter_map(|name| steps(name).next()) {
+            self.root.children.entry(name.into()).or_insert(Node::Records);
+        }
     }
 
     fn add(&mut self, name: &str, settings: &InputSettings) -> Result<(), SettingsError> {
-        let (input, slot) = (Input::compile(name, settings)?, self.by_name.len());
+        let mut input = Input::compile(name, settings)?;
+        let slot = self.by_name.len();
+        if let Some(array) = input.array_path() {
+            input.in_step_with = self.by_name.values().position(|other| other.array_path() == Some(array));
+        }
         self.root.add(&[&input.key], slot)?;
         let steps: Vec<&str> = settings.path.iter().flat_map(|path| steps(path)).collect();
         if steps.len() > 1 {

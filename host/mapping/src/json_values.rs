@@ -12,7 +12,7 @@ use crate::inputs::Input;
 use crate::number::{DecimalMark, drop_exponent, set_decimals};
 use crate::paths::{Branch, EVERY, Node};
 use crate::time::{Calendar, Doubt, from_unix};
-use crate::{Event, Fault, InputType, Inputs, Value};
+use crate::{Event, Fault, InputType, Inputs, Value, json_shape};
 
 /// Why reading stopped. A fault comes with the offset that it lies at.
 pub(crate) enum Stop {
@@ -31,6 +31,10 @@ pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) 
     let object_at = json.current_index();
     event.reset(inputs.by_name.len());
     read_members(json, inputs, &inputs.root, event)?;
+    if inputs.are_all_optional && event.slots.iter().all(Option::is_none) {
+        json_shape::check_not_wrapped(json.slice_to_current(object_at), inputs)
+            .map_err(|fault| Stop::Fault(object_at, fault))?;
+    }
     for (slot, (name, input)) in inputs.by_name.iter().enumerate() {
         match (&event.slots[slot], &input.default) {
             (None | Some(Slot::Plain(Value::Absent)), Some(default)) => {
@@ -50,28 +54,40 @@ pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) 
 }
 
 fn check_count(inputs: &Inputs, slot: usize, event: &Event) -> Result<(), Fault> {
-    match (inputs.by_name[slot].settings.items, event.lists[slot].len()) {
-        (Some(wanted), count) if wanted as usize != count => Err(Fault::Mistyped {
-            field: inputs.by_name.keys()[slot].clone(),
-            expected: format!("an array of {wanted}"),
-            found: format!("one of {count}"),
-        }),
-        _ => Ok(()),
-    }
+    let input = &inputs.by_name[slot];
+    let count = event.lists[slot].len();
+    let is_given = |other: &usize| matches!(event.slots[*other], Some(Slot::List));
+    // An array that is a default has not been read along with the others.
+    let has_no_default = |other: &usize| input.default.is_none() && inputs.by_name[*other].default.is_none();
+    let expected = match (input.settings.items, input.in_step_with.filter(is_given).filter(has_no_default)) {
+        (Some(wanted), _) if wanted as usize != count => format!("an array of {wanted}"),
+        (_, Some(other)) if event.lists[other].len() != count => {
+            format!("an array as long as `{}`", inputs.by_name.keys()[other])
+        }
+        _ => return Ok(()),
+    };
+    let field = inputs.by_name.keys()[slot].clone();
+    Err(Fault::Mistyped { field, expected, found: format!("one of {count}") })
 }
 
 #[inline]
 fn read_members(json: &mut Jiter, inputs: &Inputs, branch: &Branch, event: &mut Event) -> Result<(), Stop> {
     let mut likely = 0;
-    let mut key = json.known_object()?.map(|name| branch.find(name, likely));
-    while let Some(child) = key {
-        match child.map(|child| &branch.children[child]) {
+    let mut find = |name: &str| match branch.find(name, likely) {
+        Some(child) => {
+            likely = child + 1;
+            Some(&branch.children[child])
+        }
+        None => branch.find_joined(name),
+    };
+    let mut member = json.known_object()?.map(&mut find);
+    while let Some(node) = member {
+        match node {
             None => json.next_skip()?,
             Some(Node::Value(slot)) => read_slot(json, inputs, *slot, event)?,
             Some(node) => read_node(json, inputs, node, event)?,
         }
-        likely = child.map_or(likely, |child| child + 1);
-        key = json.next_key()?.map(|name| branch.find(name, likely));
+        member = json.next_key()?.map(&mut find);
     }
     Ok(())
 }
@@ -85,8 +101,12 @@ fn read_node(json: &mut Jiter, inputs: &Inputs, node: &Node, event: &mut Event) 
         (Node::Branch(branch), Peek::Object) if branch.gathered.is_empty() => {
             read_members(json, inputs, branch, event)
         }
-        (Node::Branch(branch), Peek::Array) => read_items(json, inputs, branch, event),
-        (Node::Branch(_), other) => Ok(json.known_skip(other)?),
+        (Node::Branch(branch), Peek::Array) if branch.wants_items() => {
+            read_items(json, inputs, branch, event)
+        }
+        (Node::Branch(branch), _) => json_shape::skip_misfit(json, inputs, branch),
+        (Node::Records, Peek::Array | Peek::Object) => Err(json_shape::holds_records(json)),
+        (Node::Records, other) => Ok(json.known_skip(other)?),
     }
 }
 
@@ -190,12 +210,15 @@ fn read_value(json: &mut Jiter, inputs: &Inputs, slot: usize, event: &mut Event)
 #[inline(always)]
 fn from_text(written: &str, input: &Input, calendar: &Calendar, event: &mut Event) -> Result<Slot, Doubt> {
     let (settings, text) = (&input.settings, &mut event.text);
+    // Controllers pad their strings of fixed length with NULs.
+    let written = if written.ends_with('\0') { written.trim_end_matches('\0') } else { written };
     let fits =
         |length: &dyn Fn() -> usize| settings.max_length.is_none_or(|limit| length() <= limit as usize);
     match settings.kind {
         InputType::String if fits(&|| written.chars().count()) => Ok(Slot::Text(append(written, text))),
         InputType::Timestamp if input.unix_digits().is_none() => {
-            Ok(timestamp(calendar.read(written, settings.format.as_deref())?, written, text))
+            let format = settings.format.as_deref();
+            Ok(timestamp(calendar.read(written, format)?, written, format.is_some(), text))
         }
         InputType::Bytes => {
             let is_hex = settings.format.as_deref() == Some("hex");
@@ -288,12 +311,14 @@ fn float(number: f64, digits: &[u8], kind: InputType) -> Option<Slot> {
 }
 
 /// Adds the time to `text` in UTC, with as many decimals as it was written with.
-fn timestamp(time: Timestamp, written: &str, text: &mut String) -> Slot {
+fn timestamp(time: Timestamp, written: &str, has_format: bool, text: &mut String) -> Slot {
     let start = text.len();
-    // Most times come in that form already. A leap second does not stay as it is.
+    // Most times come in that form already. A leap second does not stay as it is, and a `format` can give
+    // such a text another meaning.
     if let [_, _, _, _, b'-', _, _, b'-', _, _, b'T', _, _, b':', _, _, b':', b'0'..=b'5', _, rest @ ..] =
         written.as_bytes()
         && matches!(rest, b"Z" | [b'.', .., b'0'..=b'9', b'Z'])
+        && !has_format
     {
         text.push_str(written);
         return Slot::Time(time, start..text.len());

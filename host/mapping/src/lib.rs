@@ -10,6 +10,7 @@ mod error;
 mod event;
 mod inputs;
 mod json_events;
+mod json_shape;
 mod json_values;
 mod map;
 mod number;
@@ -30,4 +31,5 @@ pub use time::Zone;
 pub use trigger::{Memory, OnChangeSettings, Trigger};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
+    check_constant,
 };

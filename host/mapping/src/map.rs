@@ -81,7 +81,11 @@ impl Map {
     /// Checks the settings, and resolves every name once.
     pub fn compile(spec: MapSpec) -> Result<Self, SettingsError> {
         let inputs = Inputs::compile(&spec.inputs, &spec.read).map_err(|error| error.under("inputs"))?;
+        spec.read.check_inputs(&inputs).map_err(|error| error.under("read"))?;
         let event_time = spec.event_time.map(|name| match inputs.by_name.get_index(inputs.slot(name)?) {
+            Some((_, input)) if input.settings.secret => {
+                Err(SettingsError::new("this input cannot be a secret, as logs show each event's time"))
+            }
             Some((_, input))
                 if input.settings.kind == InputType::Timestamp
                     && !input.is_array
@@ -154,6 +158,13 @@ impl Map {
     /// Whether any is `$time`, with no input to say that.
     pub fn uses_time(&self) -> bool {
         self.scope.uses_time()
+    }
+
+    /// Refuses `read` and `write` settings that no value would use. Its transports' placeholders must have been
+    /// compiled by then, as they can use `write` too.
+    pub fn check_settings_used(&self) -> Result<(), SettingsError> {
+        self.read.check_used(self.inputs()).map_err(|error| error.under("read"))?;
+        self.scope.check_write().map_err(|error| error.under("write"))
     }
 
     /// Whether it makes a payload of its own, rather than leaving the event as it is for a plugin.

@@ -13,6 +13,7 @@ pub(crate) struct Branch {
     pub children: IndexMap<String, Node>,
     /// The slots that take one item for each item here.
     pub gathered: Vec<usize>,
+    has_branches: bool,
 }
 
 #[derive(Debug)]
@@ -22,11 +23,24 @@ pub(crate) enum Node {
     /// One more item for this slot.
     Item(usize),
     Branch(Branch),
+    /// What `read.record` names. JSON is not split at it, so it must not hold records.
+    Records,
 }
 
 /// The steps of `a.b[0].c`.
 pub(crate) fn steps(path: &str) -> impl Iterator<Item = &str> {
     path.split(['.', '[', ']']).filter(|step| !step.is_empty())
+}
+
+impl Node {
+    /// The slot of one input at it or within it.
+    pub fn any_slot(&self) -> Option<usize> {
+        match self {
+            Self::Value(slot) | Self::Item(slot) => Some(*slot),
+            Self::Branch(branch) => branch.any_slot(),
+            Self::Records => None,
+        }
+    }
 }
 
 impl Branch {
@@ -37,6 +51,29 @@ impl Branch {
             Some((expected, _)) if expected == name => Some(likely),
             _ => self.children.get_index_of(name),
         }
+    }
+
+    /// What a key such as `L1.Force` stands for, which spells several steps of a path at once.
+    #[inline]
+    pub fn find_joined(&self, key: &str) -> Option<&Node> {
+        if !self.has_branches {
+            return None;
+        }
+        let (first, rest) = key.split_once('.')?;
+        steps(rest).try_fold(self.children.get(first)?, |node, step| match node {
+            Node::Branch(branch) if branch.gathered.is_empty() => branch.children.get(step),
+            _ => None,
+        })
+    }
+
+    /// Whether it takes items from an array.
+    pub fn wants_items(&self) -> bool {
+        self.children.keys().any(|step| step == EVERY || step.parse::<usize>().is_ok())
+    }
+
+    /// The slot of one input within it.
+    pub fn any_slot(&self) -> Option<usize> {
+        self.children.values().find_map(Node::any_slot)
     }
 
     pub fn add(&mut self, steps: &[&str], slot: usize) -> Result<(), SettingsError> {
@@ -51,6 +88,7 @@ impl Branch {
                 let leaf = if is_item { Node::Item(slot) } else { Node::Value(slot) };
                 return branch.children.insert(step.into(), leaf).map_or(Ok(()), |_| Err(overlap()));
             }
+            branch.has_branches = true;
             match branch.children.entry(step.into()).or_insert_with(|| Node::Branch(Self::default())) {
                 Node::Branch(next) => branch = next,
                 _ => return Err(overlap()),

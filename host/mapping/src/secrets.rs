@@ -1,11 +1,14 @@
-//! Finds the values of secret inputs in an event, so that a log can do without them.
+//! An event as a log may show it, when a map that reads it has secret inputs.
+//!
+//! A secret can come under any spelling or in any place, such as `PIN` for `pin`, or again in a raw copy of the
+//! message. So only the values of declared inputs that are not secret are shown.
 
 use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use crate::Inputs;
 use crate::paths::{Branch, EVERY, Node};
+use crate::{Inputs, Source};
 
 const MASK: &[u8] = b"\"***\"";
 
@@ -19,62 +22,99 @@ impl Inputs {
     pub fn expectation(&self, name: &str) -> Option<String> {
         self.by_name.get(name).map(|input| input.description())
     }
+}
 
-    /// A JSON event with stars for its secret inputs, whatever their values are.
+impl Source {
+    /// Whether any of its maps has a secret input.
+    pub fn has_secrets(&self) -> bool {
+        self.maps.iter().any(|map| map.inputs().has_secrets())
+    }
+
+    /// A JSON event, with stars for every value but those of the inputs that are not secret.
     pub fn masked(&self, event: &[u8]) -> Vec<u8> {
-        let (mut places, mut masked, mut copied) = (Vec::new(), Vec::with_capacity(event.len()), 0);
-        if self.search(&mut Jiter::new(event), &self.root, &mut places).is_err() {
+        let inputs = self.maps.iter().map(|map| map.inputs()).chain([self.first_inputs()]);
+        let roots: Vec<Reader> = inputs.map(|inputs| Reader::Within(inputs, &inputs.root)).collect();
+        let mut hidden = Vec::new();
+        if find_hidden(&mut Jiter::new(event), &roots, &mut hidden).is_err() {
             return MASK.into();
         }
-        for place in places {
-            masked.extend_from_slice(&event[std::mem::replace(&mut copied, place.end)..place.start]);
+        let mut masked = Vec::with_capacity(event.len());
+        let mut copied = 0;
+        for range in hidden {
+            masked.extend_from_slice(&event[copied..range.start]);
             masked.extend_from_slice(MASK);
+            copied = range.end;
         }
         masked.extend_from_slice(&event[copied..]);
         masked
     }
+}
 
-    fn search(
-        &self,
-        json: &mut Jiter,
-        branch: &Branch,
-        places: &mut Vec<Range<usize>>,
-    ) -> Result<(), JiterError> {
-        match json.peek()? {
-            Peek::Object => {
-                let mut member = json.known_object()?.map(|name| branch.children.get(name));
-                while let Some(node) = member {
-                    self.visit(json, node, places)?;
-                    member = json.next_key()?.map(|name| branch.children.get(name));
-                }
-            }
-            Peek::Array => {
-                let (mut index, mut item) = (0_usize, json.known_array()?);
-                while item.is_some() {
-                    let node = branch.children.get(EVERY).or_else(|| branch.children.get(&index.to_string()));
-                    self.visit(json, node, places)?;
-                    (index, item) = (index + 1, json.array_step()?);
-                }
-            }
-            other => json.known_skip(other)?,
-        }
-        Ok(())
-    }
+/// What one map reads from a JSON value.
+#[derive(Clone, Copy)]
+enum Reader<'a> {
+    Within(&'a Inputs, &'a Branch),
+    /// The value, as an input that is not secret.
+    Open,
+    Secret,
+}
 
-    fn visit(
-        &self,
-        json: &mut Jiter,
-        node: Option<&Node>,
-        places: &mut Vec<Range<usize>>,
-    ) -> Result<(), JiterError> {
-        if let Some(Node::Branch(branch)) = node {
-            return self.search(json, branch, places);
+impl Reader<'_> {
+    /// What the map reads from the member or the item that `step` names.
+    fn child(self, step: &str, is_item: bool) -> Option<Self> {
+        let Self::Within(inputs, branch) = self else { return is_item.then_some(self) };
+        let every = branch.children.get(EVERY).filter(|_| is_item);
+        match every.or_else(|| branch.children.get(step)).or_else(|| branch.find_joined(step))? {
+            Node::Value(slot) | Node::Item(slot) if inputs.by_name[*slot].settings.secret => {
+                Some(Self::Secret)
+            }
+            Node::Value(_) | Node::Item(_) => Some(Self::Open),
+            Node::Branch(branch) => Some(Self::Within(inputs, branch)),
+            Node::Records => None,
         }
-        let (peek, start) = (json.peek()?, json.current_index());
-        json.known_skip(peek)?;
-        if matches!(node, Some(Node::Value(slot) | Node::Item(slot)) if self.by_name[*slot].settings.secret) {
-            places.push(start..json.current_index());
-        }
-        Ok(())
     }
+}
+
+/// Adds the ranges to hide in the value that `json` stands at.
+fn find_hidden(
+    json: &mut Jiter,
+    readers: &[Reader],
+    hidden: &mut Vec<Range<usize>>,
+) -> Result<(), JiterError> {
+    let children = |step: &str, is_item| -> Vec<Reader> {
+        readers.iter().filter_map(|reader| reader.child(step, is_item)).collect()
+    };
+    let peek = json.peek()?;
+    let start = json.current_index();
+    let is_secret = readers.iter().any(|reader| matches!(reader, Reader::Secret));
+    let is_open = readers.iter().any(|reader| matches!(reader, Reader::Open));
+    let has_paths = readers.iter().any(|reader| matches!(reader, Reader::Within(..)));
+    match peek {
+        Peek::Object if has_paths && !is_secret => {
+            let mut member = json.known_object()?.map(|name| children(name, false));
+            while let Some(readers) = member {
+                find_hidden(json, &readers, hidden)?;
+                member = json.next_key()?.map(|name| children(name, false));
+            }
+        }
+        Peek::Array if (has_paths || is_open) && !is_secret => {
+            let mut index = 0_usize;
+            let mut item = json.known_array()?;
+            while let Some(peek) = item {
+                let mut readers = children(itoa::Buffer::new().format(index), true);
+                // No input is an array of arrays, so this bounds the recursion.
+                readers.retain(|reader| peek != Peek::Array || !matches!(reader, Reader::Open));
+                find_hidden(json, &readers, hidden)?;
+                index += 1;
+                item = json.array_step()?;
+            }
+        }
+        _ => {
+            json.known_skip(peek)?;
+            if is_secret || !is_open || peek == Peek::Object {
+                hidden.push(start..json.current_index());
+            }
+        }
+    }
+    Ok(())
 }

@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime, Time};
-use jiff::fmt::strtime::BrokenDownTime;
+use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::{Disambiguation, Offset, TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use towline_settings::SettingsError;
 
 use crate::number::{drop_exponent, set_decimals};
 
@@ -88,7 +89,20 @@ pub(crate) fn unix_digits(format: &str) -> Option<usize> {
     ["unix", "unix_ms", "unix_us", "unix_ns"].iter().position(|name| *name == format).map(|index| 3 * index)
 }
 
-/// Reads such a count from a JSON number.
+/// Refuses an input's pattern if no time could be read with it, such as one with no date.
+pub(crate) fn check_time_format(format: &str) -> Result<(), SettingsError> {
+    if unix_digits(format).is_some() {
+        return Ok(());
+    }
+    // Each of this time's numbers has two digits, so that it reads back with or without padding.
+    let sample = Timestamp::constant(1_827_499_530, 123_456_789).to_zoned_datetime(TimeZone::UTC);
+    let tried = strtime::format(format, &sample)
+        .and_then(|written| BrokenDownTime::parse(format, written))
+        .and_then(|parts| parts.to_timestamp().map(drop).or_else(|_| parts.to_datetime().map(drop)));
+    tried.map_err(|error| SettingsError::new(format!("no time can be read with this pattern: {error}")))
+}
+
+/// Reads a count since 1970 from a JSON number.
 pub(crate) fn from_unix(number: &[u8], digits: usize) -> Option<Timestamp> {
     let mut text = number.to_vec();
     (!text.is_empty() && drop_exponent(&mut text, 0) && set_decimals(&mut text, 0, 9 - digits, false))
@@ -106,6 +120,10 @@ impl Calendar {
             // `%Y` would take 27 for the year 27.
             if parts.year().is_some_and(|year| year < 100) {
                 return Err(Doubt::Unreadable);
+            }
+            if let (Some(name), None) = (parts.iana_time_zone(), parts.offset()) {
+                let zone = TimeZone::get(name)?;
+                return Self { zone: Some(Zone(zone)), ..self.clone() }.locate(parts.to_datetime()?);
             }
             return parts.to_timestamp().or_else(|_| self.locate(parts.to_datetime()?));
         }
@@ -172,7 +190,7 @@ impl Calendar {
             _ if is_name(b) && (c.len() == 4 || self.order != Some(DateOrder::Ymd)) => DateOrder::Dmy,
             Some(order) => order,
             // Nobody writes the month first between points.
-            None if written.contains('.') => DateOrder::Dmy,
+            None if written.contains('.') && !written.contains(['/', '-']) => DateOrder::Dmy,
             None => {
                 let mut dates = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd].into_iter().filter_map(read);
                 let first = dates.next().ok_or(Doubt::Unreadable)?;

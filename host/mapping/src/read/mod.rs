@@ -1,7 +1,8 @@
 //! The input formats. Each is turned into JSON events that keep the line numbers of what they came from, so that
 //! everything after this has one format to deal with. The maps' names and types settle what a file leaves open.
 
-mod cells;
+mod check;
+mod names;
 mod record;
 mod reply;
 mod settings;

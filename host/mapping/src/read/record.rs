@@ -9,6 +9,13 @@ use crate::write::json_string;
 const TRUE: [&str; 10] = ["true", "1", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero"];
 const FALSE: [&str; 10] = ["false", "0", "no", "n", "f", "off", "falsch", "faux", "falso", "falso"];
 
+/// The boolean that a word stands for.
+#[inline]
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    let is_among = |words: [&str; 10]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    if is_among(TRUE) { Some(true) } else { is_among(FALSE).then_some(false) }
+}
+
 /// What the numbers seen so far say of the decimal mark.
 #[derive(Default)]
 pub(super) struct Evidence {
@@ -27,6 +34,7 @@ impl Evidence {
 
 pub(super) struct Writer<'a> {
     source: &'a Source,
+    /// The decimal mark that the input has shown.
     mark: Option<DecimalMark>,
     /// With no mark known, whether `1.234` may still be read as it would be in English.
     trusts_points: bool,
@@ -46,7 +54,7 @@ impl<'a> Writer<'a> {
         };
         Self {
             source,
-            mark: source.read.decimal_mark.or(shown),
+            mark: shown,
             trusts_points: usually_has_points && !evidence.comma,
             has_trusted: false,
             line: 1,
@@ -107,14 +115,15 @@ impl<'a> Writer<'a> {
     /// What is not of its type stays a string, which the map then refuses in its own words.
     #[inline]
     fn value(&mut self, column: Column, key: usize, text: &str, out: &mut Vec<u8>) -> Result<(), Fault> {
+        let text = text.trim_end_matches('\0');
         let text = if column.shape == Shape::Text { text } else { text.trim() };
-        let is_among = |words: [&str; 10]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         match column.shape {
             _ if text.is_empty() && column.may_be_missing => out.extend_from_slice(b"null"),
-            Shape::Bool if is_among(TRUE) => out.extend_from_slice(b"true"),
-            Shape::Bool if is_among(FALSE) => out.extend_from_slice(b"false"),
+            Shape::Bool if let Some(value) = boolean(text) => {
+                out.extend_from_slice(if value { b"true" } else { b"false" })
+            }
             Shape::Number
-                if self.number(text, column.is_whole, out).map_err(|problem| {
+                if self.number(text, column, out).map_err(|problem| {
                     Fault::unfit(&self.source.keys[key].path, text.as_bytes(), problem)
                 })? => {}
             _ => json_string(text.as_bytes(), out),
@@ -124,16 +133,17 @@ impl<'a> Writer<'a> {
 
     /// Says whether it is a number at all.
     #[inline]
-    fn number(&mut self, text: &str, is_whole: bool, out: &mut Vec<u8>) -> Result<bool, &'static str> {
-        let is_open = self.mark.is_none() && text.contains([',', '.']);
-        if !is_open && self.mark.unwrap_or(DecimalMark::Point).to_json(text, out) {
+    fn number(&mut self, text: &str, column: Column, out: &mut Vec<u8>) -> Result<bool, &'static str> {
+        let known = column.decimal_mark.or(self.mark);
+        let is_open = known.is_none() && text.contains([',', '.']);
+        if !is_open && known.unwrap_or(DecimalMark::Point).to_json(text, out) {
             return Ok(true);
         }
-        let mark = match (self.mark, DecimalMark::that_read(text)) {
+        let mark = match (known, DecimalMark::that_read(text)) {
             (_, (false, false)) => return Ok(false),
             (None, (true, false)) => *self.mark.insert(DecimalMark::Point),
             (None, (false, true)) if !self.has_trusted => *self.mark.insert(DecimalMark::Comma),
-            (None, (true, true)) if self.trusts_points && !is_whole && !text.contains(',') => {
+            (None, (true, true)) if self.trusts_points && !column.is_whole && !text.contains(',') => {
                 self.has_trusted = true;
                 DecimalMark::Point
             }

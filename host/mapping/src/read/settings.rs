@@ -1,5 +1,6 @@
 //! A map's `read` settings.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -72,19 +73,23 @@ pub struct ReadSettings {
     pub(super) delimiter: Option<Marker>,
     /// What stands between an array's items in one value. Without this, `|`.
     pub(super) array_delimiter: Option<Marker>,
+    /// For `csv`, the line of the header, from 1. All above it is a title. Without this, the header is found.
+    pub(super) header_line: Option<NonZeroUsize>,
+    /// In a table, a row is a record even if it is short, or looks like units or a footer. Without this, such a row is an error.
+    pub(super) all_rows: bool,
     /// For `delimited`, the input in each position. Any other name skips one. Without this, the inputs in order.
     pub(super) columns: Option<Vec<String>>,
     /// For `xml`, the element that holds one event, or a list of them. Without this, the one that has the inputs.
     #[schemars(extend("type" = ["string", "array"]))]
-    pub(super) record: Vec<String>,
+    pub(crate) record: Vec<String>,
     /// What comes before a number's decimals. Without this, what the input's first numbers show.
     pub(super) decimal_mark: Option<DecimalMark>,
     /// The order of the numbers in a date such as 03/04/2027.
-    date_order: Option<DateOrder>,
+    pub(super) date_order: Option<DateOrder>,
     /// The zone of times that name none, such as `Europe/Berlin`, `UTC` or `+01:00`.
-    time_zone: Option<Zone>,
+    pub(super) time_zone: Option<Zone>,
     /// Which moment is meant by a local time that the change of the clocks repeats or skips.
-    clock_change: Option<ClockChange>,
+    pub(super) clock_change: Option<ClockChange>,
 }
 
 impl ReadSettings {

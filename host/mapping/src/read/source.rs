@@ -8,7 +8,9 @@ use indexmap::IndexMap;
 use towline_settings::SettingsError;
 
 use super::ReadSettings;
+use super::names::{Names, squeezed};
 use crate::inputs::Input;
+use crate::number::DecimalMark;
 use crate::paths::steps;
 use crate::write::json_string;
 use crate::{Event, Fault, InputType, Inputs, Map, Value};
@@ -43,6 +45,8 @@ pub(super) struct Column {
     pub is_array: bool,
     pub may_be_missing: bool,
     pub is_whole: bool,
+    /// What the source's settings say, or else those of its map.
+    pub decimal_mark: Option<DecimalMark>,
 }
 
 /// The maps that take the same events, and their fields by key.
@@ -68,30 +72,23 @@ pub(super) struct Key {
 pub struct Source {
     /// Its settings.
     pub read: ReadSettings,
-    pub(super) maps: Vec<Arc<Map>>,
+    pub(crate) maps: Vec<Arc<Map>>,
     pub(super) keys: Vec<Key>,
     /// Keys by each name that they go by: as it is, and then squeezed, where that tells them apart.
     exact: HashMap<String, usize>,
     squeezed: HashMap<Vec<u8>, Option<usize>>,
+    /// The same names, for telling a header from a record.
+    pub(super) names: Names,
+    /// The keys whose paths can start with an XML element or attribute, by its squeezed name.
+    pub(super) first_steps: IndexMap<Vec<u8>, Vec<usize>>,
     pub(super) groups: Vec<Group>,
     /// What a router reads of each event. Any selecting field is key 0.
     selector: Option<Inputs>,
     pub(super) position: usize,
     by_value: IndexMap<String, usize>,
     default: Option<usize>,
-}
-
-/// A name without its case, spaces or punctuation.
-pub(super) fn squeezed(name: &str) -> Vec<u8> {
-    if name.is_ascii() {
-        return name
-            .bytes()
-            .filter(u8::is_ascii_alphanumeric)
-            .map(|byte| byte.to_ascii_lowercase())
-            .collect();
-    }
-    let composed = unicode_normalization::UnicodeNormalization::nfc(name);
-    composed.filter(|each| each.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>().into()
+    /// For a reply, whether its errors must not quote it.
+    pub(super) may_echo_secret: bool,
 }
 
 impl Source {
@@ -107,13 +104,11 @@ impl Source {
             return Err(SettingsError::new("each map reads its own times, so say this in the maps' `read`")
                 .under("read"));
         }
-        let selector = routing
-            .field
-            .as_deref()
-            .map(Inputs::selector)
-            .transpose()
-            .map_err(|error| error.under("field"))?;
-        Self::new(read, maps, routing, Some(selector.unwrap_or_default()))
+        read.check().map_err(|error| error.under("read"))?;
+        read.check_router(&maps, &routing)?;
+        let selector =
+            Inputs::selector(routing.field.as_deref(), &read).map_err(|error| error.under("field"))?;
+        Self::new(read, maps, routing, Some(selector))
     }
 
     fn new(
@@ -130,11 +125,14 @@ impl Source {
             keys,
             exact,
             squeezed,
+            names: Names::default(),
+            first_steps: IndexMap::new(),
             groups,
             selector: None,
             position,
             by_value,
             default: None,
+            may_echo_secret: false,
         };
         let inputs = selector.iter().chain(maps.iter().map(|map| map.inputs()));
         inputs.flat_map(|inputs| &inputs.by_name).for_each(|(name, input)| source.add_key(name, input));
@@ -157,20 +155,29 @@ impl Source {
         });
         self.keys[index].is_number |= input.settings.kind.is_number();
         self.exact.insert(input.key.clone(), index);
+        self.names.insert(&input.key);
+        for step in [steps(&input.key).next().unwrap_or_default(), &input.key] {
+            let keys = self.first_steps.entry(squeezed(step)).or_default();
+            keys.extend((!keys.contains(&index)).then_some(index));
+        }
         self.squeezed
             .entry(squeezed(&input.key))
             .and_modify(|other| *other = other.filter(|other| *other == index))
             .or_insert(Some(index));
         // A table is flat, so it can give a nested input only under its name.
-        if steps(&input.key).nth(1).is_some() {
+        if input.is_nested() {
             self.exact.entry(name.into()).or_insert(index);
+            self.names.insert(name);
         }
     }
 
     fn add_group(&mut self, maps: Vec<usize>) -> Result<usize, SettingsError> {
         let (mut columns, mut positions) = (vec![None::<Column>; self.keys.len()], Vec::new());
         let mut names = HashMap::new();
-        for (name, input) in maps.iter().flat_map(|map| &self.maps[*map].inputs().by_name) {
+        let inputs = maps.iter().map(|map| &self.maps[*map]).flat_map(|map| {
+            map.inputs().by_name.iter().map(|(name, input)| (name, input, map.read.decimal_mark))
+        });
+        for (name, input, own_mark) in inputs {
             let key = self.exact[&input.key];
             let shape = match input.settings.kind {
                 InputType::String => Shape::Text,
@@ -178,9 +185,13 @@ impl Source {
                 kind if kind.is_number() || input.unix_digits().is_some() => Shape::Number,
                 _ => Shape::Word,
             };
-            let is_whole = input.settings.kind.integer_range().is_some();
-            let column =
-                Column { shape, is_array: input.is_array, may_be_missing: input.may_be_missing(), is_whole };
+            let column = Column {
+                shape,
+                is_array: input.is_array,
+                may_be_missing: input.may_be_missing(),
+                is_whole: input.settings.kind.integer_range().is_some(),
+                decimal_mark: self.read.decimal_mark.or(own_mark),
+            };
             match &mut columns[key] {
                 Some(other) if (other.shape, other.is_array) != (shape, input.is_array) => {
                     return Err(SettingsError::new(format!(
@@ -188,7 +199,10 @@ impl Source {
                         input.key
                     )));
                 }
-                Some(other) => other.may_be_missing &= column.may_be_missing,
+                Some(other) => {
+                    other.may_be_missing &= column.may_be_missing;
+                    other.decimal_mark = other.decimal_mark.or(column.decimal_mark);
+                }
                 empty => {
                     *empty = Some(column);
                     positions.push(Some(key));
@@ -202,6 +216,7 @@ impl Source {
                 is_array: false,
                 may_be_missing: true,
                 is_whole: false,
+                decimal_mark: None,
             });
         }
         let listed = |read: &ReadSettings| {
@@ -255,10 +270,27 @@ impl Source {
         })
     }
 
+    /// How a key is read by the first maps that want it.
+    pub(super) fn column(&self, key: usize) -> Option<Column> {
+        self.groups.iter().find_map(|group| group.columns[key])
+    }
+
+    /// The key whose whole path an XML path spells. Unlike in a table, an input's name does not stand for its path.
+    pub(super) fn key_at(&self, path: &str) -> Option<usize> {
+        let squeezed = squeezed(path);
+        let is_at_path = |key: &usize| self::squeezed(&self.keys[*key].path) == squeezed;
+        let named = self.key_of(path).map(|(key, _)| key);
+        named.filter(is_at_path).or_else(|| self.squeezed.get(&squeezed).copied().flatten())
+    }
+
     /// Whether no event can do without a key.
     pub(super) fn needs(&self, key: usize) -> bool {
         (self.is_selected() && key == 0 && self.default.is_none())
             || self.groups.iter().all(|group| group.columns[key].is_some_and(|column| !column.may_be_missing))
+    }
+
+    pub(super) fn needed_keys(&self) -> impl Iterator<Item = usize> {
+        (0..self.keys.len()).filter(|key| self.needs(*key))
     }
 
     pub(super) fn group(&self, selected: Option<&str>) -> Result<&Group, Fault> {

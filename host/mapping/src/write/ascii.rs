@@ -79,6 +79,17 @@ impl Ascii {
         if has_arrays && array_delimiter.iter().any(|byte| delimiter.contains(byte)) {
             return Err(SettingsError::new("`array_delimiter` and `delimiter` must differ"));
         }
+        if settings.array_delimiter.is_some() && !has_arrays {
+            return Err(
+                SettingsError::new("this has no effect, as no field is an array").under("array_delimiter")
+            );
+        } else if is_fixed && matches!(settings.quote, Quote::Strings | Quote::Always) {
+            let error = SettingsError::new("fields of fixed widths are never quoted");
+            return Err(error.help("give a `delimiter`, for padded values in quotes").under("quote"));
+        }
+        scope.check_encoding(&String::from_utf8_lossy(
+            &[&delimiter[..], &array_delimiter, &terminator].concat(),
+        ))?;
         let quote = if is_fixed { Quote::Never } else { settings.quote };
         let breaks =
             [&delimiter[..], &terminator, if quote == Quote::Never { b"" } else { b"\"\r\n" }].concat();

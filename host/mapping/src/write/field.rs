@@ -9,9 +9,10 @@ use towline_settings::{Piece, SettingsError, Shorthand, Tree, pieces, suggest};
 
 use super::WriteSettings;
 use super::style::{FieldSettings, Style};
-use crate::{Event, Fault, Inputs, Value};
+use crate::{Event, Fault, InputType, Inputs, Value};
 
 const MACROS: [&str; 5] = ["$map", "$node", "$id", "$sequence", "$time"];
+const SAMPLE_ID: &str = "9c1f6e0b7a52d4418e03b6f7d2000000";
 
 pub(super) type FieldList = Option<Vec<Shorthand<FieldSettings>>>;
 
@@ -62,6 +63,7 @@ pub(crate) struct Scope {
     pub event_time: Option<usize>,
     pub(super) map: String,
     node: String,
+    write: WriteSettings,
     style: Style,
     uses_id: AtomicBool,
     uses_sequence: AtomicBool,
@@ -82,6 +84,7 @@ impl Scope {
             event_time,
             map: map.into(),
             node: node.into(),
+            write,
             style,
             uses_id,
             uses_sequence,
@@ -101,17 +104,36 @@ impl Scope {
         self.uses_time.load(Relaxed)
     }
 
+    pub fn check_write(&self) -> Result<(), SettingsError> {
+        let mut kinds: Vec<InputType> =
+            self.inputs.by_name.values().map(|input| input.settings.kind).collect();
+        kinds.extend(self.uses_time().then_some(InputType::Timestamp));
+        kinds.extend(self.uses_sequence().then_some(InputType::Uint64));
+        self.write.check_types(&kinds)
+    }
+
     fn field(&self, settings: &FieldSettings) -> Result<Field, SettingsError> {
         let (name, origin) = match (settings.input.as_deref(), &settings.value) {
-            (None, Some(value)) => ("a constant", Origin::Constant(value.clone())),
+            (None, Some(value)) => {
+                check_constant(value)
+                    .map_err(|error| error.help("name the input in `input`").under("value"))?;
+                ("a constant", Origin::Constant(value.clone()))
+            }
             (Some(name), None) => (name, self.origin(name)?),
             _ => return Err(SettingsError::new("give either `input` or `value`")),
         };
         self.uses_id.fetch_or(matches!(origin, Origin::Id), Relaxed);
         self.uses_sequence.fetch_or(matches!(origin, Origin::Sequence), Relaxed);
         self.uses_time.fetch_or(matches!(origin, Origin::Time), Relaxed);
-        let style = settings.style(&self.style)?;
         let input = if let Origin::Slot(slot) = origin { Some(&self.inputs.by_name[slot]) } else { None };
+        let kind = match origin {
+            Origin::Slot(slot) => self.inputs.by_name[slot].settings.kind,
+            Origin::Constant(_) | Origin::Id => InputType::String,
+            Origin::Sequence => InputType::Uint64,
+            Origin::Time => InputType::Timestamp,
+        };
+        let style = settings.style(&self.style, kind)?;
+        check_fit(name, &origin, kind, &style)?;
         let has_fixed_count = input.is_none_or(|input| {
             !input.is_array || (input.settings.items.is_some() && !input.settings.optional)
         });
@@ -168,19 +190,52 @@ impl Scope {
             SettingsError::new(format!("in `{{{{ {expression} }}}}`: {}", error.message()))
                 .help("write options as in {{ torque | decimals: 2 }}, with a time pattern in quotes")
         })?;
-        settings.input = Some(name.trim().into());
+        if settings.input.replace(name.trim().into()).is_some() {
+            return Err(SettingsError::new("a placeholder names its input before the `|`"));
+        }
         self.field(&settings)
+    }
+
+    /// Refuses text that is in every payload, if the payload's encoding cannot hold it.
+    pub(super) fn check_encoding(&self, text: &str) -> Result<(), SettingsError> {
+        self.charset.length(text).map(drop).map_err(|character| {
+            SettingsError::new(format!("this has {character:?}, and {} does not", self.charset.name()))
+        })
     }
 
     pub(super) fn parts(&self, text: &str) -> Result<Vec<Part>, SettingsError> {
         let part = |piece| match piece {
-            Piece::Literal(text) => Ok(Part::Literal(text)),
+            Piece::Literal(text) => self.check_encoding(&text).map(|()| Part::Literal(text)),
             Piece::Placeholder(expression) => {
                 self.placeholder(&expression).map(|field| Part::Field(Box::new(field)))
             }
         };
         pieces(text)?.into_iter().map(part).collect()
     }
+}
+
+/// Refuses a placeholder in text that is sent as it stands.
+pub fn check_constant(text: &str) -> Result<(), SettingsError> {
+    // Braces that are never closed are plain text here.
+    if text.contains("{{") && !text.contains("}}") {
+        return Ok(());
+    }
+    match pieces(text)?.iter().any(|piece| matches!(piece, Piece::Placeholder(_))) {
+        true => Err(SettingsError::new("this text is sent as it stands, so it takes no placeholder")),
+        false => Ok(()),
+    }
+}
+
+/// Refuses a field whose values are all known, if none of them fits its width or its encoding.
+fn check_fit(name: &str, origin: &Origin, kind: InputType, style: &Style) -> Result<(), SettingsError> {
+    let problem = |value| style.write(value, &mut Vec::new()).err();
+    let problem = match origin {
+        Origin::Constant(text) => problem(Value::Text(text)),
+        Origin::Id => problem(Value::Text(SAMPLE_ID)),
+        _ if kind == InputType::Bool => problem(Value::Bool(true)).and(problem(Value::Bool(false))),
+        _ => None,
+    };
+    problem.map_or(Ok(()), |problem| Err(SettingsError::new(format!("{name} {problem}"))))
 }
 
 impl Field {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value as Document;
 use towline_settings::SettingsError;
 
-use super::field::{FieldList, Part};
+use super::field::{FieldList, Part, check_constant};
 use super::{Field, Macros, Scope, escape, json_string};
 use crate::{Event, Fault, InputType, Value};
 
@@ -123,6 +123,9 @@ impl Json {
             Document::Object(members) => {
                 self.syntax().push(b'{');
                 for (index, (name, member)) in members.iter().enumerate() {
+                    check_constant(name)
+                        .and(scope.check_encoding(name))
+                        .map_err(|error| error.under(name))?;
                     self.add_key(index, name);
                     self.add(member, scope).map_err(|error| error.under(name))?;
                 }

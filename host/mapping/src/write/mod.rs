@@ -12,7 +12,7 @@ pub(crate) use self::ascii::Ascii;
 pub use self::ascii::AsciiSettings;
 pub(crate) use self::escape::json_string;
 pub(crate) use self::field::Scope;
-pub use self::field::{Field, Macros};
+pub use self::field::{Field, Macros, check_constant};
 pub(crate) use self::json::Json;
 pub use self::json::{JsonSettings, PairsSettings};
 pub use self::style::WriteSettings;

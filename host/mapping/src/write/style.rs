@@ -12,7 +12,7 @@ use unicode_normalization::UnicodeNormalization;
 use crate::encoding::Encoding;
 use crate::number::{drop_exponent, set_decimals};
 use crate::time::unix_digits;
-use crate::{Value, Zone};
+use crate::{InputType, Value, Zone};
 
 /// Declares settings that also have a style's keys. `serde(flatten)` would lose the positions of errors.
 macro_rules! with_style {
@@ -39,6 +39,28 @@ macro_rules! with_style {
         }
 
         impl $name {
+            /// Refuses a setting that none of the values of these types would use.
+            pub(super) fn check_types(&self, kinds: &[InputType]) -> Result<(), SettingsError> {
+                let has_number = kinds.iter().any(|kind| kind.is_number());
+                let has_time = kinds.contains(&InputType::Timestamp);
+                let unused = [
+                    ("decimals", self.decimals.is_some() && !has_number, "a number"),
+                    ("round", self.round.is_some() && !has_number, "a number"),
+                    ("decimal_mark", self.decimal_mark.is_some() && !has_number, "a number"),
+                    ("time_format", self.time_format.is_some() && !has_time, "a timestamp"),
+                    ("time_zone", self.time_zone.is_some() && !has_time, "a timestamp"),
+                    ("booleans", self.booleans.is_some() && !kinds.contains(&InputType::Bool), "a bool"),
+                    ("bytes", self.bytes.is_some() && !kinds.contains(&InputType::Bytes), "bytes"),
+                ];
+                match unused.into_iter().find(|(_, is_unused, _)| *is_unused) {
+                    Some((key, _, kind)) => {
+                        let error = SettingsError::new(format!("`{key}` has no effect here, as it is for {kind}"));
+                        Err(error.help("delete it, or change the input's type").under(key))
+                    }
+                    None => Ok(()),
+                }
+            }
+
             /// `base`, with what these settings say in its place.
             fn over(&self, base: &Style) -> Result<Style, SettingsError> {
                 let Self { decimals, round, decimal_mark, time_format, time_zone, booleans, bytes, .. } = self.clone();
@@ -137,7 +159,8 @@ impl WriteSettings {
 }
 
 impl FieldSettings {
-    pub(super) fn style(&self, base: &Style) -> Result<Style, SettingsError> {
+    /// The style of a field whose value is of the type `kind`.
+    pub(super) fn style(&self, base: &Style, kind: InputType) -> Result<Style, SettingsError> {
         let pad = match self.pad.as_deref().unwrap_or(" ").as_bytes() {
             [pad @ b' '..=b'~'] => *pad,
             _ => return Err(SettingsError::new("expected one plain character").under("pad")),
@@ -149,7 +172,17 @@ impl FieldSettings {
         }
         let align = self.align.or((pad == b'0').then_some(Align::Right));
         let column = self.width.map(|width| (width.into(), align, pad));
-        Ok(Style { column, has_own_decimals: self.decimals.is_some(), ..self.over(base)? })
+        let style = Style { column, has_own_decimals: self.decimals.is_some(), ..self.over(base)? };
+        self.check_types(&[kind])?;
+        let has_fraction = kind.is_number() && kind.integer_range().is_none();
+        if self.width == Some(0) {
+            return Err(SettingsError::new("no value fits a width of 0").under("width"));
+        } else if style.decimals.is_none() && self.round == Some(true) {
+            return Err(SettingsError::new("`round` needs `decimals`"));
+        } else if style.decimals.is_none() && has_fraction && style.decimal_mark == Some(Mark::None) {
+            return Err(SettingsError::new("`decimal_mark: none` needs `decimals`"));
+        }
+        Ok(style)
     }
 }
 
@@ -247,9 +280,6 @@ impl Style {
         match self.decimals {
             Some(decimals) if !set_decimals(out, start, decimals.into(), self.round) => {
                 return Err(format!("has more than {decimals} decimals; `round: true` would round it"));
-            }
-            None if self.decimal_mark == Some(Mark::None) => {
-                return Err("needs `decimals` for `decimal_mark: none`".into());
             }
             _ => {}
         }

@@ -66,6 +66,11 @@ impl Template {
         if parts.is_empty() || str::from_utf8(&array_delimiter).is_err() {
             return Err(SettingsError::new("the text cannot be empty, and `array_delimiter` must be text"));
         }
+        let has_arrays = parts.iter().any(|part| matches!(part, Part::Field(field) if field.is_array));
+        if settings.array_delimiter.is_some() && !has_arrays {
+            let error = SettingsError::new("this has no effect, as no placeholder is an array");
+            return Err(error.under("array_delimiter"));
+        }
         let mut structure = Vec::new();
         for (index, part) in parts.iter().enumerate() {
             let Part::Literal(text) = part else { continue };

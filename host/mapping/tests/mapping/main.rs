@@ -1,10 +1,14 @@
 //! Events in, payloads out.
 #![allow(clippy::unwrap_used)]
 
+mod conditions;
+mod conservation;
 mod damaged_input;
 mod json_input;
+mod misreadings;
 mod payloads;
 mod saved_files;
+mod settings;
 mod values;
 
 use std::path::Path;
@@ -21,13 +25,16 @@ struct Settings {
     payload: Format,
     read: Option<ReadSettings>,
     write: Option<WriteSettings>,
+    when: Option<String>,
+    event_time: Option<String>,
 }
 
 /// `more` is further keys of the map.
 fn try_map(inputs: &str, payload: &str, more: &str) -> Result<Arc<Map>, String> {
     let yaml = format!("{{inputs: {{{inputs}}}, payload: {{{payload}}}, {more}}}");
     let settings = Tree::parse(Path::new("map.yaml"), yaml.as_bytes()).and_then(|tree| tree.read());
-    let Settings { inputs, payload, read, write } = settings.map_err(|error| error.message().to_owned())?;
+    let Settings { inputs, payload, read, write, when, event_time } =
+        settings.map_err(|error| error.message().to_owned())?;
     let (read, write) = (read.unwrap_or_default(), write.unwrap_or_default());
     let spec = MapSpec {
         name: "m",
@@ -36,6 +43,8 @@ fn try_map(inputs: &str, payload: &str, more: &str) -> Result<Arc<Map>, String> 
         payload: Some(payload),
         read,
         write,
+        when: when.as_deref(),
+        event_time: event_time.as_deref(),
         ..MapSpec::default()
     };
     Map::compile(spec).map(Arc::new).map_err(|error| error.message().to_owned())

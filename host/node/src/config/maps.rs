@@ -10,6 +10,7 @@ use towline_charset::Charset;
 use towline_mapping::{
     AsciiSettings, Field, Format, InputType, InputsSettings, JsonSettings, Map, MapSpec, OnChangeSettings,
     PairsSettings, PayloadKind, ReadSettings, Routing, Source, TemplateSettings, WriteSettings, XmlSettings,
+    check_constant,
 };
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{SettingsError, Shorthand};
@@ -114,6 +115,7 @@ impl MapSettings {
         } else if self.reply.is_some() && self.outputs.is_none() {
             return Err(SettingsError::new("`reply` needs `outputs`"));
         }
+        check_decoder(self.decoder.as_ref(), self.read.as_ref())?;
         let (payload, custom) = match self.payload {
             Some(PayloadSettings::Ascii(ascii)) => (Some(Format::Ascii(ascii)), None),
             Some(PayloadSettings::Template(template)) => (Some(Format::Template(template)), None),
@@ -137,7 +139,9 @@ impl MapSettings {
         })?);
         let reply = self
             .outputs
-            .map(|outputs| Source::of_reply(outputs, self.reply.unwrap_or_default()).map(Arc::new))
+            .map(|outputs| {
+                Source::of_reply(outputs, self.reply.unwrap_or_default(), map.inputs()).map(Arc::new)
+            })
             .transpose()?;
         let (source, attributes) = (Arc::new(Source::of(map.clone())?), self.attributes.unwrap_or_default());
         let config = MapConfig {
@@ -164,6 +168,7 @@ impl RouterSettings {
         {
             return Err(SettingsError::new("a router needs `maps`, or a `field` and its `values`"));
         }
+        check_decoder(self.decoder.as_ref(), self.read.as_ref())?;
         let mut maps: Vec<Arc<MapConfig>> = Vec::new();
         let mut number = |names: &[String]| {
             let mut numbers = Vec::new();
@@ -194,6 +199,13 @@ impl RouterSettings {
     }
 }
 
+fn check_decoder(decoder: Option<&PluginSettings>, read: Option<&ReadSettings>) -> Result<(), SettingsError> {
+    match (decoder, read) {
+        (Some(_), Some(read)) => read.check_with_decoder().map_err(|error| error.under("read")),
+        _ => Ok(()),
+    }
+}
+
 impl MapConfig {
     pub(super) fn check(&self, transports: &IndexMap<String, TransportConfig>) -> Result<(), SettingsError> {
         for (index, name) in self.transports.iter().enumerate() {
@@ -213,7 +225,8 @@ impl MapConfig {
                 SettingsError::new("none of the map's transports takes attributes").under("attributes")
             );
         }
-        destinations().try_for_each(|destination| self.headers_for(destination).map(drop))
+        destinations().try_for_each(|destination| self.headers_for(destination).map(drop))?;
+        self.map.check_settings_used()
     }
 
     /// The pairs that it makes, if that is its payload.
@@ -258,12 +271,23 @@ impl MapConfig {
             let source =
                 destination.check_attribute(name, attribute).map_err(SettingsError::new).and_then(|()| {
                     match attribute {
-                        Attribute::Constant(value) => Ok(HeaderSource::Constant(value.clone())),
+                        Attribute::Constant(value) => check_constant(value)
+                            .map(|()| HeaderSource::Constant(value.clone()))
+                            .map_err(|error| error.help("write {input: NAME} for an input's value")),
                         Attribute::Input(input) => field(input),
                     }
                 });
             source.map(|source| (name.clone(), source)).map_err(|error| error.under(name).under("attributes"))
         };
+        for (name, attribute) in destination.attributes().into_iter().flatten() {
+            if let Attribute::Constant(value) = attribute
+                && check_constant(value).is_err()
+            {
+                let error =
+                    SettingsError::new(format!("its transport's attribute `{name}` takes no placeholder"));
+                return Err(error.help("write {input: NAME} for an input's value").under("transport"));
+            }
+        }
         let is_needed = |(name, attribute): &(&String, &Attribute)| {
             matches!(attribute, Attribute::Input(_)) && !self.attributes.contains_key(*name)
         };

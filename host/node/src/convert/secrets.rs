@@ -6,16 +6,17 @@ use super::Converter;
 
 impl Converter {
     pub(crate) fn has_secrets(&self) -> bool {
-        self.mappers.iter().any(|mapper| mapper.map.inputs().has_secrets())
+        self.source.has_secrets()
     }
 
-    /// A JSON event, with stars for those values.
+    /// A JSON event, with stars for every value that could be a secret.
     pub(crate) fn masked(&self, event: &[u8]) -> Vec<u8> {
-        self.mappers.iter().fold(event.into(), |event, mapper| mapper.map.inputs().masked(&event))
+        self.source.masked(event)
     }
 
     /// Errors quote the input, and a secret can turn up in any field of a bad event, so these are put in other words.
     pub(crate) fn conceal(&self, rejection: Rejection) -> Rejection {
+        const NO_MORE: &str = "; no more is shown, as the map has a secret";
         let error = match &rejection.field {
             _ if !self.has_secrets() => return rejection,
             Some(field) => {
@@ -31,6 +32,7 @@ impl Converter {
             }
             None => return rejection,
         };
-        Rejection { error: error + "; no more is shown, as the map has a secret", ..rejection }
+        let is_whole = rejection.error == error;
+        Rejection { error: if is_whole { error } else { error + NO_MORE }, ..rejection }
     }
 }

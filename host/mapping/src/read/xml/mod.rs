@@ -1,6 +1,9 @@
 //! `xml`: each record element is an event, whose attributes and elements are its fields. Namespaces are ignored.
 
+mod counted;
 mod layout;
+mod places;
+mod rivals;
 mod scanner;
 
 use std::borrow::Cow;
@@ -11,7 +14,7 @@ use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::{BytesStart, Event as Token};
 use towline_charset::Charset;
 
-use self::layout::{Layout, ambiguous};
+use self::layout::Layout;
 use self::scanner::Scanner;
 use super::record::{Evidence, Writer};
 use super::{SAMPLE_BYTES, Source};
@@ -66,35 +69,37 @@ pub(super) struct Elements<'a> {
     source: &'a Source,
     scanner: Scanner<'a>,
     writer: Writer<'a>,
-    /// How many fields the fullest record near the start has.
-    fields: usize,
-    has_records: bool,
 }
 
 impl<'a> Elements<'a> {
     pub fn open(source: &'a Source, mut text: Box<dyn Read + Send + 'a>) -> Result<Self, ReadError> {
         let sample = super::take(&mut text, SAMPLE_BYTES)?;
-        let layout = Layout::find(source, &sample).map_err(|fault| fault.at(1))?;
-        let (mut evidence, mut fields) = (Evidence::default(), 0);
+        let layout = Layout::find(source, &sample);
+        let mut evidence = Evidence::default();
         let mut scanner = Scanner::new(source, Box::new(&sample[..]), layout.clone());
         while let Ok(true) = scanner.next() {
-            fields = fields.max(scanner.record.keys().len());
             let numbers = scanner.record.values().filter(|(key, _)| source.keys[*key].is_number);
             numbers.filter_map(|(_, value)| value).for_each(|value| evidence.add(value));
         }
         drop(scanner);
         let scanner = Scanner::new(source, Box::new(io::Cursor::new(sample).chain(text)), layout);
-        Ok(Self { source, scanner, writer: Writer::new(source, &evidence, true), fields, has_records: false })
+        Ok(Self { source, scanner, writer: Writer::new(source, &evidence, true) })
     }
 
     pub fn fill(&mut self, out: &mut Vec<u8>, limit: usize) -> Result<bool, ReadError> {
         while out.len() < limit {
             if self.scanner.next()? {
                 self.write_record(out).map_err(|fault| fault.at(self.scanner.record.line))?;
-            } else if self.scanner.has_other_content && !self.has_records {
-                let problem =
-                    "no element has the map's inputs; `read.record` names the one that holds an event";
-                return Err(malformed(problem).at(1).into());
+            } else if self.scanner.has_content && self.scanner.records == 0 {
+                let problem = match self.source.read.record.is_empty() {
+                    true => {
+                        "no element has the map's inputs; `read.record` names the one that holds an event"
+                    }
+                    false => {
+                        "no element has the name in `read.record`, which must be the one that holds an event"
+                    }
+                };
+                return Err(Fault::Layout(problem.into()).at(1).into());
             } else {
                 return Ok(true);
             }
@@ -102,22 +107,7 @@ impl<'a> Elements<'a> {
         Ok(false)
     }
 
-    /// An element of another name is passed over as a heading, unless it could be an event too.
-    fn pass_over(&self, stranger: &str) -> Result<(), Fault> {
-        let keys = self.scanner.record.keys();
-        let is_complete =
-            (0..self.source.keys.len()).all(|key| keys.contains(&key) || !self.source.needs(key));
-        if 2 * keys.len() > self.fields || (is_complete && !keys.is_empty()) {
-            return Err(ambiguous(self.scanner.layout.name(), stranger));
-        }
-        Ok(())
-    }
-
     fn write_record(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
-        if let Some(stranger) = &self.scanner.record.stranger {
-            return self.pass_over(stranger);
-        }
-        self.has_records = true;
         let (values, writer) = (self.scanner.record.values(), &mut self.writer);
         let is_selector = |key: usize| key == 0 && self.source.is_selected();
         let selected =

@@ -98,6 +98,23 @@ impl Cells {
         let text = str::from_utf8(&self.text).ok()?;
         Some(self.ranges.iter().map(move |range| text.get(range.clone()).unwrap_or_default()))
     }
+
+    /// The values, with a replacement character for what is not text.
+    pub fn lossy_values(&self) -> Vec<String> {
+        self.ranges.iter().map(|range| String::from_utf8_lossy(&self.text[range.clone()]).into()).collect()
+    }
+
+    /// Whether it has NULs that are not the padding at a value's end, or has nothing else.
+    #[inline]
+    pub fn has_stray_nuls(&self) -> bool {
+        if memchr::memchr(0, &self.text).is_none() {
+            return false;
+        }
+        let has_text_after_nul = |range: &Range<usize>| {
+            self.text[range.clone()].iter().skip_while(|byte| **byte != 0).any(|byte| *byte != 0)
+        };
+        self.text.iter().all(|byte| *byte == 0) || self.ranges.iter().any(has_text_after_nul)
+    }
 }
 
 fn unquoted_length(input: &[u8], delimiter: &[u8]) -> usize {
@@ -105,8 +122,19 @@ fn unquoted_length(input: &[u8], delimiter: &[u8]) -> usize {
     memchr::memchr3_iter(delimiter[0], b'\r', b'\n', input).find(ends).unwrap_or(input.len())
 }
 
-/// How many lines end in `text`, in any of the three ways.
-pub(super) fn line_ends(text: &[u8]) -> u64 {
+/// Where each line of `text` starts. A line can end in any of the three ways.
+pub(super) fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
     let is_end = |at: &usize| text[*at] == b'\n' || text.get(at + 1) != Some(&b'\n');
-    memchr::memchr2_iter(b'\n', b'\r', text).filter(is_end).count() as u64
+    [0].into_iter().chain(memchr::memchr2_iter(b'\n', b'\r', text).filter(is_end).map(|at| at + 1))
+}
+
+/// How many lines end in `text`.
+pub(super) fn line_ends(text: &[u8]) -> u64 {
+    line_starts(text).count() as u64 - 1
+}
+
+/// Whether a value starts as a number, a date or a time does. Headings and units seldom do.
+#[inline]
+pub(super) fn starts_with_digit(value: &str) -> bool {
+    matches!(value.as_bytes(), [b'0'..=b'9', ..] | [b'-' | b'+' | b'.', b'0'..=b'9', ..])
 }

@@ -1,0 +1,70 @@
+//! Names that match whatever their case, spaces and punctuation.
+
+use std::collections::HashSet;
+
+/// A name without its case, spaces or punctuation.
+pub(super) fn squeezed(name: &str) -> Vec<u8> {
+    if name.is_ascii() {
+        return name
+            .bytes()
+            .filter(u8::is_ascii_alphanumeric)
+            .map(|byte| byte.to_ascii_lowercase())
+            .collect();
+    }
+    let composed = unicode_normalization::UnicodeNormalization::nfc(name);
+    composed.filter(|each| each.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>().into()
+}
+
+/// A set of names. Cells of every row are looked up in it, so most misses cost no allocation.
+#[derive(Debug)]
+pub(super) struct Names {
+    /// For each checksum, whether a name has it.
+    checksums: [bool; 256],
+    squeezed: HashSet<Vec<u8>>,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        Self { checksums: [false; 256], squeezed: HashSet::new() }
+    }
+}
+
+impl Names {
+    /// Adds a name, unless it has no letter or digit.
+    pub fn insert(&mut self, name: &str) {
+        let squeezed = squeezed(name);
+        if !squeezed.is_empty() {
+            self.checksums[checksum(name)] = true;
+            self.squeezed.insert(squeezed);
+        }
+    }
+
+    #[inline]
+    pub fn contains(&self, name: &str) -> bool {
+        self.checksums[checksum(name)] && self.squeezed.contains(&squeezed(name))
+    }
+
+    pub fn len(&self) -> usize {
+        self.squeezed.len()
+    }
+
+    pub fn is_subset(&self, other: &Self) -> bool {
+        self.squeezed.is_subset(&other.squeezed)
+    }
+}
+
+impl<'a> FromIterator<&'a str> for Names {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(names: I) -> Self {
+        let mut set = Self::default();
+        for name in names {
+            set.insert(name);
+        }
+        set
+    }
+}
+
+#[inline]
+fn checksum(name: &str) -> usize {
+    let letters = name.bytes().filter(u8::is_ascii_alphanumeric);
+    letters.fold(0_u8, |sum, byte| sum.wrapping_mul(31).wrapping_add(byte.to_ascii_lowercase())).into()
+}

@@ -1,0 +1,159 @@
+//! A table's header: what its columns hold, and whether a later row is a header too.
+
+use std::collections::HashSet;
+
+use super::DELIMITERS;
+use super::cells::starts_with_digit;
+use crate::Fault;
+use crate::error::excerpt;
+use crate::paths::steps;
+use crate::read::Source;
+use crate::read::names::Names;
+use crate::write::json_string;
+
+/// A longer name of an unwanted column is not repeated in each event.
+const MAX_EXTRA_NAME: usize = 200;
+/// Units that end a heading with no brackets around them. Single letters are left out, as in `Phase A`.
+const UNITS: [&str; 20] = [
+    "nm", "kn", "mm", "cm", "um", "µm", "kg", "ms", "sec", "deg", "°c", "°f", "bar", "psi", "kpa", "rpm",
+    "hz", "kw", "kwh", "ma",
+];
+
+/// What a column holds.
+pub(super) enum Heading {
+    Key(usize),
+    /// No map wants it, but the mapping log and plugins get it under this name.
+    Extra(Vec<u8>),
+    Ignored,
+}
+
+pub(super) struct Header {
+    pub names: Vec<String>,
+    pub columns: Vec<Heading>,
+    /// How many columns there are, up to the last that has a name.
+    pub width: usize,
+    headings: Names,
+}
+
+/// What a row below a header is.
+pub(super) enum RowKind {
+    Record,
+    SameHeader,
+    /// A header that adds, drops or moves columns.
+    NewHeader,
+    /// It could be a header or a record.
+    Unclear,
+}
+
+impl Header {
+    pub fn new(source: &Source, names: Vec<String>) -> Result<Self, Fault> {
+        let found: Vec<Option<(usize, bool)>> = names.iter().map(|name| source.key_of(name)).collect();
+        let (mut columns, mut taken, mut extras) = (Vec::new(), HashSet::new(), HashSet::new());
+        let exact: HashSet<usize> =
+            found.iter().flatten().filter(|(_, is_exact)| *is_exact).map(|(key, _)| *key).collect();
+        for (name, key) in names.iter().zip(&found) {
+            columns.push(match key.filter(|(key, is_exact)| *is_exact || !exact.contains(key)) {
+                Some((key, _)) if !taken.insert(key) => {
+                    return Err(Fault::Repeated(source.keys[key].path.clone()));
+                }
+                Some((key, _)) => Heading::Key(key),
+                None if name.is_empty()
+                    || name.len() > MAX_EXTRA_NAME
+                    || !extras.insert(name)
+                    || source.keys.iter().any(|key| steps(&key.path).next() == Some(name)) =>
+                {
+                    Heading::Ignored
+                }
+                None => {
+                    let mut lead = Vec::new();
+                    json_string(name.as_bytes(), &mut lead);
+                    Heading::Extra([&lead[..], b":"].concat())
+                }
+            });
+        }
+        // The likes of `Torque (Nm)` must not pass for a column that is absent.
+        let with_units: HashSet<usize> =
+            extras.iter().filter_map(|name| Some(source.key_of(without_unit(name)?)?.0)).collect();
+        let missing: Vec<&str> = (0..source.keys.len())
+            .filter(|key| (source.needs(*key) || with_units.contains(key)) && !taken.contains(key))
+            .map(|key| source.keys[key].path.as_str())
+            .collect();
+        if taken.is_empty() && !source.keys.is_empty() {
+            return Err(Fault::Syntax(
+                "CSV",
+                "no line is a header with the map's inputs; rows with no header are the format `delimited`"
+                    .into(),
+            ));
+        } else if !missing.is_empty() {
+            let has = excerpt(names.join(", ").as_bytes());
+            return Err(Fault::Syntax(
+                "CSV",
+                format!(
+                    "the header ({has}) has no column `{}`; an input's `path` can name its column",
+                    missing.join("`, `")
+                ),
+            ));
+        }
+        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+        let headings = names.iter().map(String::as_str).collect();
+        Ok(Self { names, columns, width, headings })
+    }
+
+    /// The position and the key of each column that a map wants.
+    pub fn keys(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
+        self.columns.iter().enumerate().filter_map(|(index, column)| match column {
+            Heading::Key(key) => Some((index, *key)),
+            _ => None,
+        })
+    }
+
+    pub fn has_heading(&self, name: &str) -> bool {
+        self.headings.contains(name)
+    }
+
+    /// Tells a later header from a record, for a row below this header.
+    #[inline]
+    pub fn classify<'t>(
+        &self,
+        source: &Source,
+        values: impl ExactSizeIterator<Item = &'t str> + Clone,
+    ) -> RowKind {
+        let is_name = |value: &str| self.has_heading(value) || source.names.contains(value);
+        if values.clone().any(|value| starts_with_digit(value) && !is_name(value)) {
+            return RowKind::Record;
+        } else if values.clone().eq(&self.names) {
+            return RowKind::SameHeader;
+        }
+        let first = values.clone().next().unwrap_or_default();
+        if values.len() == 1 && first.contains(DELIMITERS) && first.split(DELIMITERS).any(is_name) {
+            return RowKind::Unclear;
+        } else if !values.clone().any(is_name) {
+            return RowKind::Record;
+        }
+        let named: Names = values.clone().filter(|value| is_name(value)).collect();
+        let filled = values.clone().filter(|value| !value.is_empty()).count();
+        let has_only_names = values.clone().take_while(|value| is_name(value)).count() == filled;
+        let keeps_columns = self.headings.is_subset(&named) || (has_only_names && named.len() == filled);
+        if keeps_columns && (filled > 1 || values.len() < self.width) {
+            return RowKind::NewHeader;
+        }
+        // One value that spells a heading is common in records, as is `OK` in a column `ok`.
+        let names_every_key =
+            self.keys().next().is_some() && self.keys().all(|(index, _)| named.contains(&self.names[index]));
+        if named.len() > 1 || names_every_key || (!first.is_empty() && first == self.names[0]) {
+            RowKind::Unclear
+        } else {
+            RowKind::Record
+        }
+    }
+}
+
+/// The start of a heading such as `Torque (Nm)` or `Torque_Nm`.
+fn without_unit(heading: &str) -> Option<&str> {
+    if let Some((name, _)) = heading.split_once(['(', '[']) {
+        return Some(name);
+    }
+    let (name, unit) = heading.rsplit_once([' ', '_', '/'])?;
+    let is_unit = UNITS.iter().any(|known| known.eq_ignore_ascii_case(unit));
+    is_unit.then(|| name.strip_suffix(" in").unwrap_or(name))
+}

@@ -1,0 +1,54 @@
+//! The text that the XML parser reads.
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use crate::Fault;
+use crate::read::MAX_EVENT_BYTES;
+
+/// Counts the lines that the parser has used, and keeps one token or record from filling the memory.
+pub(super) struct Counted<'a> {
+    text: BufReader<Box<dyn Read + Send + 'a>>,
+    pub line: u64,
+    /// So many more bytes are known to have no line end.
+    rest_of_line: usize,
+    allowance: usize,
+}
+
+impl<'a> Counted<'a> {
+    pub fn new(text: Box<dyn Read + Send + 'a>) -> Self {
+        let text = BufReader::with_capacity(1 << 16, text);
+        Self { text, line: 1, rest_of_line: 0, allowance: MAX_EVENT_BYTES }
+    }
+
+    /// Starts counting towards the limit anew, between records.
+    #[inline]
+    pub fn renew_allowance(&mut self) {
+        self.allowance = MAX_EVENT_BYTES;
+    }
+}
+
+impl Read for Counted<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.fill_buf()?.read(buffer)?;
+        self.consume(count);
+        Ok(count)
+    }
+}
+
+impl BufRead for Counted<'_> {
+    #[inline]
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        if self.allowance == 0 { Err(io::Error::other(Fault::TooLarge)) } else { self.text.fill_buf() }
+    }
+
+    #[inline]
+    fn consume(&mut self, count: usize) {
+        self.rest_of_line = self.rest_of_line.checked_sub(count).unwrap_or_else(|| {
+            let (used, rest) = self.text.buffer().split_at(count);
+            self.line += memchr::memchr_iter(b'\n', used).count() as u64;
+            memchr::memchr(b'\n', rest).unwrap_or(rest.len())
+        });
+        self.allowance = self.allowance.saturating_sub(count);
+        self.text.consume(count);
+    }
+}

@@ -1,0 +1,48 @@
+//! Watches a whole document for elements that have the map's inputs, but are not read as its records.
+
+use crate::Fault;
+use crate::error::excerpt;
+use crate::read::Source;
+
+/// Where an element stands that is not a record.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Position {
+    AroundRecords,
+    BesideRecords,
+    InRecord,
+}
+
+/// An element that is not a record, and the keys that its own attributes and elements could give.
+pub(super) struct Rival<'a> {
+    pub name: &'a str,
+    pub keys: &'a [usize],
+    pub position: Position,
+    pub has_record_name: bool,
+}
+
+impl Rival<'_> {
+    /// Refuses an element that could be an event. One with only a few of the inputs is a heading.
+    pub fn check(&self, source: &Source, record_name: &str) -> Result<(), Fault> {
+        let name = || excerpt(self.name.as_bytes());
+        if self.position == Position::InRecord && self.has_record_name {
+            return Err(Fault::Layout(format!(
+                "a record has another `{0}` in it, which would be lost; \
+                 read that with paths such as `{0}[*].name`, or use a `decoder`",
+                name()
+            )));
+        } else if !source.read.record.is_empty() {
+            return Ok(());
+        }
+        let needed = source.needed_keys().count();
+        let found = self.keys.iter().filter(|key| source.needs(**key)).count();
+        let has_half = 2 * found >= needed || 2 * self.keys.len() >= source.keys.len();
+        if found == needed || (has_half && self.position == Position::BesideRecords) {
+            return Err(Fault::Layout(format!(
+                "both `{}` and `{}` have the map's inputs; list in `read.record` those that hold an event",
+                excerpt(record_name.as_bytes()),
+                name()
+            )));
+        }
+        Ok(())
+    }
+}
