@@ -87,3 +87,78 @@ fn a_secret_is_in_no_log_no_error_and_no_view() {
         3
     );
 }
+
+/// All that the node has logged, on its standard error and in its files.
+fn all_logs(site: &Site) -> String {
+    site.read("stderr") + &output_of(Command::new("grep").args(["-rha", ""]).arg(site.path("data/logs")))
+}
+
+#[test]
+fn a_secret_is_not_logged_under_another_spelling_or_in_another_place() {
+    let site = Site::new("to: {file: {path: out}}, mapping_log: {}");
+    site.edit("text: string}", "text: string, pin: {type: string, optional: true, secret: true}}");
+    let node = site.start();
+    for more in [
+        json!({"PIN": PIN}),
+        json!({"card": {"pin": PIN}}),
+        json!({"pin": PIN, "raw": format!("pin={PIN}")}),
+        json!({"Pin Code": [PIN]}),
+    ] {
+        let event = format!("{{\"n\":1,\"text\":\"door\",{}", &more.to_string()[1..]);
+        assert_eq!(node.post("/maps/m", event).status(), 202);
+    }
+    site.write("twice.csv", format!("n,text,pin,PIN\n1,door,{PIN},{PIN}\n"));
+    site.ok("send m twice.csv");
+    site.write("headless.csv", format!("n,{PIN}\n"));
+    let shown = site.fails(1, "send m headless.csv") + &site.fails(1, "map render m headless.csv");
+    site.wait_until("/ledger/delivered", 5);
+    assert_eq!(site.log("t")[0]["input"], json!({"n": 1, "text": "door", "PIN": "***"}));
+    let shown = shown + &all_logs(&site);
+    assert!(!shown.contains(PIN), "{shown}");
+}
+
+#[test]
+fn a_condition_and_a_reply_do_not_quote_a_secret() {
+    let (site, echo) = (Site::empty(), free_address());
+    serve(echo, None, |mut stream| {
+        while let Ok(request) = Message::read(&mut stream) {
+            let (length, body) = (request.body.len(), request.text());
+            _ = write!(stream.get_mut(), "HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}");
+        }
+    });
+    let map = "transport: t, inputs: {pin: {type: string, secret: true}}, payload: {json: }";
+    site.configure(
+        &format!("to: {{http: {{url: 'http://{echo}/'}}}}, store_and_forward: {{enabled: false}}"),
+        &format!("maps: {{timed: {{{map}, when: at(pin) > 0}}, asked: {{{map}, outputs: {{pin: int8}}}}}}"),
+    );
+    let node = site.start();
+    let answers =
+        ["timed", "asked"].map(|map| node.post(&format!("/maps/{map}"), json!({"pin": PIN}).to_string()));
+    let shown = answers.map(|answer| answer.text().to_owned()).concat() + &all_logs(&site);
+    assert_has(&shown, &["`when` failed", "field `pin` is missing or does not fit"]);
+    assert!(!shown.contains(PIN), "{shown}");
+}
+
+#[test]
+fn a_plugin_that_is_given_a_secret_is_not_quoted() {
+    let site = Site::empty();
+    let plugin = site.stage("tests/plugins/rust", Build::Native);
+    let transport =
+        format!("to: {{file: {{path: out}}}}, custom_payload: {{plugin: {plugin}, transform: several}}");
+    let maps = "maps: {open: {transport: t, inputs: {count: int64}}, routed: {transport: t, inputs: {count: int64}}, \
+                closed: {transport: t, inputs: {count: {type: int64, secret: true}}}}\n\
+                routers: {both: {maps: [routed, closed]}}";
+    site.configure(&transport, maps);
+    let node = site.start();
+    let mut shown = String::new();
+    for (map, count) in [("open", -12), ("closed", -7_391_046), ("both", -7_391_046)] {
+        shown += node.post(&format!("/maps/{map}"), json!({"count": count}).to_string()).text();
+    }
+    node.stop();
+    shown += &all_logs(&site);
+    assert_has(
+        &shown,
+        &["asked for -12", "cannot make -12", "it refused the event", "its lines are not shown"],
+    );
+    assert!(!shown.contains("7391046"), "{shown}");
+}

@@ -35,6 +35,17 @@ impl Fault {
         Self::Contract(message.into())
     }
 
+    /// The same fault, with none of the plugin's own words, which could quote a secret.
+    pub(crate) fn concealed(self) -> Self {
+        const NO_MORE: &str = "no more is shown, as the map has a secret";
+        match self {
+            Self::Rejected(_) => Self::Rejected(format!("it refused the event; {NO_MORE}")),
+            Self::Crashed(_) => Self::Crashed(NO_MORE.into()),
+            Self::Contract(_) => Self::Contract(format!("its reply breaks the contract; {NO_MORE}")),
+            Self::TimedOut(_) | Self::OutOfMemory(_) | Self::TooMuchOutput(_) | Self::Unavailable(_) => self,
+        }
+    }
+
     pub(crate) fn unavailable(cause: impl ToString) -> Self {
         Self::Unavailable(cause.to_string())
     }

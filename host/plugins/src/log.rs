@@ -1,6 +1,6 @@
 //! A plugin's lines in the node's log.
 
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -14,14 +14,30 @@ pub(crate) struct Log {
     plugin: Arc<str>,
     /// When the present second began, and the lines in it so far.
     recent: Arc<Mutex<(Instant, u32)>>,
+    /// Only if the plugin is given secrets, and its lines are left out. It says so once.
+    withheld: Option<Arc<Once>>,
 }
 
 impl Log {
     pub fn new(plugin: &str) -> Self {
-        Self { plugin: plugin.into(), recent: Arc::new(Mutex::new((Instant::now(), 0))) }
+        Self { plugin: plugin.into(), recent: Arc::new(Mutex::new((Instant::now(), 0))), withheld: None }
+    }
+
+    /// The log for instances that are given secrets. A plugin can write one in any form, so no line is shown.
+    pub fn withholding(&self) -> Self {
+        Self { withheld: Some(Arc::new(Once::new())), ..self.clone() }
+    }
+
+    pub fn is_withholding(&self) -> bool {
+        self.withheld.is_some()
     }
 
     pub fn line(&self, line: &str) {
+        if let Some(notice) = &self.withheld {
+            return notice.call_once(|| {
+                tracing::info!("plugin {}: its lines are not shown, as its map has a secret", self.plugin);
+            });
+        }
         let (began, count) = &mut *self.recent.lock();
         if began.elapsed() >= Duration::from_secs(1) {
             (*began, *count) = (Instant::now(), 0);

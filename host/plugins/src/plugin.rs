@@ -89,16 +89,18 @@ impl Plugins {
         Self { inherited: self.readied.clone(), ..Self::new(&self.folder, self.cache.clone()) }
     }
 
-    /// [`Self::transform`], once for each `user` of these settings.
+    /// [`Self::transform`], once for each `user` of these settings. If its events have secrets, nothing that
+    /// the plugin says about an event is shown.
     pub fn transform_for(
         &mut self,
         user: &str,
         settings: &PluginSettings,
+        has_secrets: bool,
     ) -> Result<Arc<Transform>, SettingsError> {
-        let key = format!("{user} {} {settings:?}", self.load(settings)?.sha256);
+        let key = format!("{user} {has_secrets} {} {settings:?}", self.load(settings)?.sha256);
         let transform = match self.readied.get(&key).cloned().or_else(|| self.inherited.remove(&key)) {
             Some(transform) => transform,
-            None => Arc::new(self.transform(settings)?),
+            None => Arc::new(self.ready(settings, has_secrets)?),
         };
         self.readied.insert(key, transform.clone());
         Ok(transform)
@@ -116,12 +118,18 @@ impl Plugins {
 
     /// Loads a plugin, checks all that can be checked without an event, and readies its transform.
     pub fn transform(&mut self, settings: &PluginSettings) -> Result<Transform, SettingsError> {
+        self.ready(settings, false)
+    }
+
+    fn ready(&mut self, settings: &PluginSettings, has_secrets: bool) -> Result<Transform, SettingsError> {
         let (plugin, limits) = (self.load(settings)?, settings.limits()?);
+        let log = if has_secrets { plugin.log.withholding() } else { plugin.log.clone() };
         let isolation = settings.isolation.unwrap_or(Isolation::Process);
-        let (instance, known) = plugin.first_instance(limits, isolation)?;
+        let (instance, known) = plugin.first_instance(limits, isolation, &log)?;
         let error = match (&settings.transform, &known[..]) {
             (Some(name), _) | (None, [name]) if known.contains(name) => {
-                let opened = Transform::open(plugin.clone(), name, settings, limits, isolation, instance);
+                let opened =
+                    Transform::open(plugin.clone(), name, settings, limits, isolation, log, instance);
                 return opened.map_err(|fault| {
                     plugin.error(&settings.without_config_values(fault.to_string())).under("config")
                 });
@@ -139,7 +147,7 @@ impl Plugins {
     /// Loads a plugin and describes it. A native one runs in a worker process for this.
     pub fn inspect(&mut self, settings: &PluginSettings) -> Result<Description, SettingsError> {
         let plugin = self.load(settings)?;
-        let (_, transforms) = plugin.first_instance(settings.limits()?, Isolation::Process)?;
+        let (_, transforms) = plugin.first_instance(settings.limits()?, Isolation::Process, &plugin.log)?;
         let (kind, imports) = match &plugin.code {
             Code::Wasm(compiled) => (Kind::Wasm, compiled.imports()),
             Code::Native(_) => (Kind::Native, Vec::new()),
@@ -217,11 +225,16 @@ fn check_pin(name: &str, sha256: &str, settings: &PluginSettings) -> Result<(), 
 }
 
 impl Plugin {
-    pub(crate) fn instance(&self, limits: Limits, isolation: Isolation) -> Result<Box<dyn Instance>, Fault> {
+    pub(crate) fn instance(
+        &self,
+        limits: Limits,
+        isolation: Isolation,
+        log: &Log,
+    ) -> Result<Box<dyn Instance>, Fault> {
         Ok(match (&self.code, isolation) {
-            (Code::Wasm(compiled), _) => Box::new(compiled.instantiate(limits, &self.log)?),
+            (Code::Wasm(compiled), _) => Box::new(compiled.instantiate(limits, log)?),
             (Code::Native(bytes), Isolation::Process) => {
-                Box::new(native::Isolated::start(bytes, limits, &self.log)?)
+                Box::new(native::Isolated::start(bytes, limits, log)?)
             }
             (Code::Native(bytes), Isolation::None) => {
                 Box::new(native::Library::load(bytes, limits.max_output)?)
@@ -234,8 +247,9 @@ impl Plugin {
         &self,
         limits: Limits,
         isolation: Isolation,
+        log: &Log,
     ) -> Result<(Box<dyn Instance>, Vec<String>), SettingsError> {
-        let started = self.instance(limits, isolation).and_then(|mut instance| {
+        let started = self.instance(limits, isolation, log).and_then(|mut instance| {
             let known = ask(&mut *instance, &request::describe(), &self.log)?;
             Ok((instance, known.iter().map(|name| name.replace(char::is_control, " ")).collect()))
         });

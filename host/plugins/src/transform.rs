@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::instance::{Instance, ask};
+use crate::log::Log;
 use crate::settings::Limits;
 use crate::{Failed, Fault, Isolation, Plugin, PluginSettings, Reply, Requests, request};
 
@@ -18,6 +19,7 @@ pub struct Transform {
     open_request: Vec<u8>,
     limits: Limits,
     isolation: Isolation,
+    log: Log,
     batch_bytes: usize,
     idle: Mutex<Vec<Box<dyn Instance>>>,
     /// Fresh memory for each batch would cost more than the calls do.
@@ -31,6 +33,7 @@ impl Transform {
         settings: &PluginSettings,
         limits: Limits,
         isolation: Isolation,
+        log: Log,
         mut instance: Box<dyn Instance>,
     ) -> Result<Self, Fault> {
         let open_request = request::open(name, settings.config.as_ref());
@@ -41,6 +44,7 @@ impl Transform {
             open_request,
             limits,
             isolation,
+            log,
             batch_bytes: if instance.is_local() {
                 request::LOCAL_BATCH_BYTES
             } else {
@@ -67,7 +71,12 @@ impl Transform {
         if requests.clear() {
             self.spare_batches.lock().push(requests);
         }
-        result
+        result.map_err(|failed| match failed {
+            Failed::Plugin(event, fault) if self.log.is_withholding() => {
+                Failed::Plugin(event, fault.concealed())
+            }
+            failed => failed,
+        })
     }
 
     fn call_all<E>(
@@ -87,7 +96,7 @@ impl Transform {
 
             let (first, mut failed) = (done, None);
             let called = instance.call_all(batch, &mut |reply| {
-                failed = match Reply::check(reply, &self.plugin.log) {
+                failed = match Reply::check(reply, &self.log) {
                     Ok(reply) => take(done, reply).err().map(|error| Failed::Caller(done, error)),
                     Err(fault) => Some(Failed::Plugin(done, fault)),
                 };
@@ -120,9 +129,10 @@ impl Transform {
 
     /// It started once, so if it fails to now the machine is at fault, and not the event.
     fn start(&self) -> Result<Box<dyn Instance>, Fault> {
-        let started = self.plugin.instance(self.limits, self.isolation).and_then(|mut instance| {
-            ask(&mut *instance, &self.open_request, &self.plugin.log).map(|_| instance)
-        });
+        let started =
+            self.plugin.instance(self.limits, self.isolation, &self.log).and_then(|mut instance| {
+                ask(&mut *instance, &self.open_request, &self.plugin.log).map(|_| instance)
+            });
         started.map_err(
             |fault| if let Fault::Unavailable(_) = fault { fault } else { Fault::unavailable(fault) },
         )

@@ -1,6 +1,6 @@
 //! Builds each map's and router's converter, loading the plugins that it needs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -24,13 +24,21 @@ pub struct Converters {
     pub(crate) plugins: Plugins,
     /// What the maps of the same names remembered before a reload.
     memories: HashMap<String, Arc<tokio::sync::Mutex<Memory>>>,
+    /// The maps whose events can have secrets: their own, or those of another map of the same router.
+    given_secrets: HashSet<String>,
 }
 
 impl Converters {
     /// None, for a command that only looks or controls. A broken plugin then does not stand in its way.
     pub fn none(project: &Project) -> Self {
         let plugins = Plugins::new(&project.staging_dir, Some(project.data_dir.join("cache")));
-        Self { by_name: IndexMap::new(), mappers: HashMap::new(), plugins, memories: HashMap::new() }
+        Self {
+            by_name: IndexMap::new(),
+            mappers: HashMap::new(),
+            plugins,
+            memories: HashMap::new(),
+            given_secrets: HashSet::new(),
+        }
     }
 
     /// All of them. Every plugin that the configuration names is loaded, and given its config.
@@ -48,6 +56,10 @@ impl Converters {
     }
 
     fn add_all(mut self, config: &Config) -> Result<Self, SettingsError> {
+        // A router gives each of its maps the whole event, so this must be known before any map is built.
+        for entrance in config.entrances.values() {
+            self.note_secrets(entrance);
+        }
         for (name, entrance) in &config.entrances {
             self.add(name, entrance, &config.transports)?;
         }
@@ -55,7 +67,7 @@ impl Converters {
             let Some(settings) = &transport.custom_payload else { continue };
             // With no transform of its own it may leave the choice to its maps, but its file must be right.
             match settings.transform {
-                Some(_) => self.shared(name, settings).map(drop)?,
+                Some(_) => self.shared(name, settings, false).map(drop)?,
                 None => {
                     self.plugins.inspect(settings).map(drop).map_err(|error| in_transport(error, name))?
                 }
@@ -73,15 +85,21 @@ impl Converters {
     ) -> Result<(Self, Arc<Converter>), SettingsError> {
         let (mut converters, none) = (Self::none(project), IndexMap::new());
         let transports = config.map_or(&none, |config| &config.transports);
-        let converter = converters
-            .add(name, &project.entrance(name)?, transports)
-            .map_err(|error| project.locate(error))?;
+        let entrance = project.entrance(name)?;
+        converters.note_secrets(&entrance);
+        let converter = converters.add(name, &entrance, transports).map_err(|error| project.locate(error))?;
         Ok((converters, converter))
     }
 
     /// The map or router of this name, if it has been loaded.
     pub fn get(&self, name: &str) -> Option<&Arc<Converter>> {
         self.by_name.get(name)
+    }
+
+    fn note_secrets(&mut self, entrance: &Entrance) {
+        if entrance.source.has_secrets() {
+            self.given_secrets.extend(entrance.maps.iter().map(|map| map.name.clone()));
+        }
     }
 
     fn add(
@@ -92,10 +110,11 @@ impl Converters {
     ) -> Result<Arc<Converter>, SettingsError> {
         let mappers =
             entrance.maps.iter().map(|map| self.mapper(map, transports)).collect::<Result<_, _>>()?;
+        let has_secrets = entrance.source.has_secrets();
         let decoder = entrance
             .decoder
             .as_ref()
-            .map(|settings| self.plugins.transform_for(&format!("decoder {name}"), settings))
+            .map(|settings| self.plugins.transform_for(&format!("decoder {name}"), settings, has_secrets))
             .transpose();
         let decoder = decoder.map_err(|error| error.under("decoder").under(name).under(entrance.section))?;
         let converter =
@@ -109,6 +128,7 @@ impl Converters {
             return Ok(mapper.clone());
         }
         let in_map = |error: SettingsError| error.under(&map.name).under("maps");
+        let has_secrets = self.given_secrets.contains(&map.name);
         let mut outlets = Vec::new();
         for transport in &map.transports {
             let Some(config) = transports.get(transport) else {
@@ -118,10 +138,14 @@ impl Converters {
             let transform = match (&map.custom, &config.custom_payload) {
                 (Some(custom), inherited) => {
                     let user = format!("map {} {transport}", map.name);
-                    let loaded = self.plugins.transform_for(&user, &custom.clone().or(inherited.as_ref()));
+                    let loaded = self.plugins.transform_for(
+                        &user,
+                        &custom.clone().or(inherited.as_ref()),
+                        has_secrets,
+                    );
                     Some(loaded.map_err(|error| in_map(error.under("custom").under("payload")))?)
                 }
-                (None, Some(settings)) => Some(self.shared(transport, settings)?),
+                (None, Some(settings)) => Some(self.shared(transport, settings, has_secrets)?),
                 (None, None) => None,
             };
             let mut headers = map.headers_for(&*config.destination).map_err(in_map)?;
@@ -135,6 +159,7 @@ impl Converters {
                 destination: Some(config.destination.clone()),
                 transform,
                 headers,
+                has_secrets,
             });
         }
         let mapper = Mapper::new(&map.name, map.map.clone(), outlets);
@@ -149,9 +174,10 @@ impl Converters {
         &mut self,
         transport: &str,
         settings: &PluginSettings,
+        has_secrets: bool,
     ) -> Result<Arc<Transform>, SettingsError> {
         self.plugins
-            .transform_for(&format!("transport {transport}"), settings)
+            .transform_for(&format!("transport {transport}"), settings, has_secrets)
             .map_err(|error| in_transport(error, transport))
     }
 }

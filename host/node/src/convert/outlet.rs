@@ -21,6 +21,8 @@ pub struct Outlet {
     pub transform: Option<Arc<Transform>>,
     /// The headers that they carry.
     pub headers: Vec<(String, HeaderSource)>,
+    /// Whether its events can have secrets, which the destination's objections must then not quote.
+    pub has_secrets: bool,
 }
 
 /// Where a header's value comes from.
@@ -56,8 +58,17 @@ impl Outlet {
         content: Content,
         headers: &[(String, String)],
     ) -> Result<(), Rejection> {
-        self.destination.as_deref().map_or(Ok(()), |destination| {
-            check_payload(&self.transport, destination, payload, content, headers)
+        let Some(destination) = self.destination.as_deref() else { return Ok(()) };
+        check_payload(&self.transport, destination, payload, content, headers).map_err(|rejection| {
+            if !self.has_secrets {
+                return rejection;
+            }
+            let error = format!(
+                "transport {} cannot take this payload, or a value for its address or attributes; \
+                 no more is shown, as the map has a secret",
+                self.transport
+            );
+            Rejection { error, ..rejection }
         })
     }
 }
