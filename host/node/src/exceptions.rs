@@ -74,11 +74,13 @@ struct Line<'a> {
 impl Write for Line<'_> {
     /// Each call brings one whole line, so a rollover never splits one.
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(line);
+        let masked = towline_settings::mask(&text);
         if let Some(file) = &mut *self.log.file.lock() {
-            _ = file.write_all(line).and_then(|()| file.flush());
+            _ = file.write_all(masked.as_bytes()).and_then(|()| file.flush());
         }
         if self.echo {
-            _ = io::stderr().write_all(line);
+            _ = io::stderr().write_all(masked.as_bytes());
         }
         Ok(line.len())
     }

@@ -4,10 +4,11 @@
 use std::path::Path;
 use std::str::FromStr;
 
-use serde::de::value::StrDeserializer;
+use serde::de::value::{SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, Error as _, Unexpected, Visitor};
 
-use crate::substitute::substitute;
+use crate::secrets::{self, SECRET};
+use crate::substitute::{substitute, substitute_in_parts};
 use crate::tree::{Key, Kind};
 use crate::values::FILE_PATH;
 use crate::{SettingsError, Tree};
@@ -25,6 +26,18 @@ impl Tree {
             Kind::Scalar { text, .. } => substitute(text, self.directory()),
             _ => Err(SettingsError::invalid_type(Unexpected::Unit, &expected)),
         }
+    }
+
+    /// Reads free text, which may hold a secret, unlike a number, a choice or a path.
+    fn text_in_parts(&self) -> Result<Vec<String>> {
+        let Kind::Scalar { text, is_shown, .. } = &self.kind else {
+            return Err(SettingsError::invalid_type(Unexpected::Unit, &"a single value"));
+        };
+        substitute_in_parts(text, self.directory(), |value, reference| {
+            if !is_shown {
+                secrets::remember(value, reference);
+            }
+        })
     }
 
     fn parsed<T: FromStr>(&self, expected: &str) -> Result<T> {
@@ -47,7 +60,7 @@ impl<'de> Deserializer<'de> for &Tree {
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match &self.kind {
             Kind::Empty => visitor.visit_unit(),
-            Kind::Scalar { text, typed: true } => match serde_json::from_str::<serde_json::Value>(text) {
+            Kind::Scalar { text, typed: true, .. } => match serde_json::from_str::<serde_json::Value>(text) {
                 Ok(value) => value.deserialize_any(visitor).map_err(SettingsError::new),
                 Err(_) => visitor.visit_str(text),
             },
@@ -71,7 +84,7 @@ impl<'de> Deserializer<'de> for &Tree {
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
-        visitor.visit_string(self.text("a single value")?)
+        visitor.visit_string(self.text_in_parts()?.concat())
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
@@ -83,7 +96,9 @@ impl<'de> Deserializer<'de> for &Tree {
     }
 
     fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &str, visitor: V) -> Result<V::Value> {
-        if name != FILE_PATH {
+        if name == SECRET {
+            return visitor.visit_seq(SeqDeserializer::new(self.text_in_parts()?.into_iter()));
+        } else if name != FILE_PATH {
             return visitor.visit_newtype_struct(self);
         }
         let path = self.directory().join(self.text("a path")?);

@@ -1,15 +1,17 @@
 //! Errors that point at the line.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-/// Words that mark a line as one that may hold a secret.
-const SECRET_HINTS: [&str; 9] = ["pas", "token", "secret", "bearer", "auth", "key", "header", "@", "?"];
+use crate::mask;
 
 pub(crate) struct Source {
     pub path: PathBuf,
     pub text: String,
+    /// Where its secrets are, in characters. This is not known for a file that cannot be parsed.
+    pub secrets: OnceLock<Vec<Range<usize>>>,
 }
 
 /// Where something was written.
@@ -18,6 +20,8 @@ pub(crate) struct Place {
     pub source: Arc<Source>,
     pub line: usize,
     pub column: usize,
+    /// How many characters of the file come before it.
+    pub offset: usize,
     pub length: usize,
 }
 
@@ -86,47 +90,12 @@ impl fmt::Display for SettingsError {
         if let Some(place) = place {
             write!(f, "{}:{}:{}: ", place.source.path.display(), place.line, place.column)?;
         }
-        write!(f, "{keys}{}{message}", if keys.is_empty() { "" } else { ": " })?;
+        write!(f, "{keys}{}{}", if keys.is_empty() { "" } else { ": " }, mask(message))?;
         if let Some(place) = place {
-            place.quote(&keys, f)?;
+            place.quote(f)?;
         }
-        help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        help.iter().try_for_each(|help| write!(f, "\n  help: {}", mask(help)))
     }
-}
-
-impl Place {
-    /// Shows the line, with the offending text underlined. Values are hidden where they may be secret.
-    fn quote(&self, keys: &str, f: &mut fmt::Formatter) -> fmt::Result {
-        let Some(line) = self.source.text.lines().nth(self.line.saturating_sub(1)) else { return Ok(()) };
-        // With no keys to go by, the lines just above are the only sign of what this one is part of.
-        let above = if keys.is_empty() { 3 } else { 0 };
-        let lines = self.source.text.lines().take(self.line).skip(self.line.saturating_sub(1 + above));
-        let context = lines.chain([keys]).collect::<String>().to_lowercase();
-        let sensitive = SECRET_HINTS.iter().any(|hint| context.contains(hint));
-        let shown = if sensitive { mask_values(line) } else { line.to_owned() };
-        let indent = self.column.saturating_sub(1);
-        let marked = self.length.min(line.chars().count().saturating_sub(indent)).max(1);
-        let shown = shown.replace(char::is_control, " ");
-        write!(f, "\n{:>5} | {shown}\n      | {}{}", self.line, " ".repeat(indent), "^".repeat(marked))
-    }
-}
-
-/// Stars out everything but keys and the punctuation between them.
-fn mask_values(line: &str) -> String {
-    let is_key = |word: &str| {
-        let name = word.trim_end().strip_suffix(':').unwrap_or_default();
-        !name.is_empty() && name.chars().all(|each| each.is_ascii_alphanumeric() || "_-.".contains(each))
-    };
-    let mut may_be_key = true;
-    let mask = |word: &str| {
-        let shown = match may_be_key && is_key(word) {
-            true => word.to_owned(),
-            false => word.chars().map(|each| if " {}[],".contains(each) { each } else { '*' }).collect(),
-        };
-        may_be_key = word.ends_with(['{', ',']) || (may_be_key && word.trim().is_empty());
-        shown
-    };
-    line.split_inclusive([' ', '{', ',']).map(mask).collect()
 }
 
 impl fmt::Debug for SettingsError {
@@ -143,7 +112,13 @@ impl serde::de::Error for SettingsError {
     }
 
     fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
-        Self::new(format!("unknown key `{field}`")).help(suggest(field, expected.iter().copied()))
+        match field.split_once(':') {
+            // What follows the colon was meant as a value, which may be a secret.
+            Some((key, _)) => Self::new(format!("`{key}:` needs a space after it")),
+            None => {
+                Self::new(format!("unknown key `{field}`")).help(suggest(field, expected.iter().copied()))
+            }
+        }
     }
 
     // None of the rest repeats the value, which may have come from a secret.

@@ -19,7 +19,7 @@ impl Tree {
         std::mem::discriminant(&self.kind).hash(hasher);
         match &self.kind {
             Kind::Empty => {}
-            Kind::Scalar { text, typed } => {
+            Kind::Scalar { text, typed, .. } => {
                 let value = substitute(text, self.directory()).unwrap_or_default();
                 let content =
                     key.ends_with("_file").then(|| std::fs::read(self.directory().join(&value)).ok());

@@ -8,12 +8,15 @@ mod deserializer;
 mod error;
 mod fingerprint;
 mod parse;
+mod quote;
+mod secrets;
 mod shorthand;
 mod substitute;
 mod tree;
 mod values;
 
 pub use error::{SettingsError, suggest};
+pub use secrets::{MIN_SECRET_LENGTH, Secret, mask};
 pub use shorthand::{Piece, Shorthand, pieces};
 pub use tree::Tree;
-pub use values::{Count, FilePath, MAX_TIME, Marker, Megabytes, Period, Secret, Size};
+pub use values::{Count, FilePath, MAX_TIME, Marker, Megabytes, Period, Size};

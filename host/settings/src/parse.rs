@@ -2,14 +2,14 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
 use crate::error::{Place, Source};
 use crate::tree::{Key, Kind};
-use crate::{SettingsError, Tree};
+use crate::{SettingsError, Tree, quote, secrets};
 
 enum Parsed {
     Empty,
@@ -29,14 +29,19 @@ impl Tree {
             let error = SettingsError::new(format!("{}:{line}: this is not UTF-8 text", path.display()));
             return Err(error.help("save the file as UTF-8"));
         }
-        let source = Arc::new(Source { path: path.to_owned(), text: text.into_owned() });
+        let source =
+            Arc::new(Source { path: path.to_owned(), text: text.into_owned(), secrets: OnceLock::new() });
         let options = serde_saphyr::options! {
             strict_booleans: true,
             non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
             with_snippet: false,
         };
         match serde_saphyr::from_str_with_options(&source.text, options) {
-            Ok(parsed) => Ok(build(&source, parsed)),
+            Ok(parsed) => {
+                let tree = build(&source, &[], parsed);
+                source.secrets.get_or_init(|| quote::secret_spans(&tree));
+                Ok(tree)
+            }
             Err(error) => {
                 let message = serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, &error);
                 let located = SettingsError::new(message);
@@ -48,22 +53,33 @@ impl Tree {
 
 fn place(source: &Arc<Source>, location: Location) -> Place {
     let (line, column) = (location.line().max(1) as usize, location.column().max(1) as usize);
-    Place { source: source.clone(), line, column, length: location.span().len() as usize }
+    Place {
+        source: source.clone(),
+        line,
+        column,
+        offset: location.span().offset() as usize,
+        length: location.span().len() as usize,
+    }
 }
 
-fn build(source: &Arc<Source>, parsed: Spanned<Parsed>) -> Tree {
+/// `keys` lead to the value, outermost first.
+fn build(source: &Arc<Source>, keys: &[&str], parsed: Spanned<Parsed>) -> Tree {
+    // The first two keys are a section and a name of the user's choosing.
+    let is_shown = keys.last().is_some_and(|key| secrets::is_shown(key))
+        && !keys.iter().skip(2).any(|key| secrets::SECRET_SECTIONS.contains(key));
     let span = parsed.defined.span();
     let kind = match parsed.value {
         Parsed::Empty => Kind::Empty,
-        Parsed::Text(text) => Kind::Scalar { text, typed: false },
+        Parsed::Text(text) => Kind::Scalar { text, typed: false, is_shown },
         Parsed::Typed => {
             let spelling = source.text.chars().skip(span.offset() as usize).take(span.len() as usize);
-            Kind::Scalar { text: spelling.collect(), typed: true }
+            Kind::Scalar { text: spelling.collect(), typed: true, is_shown }
         }
-        Parsed::List(items) => Kind::List(items.into_iter().map(|item| build(source, item)).collect()),
+        Parsed::List(items) => Kind::List(items.into_iter().map(|item| build(source, keys, item)).collect()),
         Parsed::Map(entries) => {
             let entry = |(key, value): (Spanned<String>, _)| {
-                (Key { name: key.value, place: place(source, key.defined) }, build(source, value))
+                let value = build(source, &[keys, &[key.value.as_str()]].concat(), value);
+                (Key { name: key.value, place: place(source, key.defined) }, value)
             };
             Kind::Map(entries.into_iter().map(entry).collect())
         }

@@ -64,6 +64,7 @@ pub enum Piece {
 
 /// Cuts a text at its placeholders.
 pub fn pieces(mut text: &str) -> Result<Vec<Piece>, SettingsError> {
+    check_no_statement(text)?;
     let mut pieces = Vec::new();
     while let Some(first) = text.find("{{") {
         // In `{{{ name }}}` the outer braces are text.
@@ -76,4 +77,20 @@ pub fn pieces(mut text: &str) -> Result<Vec<Piece>, SettingsError> {
     pieces.push(Piece::Literal(text.into()));
     pieces.retain(|piece| *piece != Piece::Literal(String::new()));
     Ok(pieces)
+}
+
+/// Jinja's statements and comments would be sent as text.
+fn check_no_statement(text: &str) -> Result<(), SettingsError> {
+    let tags =
+        |open, close| text.split(open).skip(1).filter_map(move |rest: &str| Some(rest.split_once(close)?.0));
+    // `{%22a%22}` and `{%d%}` can be parts of a URL and of a time pattern.
+    let is_statement = |tag: &str| {
+        let word = tag.trim_start_matches(['-', '+', ' ']).bytes().take_while(u8::is_ascii_lowercase);
+        word.count() > 1
+    };
+    if tags("{%", "%}").any(is_statement) || tags("{# ", "#}").next().is_some() {
+        return Err(SettingsError::new("this text takes placeholders, but no `{% … %}` or `{# … #}`")
+            .help("to choose between payloads, use a router and a map with a `when` for each"));
+    }
+    Ok(())
 }

@@ -5,21 +5,34 @@ use std::path::Path;
 use crate::SettingsError;
 
 pub(crate) fn substitute(text: &str, directory: &Path) -> Result<String, SettingsError> {
-    let mut result = String::new();
+    substitute_in_parts(text, directory, |_, _| {}).map(|parts| parts.concat())
+}
+
+/// Gives text as written and substituted text, by turns. `found` is shown each substituted text and its reference.
+pub(crate) fn substitute_in_parts(
+    text: &str,
+    directory: &Path,
+    found: impl Fn(&str, &str),
+) -> Result<Vec<String>, SettingsError> {
+    let mut parts = Vec::new();
+    let mut written = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
-            result.extend([before, "${"]);
+            written.extend([before, "${"]);
             rest = after;
             continue;
         }
         let Some((reference, after)) = after.split_once('}') else {
             return Err(SettingsError::new("`${` is never closed").help("write `$${` for a literal `${`"));
         };
-        result.extend([before, &look_up(reference, directory)?]);
+        let value = look_up(reference, directory)?;
+        found(&value, reference);
+        parts.extend([std::mem::take(&mut written) + before, value]);
         rest = after;
     }
-    Ok(result + rest)
+    parts.push(written + rest);
+    Ok(parts)
 }
 
 fn look_up(reference: &str, directory: &Path) -> Result<String, SettingsError> {

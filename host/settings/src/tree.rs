@@ -21,6 +21,8 @@ pub(crate) enum Kind {
     Scalar {
         text: String,
         typed: bool,
+        /// Whether its setting is printed even if the value was substituted.
+        is_shown: bool,
     },
     List(Vec<Tree>),
     Map(Vec<(Key, Tree)>),

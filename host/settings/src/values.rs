@@ -20,35 +20,6 @@ pub const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
 #[schemars(inline)]
 pub struct FilePath(pub PathBuf);
 
-/// Text that is never printed.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[schemars(inline)]
-pub struct Secret(String);
-
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
-        Self(text)
-    }
-}
-
-impl Secret {
-    /// The text itself, for the one place that must send it.
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-
-    /// Whether `offered` is this text. The time taken does not tell how close it came.
-    pub fn matches(&self, offered: &[u8]) -> bool {
-        subtle::ConstantTimeEq::ct_eq(self.0.as_bytes(), offered).into()
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("(secret)")
-    }
-}
-
 /// A length of time, such as `500ms`, `10 s` or `1h 30m`. A bare number is seconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
 #[serde(try_from = "String")]
