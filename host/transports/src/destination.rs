@@ -1,6 +1,7 @@
 //! What a protocol must provide. It never retries, and it sets no time limits: the engine does both.
 
 use std::fmt;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -152,6 +153,11 @@ pub trait Destination: Send + Sync {
         false
     }
 
+    /// Gives, once, any sign that messages which already count as delivered did not arrive.
+    fn take_possible_loss(&self) -> Option<Failure> {
+        None
+    }
+
     /// The channel that it is the sending end of, if it is one. Messages may then name their own queue.
     fn channel(&self) -> Option<&SenderChannel> {
         None
@@ -187,6 +193,9 @@ pub trait Destination: Send + Sync {
 pub trait Link: Send {
     /// Sends a batch. Success means that the destination has confirmed all of it, and carries its reply.
     async fn send(&mut self, messages: &[Message], mark: &Mark) -> Result<String, Failure>;
+
+    /// Says how long the engine will wait for the next call, for a link that passes a time limit on to its server.
+    fn set_time_limit(&mut self, _limit: Duration) {}
 
     /// Sends one message, and gives what `send` would along with the whole of the destination's reply.
     async fn request(&mut self, _message: &Message) -> Result<(String, Vec<u8>), Failure> {

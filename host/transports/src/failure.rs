@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use towline_settings::mask;
 
 /// What a failure means for the messages and the link.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -34,8 +35,12 @@ pub struct Failure {
     pub hint: Option<&'static str>,
     /// How long the destination asked us to wait.
     pub retry_after: Option<Duration>,
-    /// Whether we gave up waiting.
+    /// Whether we, or the destination, gave up waiting. The batch is then halved, or given more time.
     pub timed_out: bool,
+    /// Whether the destination ran out of something that a smaller batch needs less of. The batch is then halved.
+    pub may_be_too_large: bool,
+    /// Whether the link cannot be used again, although the destination only said "not now".
+    pub ends_link: bool,
     /// How much of the batch would have gone through, if the destination can tell.
     pub shortfall: Option<Shortfall>,
 }
@@ -54,10 +59,12 @@ impl Failure {
     pub fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
         Self {
             kind,
-            message: message.to_string(),
+            message: mask(&message.to_string()).into_owned(),
             hint: None,
             retry_after: None,
             timed_out: false,
+            may_be_too_large: false,
+            ends_link: false,
             shortfall: None,
         }
     }
@@ -100,6 +107,12 @@ impl fmt::Display for Failure {
 
 /// The start of what a peer said, fit for one line of a log or a terminal.
 pub(crate) fn excerpt(bytes: &[u8]) -> String {
-    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(300)]);
-    text.trim().chars().map(|each| if each.is_control() { ' ' } else { each }).collect()
+    // Masking comes before the cut, which could leave half of a secret.
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(4096)]);
+    let text = mask(&text);
+    text[..text.floor_char_boundary(300)]
+        .trim()
+        .chars()
+        .map(|each| if each.is_control() { ' ' } else { each })
+        .collect()
 }

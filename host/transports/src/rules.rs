@@ -17,7 +17,7 @@ const MAX_CONCURRENCY: u16 = 256;
 pub struct Timeouts {
     /// For a connection to one address, with its name lookup and TLS.
     pub connection: Period,
-    /// For one batch to be confirmed. After that it is in doubt, and is sent again.
+    /// For one batch to be confirmed. After that it is in doubt, and is sent again. It grows for a destination that proves slow.
     pub execution: Period,
     /// With nothing to send for this long, disconnect. 0 stays connected.
     pub inactivity: Period,
@@ -25,7 +25,11 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { connection: Period::seconds(10), execution: Period::seconds(5), inactivity: Period::default() }
+        Self {
+            connection: Period::seconds(10),
+            execution: Period::seconds(10),
+            inactivity: Period::default(),
+        }
     }
 }
 

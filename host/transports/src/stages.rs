@@ -5,6 +5,7 @@ use std::time::Instant;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
+use towline_settings::mask;
 
 use crate::{Destination, Failure, Pair, Timeouts};
 
@@ -30,9 +31,20 @@ pub struct Stages {
     done: Vec<Stage>,
     current: Option<(&'static str, Instant)>,
     thorough: bool,
+    first_ip: usize,
 }
 
 impl Stages {
+    /// For a connection that starts with this one of a host name's IP addresses, counting round from 0.
+    pub fn with_first_ip(first_ip: usize) -> Self {
+        Self { first_ip, ..Self::default() }
+    }
+
+    /// Which of a host name's IP addresses to try first.
+    pub fn first_ip(&self) -> usize {
+        self.first_ip
+    }
+
     /// Whether this is `validate`, which may take steps that delivery does without.
     pub fn is_thorough(&self) -> bool {
         self.thorough
@@ -55,7 +67,7 @@ impl Stages {
             stage: stage.into(),
             ok,
             milliseconds,
-            detail,
+            detail: mask(&detail).into_owned(),
             likely_cause: likely_cause.map(Into::into),
         });
     }
@@ -106,6 +118,7 @@ pub async fn validate(
         if let Err(failure) = &result {
             stages.end(false, failure.message.clone(), failure.hint);
         }
+        let address = mask(&address).into_owned();
         validations.push(Validation { address, ok: result.is_ok(), stages: stages.done });
     }
     validations

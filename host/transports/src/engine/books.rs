@@ -9,6 +9,9 @@ use towline_queue::Members;
 
 use crate::{Record, Stamp, Unit};
 
+/// Marks the account that stands in for damaged books.
+const UNKNOWN_KEEPER: u128 = u128::MAX;
+
 /// The addresses that one engine looks after. There are several engines only when batches are spread.
 #[derive(Debug, Clone)]
 pub(crate) struct Seat {
@@ -19,6 +22,11 @@ pub(crate) struct Seat {
 }
 
 impl Seat {
+    /// A seat that answers for every address.
+    pub fn everywhere() -> Self {
+        Self { own: Vec::new(), others: Vec::new(), is_first: true }
+    }
+
     fn covers(&self, address: &String) -> bool {
         self.own.contains(address) || (self.is_first && !self.others.contains(address))
     }
@@ -104,6 +112,8 @@ pub(crate) enum Mismatch {
     Unknown { count: u64 },
     #[error("{count} message(s) are in doubt at {address}, and nothing may pass them")]
     Elsewhere { count: u64, address: String },
+    #[error("this transport's record of its batches is damaged, so it cannot tell what has arrived")]
+    Damaged,
     #[error("this is the same receiver as {address}")]
     Twice { address: String },
 }
@@ -118,6 +128,23 @@ pub(crate) struct Books {
 }
 
 impl Books {
+    /// Stands in for books that cannot be read. The `pinned` messages were on their way to a receiver that is not known.
+    pub fn lost(pinned: Members) -> Self {
+        let open = (pinned.count() > 0).then(|| OpenBatch { stamp: Stamp::default(), members: pinned });
+        let account = Account {
+            keeper: UNKNOWN_KEEPER,
+            address: "an unknown address".into(),
+            open: open.into_iter().collect(),
+            ..Account::default()
+        };
+        Self { accounts: vec![account], ..Self::default() }
+    }
+
+    /// Whether they stand in for books that could not be read, and no operator has said how to go on.
+    pub fn are_lost(&self) -> bool {
+        self.accounts.iter().any(|account| account.keeper == UNKNOWN_KEEPER)
+    }
+
     pub fn accounts<'a>(&'a self, seat: &'a Seat) -> impl Iterator<Item = &'a Account> {
         self.accounts.iter().filter(|account| seat.covers(&account.address))
     }
@@ -236,6 +263,7 @@ impl Books {
                 account.close(count, &mut settlement);
             }
         }
+        self.accounts.retain(|account| account.keeper != UNKNOWN_KEEPER || !account.open.is_empty());
         if connected.is_none() {
             self.adopt(seat);
         }

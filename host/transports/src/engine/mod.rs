@@ -1,6 +1,7 @@
 //! The delivery state machine. It is told the time and what happened, and says what to do next.
 
 mod books;
+mod patience;
 mod refusals;
 #[cfg(test)]
 mod simulation;
@@ -15,6 +16,7 @@ use towline_queue::{Bookmark, Position};
 
 pub use self::books::Arrived;
 pub(crate) use self::books::{Account, Books, Mismatch, Seat, Settlement};
+use self::patience::Patience;
 pub(crate) use self::refusals::Poison;
 use self::refusals::{Reaction, Refusals};
 use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
@@ -25,8 +27,10 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 /// Under a steady stream, batches that are not full start this far apart. Each costs both ends a round trip.
 const GATHERING: Duration = Duration::from_millis(2);
 
-/// The wait for one message grows to at most this many times the setting.
-const MAX_PATIENCE: u32 = 16;
+/// After this many setbacks in a row on one link, it is made anew, since a new one may reach another server.
+/// The number doubles while that does not help, up to the second.
+const SETBACKS_PER_LINK: u32 = 3;
+const MAX_SETBACKS_PER_LINK: u32 = 48;
 
 /// What the operator wants of a transport. Under all three it still accepts messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -142,8 +146,14 @@ pub(crate) struct Engine {
     batch_ceiling: usize,
     /// The size of the batch that failed. Sending the same one again lets the far end recognise it.
     resend: Option<usize>,
-    /// What the execution timeout is multiplied by, so that a slow destination does not get one message for ever.
-    patience: u32,
+    patience: Patience,
+    /// How often this link has said "not now" or held the queue since it confirmed a batch, and how often it may.
+    setbacks: u32,
+    setbacks_allowed: u32,
+    /// How many links, and attempts to make one, have been given up as useless.
+    useless_links: usize,
+    /// While refusals hold the queue, the earliest time at which a new message may be probed.
+    probe_at: Option<Duration>,
     sent_at: Duration,
     gather_until: Duration,
     refusals: Refusals,
@@ -172,7 +182,11 @@ impl Engine {
             batch_limit: rules.batch.max_messages.get() as usize,
             batch_ceiling: rules.batch.max_messages.get() as usize,
             resend: None,
-            patience: 1,
+            patience: Patience::new(rules.timeouts.execution.0),
+            setbacks: 0,
+            setbacks_allowed: SETBACKS_PER_LINK,
+            useless_links: 0,
+            probe_at: None,
             sent_at: Duration::ZERO,
             gather_until: Duration::ZERO,
             refusals: Refusals::resuming(moved_in_a_row),
@@ -205,16 +219,17 @@ impl Engine {
 
     fn next_while_up(&mut self, now: Duration, has_work: bool, idle_since: Duration) -> Step {
         self.draining &= self.in_flight > 0;
-        let window = if self.trouble.is_some() || self.draining { 1 } else { self.window };
-        if self.in_flight < window && (has_work || !self.refusals.is_settled()) {
+        let is_careful = self.trouble.is_some() || self.draining || self.refusals.needs_one_at_a_time();
+        let window = if is_careful { 1 } else { self.window };
+        if self.in_flight < window && (has_work || self.refusals.is_probing()) {
             if now < self.gather_until {
                 return Step::Wait(Some(self.gather_until));
             }
             self.sent_at = now;
-            return Step::Send {
-                limit: self.resend.unwrap_or(self.batch_limit).min(self.link_ceiling),
-                after: self.refusals.skip_to(),
-            };
+            self.probe_at = None;
+            let limit =
+                if self.refusals.is_clearing_first() { 1 } else { self.resend.unwrap_or(self.batch_limit) };
+            return Step::Send { limit: limit.min(self.link_ceiling), after: self.refusals.skip_to() };
         }
         if self.in_flight > 0 {
             return Step::Wait(None);
@@ -254,6 +269,18 @@ impl Engine {
         self.resume_at = Duration::ZERO;
     }
 
+    /// Whether a new message would shorten the present wait.
+    pub fn awaits_new_messages(&self) -> bool {
+        self.probe_at.is_some()
+    }
+
+    /// A message has joined the queue. If it is good, it shows that the refused ones before it are bad.
+    pub fn message_arrived(&mut self) {
+        if let Some(probe_at) = self.probe_at.take() {
+            self.resume_at = self.resume_at.min(probe_at);
+        }
+    }
+
     /// Connects at the next chance, even with nothing to send.
     pub fn request(&mut self) {
         self.requested = true;
@@ -281,12 +308,15 @@ impl Engine {
     pub fn connected(&mut self, now: Duration) {
         self.link = Link::Up { idle_since: now, has_confirmed: false };
         self.tried = 0;
+        self.setbacks = 0;
         self.connect_when_idle = false;
     }
 
     /// Says whether that was the last address to try in this round.
     pub fn connect_failed(&mut self, now: Duration, failure: &Failure) -> bool {
         self.link = Link::Down;
+        self.probe_at = None;
+        self.useless_links += 1;
         self.tried += 1;
         if self.tried < self.addresses {
             self.address = (self.address + 1) % self.addresses;
@@ -323,21 +353,23 @@ impl Engine {
 
     /// A [`Step::Send`] found none.
     pub fn found_nothing(&mut self, now: Duration) {
-        if self.refusals.found_nothing() == Reaction::Hold {
+        if self.refusals.found_nothing(now) == Reaction::Hold {
             self.hold(now);
+            self.count_setback();
+            self.probe_at = Some(now + self.rules.retry.short_interval.0);
         }
     }
 
-    pub fn confirmed(&mut self, now: Duration) {
+    pub fn confirmed(&mut self, now: Duration, sent: Sent) {
         self.in_flight -= 1;
         if let Link::Up { .. } = self.link {
             self.link = Link::Up { idle_since: now, has_confirmed: true };
             self.recover();
         }
-        self.refusals.confirmed();
-        if now.saturating_sub(self.sent_at) < self.rules.timeouts.execution.0 {
-            self.patience = 1;
-        }
+        self.refusals.confirmed(sent.first.map(|(position, _)| position));
+        self.patience.confirmed(now, now.saturating_sub(self.sent_at));
+        self.setbacks = 0;
+        self.setbacks_allowed = SETBACKS_PER_LINK;
         // Slow growth keeps a batch size that times out from coming straight back.
         self.batch_limit = (self.batch_limit + self.batch_limit / 8 + 1).min(self.batch_ceiling);
     }
@@ -360,10 +392,11 @@ impl Engine {
             return self.refused(now, sent, failure);
         }
         self.refusals.interrupted();
-        if failure.timed_out && sent.count == 1 {
-            self.patience = (self.patience * 2).min(MAX_PATIENCE);
+        if failure.timed_out {
+            self.patience.timed_out(sent.count);
         }
-        if failure.timed_out || (repeated && failure.kind == FailureKind::InDoubt) {
+        if failure.timed_out || failure.may_be_too_large || (repeated && failure.kind == FailureKind::InDoubt)
+        {
             self.batch_limit = (sent.count / 2).max(1);
         } else {
             self.resend = Some(sent.count);
@@ -373,11 +406,17 @@ impl Engine {
             self.pause(now, failure.retry_after);
             // A full queue is no reason to send later messages past those in it.
             if repeated && self.addresses > 1 && failure.shortfall.is_none() {
-                (self.link, self.address) = (Link::Broken, (self.address + 1) % self.addresses);
+                self.give_up_link();
+                self.address = (self.address + 1) % self.addresses;
+            } else if failure.ends_link {
+                self.give_up_link();
+            } else {
+                self.count_setback();
             }
             return Verdict::Keep;
         }
         self.link = Link::Broken;
+        self.useless_links += usize::from(!has_confirmed);
         // An address that connects but never confirms must not keep the later ones from their turn.
         self.address = if has_confirmed { 0 } else { (self.address + 1) % self.addresses };
         match failure.kind {
@@ -389,9 +428,27 @@ impl Engine {
         Verdict::Keep
     }
 
+    fn count_setback(&mut self) {
+        self.setbacks += 1;
+        if self.setbacks >= self.setbacks_allowed && matches!(self.link, Link::Up { .. }) {
+            self.setbacks_allowed = (self.setbacks_allowed * 2).min(MAX_SETBACKS_PER_LINK);
+            self.give_up_link();
+        }
+    }
+
+    /// Closes a link that is sound but takes nothing. The next is made even if the queue empties, to end the trouble.
+    fn give_up_link(&mut self) {
+        self.link = Link::Broken;
+        self.useless_links += 1;
+        self.connect_when_idle = true;
+    }
+
     fn refused(&mut self, now: Duration, sent: Sent, failure: &Failure) -> Verdict {
         let Some((position, backouts)) = sent.first else { return Verdict::Keep };
-        self.batch_limit = (sent.count / 2).max(1);
+        // A message that is known to be bad says nothing of how large the later batches may be.
+        if !self.refusals.is_clearing_first() {
+            self.batch_limit = (sent.count / 2).max(1);
+        }
         if sent.count > 1 {
             return Verdict::Keep;
         }
@@ -408,7 +465,11 @@ impl Engine {
                 return Verdict::BackOut { last };
             }
             Reaction::BackOutAndGoOn => return Verdict::BackOut { last },
-            Reaction::Hold => self.hold(now),
+            Reaction::Pause => self.resume_at = now + self.rules.retry.short_interval.0,
+            Reaction::Hold => {
+                self.hold(now);
+                self.count_setback();
+            }
             Reaction::GoOn => {}
         }
         Verdict::Keep
@@ -492,9 +553,14 @@ impl Engine {
         self.trouble.is_some()
     }
 
+    /// Whether the last attempt failed, and not for a fault of its message.
+    pub fn is_failing(&self) -> bool {
+        self.trouble.is_some_and(|kind| kind != FailureKind::Refused) || self.suspects_settings()
+    }
+
     /// Whether so many messages in a row were refused that they cannot be to blame.
     pub fn suspects_settings(&self) -> bool {
-        self.refusals.is_holding()
+        self.refusals.is_holding() && self.trouble.is_some()
     }
 
     /// How many messages have been moved aside since one was confirmed. It must outlast a restart.
@@ -504,11 +570,16 @@ impl Engine {
 
     /// How long the next batch has to be confirmed.
     pub fn execution_timeout(&self) -> Duration {
-        self.rules.timeouts.execution.0.saturating_mul(self.patience)
+        self.patience.limit()
     }
 
     pub fn address(&self) -> usize {
         self.address
+    }
+
+    /// Which of a host name's IP addresses to try first. It moves on whenever all addresses have proved useless.
+    pub fn first_ip(&self) -> usize {
+        self.useless_links / self.addresses
     }
 
     /// The short and the long retries that remain. `None` is unlimited.

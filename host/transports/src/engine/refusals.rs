@@ -1,15 +1,20 @@
 //! Tells a bad message from a destination that refuses everything.
 //!
-//! When a message reaches its backout threshold, those after it are tried at once, one each. If one is
-//! confirmed, or they run out, the refusals were the messages' own fault. If ten in a row are refused they
-//! were not: all stay queued, and each slow retry tries the first and then probes with later ones.
+//! When a message reaches its backout threshold, those after it are probed: tried in order, once each. If one is
+//! confirmed, or they run out, the refusals were the messages' own fault. Ten refusals in a row may be an outage,
+//! so nothing more is moved aside until a message is confirmed. Probing goes on meanwhile, through the whole queue
+//! and then each new arrival. Once a probe is confirmed, the refused messages are tried again and moved aside, taking
+//! turns with the later ones. So a long run of bad messages delays the good ones by one attempt each.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use towline_queue::{Bookmark, Position};
 
 const MAX_IN_A_ROW: u32 = 10;
-const PROBES_PER_ROUND: u32 = 10;
+
+/// Held messages are all probed again after this long for each of them, which bounds the load on a failing destination.
+const REPROBE_TIME: Duration = Duration::from_secs(1);
 
 /// A message to move aside, and the destination's reason.
 #[derive(Debug, PartialEq, Eq)]
@@ -18,30 +23,46 @@ pub(crate) struct Poison {
     pub reason: String,
 }
 
+/// What the engine does after a refusal.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Reaction {
-    /// Count a backout, and try it again after a pause.
+    /// Count a backout, and try the message again after a pause.
     BackOut,
     /// Count a backout, and go straight on.
     BackOutAndGoOn,
     GoOn,
+    /// Wait a moment, so that a short outage can end before any message is tried out of order.
+    Pause,
+    /// Wait for a retry.
     Hold,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Normal,
+    /// The first message is at its threshold, and later ones are being probed. `refused` includes the first.
+    Suspecting { suspect: Poison, refused: u32 },
+    /// Too many were refused in a row. Each round tries the first message, and then probes.
+    Holding { is_probing: bool },
+    /// Messages that are known to be bad take turns with later ones, of which `refused` have been refused in a row.
+    Clearing { is_probing: bool, refused: u32 },
 }
 
 #[derive(Default)]
 pub(super) struct Refusals {
     /// Messages moved aside since the destination last confirmed one.
     pub moved_in_a_row: u32,
-    /// The message at its threshold, and how many have been refused starting with it.
-    suspect: Option<(Poison, u32)>,
+    phase: Phase,
     convicted: VecDeque<Poison>,
-    holding: bool,
-    probes_left: u32,
-    /// Past the suspect and what has been probed.
+    /// The line past the messages that have been refused.
     tried: Bookmark,
+    /// How many probes `tried` covers while holding, and when the first round of them ended.
+    probes: u32,
+    probed_at: Option<Duration>,
     /// Refusals before this line are the messages' own fault.
     judged: Bookmark,
-    /// Whether it took a confirmed message to show that, rather than a lack of any to try.
+    /// True if a later message was confirmed, which proves that the destination works.
     proven: bool,
 }
 
@@ -51,16 +72,30 @@ impl Refusals {
     }
 
     pub fn is_holding(&self) -> bool {
-        self.holding
+        matches!(self.phase, Phase::Holding { .. })
     }
 
-    /// Whether no send is needed merely to reach a verdict.
-    pub fn is_settled(&self) -> bool {
-        self.suspect.is_none() && self.probes_left == 0
+    /// Whether the next send skips the refused messages. It is due even if nothing lies past them.
+    pub fn is_probing(&self) -> bool {
+        match self.phase {
+            Phase::Normal => false,
+            Phase::Suspecting { .. } => true,
+            Phase::Holding { is_probing } | Phase::Clearing { is_probing, .. } => is_probing,
+        }
+    }
+
+    /// Whether the next send is of one message that is known to be bad.
+    pub fn is_clearing_first(&self) -> bool {
+        matches!(self.phase, Phase::Clearing { is_probing: false, .. })
+    }
+
+    /// Whether each send depends on the outcome of the one before.
+    pub fn needs_one_at_a_time(&self) -> bool {
+        !matches!(self.phase, Phase::Normal)
     }
 
     pub fn skip_to(&self) -> Bookmark {
-        if self.is_settled() { Bookmark::default() } else { self.tried }
+        if self.is_probing() { self.tried } else { Bookmark::default() }
     }
 
     pub fn next_to_move(&mut self) -> Option<Poison> {
@@ -70,59 +105,128 @@ impl Refusals {
     /// A message was refused on its own. `last` says that it has reached the threshold.
     pub fn refused(&mut self, message: Poison, last: bool) -> Reaction {
         let position = message.position;
-        if self.holding {
-            self.tried.pass(position);
-            self.probes_left = self.probes_left.checked_sub(1).unwrap_or(PROBES_PER_ROUND);
-            return if self.probes_left > 0 { Reaction::GoOn } else { Reaction::Hold };
+        let is_judged = self.judged.has_passed(position);
+        match &mut self.phase {
+            Phase::Holding { is_probing } => {
+                *is_probing = true;
+                self.probes = self.probes.saturating_add(u32::from(!self.tried.has_passed(position)));
+                self.tried.pass(position);
+                Reaction::GoOn
+            }
+            Phase::Suspecting { refused, .. } => {
+                *refused += 1;
+                let in_a_row = *refused;
+                self.probe_on(position, in_a_row)
+            }
+            Phase::Clearing { is_probing: true, refused } => {
+                *refused += 1;
+                let in_a_row = *refused;
+                self.probe_on(position, in_a_row)
+            }
+            _ if is_judged && self.proven => {
+                self.tried = self.tried.later(self.judged);
+                let refused = if let Phase::Clearing { refused, .. } = self.phase { refused } else { 0 };
+                self.phase = Phase::Clearing { is_probing: true, refused };
+                if last {
+                    self.convict(message);
+                }
+                Reaction::BackOutAndGoOn
+            }
+            _ if !last => {
+                self.phase = Phase::Normal;
+                Reaction::BackOut
+            }
+            _ if is_judged => {
+                self.convict(message);
+                Reaction::BackOutAndGoOn
+            }
+            _ => {
+                self.tried = Bookmark::default();
+                self.phase = Phase::Suspecting { suspect: message, refused: 1 };
+                self.probe_on(position, 1)
+            }
         }
-        if self.suspect.is_none() && !last {
-            return Reaction::BackOut;
-        }
-        if self.suspect.is_none() && self.judged.has_passed(position) {
-            self.convict(message);
-            return Reaction::BackOutAndGoOn;
-        }
+    }
+
+    /// Goes on past a refused message, and begins to hold if it makes too many in a row.
+    fn probe_on(&mut self, position: Position, in_a_row: u32) -> Reaction {
         self.tried.pass(position);
-        let (_, refused) = self.suspect.get_or_insert((message, 0));
-        *refused += 1;
-        if self.moved_in_a_row + *refused < MAX_IN_A_ROW {
+        if self.moved_in_a_row + in_a_row < MAX_IN_A_ROW {
             return Reaction::BackOutAndGoOn;
         }
-        (self.holding, self.suspect) = (true, None);
-        Reaction::Hold
+        self.phase = Phase::Holding { is_probing: false };
+        self.judged = Bookmark::default();
+        self.probes = in_a_row;
+        self.probed_at = None;
+        Reaction::Pause
     }
 
-    pub fn confirmed(&mut self) {
-        if !self.is_settled() {
-            self.judge(true);
+    /// A batch was confirmed. `first` is the place of its first message, unless it bypassed the queue.
+    pub fn confirmed(&mut self, first: Option<Position>) {
+        self.moved_in_a_row = 0;
+        let was_refused = first.is_some_and(|at| self.tried.has_passed(at) || self.judged.has_passed(at));
+        match std::mem::take(&mut self.phase) {
+            // The destination takes what it refused before, so it was at fault and has been mended.
+            _ if was_refused => self.judged = Bookmark::default(),
+            Phase::Suspecting { suspect, .. } => {
+                self.judge(true);
+                self.convict(suspect);
+            }
+            Phase::Holding { .. } => self.judge(true),
+            Phase::Clearing { is_probing: true, .. } => {
+                self.judge(true);
+                self.phase = Phase::Clearing { is_probing: false, refused: 0 };
+            }
+            Phase::Clearing { .. } | Phase::Normal => {}
         }
-        (self.holding, self.moved_in_a_row, self.probes_left, self.tried) =
-            (false, 0, 0, Bookmark::default());
+        self.tried = Bookmark::default();
     }
 
-    pub fn found_nothing(&mut self) -> Reaction {
-        if std::mem::take(&mut self.probes_left) > 0 {
-            return Reaction::Hold;
-        }
-        if self.suspect.is_some() {
-            self.judge(false);
+    /// A send found no message.
+    pub fn found_nothing(&mut self, now: Duration) -> Reaction {
+        match std::mem::take(&mut self.phase) {
+            Phase::Suspecting { suspect, .. } => {
+                self.judge(false);
+                self.convict(suspect);
+            }
+            Phase::Holding { is_probing } => {
+                self.phase = Phase::Holding { is_probing: false };
+                if is_probing {
+                    self.end_round(now);
+                    return Reaction::Hold;
+                }
+            }
+            Phase::Clearing { refused, .. } => self.phase = Phase::Clearing { is_probing: false, refused },
+            Phase::Normal => {}
         }
         Reaction::GoOn
     }
 
+    /// The first message may be bad while the others met an outage, so their probes are repeated from time to time.
+    fn end_round(&mut self, now: Duration) {
+        let probed_at = *self.probed_at.get_or_insert(now);
+        if now >= probed_at + REPROBE_TIME * self.probes {
+            self.tried = Bookmark::default();
+            self.probes = 0;
+            self.probed_at = None;
+        }
+    }
+
     /// After a wait the destination may have been mended, so the first message must go first again.
     pub fn interrupted(&mut self) {
-        if self.suspect.take().is_some() {
-            self.tried = Bookmark::default();
+        match &mut self.phase {
+            Phase::Suspecting { .. } => {
+                self.phase = Phase::Normal;
+                self.tried = Bookmark::default();
+            }
+            Phase::Holding { is_probing } => *is_probing = false,
+            Phase::Clearing { .. } | Phase::Normal => {}
         }
-        self.probes_left = 0;
     }
 
     fn judge(&mut self, proven: bool) {
-        (self.judged, self.proven) = (std::mem::take(&mut self.tried), proven);
-        if let Some((suspect, _)) = self.suspect.take() {
-            self.convict(suspect);
-        }
+        self.judged = std::mem::take(&mut self.tried);
+        self.proven = proven;
     }
 
     fn convict(&mut self, message: Poison) {

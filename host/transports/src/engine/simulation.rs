@@ -192,9 +192,10 @@ impl World {
                 return Ok(());
             }
             Some(Some(Answer::Committed)) => {
-                node.disk.remove(&node.piped.pop_front().unwrap().1);
+                let (_, members) = node.piped.pop_front().unwrap();
+                node.disk.remove(&members);
                 node.disk.with_books(|books| books.confirm(ADDRESS));
-                node.engine.confirmed(now);
+                node.engine.confirmed(now, Sent { count: members.count() as usize, first: None });
                 return Ok(());
             }
             Some(Some(Answer::OutOfStep(batch)))

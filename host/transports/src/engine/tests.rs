@@ -90,13 +90,13 @@ impl World {
         assert!(self.connected);
         let position = |seq| Position { priority: 0, seq };
         let batch: Vec<u64> =
-            self.queue.keys().copied().filter(|seq| !after.has_passed(position(*seq))).take(limit).collect();
+            self.queue.range(first_past(after)..).map(|(seq, _)| *seq).take(limit).collect();
         let Some(&first) = batch.first() else { return self.engine.found_nothing(self.now) };
         self.engine.dispatched();
         let sent = Sent { count: batch.len(), first: Some((position(first), self.queue[&first])) };
         match destination(Call { address: self.engine.address(), batch: &batch }) {
             Ok(()) => {
-                self.engine.confirmed(self.now);
+                self.engine.confirmed(self.now, sent);
                 self.delivered.extend(batch.iter().inspect(|seq| _ = self.queue.remove(seq)));
             }
             Err(failure) => {
@@ -108,9 +108,25 @@ impl World {
         self.batches.push(batch);
     }
 
+    fn add(&mut self, seq: u64) {
+        self.queue.insert(seq, 0);
+        self.engine.message_arrived();
+    }
+
     fn assert_all_delivered_in_order(&self, count: u64) {
         assert_eq!((&self.delivered, &self.dead), (&(0..count).collect(), &vec![]));
     }
+}
+
+/// The first number that lies past a line.
+fn first_past(line: Bookmark) -> u64 {
+    let mut seq = 0;
+    for bit in (0..32).rev() {
+        if line.has_passed(Position { priority: 0, seq: seq + (1 << bit) - 1 }) {
+            seq += 1 << bit;
+        }
+    }
+    seq
 }
 
 /// A destination that connects, and answers batches as `answer` says.
@@ -187,7 +203,34 @@ fn back_pressure_never_counts_toward_backout_or_retries() {
         }),
     );
     world.assert_all_delivered_in_order(30);
-    assert_eq!(world.connects.len(), 1);
+    assert_eq!(world.connects.len(), 31);
+}
+
+#[test]
+fn a_link_that_keeps_saying_not_now_is_made_anew_ever_less_often() {
+    for shortfall in [None, Some(Shortfall::Now(0))] {
+        let mut world = World::new(rules(), 1, 1);
+        world
+            .run_for(200 * SECOND, answering(|_| Err(Failure { shortfall, ..Failure::new(NotNow, "busy") })));
+        assert_eq!(
+            Vec::from_iter(world.connects.iter().map(|(time, _)| *time)),
+            [0, 3, 9, 21, 45, 93, 141, 189]
+        );
+        assert_eq!((world.engine.state(), world.engine.retries_left().0), (State::Paused, Some(60)));
+    }
+}
+
+#[test]
+fn a_link_that_refuses_everything_is_made_anew() {
+    for on_refused in [OnRefused::DeadLetter, OnRefused::Hold] {
+        let mut world = World::new(Rules { on_refused, ..rules() }, 1, 20);
+        let mut links = 0;
+        world.run_for(30 * SECOND, |call| {
+            links += usize::from(call.batch.is_empty());
+            if links == 1 && !call.batch.is_empty() { fail(Refused) } else { Ok(()) }
+        });
+        world.assert_all_delivered_in_order(20);
+    }
 }
 
 #[test]
@@ -279,6 +322,98 @@ fn a_long_run_of_bad_messages_is_found_out_by_probing() {
 }
 
 #[test]
+fn good_messages_behind_a_burst_of_any_length_wait_two_seconds_and_one_attempt_for_each_bad_one() {
+    for burst in [9, 10, 11, 300, 20_000] {
+        for max_messages in [1, 5000] {
+            let batch =
+                BatchLimits { max_messages: max_messages.try_into().unwrap(), ..BatchLimits::default() };
+            let mut world = World::new(Rules { batch, ..rules() }, 1, burst + 100);
+            world.run_for(2 * SECOND, refusing(|seq| seq < burst));
+            assert_eq!(world.delivered, Vec::from_iter(burst..burst + 100));
+            assert_eq!(world.dead, Vec::from_iter(0..burst));
+            let last_good = world.batches.iter().rposition(|batch| batch[0] >= burst).unwrap();
+            assert!(last_good < burst as usize + 230, "{last_good} attempts behind {burst}");
+            assert_eq!(world.engine.state(), State::Running);
+        }
+    }
+}
+
+#[test]
+fn a_good_message_that_comes_long_after_a_burst_goes_at_once() {
+    let mut world = World::new(rules(), 1, 300);
+    world.run_for(3600 * SECOND, refusing(|seq| seq < 300));
+    assert_eq!((world.dead.len(), world.engine.state()), (0, State::Retrying));
+    world.add(300);
+    world.run_for(SECOND, refusing(|seq| seq < 300));
+    assert_eq!((&world.delivered[..], world.dead.len()), (&[300][..], 300));
+}
+
+#[test]
+fn an_outage_of_refusals_dead_letters_none_of_a_growing_backlog_and_tries_each_message_seldom() {
+    let mut world = World::new(rules(), 1, 5000);
+    for seq in 5000..5600 {
+        world.add(seq);
+        world.run_for(SECOND, refusing(|_| true));
+    }
+    assert!(world.batches.len() < 5600 + 700, "{} attempts", world.batches.len());
+    world.run_for(30 * SECOND, |_| Ok(()));
+    world.assert_all_delivered_in_order(5600);
+}
+
+#[test]
+fn an_outage_that_ends_amid_the_probes_dead_letters_nothing_and_lets_one_message_pass() {
+    for refusals in 30..230 {
+        let mut world = World::new(rules(), 1, 200);
+        let mut calls = 0;
+        world.run_for(
+            60 * SECOND,
+            answering(|_| {
+                calls += 1;
+                if calls <= refusals { fail(Refused) } else { Ok(()) }
+            }),
+        );
+        assert_eq!((world.dead.len(), world.delivered.len()), (0, 200));
+        assert!(world.delivered[1..].is_sorted());
+    }
+}
+
+#[test]
+fn an_outage_that_lets_one_message_through_dead_letters_at_most_one() {
+    let mut world = World::new(rules(), 1, 1000);
+    world.run_for(3600 * SECOND, refusing(|seq| seq != 500));
+    assert_eq!((&world.delivered[..], &world.dead[..]), (&[500][..], &[0][..]));
+}
+
+#[test]
+fn a_bad_message_does_not_hold_those_that_an_outage_refused_behind_it() {
+    let mut world = World::new(rules(), 1, 50);
+    world.run_for(600 * SECOND, refusing(|_| true));
+    world.run_for(120 * SECOND, refusing(|seq| seq == 0));
+    assert_eq!((&world.dead[..], &world.delivered), (&[0][..], &Vec::from_iter(1..50)));
+}
+
+#[test]
+fn under_random_faults_and_bursts_only_bad_messages_are_moved_and_good_ones_keep_their_order() {
+    for seed in 0..200 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut is_bad = Vec::new();
+        for run in 0..8 {
+            is_bad.extend(vec![run % 2 == 0; rng.usize(1..40)]);
+        }
+        let numbers = |wanted: bool| {
+            Vec::from_iter((0..is_bad.len() as u64).filter(|seq| is_bad[*seq as usize] == wanted))
+        };
+        let mut world = World::new(rules(), 2, is_bad.len() as u64);
+        world.run_for(WEEK, |call| match rng.usize(..60) {
+            fault @ 0..4 => fail([LinkDown, NotNow, Misconfigured, InDoubt][fault]),
+            _ if call.batch.iter().any(|seq| is_bad[*seq as usize]) => fail(Refused),
+            _ => Ok(()),
+        });
+        assert_eq!((&world.delivered, &world.dead), (&numbers(false), &numbers(true)), "seed {seed}");
+    }
+}
+
+#[test]
 fn on_refused_hold_leaves_no_gap() {
     let mut world = World::new(Rules { on_refused: OnRefused::Hold, ..rules() }, 1, 20);
     world.run_for(WEEK, refusing(|seq| seq == 7));
@@ -288,26 +423,51 @@ fn on_refused_hold_leaves_no_gap() {
     world.assert_all_delivered_in_order(20);
 }
 
-#[test]
-fn a_timeout_halves_the_batch_until_it_fits() {
-    let mut world = World::new(rules(), 1, 400);
-    world.run_for(
-        WEEK,
-        answering(|batch| if batch.len() > 60 { Err(Failure::execution_timeout(SECOND)) } else { Ok(()) }),
-    );
-    assert_eq!(world.batches.iter().map(Vec::len).take(4).collect::<Vec<_>>(), [400, 200, 100, 50]);
-    world.assert_all_delivered_in_order(400);
+/// Our own timeout, and a server's.
+fn timeouts() -> [Failure; 2] {
+    [Failure::execution_timeout(SECOND), Failure { timed_out: true, ..Failure::new(NotNow, "cancelled") }]
 }
 
 #[test]
-fn a_lone_message_that_times_out_gets_longer_until_the_destination_is_quick_again() {
-    let mut world = World::new(rules(), 1, 1);
-    world.run_for(SECOND / 2, answering(|_| Err(Failure::execution_timeout(SECOND))));
-    assert_eq!(world.engine.execution_timeout(), 10 * SECOND);
-    world.run_for(WEEK, answering(|_| Err(Failure::execution_timeout(SECOND))));
-    assert_eq!(world.engine.execution_timeout(), 80 * SECOND);
-    world.run_for(WEEK, |_| Ok(()));
-    assert_eq!(world.engine.execution_timeout(), 5 * SECOND);
+fn a_timeout_halves_the_batch_until_it_fits() {
+    let too_large = Failure { may_be_too_large: true, ..Failure::new(NotNow, "out of memory") };
+    for failure in timeouts().into_iter().chain([too_large]) {
+        let mut world = World::new(rules(), 1, 400);
+        world.run_for(WEEK, answering(|batch| if batch.len() > 60 { Err(failure.clone()) } else { Ok(()) }));
+        assert_eq!(world.batches.iter().map(Vec::len).take(4).collect::<Vec<_>>(), [400, 200, 100, 50]);
+        world.assert_all_delivered_in_order(400);
+    }
+}
+
+#[test]
+fn a_lone_message_that_times_out_gets_longer_and_some_of_that_stays_for_an_hour() {
+    for timeout in timeouts() {
+        let mut world = World::new(rules(), 1, 1);
+        world.run_for(SECOND / 2, answering(|_| Err(timeout.clone())));
+        assert_eq!(world.engine.execution_timeout(), 20 * SECOND);
+        world.run_for(3600 * SECOND, answering(|_| Err(timeout.clone())));
+        assert_eq!(world.engine.execution_timeout(), 160 * SECOND);
+        for (seq, limit) in [(1, 20), (2, 20), (3, 10)] {
+            world.add(seq);
+            world.run_for(2000 * SECOND, |_| Ok(()));
+            assert_eq!(world.engine.execution_timeout(), limit * SECOND);
+        }
+    }
+}
+
+#[test]
+fn slow_answers_among_quick_ones_time_out_only_at_first() {
+    let mut patience = Patience::new(10 * SECOND);
+    let mut timeouts = Vec::new();
+    for minute in 0..1000 {
+        let took = if minute % 20 == 0 { 35 * SECOND } else { Duration::ZERO };
+        while took > patience.limit() {
+            patience.timed_out(1);
+            timeouts.push(minute);
+        }
+        patience.confirmed(minute * 60 * SECOND, took);
+    }
+    assert_eq!(timeouts, [0, 0]);
 }
 
 #[test]
@@ -393,7 +553,7 @@ fn a_steady_stream_gathers_briefly_and_a_lone_message_goes_at_once() {
         assert!(matches!(engine.next(now, true), Step::Send { .. }));
         engine.caught_up(messages);
         engine.dispatched();
-        engine.confirmed(now);
+        engine.confirmed(now, Sent { count: messages, first: None });
         engine.next(now, true)
     };
     assert!(matches!(send(SECOND, 1), Step::Send { .. }));

@@ -3,10 +3,12 @@
 mod access;
 mod address;
 mod listen;
+mod race;
 mod server_tls;
 mod tls;
 
 use std::io;
+use std::net::SocketAddr;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, lookup_host};
@@ -36,6 +38,11 @@ pub(crate) struct Endpoint {
 impl Endpoint {
     pub async fn dial(&self, stages: &mut Stages) -> Result<Box<dyn Stream>, Failure> {
         let stream = self.reach(stages).await?;
+        self.secure(stream, stages).await
+    }
+
+    /// Makes any TLS handshake on a stream that [`Self::reach`] gave.
+    pub async fn secure(&self, stream: TcpStream, stages: &mut Stages) -> Result<Box<dyn Stream>, Failure> {
         match &self.tls {
             Some(tls) => tls.handshake(&self.address.host, stream, stages).await,
             None => Ok(Box::new(stream)),
@@ -44,18 +51,26 @@ impl Endpoint {
 
     /// Stops short of TLS, for a protocol that must ask for it.
     pub async fn reach(&self, stages: &mut Stages) -> Result<TcpStream, Failure> {
-        let Address { host, port } = &self.address;
         stages.begin("lookup");
-        let found: Vec<_> = lookup_host((host.as_str(), *port)).await.map_err(lookup_failure)?.collect();
+        let found = look_up(&self.address, stages.first_ip()).await?;
         stages.pass(found.iter().map(|address| address.ip().to_string()).collect::<Vec<_>>().join(", "));
 
         stages.begin("tcp");
-        let stream = TcpStream::connect(&found[..]).await.map_err(connect_failure)?;
+        let stream = race::connect_to_any(&found).await.map_err(connect_failure)?;
         stream.set_nodelay(true).map_err(connect_failure)?;
         stages.pass(format!("connected to {}", stream.peer_addr().map_err(connect_failure)?));
 
         Ok(stream)
     }
+}
+
+/// A host's IP addresses, starting with the one of this number.
+pub(crate) async fn look_up(address: &Address, first_ip: usize) -> Result<Vec<SocketAddr>, Failure> {
+    let found = lookup_host((address.host.as_str(), address.port)).await.map_err(lookup_failure)?;
+    let mut found: Vec<_> = found.collect();
+    let first = first_ip.checked_rem(found.len()).unwrap_or(0);
+    found.rotate_left(first);
+    Ok(found)
 }
 
 fn lookup_failure(error: io::Error) -> Failure {

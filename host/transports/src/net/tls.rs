@@ -59,6 +59,9 @@ impl TlsSettings {
             }
             _ => return Err(SettingsError::new("`cert_file` and `key_file` go together")),
         };
+        if self.server_name.as_deref().is_some_and(|name| ServerName::try_from(name).is_err()) {
+            return Err(SettingsError::new("this is not a host name or an IP address").under("server_name"));
+        }
         Ok(Tls { connector: Arc::new(config).into(), server_name: self.server_name.clone() })
     }
 

@@ -63,6 +63,9 @@ fn merge(receivers: Vec<TransportStatus>) -> TransportStatus {
     let sum = |count: fn(&TransportStatus) -> u64| receivers.iter().map(count).sum();
     TransportStatus {
         storing_and_forwarding: receivers.iter().all(|each| each.storing_and_forwarding),
+        possible_losses: sum(|each| each.possible_losses),
+        last_possible_loss: receivers.iter().find_map(|each| each.last_possible_loss.clone()),
+        is_failing: receivers.iter().all(|each| each.is_failing),
         in_doubt: sum(|each| each.in_doubt),
         address: receivers.iter().map(|each| each.address.as_str()).collect::<Vec<_>>().join(", "),
         last_error: receivers

@@ -1,11 +1,14 @@
 //! Keeps a transport's [`Books`] in the store. Each change to them is synced together with what it means
 //! for the messages: those in an open batch are pinned.
 
+use std::io;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use towline_queue::{Batch, CommitError, IdRuns, QueueId, Reader, Reason, Store, Transaction};
+use towline_queue::{
+    Batch, CommitError, IdRuns, Members, Pick, Pinned, QueueId, Reader, Reason, Selection, Store, Transaction,
+};
 
 use crate::engine::{Books, Mismatch, Seat, Settlement};
 use crate::{Arrived, Mark, OnDoubt, Record, Stamp};
@@ -30,10 +33,14 @@ pub(super) struct Doubt {
 }
 
 impl Doubt {
-    pub fn new(policy: OnDoubt, store: Arc<Store>, queue: QueueId, transport: &str) -> Self {
-        let books = store.value(&key(transport)).and_then(|value| postcard::from_bytes(&value).ok());
-        let (books, turn) = (Mutex::new(books.unwrap_or_default()), tokio::sync::Mutex::default());
-        Self { policy, store, queue, transport: transport.into(), books, turn }
+    pub fn new(policy: OnDoubt, store: Arc<Store>, queue: QueueId, transport: &str) -> io::Result<Self> {
+        let books = match store.value(&key(transport)).map(|value| postcard::from_bytes(&value)) {
+            None => Books::default(),
+            Some(Ok(books)) => books,
+            Some(Err(_)) => Books::lost(pinned(&store, queue)?),
+        };
+        let turn = tokio::sync::Mutex::default();
+        Ok(Self { policy, store, queue, transport: transport.into(), books: Mutex::new(books), turn })
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Books) -> T) -> T {
@@ -98,6 +105,7 @@ impl Doubt {
         let mut returning = Vec::new();
         self.change(|books, change| {
             let settlement = match self.policy {
+                OnDoubt::Ask | OnDoubt::Hold if books.are_lost() => return Err(Mismatch::Damaged.into()),
                 // Anything open is from a time when the transport had other settings.
                 OnDoubt::Resend if books.accounts(seat).all(|account| account.open.is_empty()) => {
                     Settlement::default()
@@ -170,6 +178,19 @@ impl Doubt {
         }
         Ok(value)
     }
+}
+
+fn pinned(store: &Store, queue: QueueId) -> io::Result<Members> {
+    let mut positions = Vec::new();
+    store.reader().scan(
+        queue,
+        Selection { pinned: Pinned::Only, ..Selection::default() },
+        |position, _| {
+            positions.push(position);
+            Pick::Skip
+        },
+    )?;
+    Ok(positions.into_iter().collect())
 }
 
 fn key(transport: &str) -> String {

@@ -79,6 +79,8 @@ pub(super) struct Job {
     pub destination: Arc<dyn Destination>,
     pub timeouts: Timeouts,
     pub address: usize,
+    /// See [`Stages::first_ip`].
+    pub first_ip: usize,
     pub mark: Mark,
 }
 
@@ -90,6 +92,7 @@ impl Job {
             return Ok((link, None));
         }
         let limit = self.timeouts.execution.0;
+        link.set_time_limit(limit);
         let last = timeout(limit, link.last_batch(&self.mark))
             .await
             .map_err(|_| Failure::execution_timeout(limit))?;
@@ -98,7 +101,8 @@ impl Job {
 
     async fn connect(&self) -> Result<Box<dyn Link>, Failure> {
         let limit = self.timeouts.connection.0;
-        let connected = timeout(limit, self.destination.connect(self.address, &mut Stages::default())).await;
+        let mut stages = Stages::with_first_ip(self.first_ip);
+        let connected = timeout(limit, self.destination.connect(self.address, &mut stages)).await;
         connected.map_err(|_| Failure::connection_timeout(limit))?
     }
 
@@ -117,6 +121,7 @@ impl Job {
                 None => link.insert(self.connect().await?),
             };
             let limit = self.timeouts.execution.0;
+            link.set_time_limit(limit);
             let exchange = async {
                 let Cargo::Direct(Direct { messages, delivered, answers: Some(answers), .. }, _) = &mut cargo
                 else {

@@ -6,11 +6,13 @@ mod board;
 mod doubt;
 mod driver;
 mod job;
+mod retired;
 mod status;
 
 use std::io;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -149,6 +151,16 @@ pub struct Transport {
     store: Arc<Store>,
     drivers: Vec<mpsc::UnboundedSender<Command>>,
     status: watch::Receiver<TransportStatus>,
+    has_ended: Arc<AtomicBool>,
+}
+
+/// Sets a flag when the thread that holds it ends, even by a panic.
+struct EndFlag(Arc<AtomicBool>);
+
+impl Drop for EndFlag {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 impl Transport {
@@ -164,24 +176,27 @@ impl Transport {
         let addresses = spec.destination.addresses();
         let shares: Vec<&[String]> =
             addresses.chunks(if spec.destination.spreads() { 1 } else { usize::MAX }).collect();
-        let doubt = Doubt::new(spec.destination.on_doubt(), store.clone(), spec.queue, &name);
+        let doubt = Doubt::new(spec.destination.on_doubt(), store.clone(), spec.queue, &name)?;
         let board = Board::new(shares.len(), observer);
         let common = Arc::new(Common { spec, store: store.clone(), doubt, board });
         let mut drivers = Vec::new();
+        let has_ended = Arc::<AtomicBool>::default();
         for (index, own) in shares.into_iter().enumerate() {
             let others = addresses.iter().filter(|address| !own.contains(address)).cloned().collect();
             let seat = Seat { own: own.to_vec(), others, is_first: index == 0 };
             let (driver, (commands, inbox)) =
                 (Driver::new(common.clone(), index, seat, control), mpsc::unbounded_channel());
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let end_flag = EndFlag(has_ended.clone());
             std::thread::Builder::new().name(name.clone()).spawn(move || {
+                let _end_flag = end_flag;
                 runtime.block_on(driver.run(inbox));
                 // A name lookup that hangs must not hold the thread.
                 runtime.shutdown_background();
             })?;
             drivers.push(commands);
         }
-        Ok(Self { name, store, drivers, status: common.board.subscribe() })
+        Ok(Self { name, store, drivers, status: common.board.subscribe(), has_ended })
     }
 
     /// Lets it connect and deliver.
@@ -199,9 +214,9 @@ impl Transport {
         self.status.clone()
     }
 
-    /// Whether it has finished, or crashed.
+    /// Whether it has finished, or any of its threads has crashed.
     pub fn has_ended(&self) -> bool {
-        self.status.has_changed().is_err()
+        self.has_ended.load(Ordering::Relaxed) || self.status.has_changed().is_err()
     }
 
     /// Starts, stops or suspends it, now and after restarts.

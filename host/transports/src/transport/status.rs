@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use towline_settings::mask;
 
+use crate::engine::{Books, Seat};
 use crate::{FailureKind, LinkReport, Speed, State};
 
 /// A transport's latest failure. It stays after the transport has recovered.
@@ -27,6 +29,15 @@ pub struct TransportStatus {
     pub stop_requested: bool,
     /// Whether messages are piling up behind a fault or an operator's hold, or are still being worked off.
     pub storing_and_forwarding: bool,
+    /// Whether its last attempt failed. A refusal counts only from the tenth message in a row.
+    #[serde(default)]
+    pub is_failing: bool,
+    /// How often it has found that messages which were counted as delivered without a confirmation may be lost.
+    #[serde(default)]
+    pub possible_losses: u64,
+    /// What happened the last time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_possible_loss: Option<String>,
     /// How many messages were sent with no answer, and wait for the destination or an operator to say if they arrived.
     pub in_doubt: u64,
     /// The address that it uses, or will try next.
@@ -86,6 +97,21 @@ pub struct SavedBatch {
     pub messages: u64,
     /// Where it was sent.
     pub address: String,
+}
+
+impl SavedBatch {
+    pub(super) fn all_at(books: &Books, seat: &Seat) -> Vec<Self> {
+        let mut saved = Vec::new();
+        for account in books.accounts(seat) {
+            saved.extend(account.open.iter().map(|batch| Self {
+                unit_of_work: batch.stamp.unit.to_string(),
+                last_sequence: batch.stamp.sequence,
+                messages: batch.members.count(),
+                address: mask(&account.address).into_owned(),
+            }));
+        }
+        saved
+    }
 }
 
 impl TransportStatus {

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use towline_queue::{Bookmark, Reader, Selection, Store, Transaction};
-use towline_settings::Period;
+use towline_settings::{Period, mask};
 
 use super::board::Board;
 use super::doubt::Doubt;
@@ -34,6 +34,8 @@ pub(super) struct Driver {
     /// Its number among the drivers, which is also that of its first address.
     index: usize,
     seat: Seat,
+    /// The seat's addresses as operators see them, with no secret.
+    shown_addresses: Vec<String>,
     reader: Reader,
     engine: Engine,
     /// What the operator last asked for. The engine may have stopped by itself since.
@@ -53,6 +55,8 @@ pub(super) struct Driver {
     saved_moves: u32,
     /// Whether the queue was found empty and nothing has arrived since.
     drained: bool,
+    /// Where the queue ended when the engine was last told of a new message.
+    known_end: Bookmark,
     /// Where the backlog ends and live messages start, and whose turn it is, for `process_queue_first: false`.
     backlog_end: Bookmark,
     live_turn: bool,
@@ -75,6 +79,8 @@ impl Driver {
             active: false,
             closing: JoinSet::new(),
             reader: store.reader(),
+            shown_addresses: seat.own.iter().map(|address| mask(address).into_owned()).collect(),
+            known_end: store.end(spec.queue),
             backlog_end: store.end(spec.queue),
             epoch: Instant::now(),
             idle_links: Vec::new(),
@@ -101,11 +107,12 @@ impl Driver {
         loop {
             let wake_at = if self.active { self.work().await.map(|time| self.epoch + time) } else { None };
             self.save_moves();
+            self.check_for_loss();
             if !finishing {
                 self.publish();
             } else if self.jobs.is_empty() && self.piped.is_empty() {
                 while self.closing.join_next().await.is_some() {}
-                return;
+                return self.check_for_loss();
             }
             let limit = self.engine.execution_timeout();
             let deadline = (!self.piped.is_empty()).then(|| (self.heard_at + limit, limit));
@@ -128,10 +135,29 @@ impl Driver {
                     Ok(done) => self.conclude(done).await,
                     Err(panic) => return tracing::error!("transport {} has crashed: {panic}", self.common.spec.name),
                 },
+                // Closing a link can show a loss.
+                Some(_) = self.closing.join_next() => {}
                 Some(news) = hear(pipeline, deadline) => self.heard(news).await,
                 // While it waits for something else, arrivals would only wake it for nothing.
-                _ = arrivals.changed(), if self.drained => self.drained = false,
+                _ = arrivals.changed(), if self.drained || self.engine.awaits_new_messages() => self.note_arrival(),
                 () = sleep_until(wake_at.unwrap_or(self.epoch)), if wake_at.is_some() => {}
+            }
+        }
+    }
+
+    fn check_for_loss(&mut self) {
+        if let Some(failure) = self.common.spec.destination.take_possible_loss() {
+            self.report_possible_loss(failure);
+        }
+    }
+
+    fn note_arrival(&mut self) {
+        self.drained = false;
+        // A batch that is given back is announced too, but leaves the queue's end where it was.
+        if self.engine.awaits_new_messages() {
+            let end = self.common.store.end(self.common.spec.queue);
+            if std::mem::replace(&mut self.known_end, end) != end {
+                self.engine.message_arrived();
             }
         }
     }
@@ -164,7 +190,6 @@ impl Driver {
     }
 
     fn disconnect(&mut self) {
-        while self.closing.try_join_next().is_some() {}
         for mut link in self.idle_links.drain(..) {
             let limit = self.common.spec.rules.timeouts.execution.0;
             self.closing.spawn(async move { _ = tokio::time::timeout(limit, link.close()).await });
@@ -175,6 +200,10 @@ impl Driver {
 
     fn address(&self) -> &str {
         &self.seat.own[self.engine.address()]
+    }
+
+    fn shown_address(&self) -> &str {
+        &self.shown_addresses[self.engine.address()]
     }
 
     fn pipeline(&mut self) -> Option<&mut dyn Pipeline> {
@@ -189,6 +218,7 @@ impl Driver {
                 ..self.common.spec.rules.timeouts
             },
             address: self.index + self.engine.address(),
+            first_ip: self.engine.first_ip(),
             mark: self.common.doubt.mark(stamp),
         }
     }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use tokio::time::Instant;
 use towline_queue::{Batch, Message, Transaction};
+use towline_settings::mask;
 
 use super::Driver;
 use crate::engine::{Mismatch, Poison, Verdict};
@@ -86,7 +87,7 @@ impl Driver {
     }
 
     async fn confirmed(&mut self, cargo: Cargo, reply: &str) {
-        self.engine.confirmed(self.epoch.elapsed());
+        self.engine.confirmed(self.epoch.elapsed(), cargo.sent());
         self.record(cargo.messages(), Fate::Delivered, &self.without_echo(reply, cargo.messages()));
         let (messages, status) = (cargo.messages(), &mut self.status);
         status.batches_sent += 1;
@@ -151,6 +152,9 @@ impl Driver {
             Cargo::Queued(_) => {}
             Cargo::Direct(direct, _) => self.directs.push_front(direct),
             Cargo::Fast(batch) => {
+                let loss =
+                    format!("{} non-persistent message(s) were not confirmed, and may be lost", batch.len());
+                self.report_possible_loss(Failure::new(FailureKind::InDoubt, loss));
                 self.record(batch.messages(), Fate::Delivered, "sent without confirmation; it may be lost");
                 self.common.doubt.forget(batch);
             }
@@ -180,7 +184,7 @@ impl Driver {
                 let failure = Failure::new(FailureKind::Misconfigured, unsettled);
                 return self.connect_failed(failure.hint("`spread` needs a node of its own at each address"));
             }
-            Unsettled::Mismatch(_) if self.in_doubt() == 0 => {
+            Unsettled::Mismatch(mismatch) if self.in_doubt() == 0 && *mismatch != Mismatch::Damaged => {
                 Some("`towline transport reset` goes on from there")
             }
             Unsettled::Mismatch(_) => Some(
@@ -244,7 +248,7 @@ impl Driver {
         format!("{}, in words that may have a secret", status.unwrap_or("it answered")).into()
     }
 
-    fn at_address(&self, failure: Failure) -> Failure {
-        Failure { message: format!("{}: {}", self.address(), failure.message), ..failure }
+    pub(super) fn at_address(&self, failure: Failure) -> Failure {
+        Failure { message: format!("{}: {}", self.shown_address(), mask(&failure.message)), ..failure }
     }
 }

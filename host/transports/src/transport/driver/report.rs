@@ -31,6 +31,13 @@ impl Driver {
         self.status.last_error = Some(LastError { time: Timestamp::now(), kind: failure.kind, message });
     }
 
+    pub(super) fn report_possible_loss(&mut self, failure: Failure) {
+        let failure = self.at_address(failure);
+        self.report(&failure);
+        self.status.possible_losses += 1;
+        self.status.last_possible_loss = Some(failure.to_string());
+    }
+
     /// How many messages are in open batches that no link will answer for.
     pub(super) fn in_doubt(&self) -> u64 {
         let is_unanswered =
@@ -41,7 +48,7 @@ impl Driver {
     }
 
     pub(super) fn publish(&mut self) {
-        let (in_doubt, address) = (self.in_doubt(), self.address().to_owned());
+        let (in_doubt, address) = (self.in_doubt(), self.shown_address().to_owned());
         let link = self.pipeline().map(|pipeline| pipeline.report());
         let link = link.or_else(|| self.status.channel.take()?.link);
         let channel = self.common.spec.destination.channel();
@@ -51,6 +58,8 @@ impl Driver {
         (status.in_doubt, status.address, status.channel) = (in_doubt, address, channel);
         status.state = self.engine.state();
         status.stop_requested = self.control != Control::Started;
+        // A link that was closed while idle is opened again with no report, and is no failure.
+        status.is_failing = self.engine.is_failing() && self.logged.is_some();
         status.storing_and_forwarding = self.engine.is_storing();
         (status.short_retries_left, status.long_retries_left) = self.engine.retries_left();
         self.common.board.post(self.index, status);
@@ -63,15 +72,6 @@ impl Driver {
             here.map_or((Unit::default(), 0), |account| (account.confirmed, account.sequence));
         let current = here.and_then(|account| account.open.last());
         let shown = |unit: Unit| (unit != Unit::default()).then(|| unit.to_string());
-        let saved = |account: &Account| {
-            let batches = account.open.iter().map(|batch| SavedBatch {
-                unit_of_work: batch.stamp.unit.to_string(),
-                last_sequence: batch.stamp.sequence,
-                messages: batch.members.count(),
-                address: account.address.clone(),
-            });
-            batches.collect::<Vec<_>>()
-        };
         ChannelStatus {
             name: channel.name.clone(),
             manager: channel.manager.clone(),
@@ -82,7 +82,7 @@ impl Driver {
             current_unit_of_work: shown(current.map_or(last, |batch| batch.stamp.unit)),
             last_unit_of_work: shown(last),
             messages_in_current_batch: current.map_or(0, |batch| batch.members.count()),
-            saved_batches: accounts().flat_map(saved).collect(),
+            saved_batches: SavedBatch::all_at(books, &self.seat),
             link,
         }
     }
