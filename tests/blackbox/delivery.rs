@@ -1,5 +1,8 @@
 //! The engine's outcomes, through a real node.
 
+mod names;
+mod renamed;
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 
@@ -292,4 +295,75 @@ fn with_store_and_forward_off_a_keyed_retry_sends_only_what_did_not_arrive() {
     assert_eq!(post(), 503);
     sink.answer(|_| "200 OK");
     assert_eq!((post(), post(), sink.numbers()), (200, 200, all(0..4)));
+}
+
+#[test]
+fn good_messages_flow_past_a_long_burst_of_refused_ones_without_waiting_for_a_retry() {
+    for body in ["single", "lines"] {
+        let sink =
+            Sink::answering(|request| if numbers(request.text())[0] < 300 { "422 Bad" } else { "200 OK" });
+        let site = Site::new(&format!("{}, retry: {{long_interval: 1h}}", sink.to(body)));
+        assert_has(&site.send(0..400), &["100 delivered", "300 dead-lettered"]);
+        assert_eq!(sink.numbers(), all(300..400));
+    }
+}
+
+#[test]
+fn a_new_good_message_ends_a_hold_on_refused_ones_however_long_the_wait_has_grown() {
+    let sink = Sink::answering(|request| if numbers(request.text())[0] < 20 { "422 Bad" } else { "200 OK" });
+    let site =
+        Site::new(&format!("{}, retry: {{short_interval: 1ms, long_interval: 1h}}", sink.to("single")));
+    let node = site.start();
+    node.accept(0..20);
+    assert_eq!(site.wait_until("/state", "retrying")["is_failing"], true);
+    // Each round doubles the wait, so that only an arrival can start the last ones.
+    for _ in 0..25 {
+        let tried = sink.requests().len();
+        node.accept(0..1);
+        eventually("it has been tried", || sink.requests().len() >= tried + 2);
+    }
+    assert_eq!(site.transport()["ledger"]["dead_lettered"], 0);
+    node.accept(20..21);
+    let status = site.wait_until("/depth", 0);
+    assert_eq!((sink.numbers(), &status["is_failing"]), (vec![20], &false.into()));
+}
+
+#[test]
+fn a_connection_that_stays_busy_is_made_anew() {
+    let sink = Sink::up();
+    let counter = sink.clone();
+    sink.answer(move |_| if counter.connections().0 == 1 { "503 Busy" } else { "200 OK" });
+    let site = Site::new(&format!("{}, retry: {{short_count: 0, long_count: 0}}", sink.to("single")));
+    let node = site.start();
+    node.accept(0..1);
+    assert_eq!((sink.wait_for(1), sink.requests().len()), (vec![0], 4));
+}
+
+#[test]
+fn a_gateways_timeout_halves_the_batch() {
+    for status in ["504 Too slow", "408 Too slow"] {
+        let sink = Sink::answering(
+            move |request| if numbers(request.text()).len() > 10 { status } else { "200 OK" },
+        );
+        let site = Site::new(&sink.to("lines"));
+        let node = site.start();
+        node.accept(0..100);
+        assert_eq!(sink.wait_for(100), all(0..100));
+    }
+}
+
+#[test]
+fn a_longer_timeout_outlasts_a_quick_answer() {
+    let calls = AtomicUsize::new(0);
+    let sink = Sink::answering(move |_| {
+        while calls.fetch_add(1, Ordering::Relaxed) % 3 == 0 {
+            std::thread::park();
+        }
+        "200 OK"
+    });
+    let site = Site::new(&format!("{}, timeouts: {{execution: 700ms}}", sink.to("single")));
+    let node = site.start();
+    node.accept(0..3);
+    site.wait_until("/ledger/delivered", 3);
+    assert_has(&site.read("data/logs/exceptions.log"), &["within 700ms", "within 1.4s"]);
 }

@@ -40,7 +40,7 @@ fn a_refused_message_goes_back_under_its_id_and_its_story_goes_on() {
 
     node.stop();
     site.ok("queue retry DEAD.LETTER --origin t");
-    assert_eq!([&site.ledger("DEAD.LETTER")["delivered"], &site.transport()["depth"]], [2, 1]);
+    assert_eq!([&site.ledger("DEAD.LETTER")["moved"], &site.transport()["depth"]], [2, 1]);
 }
 
 #[test]
@@ -165,4 +165,33 @@ fn a_move_stops_at_a_full_queue_so_that_order_is_kept_and_the_log_follows_it() {
     assert_eq!([site.browse("t").len(), site.log("t --status queued").len()], [3, 3]);
     site.ok("queue retry u --to t");
     assert!(site.log("t").iter().all(|entry| entry["status"] == "queued"));
+}
+
+#[test]
+fn a_message_that_is_sent_to_another_queue_is_moved_and_not_delivered() {
+    let site = Site::empty();
+    site.configure(HELD, &format!("transports: {{u: {{{HELD}}}}}"));
+    site.send(0..3);
+    site.ok("queue retry t --to u");
+    let ledger = &site.transport()["ledger"];
+    assert_eq!([&ledger["moved"], &ledger["delivered"], &ledger["queued"]], [3, 0, 0]);
+    assert_eq!([site.log("t --status moved").len(), site.log("t --status delivered").len()], [3, 0]);
+    assert_eq!(site.log("u --status queued").len(), 3);
+}
+
+#[test]
+fn a_move_does_not_pass_a_message_in_flight() {
+    let sink = Sink::hung();
+    let site = Site::empty();
+    let to = format!("{}, timeouts: {{execution: 1h}}", sink.to("single"));
+    site.configure(&to, &format!("transports: {{u: {{{HELD}}}}}"));
+    let node = site.start();
+    node.accept(0..3);
+    eventually("the first is in flight", || sink.requests().len() == 1);
+    assert_has(
+        &site.fails(1, "queue retry t --to u"),
+        &["0 were retried", "in flight", "stop its transport"],
+    );
+    let last = site.browse("t")[2]["id"].take();
+    assert_has(&site.ok(&format!("queue retry t --to u --id {}", last.as_str().unwrap())), &["retried 1"]);
 }

@@ -16,6 +16,7 @@ mod node;
 mod plan;
 mod queues;
 mod reload;
+mod retired;
 mod services;
 mod status;
 

@@ -1,5 +1,6 @@
 //! Choosing among a queue's messages, to look at them or to purge them.
 
+use std::cmp::Reverse;
 use std::io;
 use std::num::NonZeroU32;
 
@@ -8,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::task::spawn_blocking;
 use towline_queue::{
-    Batch, Bookmark, MAX_PRIORITY, Message, Pick, Position, QueueId, Reason, Selection, Transaction,
+    Batch, Bookmark, MAX_PRIORITY, Message, MessageId, Pick, Position, QueueId, Reason, Selection,
+    Transaction,
 };
 use towline_transports::{Attempt, Browse, DEAD_LETTER_HEADER, Fate, Rejection, charset_in, has_secret};
 
@@ -177,6 +179,34 @@ impl Node {
             )
         };
         spawn_blocking(claim).await.map_err(unavailable)?.map_err(unavailable)
+    }
+
+    /// The first message that matches and that a claim has passed over, since it is in flight, in doubt or under lease.
+    pub(super) async fn first_skipped(
+        &self,
+        sieve: &Sieve,
+        claimed: &Batch,
+    ) -> Result<Option<MessageId>, Rejection> {
+        if sieve.left == 0 {
+            return Ok(None);
+        }
+        let sieve = sieve.clone();
+        let mut reader = self.store.reader();
+        let claimed = claimed.positions().to_vec();
+        let look = move || {
+            let order = |at: &Position| (Reverse(at.priority), at.seq);
+            let mut skipped = None;
+            reader.peek(sieve.queue, (sieve.after, true), |at, message| {
+                match claimed.binary_search_by_key(&order(&at), order) {
+                    Err(index) if index == claimed.len() && index > 0 => return false,
+                    Err(_) if sieve.matches(at, message) => skipped = Some(message.id()),
+                    _ => {}
+                }
+                skipped.is_none()
+            })?;
+            io::Result::Ok(skipped)
+        };
+        spawn_blocking(look).await.map_err(unavailable)?.map_err(unavailable)
     }
 
     /// Gives how many have gone. Those in flight, in doubt or under lease stay.

@@ -10,16 +10,20 @@ use serde::{Deserialize, Serialize};
 use towline_queue::{Attributes, Batch, Content, IdRuns, Message, MessageId, QueueId, Reason, Transaction};
 use towline_transports::{
     Attempt, Browse, DEAD_LETTER_HEADER, FRAGMENT_MARK, Fate, Parcel, Rejection, RejectionKind, SECRET_MARK,
-    Sent, Target, check_name,
+    Sent, Target, Transport, check_name,
 };
 
-use super::browse::story;
+use super::browse::{Sieve, story};
 use super::invalid;
 use crate::Node;
 use crate::intake::{Prepared, Receiver, unavailable};
 
 const MAX_AT_ONCE: u64 = 5000;
 const MAX_REASONS: usize = 10;
+
+/// A message in flight is waited for this often and this long, since its attempt may be about to end.
+const CLAIM_TRIES: u32 = 10;
+const CLAIM_INTERVAL: Duration = Duration::from_millis(50);
 
 /// What a retry did.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -77,9 +81,13 @@ impl Node {
     ) -> Result<Retried, Rejection> {
         let (mut sieve, mut tally, mut limit) = (self.sieve(name, filter)?, Retried::default(), MAX_AT_ONCE);
         loop {
-            let chosen = to.clone();
-            let batch =
-                self.claim_alike(&sieve, limit, move |message| Way::of(message, chosen.as_deref())).await?;
+            let batch = match self.claim_in_order(&sieve, limit, to.as_deref()).await? {
+                Ok(batch) => batch,
+                Err(id) => {
+                    let obstacle = self.why_held(name, id)?;
+                    return Err(unavailable(format!("{} were retried, and then {obstacle}", tally.retried)));
+                }
+            };
             let Some(first) = batch.messages().first() else { return Ok(tally) };
             let (id, way, positions) =
                 (first.id(), Way::of(first, to.as_deref()), batch.positions().to_vec());
@@ -111,6 +119,44 @@ impl Node {
         }
     }
 
+    /// Claims the next messages that go the same way, or gives the id of an earlier one that cannot be claimed.
+    async fn claim_in_order(
+        &self,
+        sieve: &Sieve,
+        limit: u64,
+        to: Option<&str>,
+    ) -> Result<Result<Batch, MessageId>, Rejection> {
+        let mut tries_left = CLAIM_TRIES;
+        loop {
+            let to = to.map(str::to_owned);
+            let batch =
+                self.claim_alike(sieve, limit, move |message| Way::of(message, to.as_deref())).await?;
+            match self.first_skipped(sieve, &batch).await? {
+                None => return Ok(Ok(batch)),
+                Some(id) if tries_left == 0 => return Ok(Err(id)),
+                Some(_) => drop(batch),
+            }
+            tries_left -= 1;
+            tokio::time::sleep(CLAIM_INTERVAL).await;
+        }
+    }
+
+    fn why_held(&self, name: &str, id: MessageId) -> Result<String, Rejection> {
+        let batches = Transport::unanswered_batches(&self.store, name).map_err(unavailable)?;
+        let Some(batch) = batches.first() else {
+            return Ok(format!(
+                "message {id} was in flight or under lease, and later ones must not pass it; \
+                 stop its transport or wait for the lease to end, and run the same command"
+            ));
+        };
+        let count: u64 = batches.iter().map(|batch| batch.messages).sum();
+        Ok(format!(
+            "{count} message(s) were in doubt (first batch {}, sent to {}), and later ones must not pass them; see whether \
+             they arrived, use `towline transport resolve {name}` with --commit or --backout, and run the same command",
+            batch.unit_of_work, batch.address
+        ))
+    }
+
     async fn send_again(self: &Arc<Self>, batch: Batch, way: &Way, from: QueueId) -> Result<(), Rejection> {
         let mut prepared = match way {
             Way::Intake(target, format) => {
@@ -118,7 +164,7 @@ impl Node {
                 receiver.prepare(target, batch.messages().iter().map(as_sent).collect()).await?
             }
             Way::Back(name) | Way::Onward(name) => self.prepare_again(name, batch.messages())?,
-            Way::Fragment => return Err(invalid("it is only part of a frame")),
+            Way::Fragment => return Err(invalid("it is only part of a frame, or could not be decoded")),
             Way::Unknown => return Err(invalid("it does not say where it was going; `--to` can")),
         };
         if prepared.is_direct() {
