@@ -1,6 +1,8 @@
 //! What the `http` transport sends, and `validate` against it.
 
-use std::io::Write;
+mod secrets;
+
+use std::io::{BufRead, Write};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Instant;
 
@@ -211,4 +213,58 @@ fn a_login_crosses_the_network_in_the_clear_only_if_that_is_asked_for() {
     assert_has(&site.fails(2, "check"), &["in the clear", "password_in_clear"]);
     site.edit("auth:", "password_in_clear: true, auth:");
     site.ok("check");
+}
+
+#[test]
+fn an_answer_that_comes_before_the_request_has_been_read_counts() {
+    for closes in [true, false] {
+        let address = free_address();
+        serve(address, None, move |mut stream| {
+            let mut head = String::new();
+            while stream.read_line(&mut head).is_ok_and(|count| count > 2) {}
+            let status = if head.contains("Content-Length: 7\r") { "200 OK" } else { "413 Too large" };
+            let close = if closes { "Connection: close\r\n" } else { "" };
+            _ = stream
+                .get_mut()
+                .write_all(format!("HTTP/1.1 {status}\r\n{close}Content-Length: 0\r\n\r\n").as_bytes());
+            // Unless it closes the connection, it never reads from it again.
+            if !closes {
+                loop {
+                    std::thread::park();
+                }
+            }
+        });
+        let rest = format!("wmq_rest: {{url: 'http://{address}', manager: QM1, queue: Q}}");
+        for to in [format!("http: {{url: 'http://{address}/'}}"), rest] {
+            let site = Site::new(&format!(
+                "to: {{{to}}}, retry: {{short_count: 0, long_count: 0}}, backout: {{threshold: 8}}"
+            ));
+            let node = site.start();
+            assert_eq!(node.post("/transports/t", "x".repeat(9_000_000)).status(), 202);
+            node.accept(0..1);
+            let ledger = &site.wait_until("/depth", 0)["ledger"];
+            assert_eq!([&ledger["dead_lettered"], &ledger["delivered"]], [1, 1]);
+        }
+    }
+}
+
+#[test]
+fn a_multi_status_answer_holds_the_queue_and_says_why() {
+    let site = Site::new(&Sink::answering(|_| "207 Multi-Status").to("lines"));
+    assert_has(&site.send(0..3), &["0 delivered", "3 queued", "207", "only part of the request"]);
+}
+
+#[test]
+fn a_retry_after_date_is_measured_by_the_servers_clock() {
+    let calls = AtomicUsize::new(0);
+    let answers = [
+        "503 Later\r\nDate: Sun, 01 Jan 2090 00:00:00 GMT\r\nRetry-After: Sun, 01 Jan 2090 00:00:01 GMT",
+        "503 Later\r\nRetry-After: Sun, 01 Jan 2090 00:00:01 GMT",
+    ];
+    let sink =
+        Sink::answering(move |_| answers.get(calls.fetch_add(1, Ordering::Relaxed)).unwrap_or(&"200 OK"));
+    let site = Site::new(&sink.to("single"));
+    let node = site.start();
+    node.accept(0..1);
+    assert_eq!(sink.wait_for(1), [0]);
 }

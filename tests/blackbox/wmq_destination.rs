@@ -273,6 +273,8 @@ fn tls_and_a_channel_table_reach_the_library() {
             .to_string(),
     );
     site.configure("to: {wmq: {ccdt: ccdt.json, manager: QM1, queue: Q, user: app, password: secret, library: libmqm_r.so}}", "");
+    assert_has(&site.fails(2, "check"), &["in the clear"]);
+    site.edit("user: app", "user: app, password_in_clear: true");
     assert_has(&site.send(0..1), &["1 delivered"]);
 }
 

@@ -3,10 +3,18 @@
 use std::time::{Duration, SystemTime};
 
 use hyper::StatusCode;
-use hyper::header::{HeaderMap, RETRY_AFTER};
+use hyper::header::{DATE, HeaderMap, RETRY_AFTER};
 
 use crate::failure::excerpt;
 use crate::{Failure, FailureKind};
+
+/// Without the server's own time, a `Retry-After` date further off than this is put down to a wrong clock.
+const MAX_UNDATED_WAIT: Duration = Duration::from_secs(600);
+
+const MULTI_STATUS: &str = "the server may have taken only part of the request, and only its body says which; \
+                            use a URL that answers with one status, or `body: single`";
+const SERVER_FAILING: &str =
+    "the server is failing; if only this message makes it, `towline queue purge --id` lets the rest go";
 
 pub(super) struct Answer {
     pub status: StatusCode,
@@ -26,12 +34,15 @@ impl Answer {
             body => format!("HTTP {}: {body}", self.status),
         };
         let misconfigured = |hint| Failure::new(FailureKind::Misconfigured, &said).hint(hint);
+        let not_now =
+            || Failure { retry_after: self.retry_after(), ..Failure::new(FailureKind::NotNow, &said) };
         Err(match self.status.as_u16() {
+            207 => misconfigured(MULTI_STATUS),
             200..300 => return Ok(said),
-            500 => Failure { retry_after: self.retry_after(), ..Failure::new(FailureKind::NotNow, said) }.hint("the server is failing; if only this message makes it, `towline queue purge --id` lets the rest go"),
-408 | 425 | 429 | 501.. => {
-                Failure { retry_after: self.retry_after(), ..Failure::new(FailureKind::NotNow, said) }
-            }
+            500 => not_now().hint(SERVER_FAILING),
+            // 524 is Cloudflare's 504.
+            408 | 504 | 524 => Failure { timed_out: true, ..not_now() },
+            425 | 429 | 501.. => not_now(),
             400 | 409 | 413 | 422 => Failure::new(FailureKind::Refused, said),
             401 | 407 => misconfigured("the login is missing or wrong; see `auth`"),
             403 => misconfigured("this login may not post there"),
@@ -44,9 +55,16 @@ impl Answer {
 
     fn retry_after(&self) -> Option<Duration> {
         let value = self.headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
-        match value.parse() {
-            Ok(seconds) => Some(Duration::from_secs(seconds)),
-            Err(_) => httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok(),
+        if let Ok(seconds) = value.parse() {
+            return Some(Duration::from_secs(seconds));
+        }
+        let until = httpdate::parse_http_date(value).ok()?;
+        // This machine's clock may be wrong, so a date is measured against the server's own.
+        let date =
+            self.headers.get(DATE).and_then(|date| httpdate::parse_http_date(date.to_str().ok()?).ok());
+        match date {
+            Some(date) => until.duration_since(date).ok(),
+            None => until.duration_since(SystemTime::now()).ok().filter(|wait| *wait <= MAX_UNDATED_WAIT),
         }
     }
 }

@@ -1,5 +1,7 @@
 //! One connection to a server, opened again whenever the server has closed it between requests.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +13,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::answer::Answer;
+use super::socket::Socket;
 use crate::net::{Endpoint, broken};
 use crate::stages::Stages;
 use crate::{Failure, FailureKind};
@@ -30,6 +33,9 @@ pub(super) enum Reading {
 
 pub(super) struct Client {
     endpoint: Endpoint,
+    first_ip: usize,
+    /// True while part of a request has not left.
+    is_behind: Arc<AtomicBool>,
     sender: SendRequest<Full<Bytes>>,
     /// Drives the socket, and closes it when dropped.
     task: JoinSet<hyper::Result<()>>,
@@ -37,13 +43,14 @@ pub(super) struct Client {
 
 impl Client {
     pub async fn connect(endpoint: Endpoint, stages: &mut Stages) -> Result<Self, Failure> {
-        let stream = TokioIo::new(endpoint.dial(stages).await?);
+        let is_behind = Arc::<AtomicBool>::default();
+        let stream = TokioIo::new(Socket::new(endpoint.dial(stages).await?, is_behind.clone()));
         // Some plant software looks for headers in their usual capitals.
         let handshake = Builder::new().title_case_headers(true).handshake(stream).await;
         let (sender, connection) = handshake.map_err(|error| broken(FailureKind::LinkDown, &error))?;
         let mut task = JoinSet::new();
         task.spawn(connection);
-        Ok(Self { endpoint, sender, task })
+        Ok(Self { endpoint, first_ip: stages.first_ip(), is_behind, sender, task })
     }
 
     pub async fn request(
@@ -52,7 +59,7 @@ impl Client {
         reading: Reading,
     ) -> Result<Answer, Failure> {
         if self.sender.ready().await.is_err() {
-            *self = Self::connect(self.endpoint.clone(), &mut Stages::default()).await?;
+            *self = Self::connect(self.endpoint.clone(), &mut Stages::with_first_ip(self.first_ip)).await?;
         }
         let (head, mut rest) = match self.sender.send_request(request).await {
             Ok(response) => response.into_parts(),
@@ -73,7 +80,9 @@ impl Client {
                 body.extend_from_slice(&frame.into_data().unwrap_or_default());
             }
         };
-        if timeout(BODY_PATIENCE, read).await.is_err() || body.len() >= MAX_BODY_BYTES {
+        let is_cut_short = timeout(BODY_PATIENCE, read).await.is_err() || body.len() >= MAX_BODY_BYTES;
+        // A server that has turned a request down early may never read the rest of it, nor the next.
+        if is_cut_short || (!head.status.is_success() && self.is_behind.load(Ordering::Relaxed)) {
             self.task.shutdown().await;
         }
         Ok(Answer { status: head.status, headers: head.headers, body })

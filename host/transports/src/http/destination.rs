@@ -17,6 +17,7 @@ use towline_settings::{Secret, SettingsError};
 
 use super::client::Client;
 use super::link::{HttpLink, OwnHeaders, Template};
+use super::secrets::{Target, for_masking, header_has_key};
 use crate::net::{Address, Endpoint, TlsSettings};
 use crate::pattern::{Pattern, Place};
 use crate::stages::Stages;
@@ -24,11 +25,11 @@ use crate::{Destination, Failure, Home, Link, lines};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
-/// POSTs payloads to a URL. Any 2xx confirms them.
+/// POSTs payloads to a URL. Any 2xx but 207 confirms them.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpSettings {
-    /// An `http://` or `https://` address. Its path and query can have placeholders. Its query is never printed.
+    /// An `http://` or `https://` address. Its path and query can have placeholders. Its query is never printed, nor what a variable or a file puts in its path.
     url: Secret,
     /// In place of the URL's host and port, several to try in order: `a(443),b(443)`.
     connections: Option<String>,
@@ -37,7 +38,7 @@ pub struct HttpSettings {
     body: BodyFormat,
     /// The login.
     auth: Option<Auth>,
-    /// Lets that login cross the network over `http://`.
+    /// Lets that login, or a key in the URL or a header, cross the network over `http://`.
     #[serde(default)]
     password_in_clear: bool,
     /// Headers for every request. Their values can have placeholders, and are never printed.
@@ -83,22 +84,15 @@ pub(crate) struct HttpDestination {
 impl HttpSettings {
     /// For another protocol that runs on HTTP.
     pub(crate) fn for_api(
-        url: String,
+        url: Secret,
         auth: Option<Auth>,
+        password_in_clear: bool,
         headers: &[(&str, &str)],
         tls: Option<TlsSettings>,
     ) -> Self {
         let headers =
             Some(headers.iter().map(|(name, value)| (name.to_string(), value.to_string().into())).collect());
-        Self {
-            url: url.into(),
-            connections: None,
-            body: BodyFormat::Single,
-            auth,
-            password_in_clear: false,
-            headers,
-            tls,
-        }
+        Self { url, connections: None, body: BodyFormat::Single, auth, password_in_clear, headers, tls }
     }
 
     pub(crate) fn build(&self, _: &Home) -> Result<HttpDestination, SettingsError> {
@@ -134,30 +128,20 @@ impl HttpSettings {
             Some(list) => Address::parse_list(list, Some(port))?,
             None => vec![Address::new(host, port).map_err(|error| error.under("url"))?],
         };
-        if self.auth.is_some()
-            && tls.is_none()
-            && !self.password_in_clear
-            && !addresses.iter().all(Address::is_loopback)
-        {
-            let error = bad_url("the login could cross the network in the clear");
-            return Err(error.help(
-                "use https://, or with `http` set `password_in_clear: true` if the server has no TLS",
-            ));
-        }
         let headers = self.headers()?;
-        let (secrets, unanswered) = (self.secrets(&url, &headers), Mutex::default());
-        let after_scheme = self.url.reveal().split_once("://").unwrap_or_default().1;
-        let rest = after_scheme
-            .strip_prefix(authority)
-            .ok_or_else(|| bad_url("only the path and the query can have placeholders"))?;
-        let rest = format!(
-            "{}{}",
-            if rest.starts_with('/') { "" } else { "/" },
-            rest.split('#').next().unwrap_or_default()
-        );
-        let (path, target) =
-            (rest.split('?').next().unwrap_or_default().to_owned(), Pattern::new(&rest, Place::Url)?);
-        let path_varies = target.example().split('?').next() != Some(&path);
+        let text = self.url.reveal();
+        let rest = text.split_once("://").unwrap_or_default().1.strip_prefix(authority);
+        let rest = rest.ok_or_else(|| bad_url("only the path and the query can have placeholders"))?;
+        if rest.contains('#') {
+            return Err(bad_url("what follows a `#` is never sent").help("write `%23` for that character"));
+        }
+        let parts = Target::new(&self.url, text.len() - rest.len());
+        if tls.is_none() && !self.password_in_clear && !addresses.iter().all(Address::is_loopback) {
+            self.check_has_no_key(&parts)?;
+        }
+        let rest = format!("{}{rest}", if rest.starts_with('/') { "" } else { "/" });
+        let target = Pattern::new(&rest, Place::Url)?;
+        let path_varies = target.example().split('?').next() != rest.split('?').next();
         let varying = self.varying_headers()?;
         if self.body != BodyFormat::Single && !(target.is_fixed() && varying.is_empty()) {
             return Err(SettingsError::new(
@@ -167,37 +151,48 @@ impl HttpSettings {
         }
         Ok(HttpDestination {
             endpoints: addresses.into_iter().map(|address| Endpoint { address, tls: tls.clone() }).collect(),
-            path,
+            path: parts.shown_path(),
             template: Arc::new(Template {
                 own_headers,
                 refusal_words,
                 target,
                 path_varies,
                 varying,
+                secrets: self.secrets(&parts, &headers),
                 headers,
                 body: self.body,
-                secrets,
-                unanswered,
+                unanswered: Mutex::default(),
             }),
         })
     }
 
-    /// What must not be repeated from a server's answer, longest first.
-    fn secrets(&self, url: &Uri, headers: &HeaderMap) -> Vec<String> {
+    /// For a request that others on the network could read.
+    fn check_has_no_key(&self, url: &Target) -> Result<(), SettingsError> {
+        let in_clear = |what: &str| {
+            SettingsError::new(format!("{what} could cross the network in the clear"))
+                .help("use https://, or set `password_in_clear: true` if the server has no TLS or this is no secret")
+        };
+        if self.auth.is_some() {
+            return Err(in_clear("the login").under("url"));
+        } else if url.has_key() {
+            return Err(in_clear("a key in the URL").under("url"));
+        }
+        match self.headers.iter().flatten().find(|(name, value)| header_has_key(name, value)) {
+            Some((name, _)) => Err(in_clear("a key in this header").under(name).under("headers")),
+            None => Ok(()),
+        }
+    }
+
+    /// What must not be repeated from a server's answer.
+    fn secrets(&self, url: &Target, headers: &HeaderMap) -> Vec<String> {
+        let mut secrets = url.hidden();
         let login = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let password =
-            if let Some(Auth::Basic { password, .. }) = &self.auth { password.reveal() } else { "" };
-        let query = url
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .flat_map(|pair| [pair, pair.split_once('=').unwrap_or_default().1]);
-        let values = self.headers.iter().flatten().map(|(_, value)| value.reveal());
-        let all = query.chain(values).chain([password, login.unwrap_or_default().1]);
-        // Starring out the likes of `1` would only garble the answer.
-        let mut secrets: Vec<String> = all.filter(|secret| secret.len() >= 4).map(Into::into).collect();
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        secrets
+        secrets.extend(login.map(|(_, credentials)| credentials.into()));
+        if let Some(Auth::Basic { password, .. }) = &self.auth {
+            secrets.push(password.reveal().into());
+        }
+        secrets.extend(self.headers.iter().flatten().map(|(_, value)| value.reveal().into()));
+        for_masking(secrets)
     }
 
     fn varying_headers(&self) -> Result<Vec<(HeaderName, Pattern)>, SettingsError> {
@@ -228,9 +223,23 @@ impl HttpSettings {
             if [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, IDEMPOTENCY_KEY].contains(&parsed) {
                 return Err(located(SettingsError::new("Towline sets this header itself")));
             }
+            if parsed == header::AUTHORIZATION && self.auth.is_some() {
+                return Err(located(SettingsError::new("`auth` sets this header; give only one of them")));
+            } else if parsed != header::USER_AGENT && headers.contains_key(&parsed) {
+                return Err(located(SettingsError::new(
+                    "this header is given twice, and case does not matter",
+                )));
+            }
             headers.insert(parsed, value(text.reveal()).map_err(located)?);
         }
         let login = match &self.auth {
+            Some(Auth::Basic { user, .. }) if user.contains(':') => {
+                return Err(SettingsError::new("a basic login's user cannot have a `:`").under("auth"));
+            }
+            Some(Auth::Bearer(token)) if token.substituted().is_empty() && token.reveal().contains("{{") => {
+                let error = SettingsError::new("a login takes no placeholders");
+                return Err(error.help("an `Authorization` header in `headers` does").under("auth"));
+            }
             Some(Auth::Basic { user, password }) => {
                 format!(
                     "Basic {}",

@@ -8,7 +8,9 @@ mod listener;
 pub(crate) mod queues;
 mod request;
 pub(crate) mod response;
+mod secrets;
 pub(crate) mod server;
+mod socket;
 
 pub use self::destination::HttpSettings;
 pub(crate) use self::destination::{Auth, HttpDestination};

@@ -9,7 +9,7 @@ use towline_settings::{FilePath, Period, Secret, SettingsError, Size};
 use super::call::{Call, Login, Value};
 use super::client::Client;
 use super::reasons;
-use crate::net::{Address, Endpoint};
+use crate::net::{Address, Endpoint, look_up};
 use crate::stages::Stages;
 use crate::{Failure, FailureKind};
 
@@ -41,8 +41,11 @@ macro_rules! with_connection {
             queue: String,
             /// The user name.
             user: Option<String>,
-            /// Its password.
+            /// Its password. Beyond loopback it needs `tls`.
             password: Option<towline_settings::Secret>,
+            /// Lets the password cross the network without TLS.
+            #[serde(default)]
+            password_in_clear: bool,
             /// Turns on TLS.
             tls: Option<$crate::wmq::connection::WmqTls>,
             /// How often an idle channel is checked. The channel's own HBINT counts if it is longer. Without this, 30s.
@@ -60,7 +63,7 @@ macro_rules! with_connection {
                 let (heartbeat, max_message_length, library) = (self.heartbeat, self.max_message_length, &self.library);
                 $crate::wmq::connection::Keys {
                     host, port: *port, connections, ccdt, manager, channel, queue, user, password, tls, heartbeat,
-                    max_message_length, library,
+                    max_message_length, library, password_in_clear: self.password_in_clear,
                 }
                 .check()
             }
@@ -95,6 +98,7 @@ pub(super) struct Keys<'a> {
     pub queue: &'a str,
     pub user: &'a Option<String>,
     pub password: &'a Option<Secret>,
+    pub password_in_clear: bool,
     pub tls: &'a Option<WmqTls>,
     pub heartbeat: Option<Period>,
     pub max_message_length: Option<Size>,
@@ -145,8 +149,10 @@ impl Keys<'_> {
                 ));
             }
         };
-        if self.password.is_some() && self.user.is_none() {
-            return Err(SettingsError::new("a password needs a `user`").under("password"));
+        self.check_password(&addresses)?;
+        let in_table = [("port", self.port.is_some()), ("heartbeat", self.heartbeat.is_some())];
+        if let Some((key, _)) = in_table.into_iter().find(|(_, is_set)| *is_set && self.ccdt.is_some()) {
+            return Err(SettingsError::new("with `ccdt`, this comes from that table").under(key));
         }
         let max_message_length = self.max_message_length.map_or(4 << 20, |size| size.0);
         if max_message_length > MAX_MESSAGE_LENGTH {
@@ -177,6 +183,22 @@ impl Keys<'_> {
             tls.apply(&mut login).map_err(|error| error.under("tls"))?;
         }
         Ok(Connector { login, addresses, libraries: self.libraries() })
+    }
+
+    fn check_password(&self, addresses: &[Address]) -> Result<(), SettingsError> {
+        if self.password.is_none() {
+            return Ok(());
+        } else if self.user.is_none() {
+            return Err(SettingsError::new("a password needs a `user`").under("password"));
+        }
+        // A CCDT's hosts are not known here.
+        let is_local = self.ccdt.is_none() && addresses.iter().all(Address::is_loopback);
+        let encrypts = |tls: &WmqTls| !tls.cipher.as_deref().is_some_and(|cipher| cipher.contains("NULL"));
+        if is_local || self.password_in_clear || self.tls.as_ref().is_some_and(encrypts) {
+            return Ok(());
+        }
+        let error = SettingsError::new("the password could cross the network in the clear");
+        Err(error.help("add `tls`, or `password_in_clear: true` if the channel has no TLS").under("password"))
     }
 
     fn libraries(&self) -> Vec<String> {
@@ -218,6 +240,17 @@ impl WmqTls {
     }
 }
 
+/// IBM's library looks a name up by itself, and waits long on its first IP address. After a failure, it is given
+/// each of them in turn.
+async fn host_to_dial(address: &Address, first_ip: usize) -> String {
+    if first_ip > 0
+        && let Ok([first, _, ..]) = look_up(address, first_ip).await.as_deref()
+    {
+        return first.ip().to_string();
+    }
+    address.host.clone()
+}
+
 /// Checked settings for connecting.
 pub(super) struct Connector {
     login: Login,
@@ -255,7 +288,7 @@ impl Connector {
 
         let mut login = self.login.clone();
         if let (Some((_, name)), Some(address)) = (&mut login.channel, self.addresses.get(address)) {
-            *name = format!("{}({})", address.host, address.port);
+            *name = format!("{}({})", host_to_dial(address, stages.first_ip()).await, address.port);
             // A connection that says nothing is an error in the queue manager's log, so only `validate` makes one.
             if stages.is_thorough() {
                 Endpoint { address: address.clone(), tls: None }.dial(stages).await?;

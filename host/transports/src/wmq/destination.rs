@@ -76,8 +76,20 @@ impl WmqSettings {
         if state_queue.as_ref() == Some(&self.queue) {
             return Err(SettingsError::new("this must be another queue than `queue`").under("state_queue"));
         }
+        if self
+            .reply_queue
+            .as_ref()
+            .is_some_and(|name| *name == self.queue || Some(name) == state_queue.as_ref())
+        {
+            let error = SettingsError::new("this must be another queue than `queue` and `state_queue`");
+            return Err(error.under("reply_queue"));
+        }
         let on_doubt = match (&state_queue, self.in_doubt) {
-            (Some(_), _) => OnDoubt::Ask,
+            (Some(_), InDoubt::Hold) => {
+                let error = SettingsError::new("with a `state_queue`, a batch in doubt resolves itself");
+                return Err(error.help("remove one of the two").under("in_doubt"));
+            }
+            (Some(_), InDoubt::Resend) => OnDoubt::Ask,
             (None, InDoubt::Hold) => OnDoubt::Hold,
             (None, InDoubt::Resend) => OnDoubt::Resend,
         };

@@ -11,7 +11,12 @@ use crate::{Failure, FailureKind};
 pub(super) fn failure(doing: &str, reason: i32) -> Failure {
     let name = MQRC(reason).mq_primary_name().unwrap_or("(unknown)");
     let (kind, remedy) = meaning(reason);
-    Failure::new(kind, format!("{doing}: reason {reason} {name}")).hint(remedy)
+    let failure = Failure::new(kind, format!("{doing}: reason {reason} {name}")).hint(remedy);
+    let may_be_too_large = matches!(
+        reason,
+        MQRC_BACKED_OUT | MQRC_Q_SPACE_NOT_AVAILABLE | MQRC_STORAGE_MEDIUM_FULL | MQRC_STORAGE_NOT_AVAILABLE
+    );
+    Failure { may_be_too_large, ..failure }
 }
 
 /// Only "backed out" says for certain that a commit did not happen.

@@ -31,7 +31,7 @@ const REFUSALS: [&str; 2] = ["MQRC_MSG_TOO_BIG_FOR_", "MQRC_DATA_LENGTH_ERROR"];
 #[serde(deny_unknown_fields)]
 pub struct WmqRestSettings {
     /// The mqweb server, such as `https://mq.example.com:9443`.
-    url: String,
+    url: Secret,
     /// The queue manager's name.
     manager: String,
     /// The queue.
@@ -40,6 +40,9 @@ pub struct WmqRestSettings {
     user: Option<String>,
     /// Its password.
     password: Option<Secret>,
+    /// Lets the password cross the network over `http://`.
+    #[serde(default)]
+    password_in_clear: bool,
     /// Authorities and a client certificate.
     tls: Option<TlsSettings>,
     /// `persistence`, `priority`, `expiry`, `correlation_id`, `reply_to_queue` and `reply_to_manager`, as for `wmq`.
@@ -58,10 +61,12 @@ impl WmqRestSettings {
             |key, name| name_at(key, name, 48).map(|name| name.replace('%', "%25").replace('/', "%2F"));
         let (manager, queue) =
             (in_path("manager", &self.manager)?.replace('.', "%2E"), in_path("queue", &self.queue)?);
-        let url = format!(
-            "{}/ibmmq/rest/v3/messaging/qmgr/{manager}/queue/{queue}/message",
-            self.url.trim_end_matches('/')
-        );
+        if self.url.reveal().contains(['?', '{']) {
+            return Err(SettingsError::new("this takes no query and no placeholders").under("url"));
+        } else if self.password.is_some() && self.user.is_none() {
+            return Err(SettingsError::new("a password needs a `user`").under("password"));
+        }
+        let url = self.url.joined(&format!("ibmmq/rest/v3/messaging/qmgr/{manager}/queue/{queue}/message"));
         let auth = self
             .user
             .clone()
@@ -77,7 +82,7 @@ impl WmqRestSettings {
         let for_http = fields.clone();
         let per_message =
             move |message: &Message| headers(&for_http, &message.attributes().headers, message.age());
-        let http = HttpSettings::for_api(url, auth, &fixed, self.tls.clone())
+        let http = HttpSettings::for_api(url, auth, self.password_in_clear, &fixed, self.tls.clone())
             .build_with(Box::new(per_message), &REFUSALS)?;
         Ok(WmqRest { http, attributes, fields })
     }
