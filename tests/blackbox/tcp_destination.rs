@@ -121,6 +121,7 @@ fn without_an_acknowledgement_a_link_closed_while_idle_still_loses_nothing() {
         node.accept(n..n + 1);
         eventually("it has arrived", || numbers(&lines.lock().unwrap()) == all(0..n + 1));
     }
+    assert_eq!(site.transport()["possible_losses"], 0);
 }
 
 #[test]
@@ -193,4 +194,76 @@ fn with_store_and_forward_off_a_link_closed_while_idle_is_just_opened_again() {
         assert_eq!(node.post("/maps/m", events(n..n + 1)).status(), 200);
         was_closed.recv_timeout(PATIENCE).unwrap();
     }
+}
+
+#[test]
+fn a_refusal_that_comes_before_the_message_has_been_read_counts() {
+    for closes in [true, false] {
+        let address = free_address();
+        serve(address, None, move |mut stream| {
+            let mut line = String::new();
+            while (&mut stream).take(100).read_line(&mut line).is_ok_and(|count| count > 0) {
+                let fits = std::mem::take(&mut line).ends_with('\n');
+                _ = stream.get_mut().write_all(if fits { b"OK\n" } else { b"NO\n" });
+                if !fits && closes {
+                    return;
+                } else if !fits {
+                    loop {
+                        std::thread::park();
+                    }
+                }
+            }
+        });
+        let to = to(address, "ack: {reply: {confirmed: OK, refused: 'NO'}}");
+        let site = Site::new(&format!("{to}, retry: {{short_count: 0, long_count: 0}}"));
+        let node = site.start();
+        assert_eq!(node.post("/transports/t", "x".repeat(9_000_000)).status(), 202);
+        node.accept(0..1);
+        let ledger = &site.wait_until("/depth", 0)["ledger"];
+        assert_eq!([&ledger["dead_lettered"], &ledger["delivered"]], [1, 1]);
+    }
+}
+
+#[test]
+fn without_an_acknowledgement_a_receiver_that_leaves_messages_unread_is_reported() {
+    for lifetime in ["kept", "per_message"] {
+        let address = free_address();
+        // It reads one byte, and closing with the rest unread resets the connection.
+        serve(address, None, |mut stream| _ = stream.get_mut().read(&mut [0]));
+        let site = Site::new(&to(address, &format!("ack: none, connection: {lifetime}")));
+        let node = site.start();
+        eventually("it is reported", || {
+            node.accept(0..1);
+            site.transport()["possible_losses"] != 0
+        });
+        assert_has(site.transport()["last_possible_loss"].as_str().unwrap(), &["reset", "may be lost"]);
+    }
+}
+
+#[test]
+fn a_refusal_that_follows_a_confirmation_is_reported() {
+    let address = free_address();
+    let (go_on, told) = std::sync::mpsc::channel::<()>();
+    let (refused, has_refused) = std::sync::mpsc::channel();
+    let told = Mutex::new(told);
+    serve(address, None, move |mut stream| {
+        let mut line = String::new();
+        while stream.read_line(&mut line).is_ok_and(|count| count > 0) {
+            _ = stream.get_mut().write_all(b"OK\n");
+            if std::mem::take(&mut line).starts_with("0,") {
+                _ = told.lock().unwrap().recv();
+                _ = stream.get_mut().write_all(b"NAK\n");
+                _ = refused.send(());
+            }
+        }
+    });
+    let site = Site::new(&to(address, "ack: {reply: {confirmed: OK, refused: NAK}}"));
+    let node = site.start();
+    node.accept(0..1);
+    site.wait_until("/ledger/delivered", 1);
+    drop(go_on);
+    has_refused.recv_timeout(PATIENCE).unwrap();
+    node.accept(1..2);
+    let status = site.wait_until("/ledger/delivered", 2);
+    assert_has(status["last_possible_loss"].as_str().unwrap(), &["after confirming it"]);
 }

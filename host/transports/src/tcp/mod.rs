@@ -1,5 +1,7 @@
 //! Payloads over a plain TCP or TLS stream.
 
+mod ack;
+mod connection;
 mod destination;
 mod framing;
 mod listener;
