@@ -148,3 +148,68 @@ fn yaml_as_people_save_it_means_the_same() {
         }
     }
 }
+
+#[test]
+fn an_errors_line_is_masked_by_setting_and_not_by_spelling() {
+    let http = "transports:\n  u:\n    to:\n      http:\n        url: http://localhost/\n";
+    let cases = [
+        (
+            "maps: {b: {transport: t, when: 'r == \"PASS\"', inputs: {pass: bool, token: strng}}}".into(),
+            "\"PASS\"', inputs: {pass: bool, token: strng}",
+        ),
+        ("maps:\n  b:\n    when: key == \"PASS\" @ [\n   x: \"PASS".into(), "PASS"),
+        ("queues: {password: {local: {max_depth: compass}}}".into(), "max_depth: compass"),
+        (
+            "transports: {u: {to: {mqtt: {topic: PASS, pasword: hunter2, port: 1}}}} # hunter2".into(),
+            "topic: PASS, pasword: *******, port: 1",
+        ),
+        ("transports: {u: {to: {mqtt: {user: ünï, password:hunter2}}}}".into(), "needs a space"),
+        ("transports: {u: {to: {mqtt: {host: [1], pwd: \"hun\\\"ter2\"}}}}".into(), "host: [1]"),
+        ("transports: {u: {to: {http: {url: 'ftp://h/?k=hunter2', body: lines}}}}".into(), "body: lines"),
+        ("processes: {p: {comand: x, env: {A: hunter2}}}".into(), "comand: x"),
+        (format!("{http}        auth: |\n          hunter2\n"), "auth"),
+        (
+            format!(
+                "{http}        headers:\n          A: a\n          B: b\n          C: c\n          D: d\n          E: hunter2: x\n"
+            ),
+            "E: ",
+        ),
+    ];
+    let site = Site::empty();
+    for (more, shown) in cases {
+        site.configure("to: {file: {path: out}}", &more);
+        let said = site.fails(2, "check");
+        assert!(said.contains(shown) && !said.contains("ter2"), "{said}");
+    }
+}
+
+#[test]
+fn a_destinations_setting_that_cannot_work_or_would_be_ignored_is_an_error() {
+    let http = |more: &str| format!("http: {{url: 'https://localhost/', {more}}}");
+    let tcp = |ack: &str| format!("tcp: {{host: localhost, port: 1, ack: {{{ack}}}}}");
+    let wmq = |more: &str| format!("wmq: {{manager: QM1, queue: Q, {more}}}");
+    let postgres = |more: &str| format!("postgres: {{host: localhost, user: app, database: d, {more}}}");
+    let cases = [
+        ("http: {url: 'http://localhost/a#b'}".into(), "never sent"),
+        ("http: {url: 'http://localhost/{% if n %}a{% endif %}'}".into(), "takes placeholders, but no"),
+        (http("auth: {bearer: a}, headers: {authorization: b}"), "give only one"),
+        (http("auth: {bearer: '{{ text }}'}"), "takes no placeholders"),
+        (http("auth: {basic: {user: 'a:b', password: c}}"), "cannot have a `:`"),
+        (http("headers: {X-A: a, x-a: b}"), "given twice"),
+        (http("tls: {server_name: 'a b'}"), "not a host name"),
+        (tcp("reply: {confirmed: A, refused: A}"), "cannot be told apart"),
+        (tcp("bytes: {confirmed: A, refused: AB}"), "cannot be told apart"),
+        (tcp("reply: {confirmed: \"OK\\n\"}"), "ends at the terminator"),
+        (wmq("host: localhost, channel: C, state_queue: S, in_doubt: hold"), "resolves itself"),
+        (wmq("host: localhost, channel: C, reply_queue: Q"), "another queue"),
+        (wmq("ccdt: table, port: 1415"), "comes from that table"),
+        ("wmq_rest: {url: 'https://localhost', manager: M, queue: Q, password: a}".into(), "needs a `user`"),
+        ("wmq_rest: {url: 'https://localhost/?a=1', manager: M, queue: Q}".into(), "no query"),
+        (postgres("table: a, exactly_once: false, state_table: b"), "not used with"),
+        (postgres("table: a, state_table: a"), "another table"),
+        (postgres("table: 'plant.'"), "expected a name"),
+    ];
+    for (to, expected) in cases {
+        assert_has(&Site::new(&format!("to: {{{to}}}")).fails(2, "check"), &[expected]);
+    }
+}

@@ -144,3 +144,103 @@ fn cuts_kills_and_commits_that_arrive_late_double_nothing() {
     site.wait_until("/ledger/delivered", 6000);
     assert_eq!(numbers(&server.sql("SELECT n || ',' FROM results ORDER BY place")), all(0..6000));
 }
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn nodes_that_share_a_transaction_pooler_write_their_own_rows_once_and_leave_nothing_behind() {
+    let pooler = Server::up("pgbouncer");
+    pooler.sql("CREATE TYPE word AS ENUM ('event'); CREATE DOMAIN amount AS numeric(9, 0)");
+    let ways = [
+        ("text", "table: t0"),
+        ("word", "table: t1, exactly_once: false"),
+        ("text", "table: t2, bulk: false"),
+        ("word", "table: t3, operation: upsert, key: n"),
+        ("word", "procedure: add"),
+    ];
+    for (index, (kind, _)) in ways.iter().enumerate() {
+        let number = if *kind == "word" { "amount" } else { "numeric(9, 0)" };
+        pooler.sql(&format!("CREATE TABLE t{index} (place serial, n {number} UNIQUE, text {kind})"));
+    }
+    pooler.sql("CREATE PROCEDURE add(n amount, text word) LANGUAGE sql AS $$ INSERT INTO t4 (n, text) VALUES ($1, $2) $$");
+    std::thread::scope(|scope| {
+        for ((_, settings), index) in ways.iter().zip(0..) {
+            let pooler = &pooler;
+            scope.spawn(move || {
+                let site = site_for(pooler, settings, "n: decimal, text: string");
+                site.edit("defaults: {", "defaults: {batch: {max_messages: 3}, ");
+                site.ok("validate");
+                let node = site.start();
+                let own = index * 1000..index * 1000 + 200;
+                node.accept(own.clone());
+                assert!(site.wait_until("/ledger/delivered", 200)["last_error"].is_null());
+                node.post("/maps/m", r#"{"n":0.5,"text":"event"}"#);
+                site.wait_until("/ledger/dead_lettered", 1);
+                assert_eq!(
+                    numbers(&pooler.sql(&format!("SELECT n || ',' FROM t{index} ORDER BY place"))),
+                    all(own)
+                );
+            });
+        }
+    });
+    // The pooler passes its three connections round, so this sees each of them.
+    for _ in 0..6 {
+        let left = "SELECT count(*), current_setting('statement_timeout') FROM pg_prepared_statements";
+        assert_eq!(pooler.sql(left), "0|0\n");
+    }
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn validate_checks_a_procedures_arguments_without_calling_it() {
+    let server = Server::up("postgres");
+    server.sql(
+        "CREATE SEQUENCE calls; CREATE PROCEDURE add(n int) LANGUAGE sql AS $$ SELECT nextval('calls') $$",
+    );
+    site_for(&server, "procedure: add", "n: int32").ok("validate");
+    assert_has(&site_for(&server, "procedure: add", "m: int32").fails(1, "validate"), &["does not exist"]);
+    assert_eq!(server.sql("SELECT is_called FROM calls"), "f\n");
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn the_servers_timeout_halves_a_slow_batch_and_gives_a_slow_row_longer() {
+    let server = Server::up("postgres");
+    server.sql(
+        "CREATE TABLE slow (place serial, n int, text text);
+         CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS
+           $$ BEGIN PERFORM pg_sleep(CASE new.n WHEN 0 THEN 0 WHEN 300 THEN 1.2 ELSE 0.005 END); RETURN new; END $$;
+         CREATE TRIGGER wait BEFORE INSERT ON slow FOR EACH ROW EXECUTE FUNCTION wait()",
+    );
+    let site = site_for(&server, "table: slow", "n: int64, text: string");
+    site.edit("defaults: {", "defaults: {timeouts: {execution: 500ms}, ");
+    let node = site.start();
+    for round in [0..300, 300..301] {
+        node.accept(round.clone());
+        site.wait_until("/ledger/delivered", round.end);
+    }
+    assert_has(&site.read("data/logs/exceptions.log"), &["57014"]);
+    assert_eq!(numbers(&server.sql("SELECT n || ',' FROM slow ORDER BY place")), all(0..301));
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_copy_that_fails_before_it_begins_is_not_now_and_confuses_no_later_answer() {
+    let server = Server::up("postgres");
+    server.sql("CREATE TABLE results (n int, text text)");
+    let site = site_for(&server, "table: results, exactly_once: false", "n: int64, text: string");
+    site.edit("retry: {", "retry: {short_count: 0, long_count: 0, ");
+    let set_read_only = |value| {
+        let alter = format!("ALTER SYSTEM SET default_transaction_read_only = {value}");
+        output_of(server.psql().args(["-c", &alter, "-c", "SELECT pg_reload_conf()"]));
+        eventually("it has taken effect", || {
+            server.sql("SHOW default_transaction_read_only").trim() == value
+        });
+    };
+    set_read_only("on");
+    let node = site.start();
+    node.accept(0..3);
+    site.wait_until("/state", "paused");
+    set_read_only("off");
+    assert_eq!(site.wait_until("/ledger/delivered", 3)["last_error"]["kind"], "not_now");
+    assert_eq!(server.sql("SELECT count(*) FROM results"), "3\n");
+}

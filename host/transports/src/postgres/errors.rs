@@ -6,6 +6,9 @@ use crate::failure::excerpt;
 use crate::net::broken;
 use crate::{Failure, FailureKind};
 
+pub(super) const NAMES_ARE_EXACT: &str =
+    "names are exact, so one that was made without quotes is in lower case";
+
 pub(super) fn sort(error: tokio_postgres::Error) -> Failure {
     use FailureKind::{InDoubt, Misconfigured, NotNow, Refused};
     let Some(said) = error.as_db_error() else { return broken(InDoubt, &error) };
@@ -19,19 +22,28 @@ pub(super) fn sort(error: tokio_postgres::Error) -> Failure {
         ("21" | "22" | "23" | "27" | "44" | "P0", _) | (_, "54000") => (Refused, None),
         (_, "25006") => (NotNow, Some("the server is a standby, or is read-only")),
         (_, "57014") => (NotNow, None),
-        ("08" | "57", _) | (_, "25P03" | "40003") => (InDoubt, None),
+        (_, "42P05") => {
+            (NotNow, Some("another client of the pooler has left a prepared statement of the same name"))
+        }
+        ("08" | "57", _) | (_, "25P03" | "25P04" | "40003") => (InDoubt, None),
         ("40" | "53" | "55" | "58" | "XX", _) => (NotNow, None),
         ("28", _) => (Misconfigured, Some("the login is wrong, or pg_hba.conf does not allow it")),
         (_, "42501") => (Misconfigured, Some("the user lacks a privilege")),
         (_, "42809" | "0A000") => {
             (Misconfigured, Some("a view, or a table with row security, needs `bulk: false`"))
         }
-        ("42" | "3D" | "3F", _) => {
-            (Misconfigured, Some("names are exact, so one that was made without quotes is in lower case"))
-        }
+        ("42" | "3D" | "3F", _) => (Misconfigured, Some(NAMES_ARE_EXACT)),
         _ => (Misconfigured, None),
     };
-    Failure { hint, ..Failure::new(kind, format!("{code}: {}", excerpt(said.message().as_bytes()))) }
+    // These are the limits on a statement, a lock, an idle transaction and a whole one. PgBouncer's has no code of its own.
+    let timed_out = ["57014", "55P03", "25P03", "25P04"].contains(&code) || said.message() == "query_timeout";
+    let may_be_too_large = ["53200", "53400"].contains(&code);
+    Failure {
+        hint,
+        timed_out,
+        may_be_too_large,
+        ..Failure::new(kind, format!("{code}: {}", excerpt(said.message().as_bytes())))
+    }
 }
 
 /// While rows are being written, a row's own data can also raise any code of a type's, a policy's or a procedure's choosing.
@@ -50,6 +62,21 @@ pub(super) fn sort_for_rows(error: tokio_postgres::Error) -> Failure {
         }
         failure => failure,
     }
+}
+
+/// Whether a statement names a column or an argument that is not there, rather than failing in a trigger or a procedure.
+pub(super) fn is_unknown_name(error: &tokio_postgres::Error) -> bool {
+    error
+        .as_db_error()
+        .is_some_and(|said| ["42703", "42883"].contains(&said.code().code()) && said.where_().is_none())
+}
+
+/// When COPY fails before it has begun, the client library asks for one answer too many, and would take every later
+/// answer for that of the next request.
+pub(super) fn sort_for_copy_start(error: tokio_postgres::Error) -> Failure {
+    let failure = sort(error);
+    let kind = if failure.kind == FailureKind::Refused { FailureKind::Misconfigured } else { failure.kind };
+    Failure { kind, ends_link: true, ..failure }
 }
 
 /// Only a deferred constraint or a conflict is sure to have stopped a commit.

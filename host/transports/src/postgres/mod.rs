@@ -3,11 +3,11 @@
 mod errors;
 mod link;
 mod rows;
+mod shape;
 mod sql;
 mod table;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -70,12 +70,10 @@ struct Plan {
     action: Action,
     /// In quotes.
     state_table: Option<String>,
-    /// How long a transaction may last.
-    patience: Duration,
 }
 
 impl PostgresSettings {
-    pub(crate) fn build(&self, home: &Home) -> Result<PostgresDestination, SettingsError> {
+    pub(crate) fn build(&self, _: &Home) -> Result<PostgresDestination, SettingsError> {
         let (server, key) = (self.server((5432, 5432))?, self.key.clone());
         let (name, action) = match (&self.table, &self.procedure, self.operation) {
             _ if key.is_empty() != (self.operation == Operation::Insert) => {
@@ -93,6 +91,7 @@ impl PostgresSettings {
                 ));
             }
         };
+        self.check_names(name)?;
         let mut login = Config::new();
         login.user(server.user.as_ref().ok_or_else(|| SettingsError::new("`user` is missing"))?);
         // The stream that the library gets has been through any TLS handshake.
@@ -107,8 +106,26 @@ impl PostgresSettings {
             login,
             action,
             state_table: self.exactly_once.then(|| qualified(&self.state_table)),
-            patience: home.rules.timeouts.execution.0,
         })))
+    }
+
+    fn check_names(&self, target: &str) -> Result<(), SettingsError> {
+        let target_key = if self.table.is_some() { "table" } else { "procedure" };
+        for (key, name) in [(target_key, target), ("state_table", &self.state_table)] {
+            if name.splitn(2, '.').any(|part| part.is_empty() || part.contains('\0')) {
+                return Err(
+                    SettingsError::new("expected a name such as `results` or `plant.results`").under(key)
+                );
+            }
+        }
+        let problem = if !self.exactly_once && self.state_table != state_table() {
+            "this is not used with `exactly_once: false`"
+        } else if self.exactly_once && self.table.as_ref() == Some(&self.state_table) {
+            "this must be another table than `table`"
+        } else {
+            return Ok(());
+        };
+        Err(SettingsError::new(problem).under("state_table"))
     }
 }
 

@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::BytesMut;
 use jiter::{Jiter, JiterError, Peek};
-use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
 
 /// What must be known of a column to send it a value that it stores unchanged.
 #[derive(Clone, Copy)]
@@ -26,9 +26,6 @@ pub(super) struct Cell(Option<String>);
 
 impl Care {
     pub fn of(kind: &Type, modifier: i32) -> Self {
-        if let Kind::Domain(base) = kind.kind() {
-            return Self::of(base, modifier);
-        }
         match *kind {
             Type::JSON | Type::JSONB => Self::Json,
             Type::BYTEA => Self::Bytes,

@@ -1,5 +1,7 @@
 //! What `validate` asks of a database. Nothing here changes it.
 
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Row};
 
 use super::Plan;
@@ -30,7 +32,8 @@ fn misfit(problem: impl std::fmt::Display) -> Failure {
 }
 
 async fn holds(client: &Client, condition: &str, name: &str) -> Result<bool, Failure> {
-    let row = client.query_one(&format!("SELECT coalesce({condition}, false)"), &[&name]).await;
+    let row =
+        client.query_typed_one(&format!("SELECT coalesce({condition}, false)"), &[(&name, Type::TEXT)]).await;
     row.and_then(|row| row.try_get(0)).map_err(sort)
 }
 
@@ -76,9 +79,9 @@ pub(super) async fn compare(client: &Client, action: &Action, pairs: &[Pair]) ->
     let names: Vec<String> = pairs.iter().map(|pair| pair.name.clone()).collect();
     let statement = action.statement(&names).map_err(misfit)?;
     let Action::Table { name, operation, .. } = action else {
-        return client.prepare(&statement).await.map(drop).map_err(sort);
+        return check_call(client, &statement, names.len()).await;
     };
-    let rows = client.query(COLUMNS, &[name]).await;
+    let rows = client.query_typed(COLUMNS, &[(name, Type::TEXT)]).await;
     let columns: Vec<Column> = rows.and_then(|rows| rows.iter().map(Column::read).collect()).map_err(sort)?;
     let mut problems: Vec<String> = pairs.iter().filter_map(|pair| problem(pair, &columns)).collect();
     let unfilled = columns
@@ -93,8 +96,20 @@ pub(super) async fn compare(client: &Client, action: &Action, pairs: &[Pair]) ->
         return Err(misfit(problems.join("; ")));
     }
     // Planning it checks the privileges, and that the key has its index.
-    let nulls = names.iter().map(|_| Cell::new(None));
-    client.execute_raw(&format!("EXPLAIN {statement}"), nulls).await.map(drop).map_err(sort)
+    let null = Cell::new(None);
+    let nulls = vec![(&null as &(dyn ToSql + Sync), Type::UNKNOWN); names.len()];
+    client.execute_typed(&format!("EXPLAIN {statement}"), &nulls).await.map(drop).map_err(sort)
+}
+
+/// A call cannot be planned without being run. Sent with no values, it is parsed, and then fails for want of them.
+async fn check_call(client: &Client, statement: &str, arguments: usize) -> Result<(), Failure> {
+    if arguments == 0 {
+        return Err(misfit("the map has no pairs"));
+    }
+    match client.execute_typed(statement, &[]).await {
+        Err(error) if error.code() != Some(&SqlState::PROTOCOL_VIOLATION) => Err(sort(error)),
+        _ => Ok(()),
+    }
 }
 
 impl Column {
