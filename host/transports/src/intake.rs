@@ -10,29 +10,67 @@ use towline_settings::SettingsError;
 
 use crate::Put;
 
-/// The header of a dead letter that is only the start of a frame, and so must not be retried as a message.
+/// The header of a dead letter that could not be read as a message, such as the start of a frame, and so must not be
+/// retried as one.
 pub const FRAGMENT_MARK: &str = "fragment";
+
+/// Where a source has got to: a key that names the source, and a value of its own. The node stores it in the same commit
+/// as the messages that lead up to it.
+pub type Position = (String, Vec<u8>);
 
 /// The node, as a way in for events.
 #[async_trait]
 pub trait Intake: Send + Sync {
     /// Accepts all of a submission or none of it. Success means that it is synced, or delivered.
-    async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection>;
+    async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection> {
+        self.accept_at(submission, None).await
+    }
+
+    /// [`Self::accept`], with the source's position after the submission.
+    async fn accept_at(
+        &self,
+        submission: Submission,
+        position: Option<Position>,
+    ) -> Result<Accepted, Rejection>;
 
     /// Whether a submission for `target` can be delivered while its caller waits, with store and forward off.
     fn is_direct(&self, target: &Target) -> bool;
 
     /// Accepts several bodies with one sync, if that can be done at once. If not, nothing has happened.
-    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool;
+    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool {
+        self.accept_together_at(target, bodies, None).await
+    }
 
-    /// Keeps what a source sent that cannot be told that it is bad.
+    /// [`Self::accept_together`], with the source's position after the last body.
+    async fn accept_together_at(&self, target: &Target, bodies: &[Sent], position: Option<Position>) -> bool;
+
+    /// Keeps a bad message whose sender cannot be told. The letter's origin is the listener, and `source` says where the
+    /// listener got it.
     async fn dead_letter(
         &self,
         target: &Target,
         sent: &Sent,
-        origin: &str,
+        source: &str,
         reason: &str,
+    ) -> Result<(), Rejection> {
+        self.dead_letter_at(target, sent, source, reason, None).await
+    }
+
+    /// [`Self::dead_letter`], with the source's position after the message.
+    async fn dead_letter_at(
+        &self,
+        target: &Target,
+        sent: &Sent,
+        source: &str,
+        reason: &str,
+        position: Option<Position>,
     ) -> Result<(), Rejection>;
+
+    /// The position that is stored under `key`, once the commits in progress have ended.
+    async fn position(&self, key: &str) -> Option<Vec<u8>>;
+
+    /// Stores a position that no message leads up to. Success means that it is synced.
+    async fn save_position(&self, position: Position) -> Result<(), Rejection>;
 
     /// Records that a caller has been turned away, with whatever it sent, and for which map.
     fn refused(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str);
@@ -41,8 +79,14 @@ pub trait Intake: Send + Sync {
     fn report(&self, trouble: Option<String>);
 
     /// Records that the source has skipped or lost messages, with their number if that is known. Success means that
-    /// the record is synced. The gap is one of the node's problems until an operator acknowledges it.
-    async fn record_gap(&self, messages: Option<u64>, detail: &str) -> Result<(), Rejection>;
+    /// the record is synced, with the position after the gap. The gap is one of the node's problems until an operator
+    /// acknowledges it.
+    async fn record_gap(
+        &self,
+        messages: Option<u64>,
+        detail: &str,
+        position: Option<Position>,
+    ) -> Result<(), Rejection>;
 }
 
 /// Who a submission is for.

@@ -3,6 +3,7 @@
 use towline_settings::{Secret, SettingsError, suggest};
 
 use crate::Target;
+use crate::net::Endpoint;
 
 const MAX_NAME_LENGTH: usize = 64;
 
@@ -22,6 +23,15 @@ pub fn check_token(token: Option<&Secret>) -> Result<(), SettingsError> {
         None | Some(1..=1000) => Ok(()),
         Some(_) => Err(SettingsError::new("a token has 1 to 1000 characters").under("token")),
     }
+}
+
+/// Refuses a placeholder in a setting that would send it as text.
+#[cfg(any(feature = "amqp", feature = "mqtt"))]
+pub(crate) fn check_no_placeholder(key: &str, value: &str) -> Result<(), SettingsError> {
+    if value.contains("{{") {
+        return Err(SettingsError::new("this cannot have a placeholder").under(key));
+    }
+    Ok(())
 }
 
 /// What a configuration defines, for checking the listeners that refer to it.
@@ -62,4 +72,33 @@ pub fn check_defined<'a>(
         true => Ok(()),
         false => Err(SettingsError::new(format!("there is no {what} `{name}`")).help(suggest(name, defined))),
     }
+}
+
+/// An MQTT client id, and the brokers at which it is used.
+pub struct ClientId {
+    id: String,
+    endpoints: Vec<Endpoint>,
+}
+
+impl ClientId {
+    #[cfg(feature = "mqtt")]
+    pub(crate) fn new(id: String, server: crate::server::Server) -> Self {
+        Self { id, endpoints: server.endpoints }
+    }
+
+    /// Whether `other` is the same id at the same broker.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        self.id == other.id
+            && self.endpoints.iter().any(|one| other.endpoints.iter().any(|other| is_same_broker(one, other)))
+    }
+}
+
+/// A broker has one port with TLS and another without. Two ports of the same kind are taken for two brokers.
+fn is_same_broker(one: &Endpoint, other: &Endpoint) -> bool {
+    let host = |endpoint: &Endpoint| match endpoint.address.host.to_lowercase().trim_end_matches('.') {
+        "127.0.0.1" | "::1" => "localhost".to_owned(),
+        name => name.to_owned(),
+    };
+    host(one) == host(other)
+        && (one.address.port == other.address.port || one.tls.is_some() != other.tls.is_some())
 }

@@ -19,13 +19,21 @@ macro_rules! placeholder {
                     }
                 }
 
-                #[allow(dead_code, reason = "a transport's settings have one of these, and a listener's the others")]
+                #[allow(dead_code, reason = "each kind of settings needs only some of these")]
                 impl $settings {
                     pub(crate) fn build(&self, _: &crate::Home) -> Result<crate::file::FileDestination, towline_settings::SettingsError> {
                         match *self {}
                     }
 
                     pub fn check(&self, _: &crate::Known) -> Result<(), towline_settings::SettingsError> {
+                        match *self {}
+                    }
+
+                    pub fn client_id(&self, _: &str) -> Option<crate::names::ClientId> {
+                        match *self {}
+                    }
+
+                    pub fn fixed_client_id(&self) -> Option<crate::names::ClientId> {
                         match *self {}
                     }
 

@@ -70,6 +70,7 @@ fn compile(
     settings: Settings,
     dead_letters: LocalQueue,
 ) -> Result<Config, SettingsError> {
+    super::client_ids::check(node, &settings)?;
     let queues = Queues::new(settings.queues, dead_letters);
     let processes = section("processes", settings.processes, |_, each| each.check().map(|()| each))?;
     let transports =
@@ -104,7 +105,7 @@ fn check_listeners(config: &Config) -> Result<(), SettingsError> {
             .map(|channel| channel.name.as_str())
             .collect(),
     };
-    section("listeners", &config.listeners, |_, listener| listener.check(&known, config))?;
+    section("listeners", &config.listeners, |name, listener| listener.check(name, &known, config))?;
     section("transports", &config.transports, |_, each| {
         check_server(each, &config.transports, &config.listeners)
     })

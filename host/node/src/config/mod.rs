@@ -1,5 +1,6 @@
 //! From `towline.yaml` to a checked configuration. Nothing here touches the data directory.
 
+mod client_ids;
 mod compile;
 mod maps;
 mod outline;

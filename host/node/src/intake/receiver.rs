@@ -59,6 +59,7 @@ impl Receiver {
         reason: &str,
     ) {
         self.state.refused.fetch_add(1, Ordering::Relaxed);
+        self.state.refusals.add(reason);
         let log = &self.node.shelf.refusals;
         let mut lines = log.lines(Timestamp::now(), 0);
         map.iter().filter(|map| check_name(map).is_ok()).for_each(|map| lines.set_map(map, None));
@@ -68,9 +69,10 @@ impl Receiver {
         log.write(&lines);
     }
 
-    /// What a retry needs, to do again what the listener did.
-    fn letter_headers(&self, target: &Target, sent: &Sent) -> Vec<(String, String)> {
+    /// Where the listener got a dead letter, and what a retry needs to do again what the listener did.
+    fn letter_headers(&self, target: &Target, sent: &Sent, source: &str) -> Vec<(String, String)> {
         let story = [
+            ("source", Some(source.into())),
             ("map", target.map().map(Into::into)),
             ("transport", if let Target::Transport(name, _) = target { Some(name.clone()) } else { None }),
             ("format", self.format.map(|format| format!("{format:?}").to_lowercase())),
@@ -86,19 +88,40 @@ impl Receiver {
     }
 }
 
+/// The store's key for a source's position.
+fn position_key(key: &str) -> String {
+    format!("position/{key}")
+}
+
+fn storing(position: Option<(String, Vec<u8>)>) -> Transaction {
+    let mut change = Transaction::default();
+    if let Some((key, value)) = position {
+        change.set(position_key(&key), Some(value));
+    }
+    change
+}
+
 #[async_trait]
 impl Intake for Receiver {
-    async fn accept(&self, submission: Submission) -> Result<Accepted, Rejection> {
+    async fn accept_at(
+        &self,
+        submission: Submission,
+        position: Option<(String, Vec<u8>)>,
+    ) -> Result<Accepted, Rejection> {
         let key = match self.node.keys.look_up(&submission).await? {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        let Submission { target, sent, will_retry, .. } = submission;
+        let Submission { target, sent, will_retry, is_first_delivery, .. } = submission;
         let prepared = self.prepare(&target, vec![sent]).await;
-        if let (Target::Map(map), Err(rejection)) = (&target, &prepared) {
+        // A bad message that its source offers again has been counted already.
+        let is_repeat = will_retry && !is_first_delivery;
+        if let (Target::Map(map), Err(rejection), false) = (&target, &prepared, is_repeat) {
             self.node.count_failed(map, rejection);
         }
-        let accepted = self.node.admit(Admission { key, will_retry, ..Admission::new(prepared?) }).await;
+        let mut prepared = prepared?;
+        prepared.values.extend(position.map(|(key, value)| (position_key(&key), value)));
+        let accepted = self.node.admit(Admission { key, will_retry, ..Admission::new(prepared) }).await;
         accepted.inspect(|accepted| self.state.count(accepted.accepted))
     }
 
@@ -113,7 +136,12 @@ impl Intake for Receiver {
         }
     }
 
-    async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool {
+    async fn accept_together_at(
+        &self,
+        target: &Target,
+        bodies: &[Sent],
+        position: Option<(String, Vec<u8>)>,
+    ) -> bool {
         if let Target::Queue(..) = target {
             return false;
         }
@@ -121,7 +149,7 @@ impl Intake for Receiver {
             Ok(prepared) if !prepared.is_direct() => {
                 let events = prepared.accepted.accepted;
                 self.node
-                    .commit_at_once(prepared, Transaction::default())
+                    .commit_at_once(prepared, storing(position))
                     .await
                     .map(|()| self.state.count(events))
                     .is_ok()
@@ -130,27 +158,37 @@ impl Intake for Receiver {
         }
     }
 
-    async fn dead_letter(
+    async fn dead_letter_at(
         &self,
         target: &Target,
         sent: &Sent,
-        origin: &str,
+        source: &str,
         reason: &str,
+        position: Option<(String, Vec<u8>)>,
     ) -> Result<(), Rejection> {
         let content = if str::from_utf8(&sent.body).is_ok() { Content::Text } else { Content::Bytes };
         let (id, mut consignment) = (self.node.ids.series().take(), self.consignment(sent.body.len()));
         let mut parcel = Parcel::new(id, Timestamp::now().as_microsecond(), content, &sent.body);
-        parcel.attributes.headers = self.letter_headers(target, sent);
-        consignment.add_dead_letter(parcel, origin, reason).map_err(unavailable)?;
-        consignment.commit(Transaction::default()).await.map_err(unavailable)?;
+        parcel.attributes.headers = self.letter_headers(target, sent, source);
+        consignment.add_dead_letter(parcel, &self.state.name, reason).map_err(unavailable)?;
+        consignment.commit(storing(position)).await.map_err(unavailable)?;
         self.log_refusal(
             id,
-            origin,
+            source,
             target.map(),
             (&sent.body, false),
             &format!("{reason}; it is kept on {DEAD_LETTER_QUEUE}"),
         );
         Ok(())
+    }
+
+    async fn position(&self, key: &str) -> Option<Vec<u8>> {
+        _ = self.node.store.settle().await;
+        self.node.store.value(&position_key(key))
+    }
+
+    async fn save_position(&self, position: (String, Vec<u8>)) -> Result<(), Rejection> {
+        self.node.store.commit(storing(Some(position))).await.map_err(unavailable)
     }
 
     fn refused(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str) {
@@ -161,8 +199,13 @@ impl Intake for Receiver {
         *self.state.trouble.lock() = trouble;
     }
 
-    async fn record_gap(&self, messages: Option<u64>, detail: &str) -> Result<(), Rejection> {
+    async fn record_gap(
+        &self,
+        messages: Option<u64>,
+        detail: &str,
+        position: Option<(String, Vec<u8>)>,
+    ) -> Result<(), Rejection> {
         let incident = Incident { kind: IncidentKind::Gap, source: &self.state.name, messages, detail };
-        self.node.record_incident(incident, Transaction::default()).await.map_err(unavailable)
+        self.node.record_incident(incident, storing(position)).await.map_err(unavailable)
     }
 }

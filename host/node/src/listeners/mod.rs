@@ -24,6 +24,7 @@ use self::file::FileListenerSettings;
 use self::queue::QueueListenerSettings;
 use self::schedule::ScheduleSettings;
 use crate::intake::Receiver;
+use crate::status::RefusalRun;
 use crate::{Config, Node};
 
 /// A way in.
@@ -60,6 +61,7 @@ pub(crate) struct ListenerState {
     pub address: Mutex<String>,
     pub accepted: AtomicU64,
     pub refused: AtomicU64,
+    pub refusals: RefusalRun,
     pub trouble: Mutex<Option<String>>,
 }
 
@@ -70,12 +72,13 @@ impl ListenerState {
 
     pub fn count(&self, events: u64) {
         self.accepted.fetch_add(events, Ordering::Relaxed);
+        self.refusals.end();
     }
 }
 
 impl Listener {
     /// Checks the settings, and that what they name is defined.
-    pub fn check(&self, known: &Known, config: &Config) -> Result<(), SettingsError> {
+    pub fn check(&self, name: &str, known: &Known, config: &Config) -> Result<(), SettingsError> {
         let (key, checked) = match &self.from {
             ListenerSettings::Amqp(settings) => ("amqp", settings.check(known)),
             ListenerSettings::Channel(settings) => ("channel", settings.check(known)),
@@ -89,7 +92,25 @@ impl Listener {
             ListenerSettings::Tcp(settings) => ("tcp", settings.check(known)),
             ListenerSettings::Wmq(settings) => ("wmq", settings.check(known)),
         };
-        checked.map_err(|error| error.under(key).under("from"))
+        checked.map_err(|error| error.under(key).under("from"))?;
+        let target = config.outline.listeners.get(name).and_then(|way| way.to.as_deref());
+        let reads_events = match self.from {
+            ListenerSettings::Channel(_) | ListenerSettings::Requester(_) | ListenerSettings::Schedule(_) => {
+                false
+            }
+            _ => target.is_none_or(|target| known.maps.contains(&target)),
+        };
+        if self.format.is_some() && !reads_events {
+            let error =
+                SettingsError::new("this listener reads no input for a map, so a format would be ignored");
+            return Err(error.help("remove it").under("format"));
+        }
+        Ok(())
+    }
+
+    /// Its settings, if it is an `mqtt` listener.
+    pub fn mqtt(&self) -> Option<&MqttListenerSettings> {
+        if let ListenerSettings::Mqtt(settings) = &self.from { Some(settings) } else { None }
     }
 
     /// Whether the other end of this channel can dial it.

@@ -1,6 +1,7 @@
 //! A connection with one session.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
@@ -8,14 +9,15 @@ use fe2o3_amqp::sasl_profile::SaslProfile;
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::sasl::SaslCode;
 use fe2o3_amqp::{Connection, Session};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+use super::wire::{self, BUFFER_BYTES, Captured};
 use crate::failure::excerpt;
 use crate::server::Server;
 use crate::stages::Stages;
 use crate::{Failure, FailureKind};
 
-const BUFFER_BYTES: usize = 256 * 1024;
 /// A broker that says nothing for this long is given up.
 const IDLE_MILLISECONDS: u32 = 60_000;
 /// How long the library gets to report what the broker said before it closed the socket.
@@ -25,6 +27,7 @@ pub(super) const QUEUE_CAPABILITY: &str = "queue";
 
 pub(super) struct Conversation {
     pub session: SessionHandle<()>,
+    pub captured: Arc<Mutex<Captured>>,
     connection: ConnectionHandle<()>,
     /// Owns the socket. The library's own tasks would go on writing to it after being dropped.
     pump: JoinSet<()>,
@@ -77,12 +80,11 @@ impl Conversation {
         stages: &mut Stages,
     ) -> Result<Self, Failure> {
         let endpoint = &server.endpoints[address];
-        let (mut socket, (mut near, far), mut pump) =
-            (endpoint.dial(stages).await?, tokio::io::duplex(BUFFER_BYTES), JoinSet::new());
-        pump.spawn(async move {
-            _ = tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut near, BUFFER_BYTES, BUFFER_BYTES)
-                .await;
-        });
+        let socket = endpoint.dial(stages).await?;
+        let (near, far) = tokio::io::duplex(BUFFER_BYTES);
+        let captured = Arc::new(Mutex::new(Captured::default()));
+        let mut pump = JoinSet::new();
+        pump.spawn(wire::relay(socket, near, captured.clone()));
         stages.begin("login");
         let login =
             |user: &String| SaslProfile::Plain { username: user.clone(), password: server.password().into() };
@@ -95,7 +97,7 @@ impl Conversation {
         let session =
             Session::begin(&mut connection).await.map_err(|error| link_failure(error).before_sending())?;
         stages.pass(server.logged_in());
-        Ok(Self { session, connection, pump })
+        Ok(Self { session, captured, connection, pump })
     }
 
     /// Ends once the socket has. The library would then leave a sender waiting for its outcomes for ever.

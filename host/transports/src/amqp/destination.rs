@@ -14,6 +14,7 @@ use towline_settings::SettingsError;
 
 use super::connection::{Conversation, QUEUE_CAPABILITY, failure, link_failure};
 use super::message::{Envelope, check_name};
+use crate::names::check_no_placeholder;
 use crate::receipts::{Receipts, Tally};
 use crate::server::{Server, server_settings};
 use crate::stages::Stages;
@@ -64,6 +65,7 @@ fn apply(envelope: &mut Envelope, name: &str, attribute: &Attribute) -> Result<(
 
 impl AmqpSettings {
     pub(crate) fn build(&self, home: &Home) -> Result<AmqpDestination, SettingsError> {
+        check_no_placeholder("address", &self.address)?;
         let mut envelope = Envelope::default();
         for (name, attribute) in &self.attributes {
             apply(&mut envelope, name, attribute)

@@ -1,26 +1,21 @@
-//! The `amqp` listener. A message is accepted after its sync, and only that frees its credit.
+//! The `amqp` listener. A message is accepted after its sync, and only that frees its credit. None is ever rejected.
 
 use std::num::NonZeroU16;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use fe2o3_amqp::Receiver;
-use fe2o3_amqp::link::RecvError;
-use fe2o3_amqp::link::delivery::Delivery;
-use fe2o3_amqp::link::receiver::CreditMode;
-use fe2o3_amqp::types::definitions::SenderSettleMode;
-use fe2o3_amqp::types::messaging::Source;
-use futures_util::FutureExt;
 use tokio::sync::watch;
-use tokio::task::{JoinHandle, coop};
-use tokio::time::{sleep, timeout};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
 use towline_settings::SettingsError;
 
-use super::connection::{Conversation, QUEUE_CAPABILITY, link_failure};
-use super::message;
+use super::connection::Conversation;
+use super::session::{Delivery, Session};
+use super::stream::Cursor;
+use crate::names::check_no_placeholder;
 use crate::server::{Server, server_settings};
 use crate::stages::Stages;
-use crate::subscription::{Keeper, STOP_LIMIT, Subscriber, subscribe};
+use crate::subscription::{Keeper, STOP_LIMIT, Start, Subscriber, out_of_time, subscribe};
 use crate::{Failure, Intake, Known, Target};
 
 const FIRST_CREDIT: usize = 8;
@@ -41,6 +36,9 @@ server_settings! {
         /// The most messages that the broker may send ahead. It starts with a few, and gets fewer while they are large.
         #[serde(default = "credit")]
         credit: NonZeroU16,
+        /// Where it first starts in a RabbitMQ stream: at the oldest message, or at the last few.
+        #[serde(default)]
+        start: Start,
     }
 }
 
@@ -53,19 +51,22 @@ struct Subscription {
     address: String,
     virtual_host: Option<String>,
     credit: u16,
+    start: Start,
+    position_key: String,
 }
 
 impl AmqpListenerSettings {
     /// Checks the settings, and that what they name is defined.
     pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
         known.check_target(&Target::one_of(&self.map, &self.transport)?)?;
+        check_no_placeholder("address", &self.address)?;
         self.server(super::PORTS).map(drop)
     }
 
     /// Gives its address, and a task that ends once `stop` has changed.
     pub fn listen(
         &self,
-        _name: &str,
+        name: &str,
         intake: Arc<dyn Intake>,
         stop: watch::Receiver<()>,
     ) -> Result<(String, JoinHandle<()>), SettingsError> {
@@ -74,6 +75,12 @@ impl AmqpListenerSettings {
             address: self.address.clone(),
             virtual_host: self.virtual_host.clone(),
             credit: self.credit.get(),
+            start: self.start,
+            position_key: format!(
+                "amqp/{name}/{}/{}",
+                self.virtual_host.as_deref().unwrap_or_default(),
+                self.address
+            ),
         };
         Ok(subscribe(subscription, Target::one_of(&self.map, &self.transport)?, intake, stop))
     }
@@ -81,80 +88,41 @@ impl AmqpListenerSettings {
 
 #[async_trait]
 impl Subscriber for Subscription {
-    type Session = (Receiver, Conversation);
+    type Session = Session;
 
     fn addresses(&self) -> Vec<String> {
         self.server.addresses(&self.address)
     }
 
-    async fn subscribe(&self, address: usize) -> Result<Self::Session, Failure> {
-        let mut conversation =
+    async fn subscribe(&self, address: usize, keeper: &Keeper) -> Result<Session, Failure> {
+        let conversation =
             Conversation::open(&self.server, address, self.virtual_host.as_deref(), &mut Stages::default())
                 .await?;
-        let builder = Receiver::builder()
-            .name("towline")
-            .source(
-                Source::builder().address(&self.address).capabilities(vec![QUEUE_CAPABILITY.into()]).build(),
-            )
-            .sender_settle_mode(SenderSettleMode::Unsettled)
-            .auto_accept(false)
-            .credit_mode(CreditMode::Auto(FIRST_CREDIT.min(self.credit.into()) as u32));
-        Ok((builder.attach(&mut conversation.session).await.map_err(link_failure)?, conversation))
+        let cursor = Cursor::load(&self.position_key, keeper).await;
+        Session::attach(conversation, &self.address, cursor, self.start, keeper).await
     }
 
     async fn take(
         &self,
-        (mut receiver, mut conversation): Self::Session,
+        mut session: Session,
         keeper: &Keeper,
         mut stop: watch::Receiver<()>,
     ) -> Result<(), Failure> {
-        let mut credit = FIRST_CREDIT.min(self.credit.into());
+        let mut window = FIRST_CREDIT.min(self.credit.into());
         while !stop.has_changed().unwrap_or(true) {
-            let mut next =
-                tokio::select! { delivery = receiver.recv() => Some(delivery), _ = stop.changed() => break };
-            let (mut deliveries, mut messages) = (Vec::new(), Vec::new());
-            while let Some(delivery) = next {
-                match delivery.map(Delivery::into_parts) {
-                    Ok((delivery, message)) => {
-                        deliveries.push(delivery);
-                        messages.push(message::open(message));
-                    }
-                    // The library does not give its bytes, so it is left to the broker's own dead-letter rules.
-                    Err(RecvError::MessageDecode(error)) => {
-                        tracing::error!(
-                            "a message from {} is rejected, as it is not AMQP: {error}",
-                            self.address
-                        );
-                        receiver.reject(error.info, None).await.map_err(link_failure)?;
-                    }
-                    Err(error) => return Err(link_failure(error)),
-                }
-                next = coop::unconstrained(receiver.recv()).now_or_never();
-            }
-            let largest = messages.iter().map(|sent| sent.body.len()).max().unwrap_or(0).max(1);
-            let keep_all = async {
-                while !messages.is_empty() {
-                    let count = keeper.keep(messages.clone()).await;
-                    messages.drain(..count);
-                    receiver.accept_all(deliveries.drain(..count)).await.map_err(link_failure)?;
-                }
-                Ok(())
+            session.grant(window as u32).await?;
+            let deliveries = tokio::select! {
+                deliveries = session.receive(keeper) => deliveries?,
+                _ = stop.changed() => break,
             };
-            let mut stop = stop.clone();
+            let largest = deliveries.iter().map(Delivery::size).max().unwrap_or(0);
+            window = (CREDIT_BYTES / largest.max(1)).clamp(1, (window * 4).min(self.credit.into()));
             tokio::select! {
-                kept = keep_all => kept?,
-                () = async { stop.changed().then(|_| sleep(STOP_LIMIT / 2)).await } => break,
-            }
-            let fitting = (CREDIT_BYTES / largest).clamp(1, (credit * 4).min(self.credit.into()));
-            if std::mem::replace(&mut credit, fitting) != fitting {
-                receiver.set_credit(credit as u32).await.map_err(link_failure)?;
+                kept = session.keep_all(&deliveries, keeper) => kept?,
+                () = out_of_time(stop.clone()) => break,
             }
         }
-        let close = async {
-            _ = receiver.close().await;
-            conversation.close().await;
-        };
-        _ = timeout(STOP_LIMIT / 2, close).await;
+        _ = timeout(STOP_LIMIT / 2, session.close()).await;
         Ok(())
     }
 }

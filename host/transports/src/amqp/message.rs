@@ -1,19 +1,16 @@
-//! Payloads and attributes to and from messages, in the forms that JMS clients expect.
+//! Payloads and attributes as messages, in the forms that JMS clients expect.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use fe2o3_amqp::types::messaging::{
     AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageAnnotations, MessageId, Priority,
     Properties,
 };
 use fe2o3_amqp::types::primitives::{SimpleValue, Timestamp, Value};
-use serde_json::Value as Json;
 use towline_queue::Content;
 use towline_settings::{Period, suggest};
 
+use crate::CONTENT_TYPE;
 use crate::content_type::{pair_text, pairs};
 use crate::pattern::is_placeholder_header;
-use crate::{CONTENT_TYPE, Sent};
 
 pub(super) type AmqpMessage = Message<Body<Value>>;
 
@@ -118,65 +115,4 @@ fn map(payload: &[u8]) -> Result<Value, String> {
     Ok(Value::Map(
         pairs(payload)?.into_iter().map(|(name, value)| (Value::String(name), typed(value))).collect(),
     ))
-}
-
-/// Text and bytes come as they are, and a map or a list as JSON.
-pub(super) fn open(message: AmqpMessage) -> Sent {
-    let own = message.application_properties.into_iter().flat_map(|own| own.0);
-    let mut headers: Vec<(String, String)> = own.map(|(name, value)| (name, text(value.into()))).collect();
-    let mut content_type =
-        message.properties.and_then(|properties| properties.content_type).map(|kind| kind.0);
-    let as_json = |json: Json| (json.to_string().into_bytes(), Some("application/json".into()));
-    let body;
-    (body, content_type) = match message.body {
-        Body::Data(sections) => {
-            (sections.into_iter().flat_map(|Data(bytes)| bytes.into_vec()).collect(), content_type)
-        }
-        Body::Value(AmqpValue(Value::Binary(bytes))) => (bytes.into_vec(), content_type),
-        Body::Value(AmqpValue(Value::String(text))) => {
-            let kind =
-                content_type.as_deref().and_then(|kind| kind.split(';').next()).unwrap_or("text/plain");
-            (text.into_bytes(), Some(format!("{kind}; charset=utf-8")))
-        }
-        Body::Empty | Body::Value(AmqpValue(Value::Null)) => (Vec::new(), None),
-        Body::Value(AmqpValue(value)) => as_json(json(value)),
-        Body::Sequence(sections) => {
-            as_json(sections.into_iter().flat_map(|section| section.0).map(json).collect())
-        }
-    };
-    headers.extend(content_type.map(|kind| (CONTENT_TYPE.into(), kind)));
-    Sent { body: body.into(), headers, members: None }
-}
-
-fn text(value: Value) -> String {
-    match json(value) {
-        Json::String(text) => text,
-        other => other.to_string(),
-    }
-}
-
-fn json(value: Value) -> Json {
-    match value {
-        Value::Map(members) => members.into_iter().map(|(name, member)| (text(name), json(member))).collect(),
-        Value::List(items) => items.into_iter().map(json).collect(),
-        Value::Array(items) => items.0.into_iter().map(json).collect(),
-        Value::Described(described) => json(described.value),
-        Value::Binary(bytes) => BASE64_STANDARD.encode(bytes).into(),
-        Value::Timestamp(time) => jiff::Timestamp::from_millisecond(time.milliseconds())
-            .map_or(time.milliseconds().into(), |time| time.to_string().into()),
-        // Going by way of its text keeps 0.1 from becoming 0.10000000149.
-        Value::Float(number) if number.is_finite() => {
-            number.to_string().parse::<f64>().map_or(Json::Null, Into::into)
-        }
-        Value::Double(number) if !number.is_finite() => number.to_string().into(),
-        Value::Uuid(id) => {
-            let digits = format!("{:032x}", u128::from_be_bytes(id.into_inner()));
-            [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &digits[group]).join("-").into()
-        }
-        // As text, these are refused by an input that takes a number.
-        other @ (Value::Float(_) | Value::Decimal32(_) | Value::Decimal64(_) | Value::Decimal128(_)) => {
-            format!("{other:?}").into()
-        }
-        other => serde_json::to_value(&other).unwrap_or_else(|_| format!("{other:?}").into()),
-    }
 }

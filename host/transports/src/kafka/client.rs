@@ -44,6 +44,9 @@ impl Cluster {
         tls: Option<&TlsSettings>,
         mechanism: Mechanism,
     ) -> Result<Self, SettingsError> {
+        if server.user.is_none() && !matches!(mechanism, Mechanism::Plain) {
+            return Err(SettingsError::new("this needs a `user`").under("mechanism"));
+        }
         let mut config = ClientConfig::new();
         let protocol = match (&server.user, tls) {
             (None, None) => "plaintext",
@@ -56,6 +59,8 @@ impl Cluster {
             .set("client.id", "towline")
             .set("socket.nagle.disable", "true");
         config.set("allow.auto.create.topics", "false").set("enable.metrics.push", "false");
+        // The library tries a name's next address only after this time, which must end before our own limit does.
+        config.set("socket.connection.setup.timeout.ms", "4000");
         if let Some(user) = &server.user {
             let mechanism = match mechanism {
                 Mechanism::Plain => "PLAIN",
@@ -131,6 +136,9 @@ pub(super) fn failure(code: Code) -> Failure {
         | Code::InvalidRecord
         | Code::InvalidMessage => of(FailureKind::Refused),
         Code::QueueFull | Code::NotEnoughReplicas | Code::LeaderNotAvailable => of(FailureKind::NotNow),
+        Code::RequestTimedOut | Code::MessageTimedOut => {
+            Failure { timed_out: true, ..of(FailureKind::InDoubt) }
+        }
         _ => of(FailureKind::InDoubt),
     }
 }
@@ -178,10 +186,30 @@ impl<T: Send + Sync + 'static> Client<T> {
         }
     }
 
+    /// Makes a call that blocks. If the future is dropped, the call still runs to its own time limit.
+    pub async fn ask<A: Send + 'static>(
+        &self,
+        call: impl FnOnce(&T) -> KafkaResult<A> + Send + 'static,
+    ) -> Result<A, Failure> {
+        let client = Self(self.0.clone());
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        // A stopping node would wait for a call on the runtime's own threads.
+        let thread = std::thread::Builder::new().spawn(move || _ = answer.send(call(&client)));
+        thread.map_err(|error| Failure::new(FailureKind::NotNow, error))?;
+        answered.await.map_err(|_| failure(Code::Fail))?.map_err(library_failure)
+    }
+
     /// Ends it, and waits for that.
     pub async fn close(mut self) {
         let (client, (done, ended)) = (self.0.take(), tokio::sync::oneshot::channel::<()>());
-        _ = std::thread::Builder::new().spawn(move || drop((client, done)));
+        let close = move || {
+            // A call that is still in progress has the client too.
+            while client.as_ref().is_some_and(|client| Arc::strong_count(client) > 1) {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            drop((client, done));
+        };
+        _ = std::thread::Builder::new().spawn(close);
         _ = ended.await;
     }
 }

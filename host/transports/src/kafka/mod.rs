@@ -3,6 +3,11 @@
 mod client;
 mod destination;
 mod listener;
+mod member;
+mod offsets;
+mod reader;
+mod record;
+mod topic_id;
 
 use towline_settings::SettingsError;
 

@@ -7,13 +7,15 @@ use bytes::BytesMut;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf, WriteHalf};
 use towline_settings::{Period, SettingsError};
 
-use super::packets::{DISCONNECT, Hello, Incoming, Version, Welcome, violation};
+use super::packets::{DISCONNECT, Hello, Incoming, Lasting, Version, Welcome, violation};
 use crate::net::{Stream, broken};
 use crate::server::Server;
 use crate::stages::Stages;
 use crate::{Failure, FailureKind};
 
 const READ_SIZE: usize = 64 * 1024;
+/// How long the socket is still read after a write has failed, since the broker may have answered before it hung up.
+const READ_AFTER_WRITE_ERROR: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(super) struct Broker {
@@ -44,12 +46,12 @@ impl Broker {
         }
     }
 
-    /// `lasting` is as in [`Hello`].
+    /// Without `lasting`, it starts a clean session.
     pub async fn connect(
         &self,
         address: usize,
         client_id: &str,
-        lasting: Option<u16>,
+        lasting: Option<Lasting>,
         stages: &mut Stages,
     ) -> Result<Connection, Failure> {
         let (reader, writer) = tokio::io::split(self.server.endpoints[address].dial(stages).await?);
@@ -85,8 +87,11 @@ impl Connection {
             }
             self.incoming.reserve(READ_SIZE);
             let write = async {
-                write_out(&mut self.writer, &mut self.outgoing).await?;
-                std::future::pending().await
+                let Err(error) = write_out(&mut self.writer, &mut self.outgoing).await else {
+                    return std::future::pending().await;
+                };
+                tokio::time::sleep(READ_AFTER_WRITE_ERROR).await;
+                Err(error)
             };
             let count = tokio::select! {
                 biased;

@@ -13,6 +13,7 @@ use towline_settings::{Period, SettingsError};
 
 use super::connection::{Broker, Connection, keep_alive};
 use super::packets::{Incoming, MAX_PACKET_BYTES, Publication, Version, refusal};
+use crate::names::{ClientId, check_no_placeholder};
 use crate::pattern::{Pattern, Place, is_placeholder_header};
 use crate::receipts::{Receipts, Tally};
 use crate::server::server_settings;
@@ -76,9 +77,15 @@ struct MqttLink {
 }
 
 impl MqttSettings {
+    /// The name that it connects under, if that is fixed.
+    pub fn fixed_client_id(&self) -> Option<ClientId> {
+        Some(ClientId::new(self.client_id.clone()?, self.server(super::PORTS).ok()?))
+    }
+
     pub(crate) fn build(&self, home: &Home) -> Result<MqttDestination, SettingsError> {
         let topic = Pattern::new(&self.topic, Place::Topic).map_err(|error| error.under("topic"))?;
         check_topic(&topic.example()).map_err(|problem| SettingsError::new(problem).under("topic"))?;
+        check_no_placeholder("client_id", self.client_id.as_deref().unwrap_or_default())?;
         if self.qos > 1 {
             let error = SettingsError::new("this is 0 or 1")
                 .help("2 would not survive a restart, so a message could still come twice");

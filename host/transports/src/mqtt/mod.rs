@@ -3,7 +3,9 @@
 mod connection;
 mod destination;
 mod listener;
+mod numbering;
 mod packets;
+mod session;
 
 pub use self::destination::MqttSettings;
 pub use self::listener::MqttListenerSettings;

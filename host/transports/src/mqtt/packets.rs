@@ -28,14 +28,24 @@ pub(super) struct Hello<'a> {
     pub client_id: &'a str,
     pub login: Option<(&'a str, &'a str)>,
     pub keep_alive: u16,
-    /// For a session that outlives its connection, the most messages that it takes unacknowledged.
-    pub lasting: Option<u16>,
+    pub lasting: Option<Lasting>,
+}
+
+/// The terms of a session that outlives its connection.
+#[derive(Clone, Copy)]
+pub(super) struct Lasting {
+    /// The most messages that it takes unacknowledged.
+    pub window: u16,
+    /// How many seconds the broker is to keep it. The largest number means for ever.
+    pub expiry: u32,
 }
 
 /// What a broker says on taking a connection.
 #[derive(Default)]
 pub(super) struct Welcome {
     pub has_session: bool,
+    /// In seconds, if it is not what was asked for.
+    pub session_expiry: Option<u32>,
     pub receive_maximum: Option<u16>,
     pub max_packet: Option<u32>,
     pub keep_alive: Option<u16>,
@@ -60,6 +70,8 @@ pub(super) enum Incoming {
     Acknowledgement(u16, u8),
     /// For each filter, why it was not granted at QoS 1.
     Subscribed(Vec<Option<String>>),
+    /// With the reason, if some filter was not removed.
+    Unsubscribed(Option<String>),
     Pong,
 }
 
@@ -122,8 +134,8 @@ impl Version {
             connect.login = login.map(|(user, password)| v3::v4::Login::new(user, password));
             return connect.write(out).map(drop).map_err(violation);
         }
-        let properties = lasting.map(|window| v5::ConnectProperties {
-            session_expiry_interval: Some(u32::MAX),
+        let properties = lasting.map(|Lasting { window, expiry }| v5::ConnectProperties {
+            session_expiry_interval: Some(expiry),
             receive_maximum: Some(window),
             ..v5::ConnectProperties::new()
         });
@@ -149,12 +161,25 @@ impl Version {
                 .map_err(violation);
         }
         let filter = |path: &String| v5::Filter {
+            // The flag tells an empty message that clears a retained one from any other.
+            preserve_retain: true,
             retain_forward_rule: v5::RetainForwardRule::OnNewSubscribe,
             ..v5::Filter::new(path, QoS::AtLeastOnce)
         };
         let subscribe =
             v5::Subscribe { pkid: 1, filters: filters.iter().map(filter).collect(), properties: None };
         subscribe.write(out).map(drop).map_err(violation)
+    }
+
+    pub fn unsubscribe(self, filters: Vec<String>, out: &mut BytesMut) -> Result<(), Failure> {
+        match self {
+            Self::V3 => {
+                v3::v4::Unsubscribe { pkid: 2, topics: filters }.write(out).map(drop).map_err(violation)
+            }
+            Self::V5 => {
+                v5::Unsubscribe { pkid: 2, filters, properties: None }.write(out).map(drop).map_err(violation)
+            }
+        }
     }
 
     pub fn publish(self, publication: Publication, out: &mut BytesMut) -> Result<(), String> {
@@ -230,6 +255,7 @@ fn from_v3(packet: v3::v4::Packet) -> Result<Incoming, Failure> {
             };
             Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
         }
+        Packet::UnsubAck(_) => Incoming::Unsubscribed(None),
         Packet::PingResp => Incoming::Pong,
         _ => return Err(violation("the broker sent a packet that was not asked for")),
     })
@@ -245,6 +271,7 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
             let terms = answer.properties.as_ref();
             Incoming::Welcome(Welcome {
                 has_session: answer.session_present,
+                session_expiry: terms.and_then(|terms| terms.session_expiry_interval),
                 receive_maximum: terms.and_then(|terms| terms.receive_max),
                 max_packet: terms.and_then(|terms| terms.max_packet_size),
                 keep_alive: terms.and_then(|terms| terms.server_keep_alive),
@@ -272,6 +299,12 @@ fn from_v5(packet: v5::Packet) -> Result<Incoming, Failure> {
             let lack =
                 |code| (code != SubscribeReasonCode::Success(QoS::AtLeastOnce)).then(|| format!("{code:?}"));
             Incoming::Subscribed(answer.return_codes.into_iter().map(lack).collect())
+        }
+        Packet::UnsubAck(answer) => {
+            use v5::UnsubAckReason::{NoSubscriptionExisted, Success};
+            let refusal =
+                answer.reasons.iter().find(|reason| !matches!(reason, Success | NoSubscriptionExisted));
+            Incoming::Unsubscribed(refusal.map(|reason| format!("{reason:?}")))
         }
         Packet::PingResp(_) => Incoming::Pong,
         _ => return Err(violation("the broker sent a packet that was not asked for")),

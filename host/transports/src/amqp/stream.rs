@@ -1,0 +1,135 @@
+//! Keeps a listener's place in a RabbitMQ stream, where the broker keeps none.
+//!
+//! A link resumes at the last message that was stored, not after it. If that message comes again, the stream is the same
+//! one and nothing is missing. RabbitMQ itself moves an offset that it lacks to its nearest end, and says nothing.
+
+use fe2o3_amqp::types::primitives::Value;
+use serde::{Deserialize, Serialize};
+use serde_amqp::described::Described;
+use serde_amqp::descriptor::Descriptor;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::decode::split_annotations;
+use super::wire::{Captured, RawMessage};
+use crate::intake::Position;
+use crate::subscription::{Keeper, Start};
+use crate::{Failure, FailureKind};
+
+pub(super) const OFFSET_FILTER: &str = "rabbitmq:stream-offset-spec";
+
+/// A message of a stream.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Place {
+    pub offset: u64,
+    /// Tells it from the message at that offset in a later stream of the same name.
+    hash: u64,
+}
+
+/// What is stored of a listener's progress.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+enum Progress {
+    /// It has attached and taken nothing, so all that the stream has is new.
+    Beginning,
+    /// This is the last message that it has stored.
+    After(Place),
+}
+
+pub(super) struct Cursor {
+    key: String,
+    progress: Option<Progress>,
+    /// The last stored message, until the link has brought its first.
+    pub awaited: Option<Place>,
+}
+
+/// From 4.1 on, RabbitMQ offers filter expressions on streams alone. Before that only the messages can tell.
+pub(super) fn may_be_stream(captured: &Captured) -> bool {
+    let is_older = |version: &String| version.starts_with("3.") || version.starts_with("4.0.");
+    captured.rabbitmq_version.as_ref().is_some_and(|version| captured.offers_filters || is_older(version))
+}
+
+/// The filter that starts a link at the oldest message.
+pub(super) fn from_first() -> Described<Value> {
+    offset_filter(Value::String("first".into()))
+}
+
+fn offset_filter(value: Value) -> Described<Value> {
+    Described { descriptor: Descriptor::Name(OFFSET_FILTER.into()), value }
+}
+
+impl Place {
+    /// A message that was copied from a stream to a queue can keep its annotation, but a stream's has it as its tag too.
+    pub fn of(message: &RawMessage) -> Option<Self> {
+        let (annotations, rest) = split_annotations(&message.bytes);
+        let offset = u64::try_from(annotations?.get("x-stream-offset")?.signed()?).ok()?;
+        (offset as u32 == message.tag as u32).then(|| Self { offset, hash: xxh3_64(rest) })
+    }
+}
+
+impl Cursor {
+    pub async fn load(key: &str, keeper: &Keeper) -> Self {
+        let progress = keeper
+            .position(key)
+            .await
+            .map(|stored| postcard::from_bytes(&stored).unwrap_or(Progress::Beginning));
+        let awaited = if let Some(Progress::After(place)) = progress { Some(place) } else { None };
+        Self { key: key.into(), progress, awaited }
+    }
+
+    /// The filter that a link resumes with. RabbitMQ ignores it on other queues.
+    pub fn filter(&self, start: Start) -> Described<Value> {
+        match (self.progress, start) {
+            (Some(Progress::After(place)), _) => offset_filter(Value::Ulong(place.offset)),
+            // Unlike "next", this brings a message at once, which fixes the place.
+            (None, Start::Latest) => offset_filter(Value::String("last".into())),
+            _ => from_first(),
+        }
+    }
+
+    /// Makes sure that `start` counts only once.
+    pub async fn begin(&mut self, keeper: &Keeper) -> Result<(), Failure> {
+        if self.progress.is_none() {
+            keeper.save_position(self.encode(Progress::Beginning)).await?;
+            self.progress = Some(Progress::Beginning);
+        }
+        Ok(())
+    }
+
+    fn encode(&self, progress: Progress) -> Position {
+        (self.key.clone(), postcard::to_stdvec(&progress).unwrap_or_default())
+    }
+
+    pub fn position_after(&self, place: Place) -> Position {
+        self.encode(Progress::After(place))
+    }
+
+    /// Notes that the messages up to this one are stored.
+    pub fn advance(&mut self, place: Place) {
+        self.progress = Some(Progress::After(place));
+    }
+
+    /// The offset after the last stored message.
+    pub fn next_offset(&self) -> Option<u64> {
+        if let Some(Progress::After(place)) = self.progress { Some(place.offset + 1) } else { None }
+    }
+
+    /// Records that retention has removed everything before `first_kept`, if any of that was unread.
+    pub async fn note_retention(&self, first_kept: u64, keeper: &Keeper) -> Result<(), Failure> {
+        let Some(next) = self.next_offset().filter(|next| *next < first_kept) else { return Ok(()) };
+        let detail = format!(
+            "the stream's retention removed offsets {next} to {} before they were read",
+            first_kept - 1
+        );
+        // That offset is gone, so its hash is never compared.
+        let position = self.position_after(Place { offset: first_kept - 1, hash: 0 });
+        keeper.record_gap(Some(first_kept - next), &detail, Some(position)).await
+    }
+
+    /// Records that the stream is a new one, and gives the failure that has the next link start at its beginning.
+    pub async fn start_again(&self, keeper: &Keeper) -> Failure {
+        let detail = "the stream was deleted and made again; whatever was unread in the old one is lost";
+        let recorded = keeper.record_gap(None, detail, Some(self.encode(Progress::Beginning))).await;
+        recorded.err().unwrap_or_else(|| {
+            Failure::new(FailureKind::NotNow, "the stream is a new one, and will be read from its start")
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! Records as the node takes them, gathered for one sync.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use rdkafka::Message;
+use rdkafka::message::{BorrowedMessage, Headers};
+
+use crate::Sent;
+
+/// The most records, and bytes, that share a sync.
+const MAX_RECORDS: usize = 2000;
+const MAX_BYTES: usize = 4 << 20;
+
+/// Records that are not yet stored.
+#[derive(Default)]
+pub(super) struct Batch {
+    pub messages: Vec<Sent>,
+    /// Each message's partition and offset.
+    pub places: Vec<(i32, i64)>,
+    records: usize,
+    bytes: usize,
+}
+
+impl Batch {
+    pub fn add(&mut self, record: &BorrowedMessage) {
+        self.records += 1;
+        // One with no value only deletes its key.
+        if let Some(value) = record.payload() {
+            self.bytes += value.len() + record.key_len();
+            self.messages.push(open(record, value));
+            self.places.push((record.partition(), record.offset()));
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.records < MAX_RECORDS && self.bytes < MAX_BYTES
+    }
+}
+
+fn open(record: &BorrowedMessage, value: &[u8]) -> Sent {
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    // The library panics at a name that is not UTF-8. No map could ask for that header, so it is left out.
+    let readable = |index| catch_unwind(AssertUnwindSafe(|| record.headers()?.try_get(index))).ok()?;
+    let headers = (0..record.headers().map_or(0, Headers::count)).filter_map(readable);
+    let mut place = serde_json::json!({"topic": record.topic(), "partition": record.partition(), "offset": record.offset()});
+    match record.key().map(|key| str::from_utf8(key).map_err(|_| key)).transpose() {
+        Ok(key) => place["key"] = key.into(),
+        // Made into text, different keys would become the same.
+        Err(bytes) => place["key_base64"] = BASE64_STANDARD.encode(bytes).into(),
+    }
+    Sent {
+        body: Bytes::copy_from_slice(value),
+        headers: headers.map(|header| (header.key.into(), text(header.value.unwrap_or_default()))).collect(),
+        members: Some(format!("\"kafka\":{place}")),
+    }
+}
