@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use libmqm_sys as mq;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use towline_queue::Content;
 use towline_settings::SettingsError;
 use xxhash_rust::xxh3::xxh3_128;
@@ -18,7 +19,7 @@ use super::connection::{Connector, with_connection};
 use super::destination::PUT_OPTIONS;
 use super::{headers, reasons};
 use crate::stages::Stages;
-use crate::{Failure, FailureKind, Intake, Known, RejectionKind, Submission, Target};
+use crate::{Failure, FailureKind, Intake, Known, Rejection, RejectionKind, Submission, Target};
 
 /// With the longest messages allowed, a batch must still fit in memory.
 const MAX_BATCH: u64 = 100;
@@ -29,6 +30,8 @@ const GET_WAIT_MS: i32 = 1000;
 /// A call that takes longer than this has hung.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
+/// A shorter wait for room is ordinary back-pressure, and is not reported.
+const LONG_WAIT: Duration = Duration::from_secs(2);
 const LAST_RETRY: Duration = Duration::from_secs(30);
 
 with_connection! {
@@ -69,6 +72,7 @@ impl WmqListenerSettings {
             batch,
             next_batch: batch,
             committed: Twins::new(),
+            last_refused: Mutex::default(),
             intake,
             stop,
         };
@@ -88,6 +92,8 @@ struct Listener {
     /// Less than `batch` after a setback, from which it doubles.
     next_batch: usize,
     committed: Twins,
+    /// The key of the last bad message, which comes back after each backout and is counted only once.
+    last_refused: Mutex<Option<Vec<u8>>>,
     intake: Arc<dyn Intake>,
     stop: watch::Receiver<()>,
 }
@@ -128,7 +134,6 @@ impl Listener {
             };
             let failure = match opened {
                 Ok(mut session) => {
-                    self.intake.report(None);
                     let read = self.read(&mut session).await;
                     _ = timeout(Duration::from_secs(1), session.client.disconnect()).await;
                     if session.has_committed {
@@ -193,7 +198,10 @@ impl Listener {
             let failure = answer.failure.filter(|reason| *reason != mq::MQRC_NO_MSG_AVAILABLE);
             let good = match failure {
                 Some(reason) if count == 0 => return Err(reasons::failure("MQGET", reason)),
-                None if count == 0 => continue,
+                None if count == 0 => {
+                    self.intake.report(None);
+                    continue;
+                }
                 Some(mq::MQRC_SYNCPOINT_LIMIT_REACHED) => {
                     // The unit of work needs room to move a bad message, too.
                     self.batch = count.div_ceil(2);
@@ -205,6 +213,8 @@ impl Listener {
             };
             if failure.is_none() && good == count {
                 in_time(session.client.commit()).await?;
+                // A connection alone ends no trouble, since a message may still hold the queue.
+                self.intake.report(None);
                 session.has_committed = true;
                 self.count_committed(twins);
             } else {
@@ -258,7 +268,9 @@ impl Listener {
 
     /// Says whether the node took it, or why it never will. If it `waits`, a full queue is waited out.
     async fn submit(&self, message: &MqMessage, key: Vec<u8>, waits: bool) -> Result<bool, String> {
-        let headers::Unwrapped { payload, content, mut properties } = headers::unwrap(message)?;
+        let unwrapped =
+            headers::unwrap(message).inspect_err(|problem| self.refuse(key.clone(), &message.body, problem));
+        let headers::Unwrapped { payload, content, mut properties } = unwrapped?;
         if content == Content::Text {
             // It has been converted, whatever an XML declaration in it says.
             properties.push((crate::CONTENT_TYPE.into(), "text/plain; charset=utf-8".into()));
@@ -271,24 +283,32 @@ impl Listener {
             will_retry: true,
             target,
             sent: crate::Sent { body: payload.into(), headers: properties, members: None },
-            idempotency_key: Some(key),
+            idempotency_key: Some(key.clone()),
             is_first_delivery: message.descriptor.backout_count == 0,
         };
+        let began = Instant::now();
         loop {
             match self.intake.accept(submission.clone()).await {
-                Ok(_) => return Ok(true),
+                // A message whose reply was bad has still been delivered.
+                Ok(_) | Err(Rejection { kind: RejectionKind::BadReply, .. }) => return Ok(true),
                 Err(rejection) if rejection.kind != RejectionKind::Unavailable => {
-                    self.intake.refused(
-                        &self.queue,
-                        submission.target.map(),
-                        &submission.sent.body,
-                        &rejection.error,
-                    );
+                    self.refuse(key, &submission.sent.body, &rejection.error);
                     return Err(rejection.error);
                 }
-                Err(_) if waits && !self.is_stopping() => sleep(FIRST_RETRY).await,
+                Err(rejection) if waits && !self.is_stopping() => {
+                    if began.elapsed() > LONG_WAIT {
+                        self.intake.report(Some(format!("messages wait on {}, as {rejection}", self.queue)));
+                    }
+                    sleep(FIRST_RETRY).await;
+                }
                 Err(_) => return Ok(false),
             }
+        }
+    }
+
+    fn refuse(&self, key: Vec<u8>, body: &[u8], reason: &str) {
+        if self.last_refused.lock().replace(key.clone()) != Some(key) {
+            self.intake.refused(&self.queue, self.target.map(), body, reason);
         }
     }
 
