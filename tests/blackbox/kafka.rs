@@ -1,5 +1,7 @@
 //! The `kafka` transport and listener, against Apache Kafka and its own tools.
 
+mod cluster;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 
@@ -70,6 +72,7 @@ fn a_listener_resumes_at_its_offset_and_keeps_a_bad_record() {
     let _node = site.start();
     eventually("the third has come", || site.read("out").contains("3,e"));
     assert_eq!(site.read("out"), "1,a\n2,d\n3,e\n");
+    assert_has(&site.browse("DEAD.LETTER --origin in")[0].to_string(), &["partition 0, offset 1"]);
     assert_eq!(site.ok("queue get DEAD.LETTER --all"), "nonsense\n");
 }
 

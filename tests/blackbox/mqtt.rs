@@ -1,5 +1,7 @@
 //! The `mqtt` transport and listener, against Mosquitto and against a broker that misbehaves on demand.
 
+mod session;
+
 use std::fs::File;
 use std::io::{Read, Write};
 use std::net::SocketAddr;
@@ -187,6 +189,7 @@ fn the_topic_is_a_field_and_a_retained_or_bad_message_comes_once() {
             "-t in/b/n -m nonsense",
             r#"-t in/b/n -m {"n":5,"mqtt":{"topic":"forged"}}"#,
             "-t in/b/n -n",
+            "-t in/b/n -n -r",
             r#"-t in/b/n -m [{"n":1},{"n":2}]"#,
         ] {
             output_of(&mut server.mosquitto("pub", message));
@@ -197,8 +200,10 @@ fn the_topic_is_a_field_and_a_retained_or_bad_message_comes_once() {
         publish(&server, 3..4);
         eventually("the last has come", || site.read("out").contains("3,"));
         assert_eq!(site.read("out"), "0,other/x/y,x\n1,in/b/n,b\n2,in/b/n,b\n3,in/a/n,a\n");
-        assert_eq!(site.ledger("DEAD.LETTER")["queued"], 2);
-        assert_has(&site.browse("DEAD.LETTER")[0].to_string(), &["nonsense", "in/b/n"]);
+        // Only version 5 shows that an empty message merely clears a retained one.
+        assert_eq!(site.ledger("DEAD.LETTER")["queued"], if version == "v5" { 3 } else { 4 });
+        assert_has(&site.browse("DEAD.LETTER --origin mqtt")[0].to_string(), &["nonsense", "topic in/b/n"]);
+        assert_eq!(site.gaps(), []);
     }
 }
 
@@ -234,11 +239,13 @@ fn a_full_queue_withholds_acknowledgements_and_the_pings_go_on() {
     site.ok("transport stop t");
     let _node = site.start_subscribed();
     publish(&server, 0..5000);
-    eventually("the queue is full", || site.read("stderr").contains("messages wait at"));
+    site.wait_for_trouble("messages wait at");
     // Ten pings span five times the keep-alive.
     let written = relay.bytes_out();
     eventually("it has pinged on", || relay.bytes_out() >= written + 20);
     site.ok("transport start t");
     site.wait_until("/ledger/delivered", 5000);
     assert_eq!((numbers(&site.read("out")), relay.connections()), (all(0..5000), 1));
+    assert_eq!(site.transport()["ledger"]["refused"], 0);
+    site.wait_for_no_trouble();
 }

@@ -109,7 +109,7 @@ impl Server {
     pub fn kafka(&self, tool: &str, arguments: &str) -> Command {
         let mut command = Command::new("java");
         command
-            .args(["-XX:+UseSerialGC", "-cp"])
+            .args(["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp"])
             .arg(repository().join("target/servers/kafka/*"))
             .current_dir(self.home.path(""));
         let login = format!("--bootstrap-server {} --command-config client.properties", self.address);
@@ -147,6 +147,38 @@ impl Server {
     #[track_caller]
     pub fn sql(&self, statements: &str) -> String {
         output_of(self.psql().args(["-c", statements]))
+    }
+}
+
+impl Site {
+    /// The sizes of the gaps that the node has recorded, where they are known.
+    pub fn gaps(&self) -> Vec<Option<u64>> {
+        self.events()
+            .iter()
+            .filter(|event| event["event"] == "gap")
+            .map(|gap| gap["count"].as_u64())
+            .collect()
+    }
+
+    /// Waits until `status --check` fails and names this problem.
+    #[track_caller]
+    pub fn wait_for_trouble(&self, words: &str) {
+        eventually(&format!("`status --check` says `{words}`"), || {
+            let checked = self.run("status --check");
+            checked.code != 0 && (checked.stdout + &checked.stderr).contains(words)
+        });
+    }
+
+    /// Waits until no listener has trouble.
+    #[track_caller]
+    pub fn wait_for_no_trouble(&self) {
+        eventually("no listener has trouble", || {
+            self.status()["listeners"]
+                .as_object()
+                .unwrap()
+                .values()
+                .all(|listener| listener["trouble"].is_null())
+        });
     }
 }
 
