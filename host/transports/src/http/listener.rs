@@ -12,7 +12,7 @@ use towline_settings::{Secret, SettingsError, Size};
 
 use super::request::Handler;
 use super::server::serve;
-use crate::net::{Bind, Network, ServerTls, ServerTlsSettings, check_exposure};
+use crate::net::{Bind, Network, ServerTls, ServerTlsSettings};
 use crate::{QueueManager, check_token};
 
 /// Takes events at `POST /maps/NAME` and ready payloads at `POST /transports/NAME`, and serves queues at `/queues/NAME`.
@@ -62,7 +62,7 @@ impl HttpListenerSettings {
         let has_login =
             self.send_token.is_some() || self.tls.as_ref().is_some_and(ServerTlsSettings::checks_callers);
         let guards = "a `send_token`, a `tls.client_ca_file` or an `allow` list";
-        check_exposure(&self.bind, has_login || self.allow.is_some() || self.open, guards)?;
+        self.bind.check_access(has_login, self.allow.as_deref(), self.open, guards)?;
         self.tls().map(drop)
     }
 

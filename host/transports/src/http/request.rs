@@ -23,8 +23,8 @@ use crate::failure::excerpt;
 use crate::net::{Visitor, check_caller};
 use crate::{Put, QueueManager, Rejection, RejectionKind, Reply, Sent, Submission, Target};
 
-/// The most that all requests in progress may hold together.
-const MAX_BUFFERED_BYTES: usize = 256_000_000;
+/// The bytes that the bodies of all listeners' requests in progress may hold together.
+static BUFFERED: Semaphore = Semaphore::const_new(256_000_000);
 /// So much of each does not count, so that callers who are slow with large bodies keep no small one out.
 const FREE_BYTES: usize = 128 * 1024;
 const LEASE: HeaderName = HeaderName::from_static("towline-lease");
@@ -36,13 +36,16 @@ const WHOLE_BODY_TIMEOUT: Duration = Duration::from_secs(600);
 pub(super) struct Handler {
     manager: Arc<dyn QueueManager>,
     settings: HttpListenerSettings,
-    buffered: Semaphore,
 }
 
 impl Service for Handler {
     fn admits(&self, caller: SocketAddr) -> bool {
         let checked = check_caller(self.settings.allow.as_deref(), caller);
-        checked.inspect_err(|reason| self.manager.refused(&caller.to_string(), None, &[], reason)).is_ok()
+        checked.inspect_err(|reason| self.turned_away(caller, reason)).is_ok()
+    }
+
+    fn turned_away(&self, caller: SocketAddr, reason: &str) {
+        self.manager.refused(&caller.to_string(), None, &[], reason);
     }
 
     async fn answer(&self, request: Request<Incoming>, caller: &Visitor) -> Response {
@@ -66,7 +69,7 @@ impl Service for Handler {
 
 impl Handler {
     pub fn new(manager: Arc<dyn QueueManager>, settings: HttpListenerSettings) -> Self {
-        Self { manager, settings, buffered: Semaphore::new(MAX_BUFFERED_BYTES) }
+        Self { manager, settings }
     }
 
     /// It leaves any body that it has read in `sent`.
@@ -185,7 +188,7 @@ impl Handler {
             // A tiny chunk costs more to keep than its length.
             cost += piece.len().max(256);
             if cost > FREE_BYTES {
-                let permit = self.buffered.try_acquire_many(piece.len().max(256) as u32);
+                let permit = BUFFERED.try_acquire_many(piece.len().max(256) as u32);
                 budget.push(permit.map_err(|_| {
                     Rejection::new(RejectionKind::Unavailable, "too much is being posted at once")
                 })?);

@@ -32,6 +32,9 @@ pub trait Service: Send + Sync + 'static {
         true
     }
 
+    /// Hears that a caller was turned away before any request of its could be read.
+    fn turned_away(&self, _caller: SocketAddr, _reason: &str) {}
+
     /// Answers one request.
     fn answer(&self, request: Request<Incoming>, caller: &Visitor) -> impl Future<Output = Response> + Send;
 }
@@ -44,15 +47,22 @@ pub fn serve(
 ) -> io::Result<(String, JoinHandle<()>)> {
     let address = format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?);
     let (service, for_connections, for_refusals) = (Arc::new(service), stop.clone(), tls.clone());
+    let refuser = service.clone();
     let serve = move |stream, caller| {
         converse((stream, caller), tls.clone(), service.clone(), for_connections.clone())
     };
-    let refuse = move |stream| refuse(stream, for_refusals.clone(), max_connections);
+    let refuse = move |stream: TcpStream| {
+        let reason = format!("the limit of {max_connections} connections is reached, or that of open files");
+        if let Ok(caller) = stream.peer_addr() {
+            refuser.turned_away(caller, &reason);
+        }
+        refuse(stream, for_refusals.clone(), reason)
+    };
     Ok((address, tokio::spawn(accept_until(stop, listener, max_connections, serve, refuse))))
 }
 
-async fn open(stream: TcpStream, tls: Option<ServerTls>) -> Option<Box<dyn Stream>> {
-    Some(timeout(TLS_TIMEOUT, admit(stream, tls.as_ref())).await.ok()?.ok()?.0)
+async fn open(stream: TcpStream, tls: Option<ServerTls>) -> io::Result<Box<dyn Stream>> {
+    Ok(timeout(TLS_TIMEOUT, admit(stream, tls.as_ref())).await??.0)
 }
 
 async fn converse(
@@ -64,7 +74,14 @@ async fn converse(
     if !handler.admits(caller.address) {
         return;
     }
-    let Some(mut stream) = open(stream, tls).await else { return };
+    let mut stream = match open(stream, tls).await {
+        Ok(stream) => stream,
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+            return handler.turned_away(caller.address, &format!("TLS: {error}"));
+        }
+        // A port check connects and says nothing.
+        Err(_) => return,
+    };
     let service = service_fn(|request| async { Ok::<_, Infallible>(handler.answer(request, &caller).await) });
     {
         let mut builder = Builder::new();
@@ -76,7 +93,11 @@ async fn converse(
         let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
         tokio::select! {
             biased;
-            _ = connection.as_mut() => {}
+            ended = connection.as_mut() => {
+                if let Some(error) = ended.err().filter(hyper::Error::is_parse) {
+                    handler.turned_away(caller.address, &error.to_string());
+                }
+            }
             _ = stop.changed() => {
                 connection.as_mut().graceful_shutdown();
                 _ = connection.await;
@@ -87,10 +108,9 @@ async fn converse(
     linger(stream).await;
 }
 
-async fn refuse(stream: TcpStream, tls: Option<ServerTls>, limit: usize) {
-    let Some(mut stream) = open(stream, tls).await else { return };
-    let body =
-        format!("{{\"kind\":\"unavailable\",\"error\":\"the limit of {limit} connections is reached\"}}\n");
+async fn refuse(stream: TcpStream, tls: Option<ServerTls>, reason: String) {
+    let Ok(mut stream) = open(stream, tls).await else { return };
+    let body = format!("{{\"kind\":\"unavailable\",\"error\":\"{reason}\"}}\n");
     let head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json";
     _ = stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await;
     linger(stream).await;

@@ -1,26 +1,28 @@
 //! Listening on a port.
 
-use std::io;
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+mod visitors;
 
-use parking_lot::Mutex;
+use std::io;
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, lookup_host};
-use tokio::sync::watch;
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use towline_settings::SettingsError;
 
-use super::Stream;
+pub use self::visitors::Visitor;
+use self::visitors::Visitors;
+use super::{Network, Stream, check_exposure};
 
 const LINGER: Duration = Duration::from_secs(2);
-/// How many callers beyond the limit may be hearing so at once. Further ones are just closed.
-const MAX_REFUSALS: usize = 64;
-const GIVES_WAY_AFTER: Duration = Duration::from_secs(3);
 const BACKLOG: u32 = 1024;
+
+/// How many callers beyond the limits, of all listeners, may be hearing so at once. Further ones are just closed.
+static REFUSALS: Semaphore = Semaphore::const_new(48);
 
 /// An address and a port.
 #[derive(Debug, Clone, Deserialize, Serialize, JsonSchema)]
@@ -49,6 +51,28 @@ impl Bind {
         self.0.rsplit_once(':').is_some_and(|(host, _)| super::address::is_loopback(host))
     }
 
+    /// Checks the settings that say who may send to this address. `guards` names those that could keep others out.
+    pub(crate) fn check_access(
+        &self,
+        has_login: bool,
+        allow: Option<&[Network]>,
+        open: bool,
+        guards: &str,
+    ) -> Result<(), SettingsError> {
+        let is_guarded = has_login || allow.is_some();
+        if allow.is_some_and(<[_]>::is_empty) {
+            Err(SettingsError::new("nobody could connect")
+                .help("list an address or a network")
+                .under("allow"))
+        } else if open && is_guarded {
+            Err(SettingsError::new(format!("this would be ignored beside {guards}"))
+                .help("remove it")
+                .under("open"))
+        } else {
+            check_exposure(self, is_guarded || open, guards)
+        }
+    }
+
     /// Opens the port.
     pub async fn listen(&self) -> io::Result<TcpListener> {
         let bound = async {
@@ -64,33 +88,8 @@ impl Bind {
     }
 }
 
-/// The other end of a connection. At a listener's limit, the one that has gone longest without work gives way.
-#[derive(Clone)]
-pub struct Visitor {
-    /// Its address.
-    pub address: SocketAddr,
-    idle_since: Arc<Mutex<Option<Instant>>>,
-}
-
-/// Keeps a connection from giving way, until it is dropped.
-pub struct Working<'a>(&'a Visitor);
-
-impl Visitor {
-    /// Says that a whole request of its own is being seen to.
-    pub fn work(&self) -> Working<'_> {
-        *self.idle_since.lock() = None;
-        Working(self)
-    }
-}
-
-impl Drop for Working<'_> {
-    fn drop(&mut self) {
-        *self.0.idle_since.lock() = Some(Instant::now());
-    }
-}
-
-/// Hands each connection to `serve`, or beyond the limit to `refuse`. Once `stop` changes, it closes the port
-/// and waits for those being served.
+/// Hands each connection to `serve`, or beyond the limit to `refuse`, whose future is dropped unpolled if too many
+/// callers are being refused. Once `stop` changes, it closes the port and waits for those being served.
 pub(crate) async fn accept_until<S, R>(
     mut stop: watch::Receiver<()>,
     listener: TcpListener,
@@ -101,45 +100,43 @@ pub(crate) async fn accept_until<S, R>(
     S: Future<Output = ()> + Send + 'static,
     R: Future<Output = ()> + Send + 'static,
 {
-    let (mut connections, mut refusals) = (JoinSet::new(), JoinSet::new());
-    let mut visitors: Vec<(Visitor, AbortHandle)> = Vec::new();
+    let mut connections = JoinSet::new();
+    let mut refusals = JoinSet::new();
+    let visitors = Visitors::new(max_connections);
+    let mut is_failing = false;
     loop {
         let accepted = tokio::select! {
             accepted = listener.accept() => accepted,
             _ = stop.changed() => break,
         };
         while connections.try_join_next().or_else(|| refusals.try_join_next()).is_some() {}
-        match accepted {
-            Ok((stream, address)) if make_room(&mut visitors, max_connections) => {
-                _ = stream.set_nodelay(true);
-                let visitor = Visitor { address, idle_since: Arc::new(Mutex::new(Some(Instant::now()))) };
-                visitors.push((visitor.clone(), connections.spawn(serve(stream, visitor))));
-            }
-            Ok((stream, _)) if refusals.len() < MAX_REFUSALS => _ = refusals.spawn(refuse(stream)),
-            Ok(_) => {}
+        let (stream, address) = match accepted {
+            Ok(accepted) => accepted,
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
+                if !std::mem::replace(&mut is_failing, true) {
+                    tracing::warn!("cannot accept a connection: {error}");
+                }
                 sleep(Duration::from_millis(100)).await;
+                continue;
+            }
+        };
+        is_failing = false;
+        if visitors.make_room().await {
+            _ = stream.set_nodelay(true);
+            let visitor = Visitor::new(address);
+            visitors.add(visitor.clone(), connections.spawn(serve(stream, visitor)));
+        } else {
+            let refusal = refuse(stream);
+            if let Ok(permit) = REFUSALS.try_acquire() {
+                refusals.spawn(async move {
+                    refusal.await;
+                    drop(permit);
+                });
             }
         }
     }
     drop(listener);
     while connections.join_next().await.is_some() {}
-}
-
-fn make_room(visitors: &mut Vec<(Visitor, AbortHandle)>, limit: usize) -> bool {
-    if visitors.len() >= limit {
-        visitors.retain(|(_, task)| !task.is_finished());
-    }
-    if visitors.len() >= limit {
-        let idle = visitors
-            .iter()
-            .enumerate()
-            .filter_map(|(at, (visitor, _))| Some(((*visitor.idle_since.lock())?, at)));
-        let longest = idle.min().filter(|(since, _)| since.elapsed() >= GIVES_WAY_AFTER);
-        longest.into_iter().for_each(|(_, at)| visitors.swap_remove(at).1.abort());
-    }
-    visitors.len() < limit
 }
 
 /// Closing on a caller that is still writing would reset the connection and hide our answer from it.
