@@ -1,8 +1,12 @@
 //! The `file` listener.
 
+mod strays;
+mod writers;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::ops::Range;
+use std::time::{Duration, SystemTime};
 
 use crate::support::*;
 
@@ -80,7 +84,8 @@ fn a_large_file_goes_on_after_each_kill_and_no_row_is_doubled() {
     }
     let _node = site.start();
     eventually("the file is done", || site.path("drop/done/large.csv").exists());
-    assert_eq!(site.wait_until("/depth", 0)["ledger"]["accepted"], ROWS);
+    let ledger = &site.wait_until("/depth", 0)["ledger"];
+    assert_eq!([&ledger["accepted"], &ledger["refused"]], [ROWS, 0]);
     assert_eq!(numbers(&site.read("out")), all(0..ROWS));
 }
 
@@ -97,4 +102,97 @@ fn a_folder_has_one_listener() {
         "listeners: {a: {from: {file: {folder: in, map: m}}}}",
     );
     assert_has(&site.fails(2, "check"), &["needs store and forward"]);
+}
+
+#[test]
+fn a_file_with_no_final_newline_is_not_overtaken() {
+    let site = site_watching("");
+    site.write("drop/a.csv", table(0..2).trim_end());
+    site.write("drop/b.csv", table(2..4));
+    let _node = site.start();
+    site.wait_until("/ledger/delivered", 4);
+    assert_eq!(numbers(&site.read("out")), all(0..4));
+}
+
+#[test]
+fn neither_odd_file_times_nor_steps_of_the_clock_hold_a_file_up() {
+    let mut site = site_watching("");
+    let faults = Faults::install(&mut site);
+    let _node = site.start();
+    let year = Duration::from_secs(365 * 86400);
+    let cases = [("day-ahead", SystemTime::UNIX_EPOCH), ("day-behind", SystemTime::now() + year)];
+    for (number, (step, time)) in (0..).zip(cases) {
+        site.write("new", table(number..number + 1));
+        File::open(site.path("new")).unwrap().set_modified(time).unwrap();
+        fs::rename(site.path("new"), site.path("drop/odd.csv")).unwrap();
+        faults.on(step);
+        site.wait_until("/ledger/delivered", number + 1);
+        faults.off(step);
+    }
+    assert_eq!(numbers(&site.read("out")), [0, 1]);
+}
+
+#[test]
+fn a_file_that_waits_for_room_is_trouble_and_is_not_counted_as_refused() {
+    let site =
+        site_watching("initial_state: stopped, store_and_forward: {max_storage: 100KB, on_overflow: block}");
+    site.write("drop/large.csv", table(0..5000));
+    let _node = site.start();
+    let trouble = || site.status()["listeners"]["dropped"]["trouble"].clone();
+    eventually("it reports the wait", || trouble() == "queue t is full");
+    site.ok("transport start t");
+    assert_eq!(site.wait_until("/ledger/delivered", 5000)["ledger"]["refused"], 0);
+    eventually("the trouble is over", || trouble().is_null());
+}
+
+#[test]
+fn rows_that_are_added_to_a_file_in_done_are_read_even_after_a_restart() {
+    let site = site_watching("");
+    let append = |text: &str| {
+        let mut file = File::options().append(true).open(site.path("drop/done/a.csv")).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+    };
+    let node = site.start();
+    drop_file(&site, "a.csv", &table(0..2));
+    append(&payloads(2..4));
+    site.wait_until("/ledger/delivered", 4);
+    node.stop();
+    append(payloads(4..5).trim_end());
+    let _node = site.start();
+    site.wait_until("/ledger/delivered", 5);
+    assert_eq!(numbers(&site.read("out")), all(0..5));
+
+    // This continues a row that has been delivered, which cannot be undone.
+    eventually("it is done again", || site.path("drop/done/a.csv").exists());
+    append("ually\n");
+    eventually("it has failed", || site.path("drop/failed/a.csv").exists());
+    assert_has(
+        &site.read("drop/failed/a.csv.reason"),
+        &["may be cut short", "first 5 event(s) were accepted"],
+    );
+    site.wait_for_event("file_failed", "dropped");
+    assert_eq!(site.transport()["ledger"]["accepted"], 5);
+}
+
+#[test]
+fn a_file_that_is_rewritten_in_done_fails() {
+    let site = site_watching("");
+    let _node = site.start();
+    drop_file(&site, "a.csv", &table(0..2));
+    site.write("drop/done/a.csv", table(5..9));
+    eventually("it has failed", || site.path("drop/failed/a.csv").exists());
+    assert_has(&site.read("drop/failed/a.csv.reason"), &["rewritten"]);
+    assert_eq!(site.transport()["ledger"]["accepted"], 2);
+}
+
+#[test]
+fn a_pattern_that_can_match_nothing_is_an_error() {
+    let site = site_watching("");
+    for pattern in ["inner/*.csv", "*.TMP", ".*"] {
+        site.write(
+            "more.yaml",
+            format!("listeners: {{a: {{from: {{file: {{folder: in, map: m, pattern: '{pattern}'}}}}}}}}"),
+        );
+        assert_has(&site.fails(2, "check"), &["matches no file"]);
+    }
 }

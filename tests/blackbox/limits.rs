@@ -8,6 +8,32 @@ use crate::support::*;
 
 const MEMORY_CAP: u64 = 700_000_000;
 
+fn limit(node: &Node, resource: Resource, value: u64) {
+    let limit = Rlimit { current: Some(value), maximum: Some(value) };
+    prlimit(Some(Pid::from_child(&node.child)), resource, limit).unwrap();
+}
+
+/// A site with maps whose rows are as small as rows get, and which go to two logged transports or to one that is not.
+fn site_with_tiny_rows() -> Site {
+    let site = Site::empty();
+    site.configure(
+        "to: {file: {path: out}}, initial_state: stopped, mapping_log: {}",
+        "transports:
+  u: {to: {file: {path: u}}, initial_state: stopped, mapping_log: {}}
+  unlogged: {to: {file: {path: v}}, initial_state: stopped, store_and_forward: {max_storage: 1GB}}
+queues: {Q: {local: }}
+maps:
+  tiny: {transport: [t, u], inputs: {v: int32}, payload: {ascii: {}}}
+  none: {transport: [t, u], inputs: {v: int32}, when: v > 5, payload: {ascii: {}}}
+  wide: {transport: unlogged, inputs: {v: int32}, payload: {ascii: {fields: [{input: v, width: 4000}]}}}",
+    );
+    site
+}
+
+fn post_rows(node: &Node, path: &str, rows: usize) -> Message {
+    node.client().post(path, "Content-Type: text/csv\r\n", format!("v\n{}", "1\n".repeat(rows))).unwrap()
+}
+
 #[test]
 fn each_limit_gives_a_clear_refusal_within_a_memory_cap_and_the_node_goes_on() {
     let (site, line) = (Site::empty(), free_address());
@@ -19,12 +45,7 @@ fn each_limit_gives_a_clear_refusal_within_a_memory_cap_and_the_node_goes_on() {
     site.configure("to: {file: {path: out}}", &more);
     site.edit("'127.0.0.1:0'", "'127.0.0.1:0', token: sesame");
     let node = site.start();
-    prlimit(
-        Some(Pid::from_child(&node.child)),
-        Resource::Data,
-        Rlimit { current: Some(MEMORY_CAP), maximum: None },
-    )
-    .unwrap();
+    limit(&node, Resource::Data, MEMORY_CAP);
 
     let (long, xml) = (|size| "x".repeat(size), "Content-Type: application/xml\r\n".to_owned());
     let entities = "<!DOCTYPE r [<!ENTITY a \"aaaaaaaaaa\"><!ENTITY b \"&a;&a;&a;&a;&a;\">]><r><n>1</n><text>&b;</text></r>";
@@ -131,4 +152,104 @@ fn large_bodies_that_stall_keep_no_small_request_out() {
     }));
     eventually("a large one is told to wait", || node.post("/maps/m", most.repeat(3)).status() == 503);
     node.accept(0..3000);
+}
+
+#[test]
+fn a_request_is_charged_for_its_log_lines_and_filtered_events_too() {
+    let site = site_with_tiny_rows();
+    let node = site.start();
+    limit(&node, Resource::Data, MEMORY_CAP);
+    for (path, rows) in [("/maps/tiny", 900_000), ("/maps/none", 900_000), ("/maps/wide", 100_000)] {
+        let answer = post_rows(&node, path, rows);
+        assert_eq!(answer.status(), 413, "{path}: {}", answer.text());
+        assert_has(answer.text(), &["over 256MB", "send less"]);
+    }
+    // This one is too costly for the thread on which it starts, and starts again on another.
+    assert_eq!(post_rows(&node, "/maps/wide", 2000).status(), 202);
+    assert_eq!(site.status()["transports"]["unlogged"]["ledger"]["accepted"], 2000);
+}
+
+#[test]
+fn many_costly_requests_at_once_take_turns() {
+    let site = site_with_tiny_rows();
+    let node = site.start();
+    limit(&node, Resource::Data, 1 << 30);
+    let put = format!("/queues/Q?format=lines&correlation_id={}", "x".repeat(4000));
+    let cases = [("/maps/wide", 100_000), (&put, 100_000)];
+    std::thread::scope(|scope| {
+        for (path, rows) in cases.repeat(6) {
+            let node = &node;
+            scope.spawn(move || assert!([413, 503].contains(&post_rows(node, path, rows).status())));
+        }
+        node.accept(0..1);
+    });
+    assert_eq!(post_rows(&node, "/maps/tiny", 20_000).status(), 202);
+}
+
+#[test]
+fn a_request_that_waits_for_room_gives_up_its_memory_to_one_that_can_be_accepted() {
+    let site = site_with_tiny_rows();
+    site.write("more.yaml", site.read("more.yaml").replace("1GB", "60MB, on_overflow: block"));
+    let node = site.start();
+    assert_eq!(post_rows(&node, "/maps/wide", 10_000).status(), 202);
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| post_rows(&node, "/maps/wide", 10_000).status());
+        eventually("the one that waits has given up", || {
+            assert_eq!(post_rows(&node, "/queues/Q?format=lines", 20_000).status(), 202);
+            waiting.is_finished()
+        });
+        assert_eq!(waiting.join().unwrap(), 503);
+    });
+}
+
+#[test]
+fn a_file_goes_through_although_one_request_could_not_hold_it() {
+    let site = site_with_tiny_rows();
+    site.write("rows.csv", format!("v\n{}", "1\n".repeat(800_000)));
+    assert_has(&site.ok("send none rows.csv"), &["accepted 800000 events"]);
+    site.write("rows.csv", format!("v\n{}", "1\n".repeat(70_000)));
+    assert_has(&site.ok("send wide rows.csv"), &["accepted 70000 events"]);
+}
+
+#[test]
+fn idle_callers_of_all_listeners_together_leave_open_files_for_the_rest() {
+    let site = Site::empty();
+    let line = free_address();
+    site.configure(
+        "to: {file: {path: out}}",
+        &format!("listeners: {{line: {{from: {{tcp: {{bind: '{line}', map: m}}}}}}}}"),
+    );
+    let node = site.start();
+    limit(&node, Resource::Nofile, 256);
+    let _idle = Vec::from_iter([line, node.address].repeat(140).into_iter().map(Client::connect));
+    eventually("some are refused", || site.status()["listeners"]["line"]["refused"].as_u64() > Some(0));
+    eventually("a newcomer gets in", || {
+        node.client().post("/maps/m", "", events(0..1)).is_ok_and(|answer| answer.status() == 202)
+    });
+    site.wait_until("/ledger/delivered", 1);
+    assert!(!site.read("stderr").contains("Too many open files"));
+}
+
+#[test]
+fn many_large_frames_at_once_take_turns() {
+    const CALLERS: usize = 150;
+    let site = Site::empty();
+    let line = free_address();
+    site.configure(
+        "to: {file: {path: out}}",
+        &format!("listeners: {{line: {{from: {{tcp: {{bind: '{line}', map: m}}}}}}}}"),
+    );
+    let node = site.start();
+    limit(&node, Resource::Data, 500_000_000);
+    let frame = format!("{{\"n\":1,\"text\":\"\",\"padding\":\"{}\"}}\n", "x".repeat(3_900_000));
+    let mut callers = Vec::from_iter((0..CALLERS).map(|_| Client::connect(line)));
+    std::thread::scope(|scope| {
+        for caller in &mut callers {
+            scope.spawn(|| {
+                caller.0.get_mut().write_all(frame.as_bytes()).unwrap();
+                assert_eq!(caller.line(), "OK\n");
+            });
+        }
+    });
+    site.wait_until("/ledger/delivered", CALLERS);
 }

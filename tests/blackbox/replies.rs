@@ -130,3 +130,82 @@ fn outputs_need_a_transport_that_can_bring_them() {
         assert_has(&site.fails(2, "check"), &[expected]);
     }
 }
+
+fn post_with_key(node: &Node, key: &str, body: &str) -> Message {
+    node.client().post("/maps/m", &format!("Idempotency-Key: {key}\r\n"), body).unwrap()
+}
+
+#[test]
+fn a_repeated_key_gets_the_first_answer_even_after_a_restart() {
+    let asked = Arc::new(Mutex::new(0));
+    let count = asked.clone();
+    let site = site_asking(move |payload| {
+        *count.lock().unwrap() += 1;
+        if payload.starts_with("9,") { "nonsense".into() } else { "paint,7".into() }
+    });
+    for is_repeat in [false, true] {
+        let node = site.start();
+        for _ in 0..2 {
+            let answer = post_with_key(&node, "good", &events(0..1)).json();
+            assert_eq!(answer["outputs"], json!([{"next": "paint", "count": 7}]));
+            assert!(!is_repeat || answer["duplicate"] == true);
+            assert_eq!(post_with_key(&node, "bad", &events(9..10)).status(), 502);
+        }
+    }
+    assert_eq!(*asked.lock().unwrap(), 2);
+}
+
+#[test]
+fn a_retry_after_a_partial_failure_has_the_outputs_of_both_attempts() {
+    let address = free_address();
+    let has_failed = Mutex::new(false);
+    serve(address, None, move |mut stream| {
+        while let Ok(request) = Message::read(&mut stream) {
+            let n = numbers(request.text())[0];
+            let fails = n == 2 && !std::mem::replace(&mut *has_failed.lock().unwrap(), true);
+            let status = if fails { "503 Busy" } else { "200 OK" };
+            _ = write!(stream.get_mut(), "HTTP/1.1 {status}\r\nContent-Length: 5\r\n\r\nbay,{n}");
+        }
+    });
+    let site = Site::new(&format!("to: {{http: {{url: 'http://{address}/'}}}}, {DIRECT}"));
+    ask_for_outputs(&site);
+    assert_eq!(post_with_key(&site.start(), "k", &events(0..4)).status(), 503);
+    let answer = post_with_key(&site.start(), "k", &events(0..4)).json();
+    assert_eq!(answer["outputs"], json!([0, 1, 2, 3].map(|n| json!({"next": "bay", "count": n}))));
+}
+
+#[test]
+fn no_sequence_number_is_sent_twice_after_a_failure_a_hang_up_or_a_crash() {
+    let (release, released) = mpsc::channel::<()>();
+    let released = Mutex::new(released);
+    let sink = Sink::answering(move |request| match request.text().split_once(',') {
+        Some((_, "1")) => "400 Bad",
+        Some((_, "3" | "5")) => released.lock().unwrap().recv().map_or("close", |()| "200 OK"),
+        _ => "200 OK",
+    });
+    let site = Site::new(&format!("{}, {DIRECT}", sink.to("single")));
+    site.edit("{ascii: {}}", "{ascii: {fields: [$sequence, n]}}");
+    let deliver = |node: &Node, n: u64| {
+        eventually("it is delivered", || node.post("/maps/m", events(n..n + 1)).status() == 200);
+    };
+    let begin = |node: &Node, n: u64| {
+        let mut client = node.client();
+        let sent = sink.requests().len();
+        client.begin("/maps/m", "", events(n..n + 1).as_bytes()).unwrap();
+        eventually("it has been sent", || sink.requests().len() > sent);
+        client
+    };
+    let node = site.start();
+    assert_eq!(node.post("/maps/m", events(0..2)).status(), 422);
+    deliver(&node, 2);
+    let mut leaving = begin(&node, 3);
+    leaving.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    assert!(leaving.answer().is_err());
+    release.send(()).unwrap();
+    deliver(&node, 4);
+    let _waiting = begin(&node, 5);
+    drop(node);
+    deliver(&site.start(), 6);
+    let sent = Vec::from_iter(sink.requests().iter().map(|request| numbers(request.text())[0]));
+    assert!(sent.len() == 7 && sent.is_sorted_by(|a, b| a < b), "{sent:?}");
+}

@@ -1,5 +1,7 @@
 //! Which events a map sends, and which maps an event goes to.
 
+mod lost_changes;
+
 use crate::support::*;
 
 const FILE: &str = "to: {file: {path: out}}, mapping_log: {}";

@@ -1,6 +1,7 @@
 //! The `send` command.
 
 use std::fs::File;
+use std::process::Stdio;
 
 use crate::support::*;
 
@@ -71,6 +72,7 @@ fn a_file_larger_than_its_queue_resumes_where_it_stopped_and_then_flows_through(
         &["that an interrupted send had accepted", "10000 delivered"],
     );
     assert_eq!(sink.numbers(), all(0..10_000));
+    assert_eq!(site.transport()["ledger"]["refused"], 0);
 }
 
 #[test]
@@ -119,4 +121,70 @@ fn a_file_is_cut_to_fit_its_queue_however_much_its_events_grow() {
     let site = Site::new("to: {file: {path: out}}, store_and_forward: {max_storage: 5MB}");
     site.edit("{ascii: {}}", "{ascii: {fields: [{input: n, width: 1000}]}}");
     assert_has(&site.send(0..20_000), &["t: 20000 delivered"]);
+}
+
+#[test]
+fn a_command_that_is_killed_in_any_of_its_syncs_goes_on_where_it_stopped() {
+    let mut site = Site::empty();
+    site.configure(
+        "to: {file: {path: out}}, initial_state: stopped",
+        "queues: {Q: {local: }, FROM: {local: }}",
+    );
+    site.write("events.jsonl", events(0..10));
+    site.ok("queue put FROM events.jsonl");
+    site.ok("queue export FROM copy");
+    let faults = Faults::install(&mut site);
+    let _node = site.start();
+    // Only the node's syncs are to be held up and counted.
+    site.set_env("LD_PRELOAD", "");
+    let accepted = || {
+        site.transport()["ledger"]["accepted"].as_u64().unwrap()
+            + site.ledger("Q")["accepted"].as_u64().unwrap()
+    };
+    let mut expected = accepted();
+    for command in ["send m events.jsonl", "queue put Q events.jsonl", "queue import Q copy"] {
+        // The first run is killed while its events are synced. The second has none left, so its sync is the one
+        // that forgets the file.
+        for _ in 0..2 {
+            faults.on("hold-sync");
+            let syncs = faults.syncs();
+            let mut running = site.command(command).stdout(Stdio::null()).spawn().unwrap();
+            eventually("a sync has begun", || faults.syncs() > syncs);
+            running.kill().and(running.wait()).unwrap();
+            faults.off("hold-sync");
+            assert_eq!(accepted(), expected + 10, "{command}");
+        }
+        assert_has(&site.ok(command), &["interrupted"]);
+        assert_eq!(accepted(), expected + 10, "{command}");
+        site.ok(command);
+        expected += 20;
+        assert_eq!(accepted(), expected, "{command}");
+    }
+}
+
+#[test]
+fn the_same_input_from_several_commands_at_once_is_accepted_for_each() {
+    let site = Site::empty();
+    site.configure("to: {file: {path: out}}", "queues: {Q: {local: }}");
+    site.write("events.jsonl", events(0..10));
+    let _node = site.start();
+    std::thread::scope(|scope| {
+        for command in ["send m events.jsonl", "queue put Q events.jsonl"].repeat(4) {
+            scope.spawn(|| site.ok(command));
+        }
+    });
+    assert_eq!([&site.transport()["ledger"]["accepted"], &site.ledger("Q")["accepted"]], [40, 40]);
+}
+
+#[test]
+fn with_store_and_forward_off_it_goes_on_after_the_last_event_that_was_delivered() {
+    let sink =
+        Sink::answering(|request| if request.text().starts_with("2,") { "503 Busy" } else { "200 OK" });
+    let site = Site::new(&format!("{}, store_and_forward: {{enabled: false}}", sink.to("single")));
+    site.write("events.jsonl", events(0..4));
+    assert_has(&site.fails(1, "send m events.jsonl"), &["delivered 2 of 4"]);
+    sink.answer(|_| "200 OK");
+    site.ok("send m events.jsonl");
+    assert_eq!(sink.numbers(), all(0..4));
+    assert_eq!(site.transport()["ledger"]["refused"], 0);
 }

@@ -97,3 +97,77 @@ fn a_frame_past_the_limit_and_a_web_page_are_turned_away() {
     assert_eq!(exchange(address, b"POST / HTTP/1.1\r\n\r\nforged\n"), b"NAK it speaks HTTP\n");
     assert_eq!(site.transport()["ledger"]["accepted"], 0);
 }
+
+/// A site whose stopped transport has room for one frame of [`large_frame`].
+fn site_with_little_room(on_overflow: &str, settings: &str) -> (Site, SocketAddr) {
+    let store = format!("store_and_forward: {{max_storage: 1KB, on_overflow: {on_overflow}}}");
+    site_listening(&format!("{FILE}, initial_state: stopped, {store}"), &format!("transport: t, {settings}"))
+}
+
+fn large_frame(n: u64) -> String {
+    format!("{n},{}\n", "x".repeat(600))
+}
+
+fn send_until_it_waits(site: &Site, address: SocketAddr) -> Client {
+    let mut client = Client::connect(address);
+    client.0.get_mut().write_all([0, 1, 2].map(large_frame).concat().as_bytes()).unwrap();
+    eventually("it reports the wait", || site.status()["listeners"]["line"]["trouble"].is_string());
+    client
+}
+
+#[test]
+fn frames_that_wait_for_room_are_trouble_and_are_not_counted_as_refused() {
+    for (on_overflow, ack) in [("discard_new", "none"), ("block", "none"), ("block", "reply")] {
+        let (site, address) = site_with_little_room(on_overflow, &format!("ack: {ack}"));
+        let _node = site.start();
+        let _client = send_until_it_waits(&site, address);
+        site.ok("transport start t");
+        assert_eq!(site.wait_until("/ledger/delivered", 3)["ledger"]["refused"], 0);
+        assert_eq!(numbers(&site.read("out")), all(0..3));
+        eventually("the trouble is over", || site.status()["listeners"]["line"]["trouble"].is_null());
+        assert_eq!(site.status()["listeners"]["line"]["refused"], 0);
+    }
+}
+
+#[test]
+fn a_stop_keeps_the_frames_and_the_part_of_one_that_were_waiting() {
+    let (site, address) = site_with_little_room("block", "ack: none");
+    let node = site.start();
+    let mut client = send_until_it_waits(&site, address);
+    client.0.get_mut().write_all((large_frame(3) + "4,part").as_bytes()).unwrap();
+    node.stop();
+    let letters = site.browse("DEAD.LETTER");
+    let kept = Vec::from_iter(letters.iter().map(|letter| numbers(letter["payload"].as_str().unwrap())[0]));
+    assert_eq!(kept, all(1..5));
+}
+
+#[test]
+fn a_caller_that_gets_no_answers_is_never_dropped_without_a_record() {
+    let (site, address) = site_listening(FILE, "map: m, ack: none, max_connections: 1");
+    let _node = site.start();
+    let mut first = Client::connect(address);
+    first.0.get_mut().write_all(events(0..1).as_bytes()).unwrap();
+    site.wait_until("/ledger/delivered", 1);
+    let _second = Client::connect(address);
+    assert_has(site.wait_for_event("gap", "line")["detail"].as_str().unwrap(), &["limit of 1 connections"]);
+    assert_eq!(site.status()["listeners"]["line"]["refused"], 1);
+
+    let (site, address) = site_listening(FILE, "map: m, ack: none, max_frame: 100");
+    let _node = site.start();
+    let mut client = Client::connect(address);
+    client.0.get_mut().write_all(("x".repeat(2000) + "\n" + &events(0..1)).as_bytes()).unwrap();
+    assert_has(site.wait_for_event("gap", "line")["detail"].as_str().unwrap(), &["longer than 100 bytes"]);
+}
+
+#[test]
+fn settings_that_cannot_work_are_errors() {
+    let cases = [
+        ("ack: {reply: {refused: OK}}", "could not tell a refusal"),
+        ("allow: []", "nobody could connect"),
+        ("allow: [10.1.0.0/16], open: true", "would be ignored"),
+    ];
+    for (settings, cause) in cases {
+        let (site, _) = site_listening(FILE, &format!("map: m, {settings}"));
+        assert_has(&site.fails(2, "check"), &[cause]);
+    }
+}

@@ -1,6 +1,7 @@
 //! Whether an event is to be sent: a map's `when` and `on_change`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 
@@ -45,8 +46,39 @@ struct OnChange {
     banded: Vec<(usize, f64)>,
 }
 
-/// The last event that was sent for a key: a hash of its exact inputs, and its banded ones.
-type Last = (u128, Vec<Option<f64>>);
+/// The last event that was sent for a key.
+#[derive(Debug)]
+struct Last {
+    /// A hash of its exact inputs.
+    hash: u128,
+    /// Its banded inputs.
+    levels: Vec<Option<f64>>,
+    /// The map's queues just before it entered them. This is dropped once it is known to have been delivered.
+    queues: Option<Arc<[QueueCounts]>>,
+}
+
+/// How many messages have entered one of a map's queues, and left it.
+#[derive(Debug)]
+struct QueueCounts {
+    accepted: u64,
+    departed: u64,
+    /// Those that left without being delivered.
+    lost: u64,
+}
+
+impl Last {
+    /// Whether a queue has lost messages since the event entered it, and has got as far as the event. Waiting for the
+    /// event's turn keeps a full queue's evictions from turning the filter off, which would cause more of them.
+    fn may_be_lost(&mut self, now: &[QueueCounts]) -> bool {
+        let Some(then) = &self.queues else { return false };
+        let pairs = || then.iter().zip(now);
+        if pairs().all(|(then, now)| now.lost == then.lost && now.departed == now.accepted) {
+            self.queues = None;
+            return false;
+        }
+        pairs().any(|(then, now)| now.lost != then.lost && now.departed > then.accepted)
+    }
+}
 
 /// What a map remembers from event to event. Changes count only once they are kept.
 #[derive(Debug, Default)]
@@ -55,6 +87,8 @@ pub struct Memory {
     sequence: u64,
     kept: HashMap<u128, Last>,
     changed: HashMap<u128, Last>,
+    /// The map's queues, as they were last observed.
+    queues: Arc<[QueueCounts]>,
     scratch: Vec<u8>,
 }
 
@@ -73,6 +107,25 @@ impl Memory {
     pub fn next_sequence(&mut self) -> u64 {
         self.sequence += 1;
         self.sequence
+    }
+
+    /// Takes how many messages each of the map's queues has accepted, still holds, and has delivered. A change that
+    /// may have left one undelivered no longer counts as sent.
+    pub fn observe(&mut self, ledgers: impl Iterator<Item = (u64, u64, u64)>) {
+        let counts = |(accepted, queued, delivered): (u64, u64, u64)| {
+            let departed = accepted.saturating_sub(queued);
+            QueueCounts { accepted, departed, lost: departed.saturating_sub(delivered) }
+        };
+        self.queues = ledgers.map(counts).collect();
+    }
+
+    /// The events since the last [`Self::keep`] may or may not be delivered. Their numbers are used up, and their keys
+    /// are unknown until they are kept. Says whether they took any numbers.
+    pub fn keep_in_doubt(&mut self) -> bool {
+        for key in self.changed.keys() {
+            self.kept.remove(key);
+        }
+        std::mem::replace(&mut self.kept_sequence, self.sequence) != self.sequence
     }
 
     /// The events since the last call have been accepted.
@@ -143,11 +196,19 @@ impl Trigger {
         let is_steady = |levels: &[Option<f64>]| {
             numbers().zip(levels).zip(banded).all(|((now, was), (_, band))| is_within(now, *was, *band))
         };
-        let last = memory.changed.get(&key).or_else(|| memory.kept.get(&key));
-        if last.is_some_and(|(was, levels)| *was == hash && is_steady(levels)) {
+        let is_same = |last: &Last| last.hash == hash && is_steady(&last.levels);
+        let is_sent = match memory.changed.get(&key) {
+            Some(last) => is_same(last),
+            None => memory
+                .kept
+                .get_mut(&key)
+                .is_some_and(|last| is_same(last) && !last.may_be_lost(&memory.queues)),
+        };
+        if is_sent {
             return false;
         }
-        memory.changed.insert(key, (hash, numbers().collect()));
+        let queues = Some(memory.queues.clone());
+        memory.changed.insert(key, Last { hash, levels: numbers().collect(), queues });
         true
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use tokio::signal::unix::{SignalKind, signal};
 use towline_node::admin::{Request, Resumption};
 use towline_node::{Converters, Echo, FileProgress, Origin, Project, Status, TransportReport, Upload};
 use towline_queue::{IdSource, Ledger};
@@ -66,10 +67,29 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
         _ = node.serve_commands().await;
     }
     let outcome = submit_and_deliver(&mut session, arguments.input.map, &transports, upload).await;
+    if let Ok(outcome) = &outcome {
+        // The events are accepted by now, and a failure would make a script send them twice.
+        _ = arguments.report.print(outcome, print);
+        finish_file(&mut session).await;
+    }
     session.close().await;
-    // The events are accepted by now, and a failure would make a script send them twice.
-    _ = arguments.report.print(&outcome?, print);
-    Ok(())
+    outcome.map(drop)
+}
+
+/// The last step of a command that resumes. Until here, the node takes the same input for the rest of this run.
+pub(super) async fn finish_file(session: &mut Session) {
+    // Dying of a signal after the node has forgotten the input would make the user send it twice. Tokio's handlers stay.
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        _ = signal(kind);
+    }
+    if let Err(error) = session.ask::<()>(Request::ForgetFile, Bytes::new()).await {
+        _ = writeln!(
+            io::stderr(),
+            "warning: {error}\nall of the input is accepted, but the next run with the same input may take this one for \
+             interrupted, and skip it"
+        );
+    }
+    _ = session.ask::<()>(Request::EndFile, Bytes::new()).await;
 }
 
 async fn submit_and_deliver(
@@ -83,12 +103,11 @@ async fn submit_and_deliver(
         Session::Running(_) => Vec::new(),
     };
     let before: Status = session.ask(Request::Status, Bytes::new()).await?;
-    let (file, events, delivers_itself) =
-        (upload.identity(), upload.events, matches!(session, Session::Own(..)));
+    let file = upload.identity();
+    let events = upload.events;
     let begin = Request::BeginFile { map: Some(map.clone()), file: file.clone() };
     let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
 
-    let progress = |from, to, is_last_step| FileProgress { file: file.clone(), from, to, is_last_step };
     let (mut chunks, bar) = (
         upload.chunks(earlier, smallest_queue_bytes),
         progress_bar("sending", events, "{human_pos} of {human_len} events"),
@@ -99,7 +118,7 @@ async fn submit_and_deliver(
             let chunk = chunk?;
             let request = Request::Send(
                 map.clone(),
-                progress(chunk.from, chunk.to, chunk.to == events && !delivers_itself),
+                FileProgress { file: file.clone(), from: chunk.from, to: chunk.to },
             );
             session.ask::<Accepted>(request, chunk.body).await.map(|accepted| (chunk.to, accepted))
         };
@@ -118,12 +137,6 @@ async fn submit_and_deliver(
         for transport in delivering {
             node.drain(transport).await;
         }
-    }
-    // Until here the file is remembered, so that a send interrupted while delivering is not accepted twice.
-    if done > 0 && (delivers_itself || done == earlier) {
-        _ = session
-            .ask::<Accepted>(Request::Send(map.clone(), progress(done, done, true)), "[]".into())
-            .await;
     }
     let after: Option<Status> = session.ask(Request::Status, Bytes::new()).await.ok();
     let delivery = |name: &String| {

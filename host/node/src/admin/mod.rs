@@ -22,20 +22,21 @@ pub use self::request::{Mended, Request, Resumption};
 pub(crate) use self::socket::serve;
 pub use self::socket::{Connection, Host};
 pub use self::validate::Validations;
-use crate::intake::{Receiver, unavailable};
+use crate::intake::{FileClaim, Receiver, unavailable};
 use crate::queues::Tether;
 use crate::{Node, Project};
 
-/// Whoever asks. Dropping it releases any lease that it has taken.
+/// Whoever asks. Dropping it releases any lease that it has taken, and any file that it has begun.
 pub struct Caller {
     name: String,
     tether: Tether,
+    file: Option<FileClaim>,
 }
 
 impl Caller {
     /// One that the audit log calls by this name.
     pub fn new(name: impl ToString) -> Self {
-        Self { name: name.to_string(), tether: Tether::default() }
+        Self { name: name.to_string(), tether: Tether::default(), file: None }
     }
 
     /// A command that the user of this number runs.
@@ -54,7 +55,7 @@ impl Node {
     /// Answers a request, and records it if it is an operator's action.
     pub async fn answer(self: &Arc<Self>, request: Request, body: Bytes, caller: &mut Caller) -> Answer {
         let action = Action::of(&request, &caller.name);
-        let answer = self.carry_out(request, body, &mut caller.tether).await;
+        let answer = self.carry_out(request, body, caller).await;
         action.into_iter().for_each(|action| self.audit.record(action, answer.as_deref()));
         answer
     }
@@ -75,7 +76,7 @@ impl Node {
         }
     }
 
-    async fn carry_out(self: &Arc<Self>, request: Request, body: Bytes, tether: &mut Tether) -> Answer {
+    async fn carry_out(self: &Arc<Self>, request: Request, body: Bytes, caller: &mut Caller) -> Answer {
         match request {
             Request::Status => json(self.status().await),
             Request::Validate { transport, round_trip } => {
@@ -106,13 +107,15 @@ impl Node {
             }
             Request::Queue(queue, call) => self.call_queue(&queue, call, None).await?.into_json(),
             Request::Take(queue, get) => {
-                self.call_queue(&queue, QueueCall::Get(get), Some(tether)).await?.into_json()
+                self.call_queue(&queue, QueueCall::Get(get), Some(&mut caller.tether)).await?.into_json()
             }
-            Request::Put(queue, put) => json(
-                Receiver::plain(self, None)
-                    .accept(Submission::new(Target::Queue(queue, Box::new(put)), body))
-                    .await?,
-            ),
+            Request::Put(queue, put) => json(match &caller.file {
+                Some(file) => file.put(&queue, put, body).await?,
+                None => {
+                    let submission = Submission::new(Target::Queue(queue, Box::new(put)), body);
+                    Receiver::plain(self, None).accept(submission).await?
+                }
+            }),
             Request::Count(queue, filter) => json(self.count(&queue, filter).await?),
             Request::Purge(queue, filter, end) => json(self.purge(&queue, filter, end).await?),
             Request::Retry(queue, filter, to) => json(self.retry(&queue, filter, to).await?),
@@ -121,12 +124,25 @@ impl Node {
             Request::Replay { map, transport, is_rehearsal } => {
                 json(self.replay((&map, &transport), &body, is_rehearsal).await?)
             }
-            Request::BeginFile { map, file } => {
-                let mapping = map.map(|map| self.plan().mapping(&map)).transpose()?;
-                let smallest_queue_bytes = mapping.map_or(u64::MAX, |mapping| mapping.smallest_queue_bytes());
-                json(Resumption { accepted: self.file_offset(&file), smallest_queue_bytes })
-            }
-            Request::Send(map, progress) => json(self.accept_chunk(map, progress, body).await?),
+            Request::BeginFile { map, file } => json(self.begin_file(map, &file, caller).await?),
+            Request::Send(map, progress) => json(self.accept_chunk(&map, progress, body, false).await?),
+            Request::ForgetFile => match &mut caller.file {
+                Some(file) => json(file.forget().await?),
+                None => json(()),
+            },
+            Request::EndFile => json(caller.file.take().map(FileClaim::let_go)),
         }
+    }
+
+    async fn begin_file(
+        self: &Arc<Self>,
+        map: Option<String>,
+        file: &str,
+        caller: &mut Caller,
+    ) -> Result<Resumption, Rejection> {
+        let mapping = map.map(|map| self.plan().mapping(&map)).transpose()?;
+        let smallest_queue_bytes = mapping.map_or(u64::MAX, |mapping| mapping.smallest_queue_bytes());
+        caller.file = Some(self.claim_file(file).await);
+        Ok(Resumption { accepted: self.settled_file_offset(file).await, smallest_queue_bytes })
     }
 }

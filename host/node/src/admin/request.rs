@@ -58,7 +58,7 @@ pub enum Request {
         /// Whether only to find out if they could be sent.
         is_rehearsal: bool,
     },
-    /// The [`Resumption`] for a file.
+    /// Claims a file for this caller, once no other has it, and gives its [`Resumption`]. A put is then all of that file.
     BeginFile {
         /// The map that it is for, if it is for one.
         map: Option<String>,
@@ -67,6 +67,10 @@ pub enum Request {
     },
     /// Accepts the JSON events in the request's body for a map, and gives an [`Accepted`](towline_transports::Accepted).
     Send(String, FileProgress),
+    /// Forgets how far the caller's file has got, so that sending it again sends it again.
+    ForgetFile,
+    /// Lets go of the caller's file. If the caller goes without this, `ForgetFile` is undone.
+    EndFile,
 }
 
 /// The transport that an operator mends.

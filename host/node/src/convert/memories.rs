@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use towline_mapping::Memory;
-use towline_queue::{Store, Transaction};
+use towline_queue::{QueueId, Store, Transaction};
 
 use super::{Converter, Mapper};
 
@@ -33,8 +33,8 @@ impl Mapper {
 }
 
 impl Memories {
-    /// Waits until no other submission has them.
-    pub(crate) async fn lock(converter: &Converter) -> Self {
+    /// Waits until no other submission has them, and tells them what their transports have lost.
+    pub(crate) async fn lock(converter: &Converter, store: &Store) -> Self {
         let mut wanted: Vec<_> = converter
             .mappers
             .iter()
@@ -47,6 +47,13 @@ impl Memories {
         for (_, index, memory) in wanted {
             let mut memory = memory.lock_owned().await;
             memory.roll_back();
+            let mapper = &converter.mappers[index];
+            if mapper.map.trigger.remembers() {
+                memory.observe(mapper.outlets.iter().map(|outlet| {
+                    let ledger = store.status(QueueId::of(&outlet.transport)).ledger;
+                    (ledger.accepted, ledger.queued, ledger.delivered)
+                }));
+            }
             held.push((index, memory));
         }
         Self(held)
@@ -66,8 +73,20 @@ impl Memories {
         self.0.iter_mut().find(|(index, _)| *index == mapper).map(|(_, memory)| &mut **memory)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// What they have seen has not been accepted.
+    pub(crate) fn roll_back(&mut self) {
+        for (_, memory) in &mut self.0 {
+            memory.roll_back();
+        }
+    }
+
+    /// What they have seen may or may not be delivered. Says whether any of it has taken a sequence number.
+    pub(crate) fn keep_in_doubt(&mut self) -> bool {
+        let mut is_numbered = false;
+        for (_, memory) in &mut self.0 {
+            is_numbered |= memory.keep_in_doubt();
+        }
+        is_numbered
     }
 
     pub(crate) fn add_to(&self, converter: &Converter, change: &mut Transaction) {

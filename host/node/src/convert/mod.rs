@@ -29,8 +29,8 @@ pub use self::outlet::{HeaderSource, Outlet};
 pub(crate) use self::pieces::for_each_piece;
 use self::run::Run;
 
-/// What one submission may become, as JSON events or as payloads.
-const MAX_OUTPUT_BYTES: usize = 256_000_000;
+/// How much JSON is made between two checks of a submission's memory.
+const TRANSCODING_STEP_BYTES: usize = 256 * 1024;
 
 /// A map or a router, ready for events.
 pub struct Converter {
@@ -80,6 +80,8 @@ pub struct Passage<'a> {
     pub mapper: usize,
     /// That of the transport, among the map's.
     pub outlet: usize,
+    /// How many events came before it in the text that is being converted.
+    pub event: usize,
     /// The id of its message.
     pub id: MessageId,
     /// The event, in JSON.
@@ -188,21 +190,20 @@ impl Converter {
         }
     }
 
-    /// All of a body in some format, as JSON events.
-    pub(crate) fn transcode(&self, format: InputFormat, body: &[u8]) -> Result<Vec<u8>, Rejection> {
+    /// All of a body in some format, as JSON events. `cover` hears their size as it grows, and can end the work.
+    pub(crate) fn transcode(
+        &self,
+        format: InputFormat,
+        body: &[u8],
+        mut cover: impl FnMut(usize) -> Result<(), Rejection>,
+    ) -> Result<Vec<u8>, Rejection> {
+        let unreadable = |error| self.conceal(unreadable(error));
         let mut json = Vec::with_capacity(2 * body.len() + 256);
-        match self
-            .source
-            .stream(format, body)
-            .and_then(|mut stream| stream.fill(&mut json, MAX_OUTPUT_BYTES))
-            .map_err(|error| self.conceal(unreadable(error)))?
-        {
-            true => Ok(json),
-            false => Err(Rejection::new(
-                RejectionKind::TooLarge,
-                "this would be over 256MB of events; send less at once",
-            )),
+        let mut stream = self.source.stream(format, body).map_err(unreadable)?;
+        while !stream.fill(&mut json, TRANSCODING_STEP_BYTES).map_err(unreadable)? {
+            cover(json.len())?;
         }
+        Ok(json)
     }
 
     /// Input of any length, as JSON events. A decoder takes all of it at once.
@@ -213,7 +214,7 @@ impl Converter {
         origin: &Origin,
     ) -> Result<JsonStream<'a>, Rejection> {
         if self.decoder.is_none() {
-            return self.source.stream(format, input).map_err(unreadable);
+            return self.source.stream(format, input).map_err(|error| self.conceal(unreadable(error)));
         }
         let mut bytes = Vec::new();
         if input
@@ -232,9 +233,23 @@ impl Converter {
     pub fn convert(
         &self,
         events: &mut JsonEvents,
+        text: (&[u8], bool),
+        context: (&Origin, &mut Memories),
+        mut take: impl FnMut(Product),
+    ) -> Result<(), Rejection> {
+        self.try_convert(events, text, context, |product| {
+            take(product);
+            Ok(())
+        })
+    }
+
+    /// Like [`Self::convert`], but it ends as soon as `take` fails.
+    pub(crate) fn try_convert(
+        &self,
+        events: &mut JsonEvents,
         (text, complete): (&[u8], bool),
         (origin, memories): (&Origin, &mut Memories),
-        take: impl FnMut(Product),
+        take: impl FnMut(Product) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         Run::new(self, text, origin, memories, take)
             .convert(events, complete)

@@ -9,9 +9,7 @@ use towline_queue::{Content, IdSeries};
 use towline_transports::{Rejection, RejectionKind};
 
 use super::outlet::Headers;
-use super::{
-    Converter, MAX_OUTPUT_BYTES, Memories, Origin, Passage, Product, bad_content, bad_event, plugin_failure,
-};
+use super::{Converter, Memories, Origin, Passage, Product, bad_content, bad_event, plugin_failure};
 
 /// A rejection, and where in the text its cause is.
 type Stop = (usize, Rejection);
@@ -38,11 +36,12 @@ pub(super) struct Run<'a, F> {
     feeds: Vec<Vec<Feed<'a>>>,
     /// The origin's time in RFC 3339, if a map uses that.
     time: String,
-    output_bytes: usize,
+    /// The number of the event that is being mapped.
+    event: usize,
     take: F,
 }
 
-impl<'a, F: FnMut(Product)> Run<'a, F> {
+impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     pub fn new(
         converter: &'a Converter,
         text: &'a [u8],
@@ -53,7 +52,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         let uses_time = converter.mappers.iter().any(|mapper| mapper.map.uses_time());
         let time = if uses_time { format!("{:.6}", origin.time) } else { String::new() };
         let feeds = converter.mappers.iter().map(|_| Vec::new()).collect();
-        Self { converter, text, origin: *origin, memories, feeds, time, output_bytes: 0, take }
+        Self { converter, text, origin: *origin, memories, feeds, time, event: 0, take }
     }
 
     pub fn convert(mut self, events: &mut JsonEvents, complete: bool) -> Result<(), Rejection> {
@@ -67,7 +66,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
             .next(text, complete, source.first_inputs(), &mut first)
             .map_err(|error| bad_event(&error))?
         {
-            (self.take)(Product::Event(input));
+            (self.take)(Product::Event(input))?;
             let offset = events.event_offset();
             for &mapper in
                 source.route(&first).map_err(|fault| at_line(events, (offset, bad_content(&fault))))?
@@ -80,6 +79,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                 self.map(mapper, event, (input, offset), &mut buffer)
                     .map_err(|stop| at_line(events, stop))?;
             }
+            self.event += 1;
         }
         self.flush_where(|_, _| true).map_err(|stop| at_line(events, stop))
     }
@@ -140,6 +140,7 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
             let of = Passage {
                 mapper,
                 outlet: index,
+                event: self.event,
                 id,
                 input,
                 time,
@@ -147,7 +148,8 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                 is_further: false,
             };
             if admitted.is_none() {
-                (self.take)(Product::Filtered { of, counts: index == 0 });
+                (self.take)(Product::Filtered { of, counts: index == 0 })
+                    .map_err(|rejection| (offset, rejection))?;
                 continue;
             }
             let hex = map.uses_id().then(|| id.hex());
@@ -171,9 +173,8 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                 let (bytes, content) = encode(map, text).map_err(|rejection| (offset, rejection))?;
                 outlet
                     .check(&bytes, content, &headers)
-                    .and_then(|()| count(&mut self.output_bytes, bytes.len()))
+                    .and_then(|()| (self.take)(Product::Payload { of, bytes: &bytes, content, headers }))
                     .map_err(|rejection| (offset, rejection))?;
-                (self.take)(Product::Payload { of, bytes: &bytes, content, headers });
             }
         }
         Ok(())
@@ -204,10 +205,6 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                 if !attributes.is_empty() {
                     payload.headers.splice(..0, attributes.iter().cloned());
                 }
-                let headers: usize =
-                    payload.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-                // The input counts too, since the mapping log repeats it for each payload.
-                count(&mut self.output_bytes, payload.bytes.len() + headers + of.input.len() + 64)?;
                 let content = match payload.kind {
                     PayloadKind::Text => Content::Text,
                     PayloadKind::Bytes => Content::Bytes,
@@ -217,9 +214,16 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
                 let is_further = unused_id.is_none();
                 let of =
                     Passage { id: unused_id.take().unwrap_or_else(|| further_ids.take()), is_further, ..*of };
-                (self.take)(Product::Payload { of, bytes: payload.bytes, content, headers: payload.headers });
+                (self.take)(Product::Payload {
+                    of,
+                    bytes: payload.bytes,
+                    content,
+                    headers: payload.headers,
+                })?;
             }
-            unused_id.into_iter().for_each(|_| (self.take)(Product::Filtered { of: *of, counts: true }));
+            if unused_id.is_some() {
+                (self.take)(Product::Filtered { of: *of, counts: true })?;
+            }
             Ok(())
         };
         transform.run(requests, take_reply).map_err(|failed| match failed {
@@ -228,18 +232,6 @@ impl<'a, F: FnMut(Product)> Run<'a, F> {
         })?;
         waiting.clear();
         Ok(())
-    }
-}
-
-#[inline]
-fn count(output_bytes: &mut usize, more: usize) -> Result<(), Rejection> {
-    *output_bytes += more;
-    match *output_bytes {
-        ..=MAX_OUTPUT_BYTES => Ok(()),
-        _ => Err(Rejection::new(
-            RejectionKind::TooLarge,
-            "maps and plugins have made over 256MB of this; send less at once",
-        )),
     }
 }
 

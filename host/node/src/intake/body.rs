@@ -11,11 +11,13 @@ use super::unavailable;
 use crate::Converter;
 use crate::convert::bad_event;
 
-/// `format` is what the listener insists on. Without it, the map or the content type says.
+/// `format` is what the listener insists on. Without it, the map or the content type says. `cover` hears how much
+/// memory the JSON takes as it grows, and can end the work.
 pub(super) fn to_json<'a>(
     converter: &Converter,
     (bytes, headers): (&'a [u8], &[(String, String)]),
     format: Option<InputFormat>,
+    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
 ) -> Result<Cow<'a, [u8]>, Rejection> {
     let named = headers.iter().find(|(name, _)| name == CONTENT_TYPE);
     let format = format.unwrap_or_else(|| {
@@ -25,12 +27,12 @@ pub(super) fn to_json<'a>(
     match charset_named(headers).filter(|_| format != InputFormat::Raw) {
         Some(Charset::Utf8) if is_json => {}
         None if is_json && !converter.source.read.names_encoding() => {}
-        None => return converter.transcode(format, bytes).map(Into::into),
+        None => return converter.transcode(format, bytes, cover).map(Into::into),
         Some(charset) => {
             // The mark keeps any other word on the encoding from counting.
             let mut text = "\u{feff}".as_bytes().to_vec();
             charset.decoding(bytes).read_to_end(&mut text).map_err(unavailable)?;
-            return converter.transcode(format, &text).map(Into::into);
+            return converter.transcode(format, &text, |size| cover(text.len() + size)).map(Into::into);
         }
     }
     match decode_text(bytes)? {
@@ -41,18 +43,17 @@ pub(super) fn to_json<'a>(
 }
 
 /// The same events on the same lines, each with these members in front of its own.
-pub(super) fn with_members(json: &[u8], members: &str) -> Result<Vec<u8>, Rejection> {
+pub(super) fn with_members(
+    json: &[u8],
+    members: &str,
+    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
+) -> Result<Vec<u8>, Rejection> {
     let (mut events, mut event, nothing) = (JsonEvents::default(), Event::default(), Inputs::default());
     let (mut enlarged, mut copied) = (Vec::with_capacity(json.len() + members.len() + 1), 0);
     while let Next::Event(object) =
         events.next(json, true, &nothing, &mut event).map_err(|error| bad_event(&error))?
     {
-        if enlarged.len() > json.len() + towline_mapping::MAX_EVENT_BYTES {
-            return Err(Rejection::new(
-                RejectionKind::TooLarge,
-                "its topic, repeated in each event, comes to more than 100MB",
-            ));
-        }
+        cover(enlarged.len())?;
         let inside = events.event_offset() + 1;
         enlarged.extend_from_slice(&json[std::mem::replace(&mut copied, inside)..inside]);
         enlarged.extend_from_slice(members.as_bytes());

@@ -9,6 +9,9 @@ use towline_transports::Parcel;
 use crate::mapping_log::{Cause, Lines};
 use crate::plan::Route;
 
+/// A map may have many transports, and give most of them little of its input.
+const MAX_FIRST_CAPACITY: usize = 2 << 20;
+
 pub(crate) struct Part<M> {
     pub queue: QueueId,
     /// The transport whose queue that is, if it is one's.
@@ -21,7 +24,8 @@ pub(crate) struct Part<M> {
 
 impl Part<Messages> {
     pub fn local(queue: QueueId, input_size: usize) -> Self {
-        Self { queue, route: None, messages: Messages::with_capacity(input_size), lines: None, lifts: false }
+        let messages = Messages::with_capacity(input_size.min(MAX_FIRST_CAPACITY));
+        Self { queue, route: None, messages, lines: None, lifts: false }
     }
 
     pub fn new(route: &Arc<Route>, time: Timestamp, input_size: usize) -> Self {
@@ -75,6 +79,12 @@ impl Part<Messages> {
 impl<M> Part<M> {
     pub fn is_stored(&self) -> bool {
         self.route.as_ref().is_none_or(|route| route.stores)
+    }
+
+    /// The size of its mapping-log lines.
+    #[inline]
+    pub fn log_size(&self) -> usize {
+        self.lines.as_ref().map_or(0, Lines::size)
     }
 
     pub fn log(&self) {

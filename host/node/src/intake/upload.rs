@@ -10,16 +10,12 @@ use towline_queue::IdSource;
 use towline_transports::Rejection;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
+use super::growth::Growth;
 use super::unavailable;
 use crate::convert::{bad_event, for_each_piece};
-use crate::{Converter, Origin, Product};
+use crate::{Converter, Origin};
 
 const PIECE_BYTES: u64 = 1 << 20;
-const MAX_CHUNK_BYTES: u64 = 1 << 20;
-/// The most that a chunk's payloads may come to.
-const MAX_MAPPED_BYTES: u64 = 32 << 20;
-/// More than the queue adds to each payload.
-const OVERHEAD_BYTES: usize = 64;
 
 /// A file whose events have all been checked.
 pub struct Upload<R> {
@@ -27,13 +23,12 @@ pub struct Upload<R> {
     format: InputFormat,
     converter: Arc<Converter>,
     pieces: Vec<(u64, u64)>,
-    /// About how many times its own size an event can become.
-    growth: u64,
+    growth: Growth,
     /// How many events it has.
     pub events: u64,
 }
 
-/// Some of its events, in JSON.
+/// Some of a file's events, in JSON.
 pub struct Chunk {
     /// The events.
     pub body: Bytes,
@@ -85,7 +80,7 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         origin: &Origin,
         progress: impl FnMut(u64) + Send,
     ) -> Result<Self, Rejection> {
-        let (mut pieces, mut events) = (Vec::new(), 0);
+        let mut pieces = Vec::new();
         let snapshot = Snapshot {
             file: &mut file,
             pieces: &mut pieces,
@@ -94,16 +89,9 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
             progress,
         };
         let stream = converter.open(format, snapshot, origin)?;
-        let (mut payloads, mut ratio) = (0_u64, 1);
-        converter.rehearse(stream, origin, |product| match product {
-            Product::Event(_) => events += 1,
-            Product::Payload { of, bytes, .. } => {
-                payloads += 1;
-                ratio = ratio.max((bytes.len() + OVERHEAD_BYTES).div_ceil(of.input.len().max(1)) as u64);
-            }
-            Product::Filtered { .. } => {}
-        })?;
-        let growth = ratio * payloads.div_ceil(events.max(1)).max(1);
+        let mut growth = Growth::default();
+        converter.rehearse(stream, origin, |product| growth.note(&product))?;
+        let events = growth.events;
         Ok(Self { file, format, converter: converter.clone(), pieces, growth, events })
     }
 
@@ -118,7 +106,7 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         let (sender, receiver) = mpsc::channel(1);
         tokio::task::spawn_blocking(move || {
             let send = |chunk| sender.blocking_send(Ok(chunk)).map_err(unavailable);
-            let size = MAX_CHUNK_BYTES.min(MAX_MAPPED_BYTES.min(queue_bytes / 4) / self.growth);
+            let size = self.growth.chunk_bytes(queue_bytes, self.converter.has_plugin());
             if let Err(rejection) = self.cut(skipped, size as usize, send) {
                 _ = sender.blocking_send(Err(rejection));
             }

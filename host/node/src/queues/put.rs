@@ -6,6 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use jiff::Timestamp;
+use tokio::sync::Semaphore;
 use towline_queue::{Attributes, Content, IdSeries, MAX_PRIORITY, Messages, QueueId};
 use towline_transports::{
     Accepted, Format, Obstacle, Parcel, Put, Rejection, RejectionKind, check_name, definition_of,
@@ -16,12 +17,13 @@ use super::{Entry, MessageView, invalid};
 use crate::Node;
 use crate::config::EVENT_QUEUE;
 use crate::convert::check_payload;
-use crate::intake::{MAX_INLINE_BYTES, Part, Prepared, decode_text, empty, unavailable};
+use crate::intake::{Cost, MAX_INLINE_BYTES, Part, Prepared, decode_text, empty, unavailable};
 use crate::plan::Route;
 
-/// What one put's messages may take together, as they are stored.
-const MAX_STORED_BYTES: u64 = 256_000_000;
 const MAX_ATTRIBUTE_BYTES: usize = 64_000;
+
+/// Bounds the threads that large puts can keep busy.
+static LARGE_PUTS: Semaphore = Semaphore::const_new(4);
 
 /// Where messages for a queue name really go.
 pub(super) struct Inlet {
@@ -75,11 +77,12 @@ impl Inlet {
 /// A put's messages so far.
 struct Builder<'a> {
     put: &'a Put,
-    inlet: Inlet,
+    inlet: &'a Inlet,
     part: Part<Messages>,
     ids: IdSeries<'a>,
     time_us: i64,
     accepted: Accepted,
+    cost: Cost,
 }
 
 impl Node {
@@ -122,26 +125,50 @@ impl Node {
         put: Put,
         body: Bytes,
     ) -> Result<Prepared, Rejection> {
-        let (node, inlet, is_small) = (self.clone(), self.inlet(queue)?, body.len() <= MAX_INLINE_BYTES);
-        let build = move || {
-            let time = Timestamp::now();
-            let (part, ids) = (inlet.part(time, body.len()), node.ids.series());
-            Builder {
-                put: &put,
-                inlet,
-                part,
-                ids,
-                time_us: time.as_microsecond(),
-                accepted: Accepted::default(),
+        let inlet = self.inlet(queue)?;
+        if body.len() <= MAX_INLINE_BYTES {
+            let mut builder = Builder::new(self, &inlet, &put, body.len(), Cost::inline());
+            let built = builder.build(&body);
+            if !builder.cost.is_outgrown() {
+                return built.map(|()| builder.finish());
             }
-            .build(&body)
+        }
+        let turn = LARGE_PUTS.acquire().await;
+        let node = self.clone();
+        let work = move || {
+            let _turn = turn;
+            let mut builder = Builder::new(&node, &inlet, &put, body.len(), Cost::blocking(body.len())?);
+            builder.build(&body)?;
+            Ok(builder.finish())
         };
-        if is_small { build() } else { tokio::task::spawn_blocking(build).await.map_err(unavailable)? }
+        tokio::task::spawn_blocking(work).await.map_err(unavailable)?
     }
 }
 
-impl Builder<'_> {
-    fn build(mut self, body: &[u8]) -> Result<Prepared, Rejection> {
+impl<'a> Builder<'a> {
+    fn new(node: &'a Node, inlet: &'a Inlet, put: &'a Put, size: usize, cost: Cost) -> Self {
+        let time = Timestamp::now();
+        Self {
+            put,
+            inlet,
+            part: inlet.part(time, size),
+            ids: node.ids.series(),
+            time_us: time.as_microsecond(),
+            accepted: Accepted::default(),
+            cost,
+        }
+    }
+
+    fn finish(self) -> Prepared {
+        Prepared {
+            parts: vec![self.part.finish()],
+            accepted: self.accepted,
+            cost: self.cost,
+            ..Prepared::default()
+        }
+    }
+
+    fn build(&mut self, body: &[u8]) -> Result<(), Rejection> {
         let plain = MessageView::default();
         match self.put.format {
             Format::Single if body.is_empty() => {}
@@ -168,7 +195,7 @@ impl Builder<'_> {
         if self.accepted.accepted == 0 {
             return Err(empty());
         }
-        Ok(Prepared { parts: vec![self.part.finish()], accepted: self.accepted, ..Prepared::default() })
+        Ok(())
     }
 
     fn add_described(&mut self, line: &str) -> Result<(), Rejection> {
@@ -225,12 +252,7 @@ impl Builder<'_> {
         self.part.add(&parcel, None);
         self.accepted.accepted += 1;
         self.accepted.first_id.get_or_insert(parcel.id);
-        if self.part.messages.stored_size() > MAX_STORED_BYTES {
-            return Err(Rejection::new(
-                RejectionKind::TooLarge,
-                "these messages would take over 256MB; put fewer at once",
-            ));
-        }
-        Ok(())
+        // The store copies the messages to write them.
+        self.cost.cover(2 * self.part.messages.stored_size() as usize + self.part.log_size())
     }
 }

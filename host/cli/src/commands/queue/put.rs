@@ -4,13 +4,16 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use bytes::Bytes;
 use clap::{Args, ValueEnum};
 use towline_node::Project;
-use towline_node::admin::Request;
+use towline_node::admin::{Request, Resumption};
 use towline_settings::Period;
 use towline_transports::{Accepted, Format, Put};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::arguments::{Report, period};
+use crate::commands::send::finish_file;
 use crate::error::{Error, Result};
 use crate::output::count;
 use crate::session::Session;
@@ -71,15 +74,24 @@ pub async fn put(project: &Project, arguments: PutArguments) -> Result {
     };
     let persistent = arguments.non_persistent.then_some(false);
     let put = Put { format, content: None, priority, correlation_id, expiry, reply_to, persistent, target };
-    let ask = async |session: &mut Session| {
-        session.ask::<Accepted>(Request::Put(name.clone(), put), body.into()).await
+    let options = serde_json::to_vec(&put).map_err(io::Error::from)?;
+    let file = format!("put/{name}/{:032x}", xxh3_128_with_seed(&body, xxh3_64(&options)));
+    let work = async |session: &mut Session| {
+        let Resumption { accepted: earlier, .. } =
+            session.ask(Request::BeginFile { map: None, file }, Bytes::new()).await?;
+        let accepted = match earlier {
+            0 => session.ask(Request::Put(name.clone(), put), body.into()).await?,
+            _ => Accepted { accepted: earlier, duplicate: true, ..Accepted::default() },
+        };
+        // The messages are accepted by now, and a failure would make a script put them twice.
+        _ = report.print(&accepted, |out, accepted| {
+            let who = if accepted.duplicate { "an interrupted command had already " } else { "" };
+            writeln!(out, "{who}put {} on {name}", count(accepted.accepted, "message"))
+        });
+        finish_file(session).await;
+        Ok(())
     };
-    let accepted = Session::for_queues(project).await?.run(ask).await;
-    // The messages are accepted by now, and a failure would make a script put them twice.
-    _ = report.print(&accepted?, |out, accepted| {
-        writeln!(out, "put {} on {name}", count(accepted.accepted, "message"))
-    });
-    Ok(())
+    Session::for_queues(project).await?.run(work).await
 }
 
 fn read(file: Option<&Path>) -> Result<Vec<u8>> {

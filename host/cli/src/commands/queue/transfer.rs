@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::{Filter, PAGE_SIZE};
 use crate::arguments::Report;
+use crate::commands::send::finish_file;
 use crate::error::{Error, Result};
 use crate::output::count;
 use crate::session::Session;
@@ -148,21 +149,21 @@ pub async fn import(
     let mut file = File::open(&path).map_err(|error| unusable(&error))?;
     let (messages, hash) = check(&file).map_err(|error| unusable(&error))?;
     file.rewind().map_err(|error| unusable(&error))?;
-    let whole = FileProgress {
-        file: format!("import/{name}/{hash:032x}"),
-        from: 0,
-        to: messages,
-        is_last_step: true,
+    let whole = FileProgress { file: format!("import/{name}/{hash:032x}"), from: 0, to: messages };
+    let import = async |session: &mut Session| {
+        let earlier = send_chunks(session, &name, &file, whole).await?;
+        // The messages are accepted by now, and a failure would make a script import them twice.
+        _ = report.print(&json!({"imported": messages - earlier, "imported_earlier": earlier}), |out, _| {
+            write!(out, "put {} on {name}", count(messages - earlier, "message"))?;
+            match earlier {
+                0 => writeln!(out),
+                _ => writeln!(out, ", after the {earlier} that an interrupted import had put"),
+            }
+        });
+        finish_file(session).await;
+        Ok(())
     };
-    let earlier = Session::for_queues(project)
-        .await?
-        .run(async |session| send_chunks(session, &name, &file, whole).await)
-        .await?;
-    // The messages are accepted by now, and a failure would make a script import them twice.
-    _ = report.print(&json!({"imported": messages - earlier, "imported_earlier": earlier}), |out, _| {
-        writeln!(out, "put {} on {name}", count(messages - earlier, "message"))
-    });
-    Ok(())
+    Session::for_queues(project).await?.run(import).await
 }
 
 /// Gives how many an interrupted import had already put.
@@ -173,7 +174,7 @@ async fn send_chunks(session: &mut Session, name: &str, file: &File, whole: File
     for (to, (line, _)) in (1..=whole.to).zip(lines(file).skip(1)).skip(earlier as usize) {
         chunk += &(line? + "\n");
         if chunk.len() >= CHUNK_BYTES || to == whole.to {
-            let progress = FileProgress { from, to, is_last_step: to == whole.to, ..whole.clone() };
+            let progress = FileProgress { from, to, ..whole.clone() };
             let sent = session
                 .ask::<()>(Request::Import(name.into(), progress), std::mem::take(&mut chunk).into())
                 .await;

@@ -1,169 +1,244 @@
-//! A drop folder: which of its files are complete, and moving them so that a crash loses track of none.
+//! Moves a drop folder's files so that a crash loses track of none.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `.working/ID-LENGTH/` | one claimed file, which had that length when it was found complete |
+//! | `done/`, `failed/` | the files that have been put away |
+//! | `.taken/` | a [`Receipt`] for each file in `done/`, under the same name |
 
-use std::collections::HashMap;
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::ffi::OsString;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use glob::{MatchOptions, Pattern};
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::Xxh3;
 
-/// Programs give a file one of these endings until it is complete.
-const UNFINISHED: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "swp"];
-/// A file that ends within a line may be between two writes, so it must rest this many times as long.
-const UNENDED_PATIENCE: u32 = 3;
+/// The length of a message id in hex, which starts the name of a claimed file's folder.
+const ID_LENGTH: usize = 32;
+/// A name has at most 255 bytes, and that of a reason is longer than its file's.
+const MAX_NAME_BYTES: usize = 240;
 
 pub(super) struct Folder {
     pub path: PathBuf,
-    pub pattern: Pattern,
-    pub settle: Duration,
-    /// What each file was like, and since when.
-    pub seen: HashMap<PathBuf, (State, Instant)>,
 }
 
-#[derive(PartialEq, Eq)]
-pub(super) struct State {
-    modified: (i64, i64),
-    identity: (u64, u64),
-    length: u64,
+/// A file that is being worked on, out of reach of another with the same name.
+#[derive(Clone)]
+pub(super) struct Claimed {
+    pub path: PathBuf,
+    /// This is never used again.
+    pub id: String,
+    /// How much of it is to be read.
+    pub length: u64,
+}
+
+/// What was read of a file that is done. It shows whether the file has changed since, and where to go on.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Receipt {
+    pub length: u64,
+    pub hash: u64,
+    pub events: u64,
+}
+
+/// Opens a file for reading, without following a link or waiting for a pipe.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32).open(path)
+}
+
+/// A file's name, fit to print.
+pub(super) fn shown(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().escape_debug().to_string()
+}
+
+/// The hash of a file's first `length` bytes.
+pub(super) fn hash(file: &File, length: u64) -> io::Result<u64> {
+    let mut hash = Xxh3::new();
+    let mut buffer = vec![0; length.min(1 << 16) as usize];
+    let mut offset = 0;
+    while offset < length {
+        let wanted = (length - offset).min(buffer.len() as u64) as usize;
+        file.read_exact_at(&mut buffer[..wanted], offset)?;
+        hash.update(&buffer[..wanted]);
+        offset += wanted as u64;
+    }
+    Ok(hash.digest())
 }
 
 impl Folder {
-    /// Each file that is being worked on has a folder of its own in here, whose name is never used again.
-    pub fn working(&self) -> PathBuf {
-        self.path.join(".working")
+    pub fn done(&self) -> PathBuf {
+        self.path.join("done")
     }
 
-    /// Notes which files there are, and since when each has been as it is.
-    pub fn look(&mut self) -> io::Result<()> {
-        let mut seen = HashMap::new();
-        for entry in fs::read_dir(&self.path)? {
-            let entry = entry?;
-            // A link could lead to any file that the node may read.
-            let Some(found) =
-                entry.metadata().ok().filter(|found| found.is_file() && self.wants(&entry.file_name()))
-            else {
-                continue;
-            };
-            let state = State {
-                modified: (found.mtime(), found.mtime_nsec()),
-                identity: (found.dev(), found.ino()),
-                length: found.len(),
-            };
-            let since = self
-                .seen
-                .get(&entry.path())
-                .filter(|(was, _)| *was == state)
-                .map_or_else(Instant::now, |(_, since)| *since);
-            seen.insert(entry.path(), (state, since));
+    /// Makes the folder, and keeps other listeners and other nodes from it while the result lives.
+    pub fn lock(&self, id: &str) -> io::Result<File> {
+        fs::create_dir_all(&self.path)?;
+        let lock = File::open(self.subfolder(".working", id)?)?;
+        match lock.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => Err(io::Error::other("another listener has it")),
+            // Not every file server has locks.
+            _ => Ok(lock),
         }
-        self.seen = seen;
-        Ok(())
     }
 
-    /// The oldest of those that is complete, if any is.
-    pub fn complete(&self, is_in_lines: impl Fn(&Path) -> bool) -> Option<&Path> {
-        let mut rested: Vec<_> =
-            self.seen.iter().filter(|(_, (_, since))| since.elapsed() >= self.settle).collect();
-        rested.sort_by_key(|(path, (state, _))| (state.modified, *path));
-        let written = if rested.is_empty() { Vec::new() } else { being_written() };
-        let is_complete = |(path, (state, since)): &(&PathBuf, &(State, Instant))| {
-            let looks_whole = || state.length > 0 && (!is_in_lines(path) || ends_a_line(path, state.length));
-            !written.contains(&state.identity)
-                && (since.elapsed() >= self.settle * UNENDED_PATIENCE || looks_whole())
-        };
-        rested.into_iter().find(is_complete).map(|(path, _)| path.as_path())
+    /// Makes one of our folders if it is missing. Anything else that has its name is renamed, with `id`.
+    fn subfolder(&self, name: &str, id: &str) -> io::Result<PathBuf> {
+        let path = self.path.join(name);
+        let is_hidden = name.starts_with('.');
+        match path.symlink_metadata() {
+            // An operator may link `done` to another place, but we delete things in the hidden folders.
+            Ok(found) if found.is_dir() || (!is_hidden && path.is_dir()) => return Ok(path),
+            Ok(_) => fs::rename(&path, self.path.join(format!("{name}-{id}")))?,
+            Err(_) => {}
+        }
+        fs::create_dir(&path)?;
+        if !is_hidden {
+            // Whoever drops files may look at what became of them. Not every file server has permissions.
+            _ = fs::set_permissions(&path, fs::metadata(&self.path)?.permissions());
+        }
+        Ok(path)
     }
 
-    fn wants(&self, name: &OsStr) -> bool {
-        let name = name.to_string_lossy();
-        let is_unfinished = name
-            .rsplit_once('.')
-            .is_some_and(|(_, ending)| UNFINISHED.iter().any(|each| each.eq_ignore_ascii_case(ending)));
-        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
-        !name.starts_with(['.', '~'])
-            && !name.ends_with('~')
-            && !is_unfinished
-            && self.pattern.matches_with(&name, options)
-    }
-
-    /// Takes a file out of reach of another with the same name.
-    pub fn claim(&self, file: &Path, id: &str) -> io::Result<PathBuf> {
-        let own = self.working().join(id);
-        fs::create_dir_all(&own)?;
-        let claimed = own.join(file.file_name().unwrap_or_default());
-        fs::rename(file, &claimed).inspect_err(|_| _ = fs::remove_dir(&own))?;
+    /// The inner error is about this file alone.
+    pub fn claim(&self, file: &Path, id: &str, length: u64) -> io::Result<io::Result<Claimed>> {
+        let working = self.subfolder(".working", id)?;
+        let own = working.join(format!("{id}-{length}"));
+        fs::create_dir(&own)?;
+        let path = own.join(file.file_name().unwrap_or_default());
+        if let Err(error) = fs::rename(file, &path) {
+            _ = fs::remove_dir(&own);
+            return Ok(Err(error));
+        }
         // Its events must not be committed while a power cut could still put it back.
-        [&own, &self.working(), &self.path]
-            .into_iter()
-            .try_for_each(|folder| File::open(folder)?.sync_all())?;
-        Ok(claimed)
+        for folder in [&own, &working, file.parent().unwrap_or(&self.path)] {
+            File::open(folder)?.sync_all()?;
+        }
+        Ok(Ok(Claimed { path, id: id.into(), length }))
     }
 
-    /// A file that an earlier run, or an earlier try, was working on.
-    pub fn claimed(&self) -> io::Result<Option<PathBuf>> {
-        for own in fs::read_dir(self.working()).into_iter().flatten() {
-            let own = own?.path();
-            match fs::read_dir(&own)?.next() {
-                Some(file) => return Ok(Some(file?.path())),
-                None => fs::remove_dir(own)?,
+    /// A file that an earlier run, or an earlier try, was working on. Whatever else lies there is left alone.
+    pub fn claimed(&self) -> io::Result<Option<Claimed>> {
+        let owns = match fs::read_dir(self.path.join(".working")) {
+            Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
+                return Ok(None);
+            }
+            owns => owns?,
+        };
+        for own in owns {
+            let own = own?;
+            let name = own.file_name().to_string_lossy().into_owned();
+            let (id, length) = name.split_once('-').unwrap_or((&name, ""));
+            let is_ours = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+            if !is_ours || !own.file_type()?.is_dir() {
+                continue;
+            }
+            let files = fs::read_dir(own.path())?
+                .flatten()
+                .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."))
+                .filter_map(|entry| {
+                    Some((entry.path(), entry.metadata().ok().filter(fs::Metadata::is_file)?))
+                });
+            // A file browser may have added a file of its own since.
+            match files.min_by_key(|(_, file)| (file.ctime(), file.ctime_nsec())) {
+                Some((path, file)) => {
+                    return Ok(Some(Claimed {
+                        path,
+                        id: id.into(),
+                        length: length.parse().unwrap_or(file.len()),
+                    }));
+                }
+                None => _ = fs::remove_dir(own.path()),
             }
         }
         Ok(None)
     }
 
-    /// Moves a claimed file to `done` or `failed`, under a name that is free there, with any reason beside it.
-    pub fn put_away(&self, claimed: &Path, shelf: &str, reason: Option<&str>) -> io::Result<PathBuf> {
-        let (shelf, own) = (self.path.join(shelf), claimed.parent().unwrap_or(claimed));
-        if fs::create_dir(&shelf).is_ok() {
-            // Whoever drops files may look at what became of them.
-            fs::set_permissions(&shelf, fs::metadata(&self.path)?.permissions())?;
+    /// Moves a file to `done`, and keeps its receipt.
+    pub fn finish(&self, claimed: &Claimed, receipt: &Receipt) -> io::Result<()> {
+        let target = self.free_name("done", claimed)?;
+        let kept = self.subfolder(".taken", &claimed.id)?.join(target.file_name().unwrap_or_default());
+        write_new(&kept, &serde_json::to_vec(receipt)?)?;
+        put_away(claimed, &target)
+    }
+
+    /// Moves a file to `failed`, with the reason beside it.
+    pub fn fail(&self, claimed: &Claimed, reason: &str) -> io::Result<()> {
+        let target = self.free_name("failed", claimed)?;
+        let note = write_new(&reason_for(&target), format!("{reason}\n").as_bytes())?;
+        // It repeats a little of the file, so it is for the same readers.
+        let mode = fs::symlink_metadata(&claimed.path)?.mode() & 0o644 | 0o600;
+        _ = note.set_permissions(PermissionsExt::from_mode(mode));
+        put_away(claimed, &target)
+    }
+
+    /// A path in `shelf` at which neither the file nor its reason overwrites anything.
+    fn free_name(&self, shelf: &str, claimed: &Claimed) -> io::Result<PathBuf> {
+        let shelf = self.subfolder(shelf, &claimed.id)?;
+        let name = claimed.path.file_name().unwrap_or_default();
+        let plain = shelf.join(name);
+        let is_free = |path: &Path| path.symlink_metadata().is_err();
+        if name.len() <= MAX_NAME_BYTES && is_free(&plain) && is_free(&reason_for(&plain)) {
+            return Ok(plain);
         }
-        let (name, id) = (
-            claimed.file_name().unwrap_or_default().to_string_lossy(),
-            own.file_name().unwrap_or_default().to_string_lossy(),
-        );
-        // The reason's name is longer still, and names have a limit.
-        let free =
-            Some(shelf.join(&*name)).filter(|plain| name.len() <= 240 && plain.symlink_metadata().is_err());
-        let target = free.unwrap_or_else(|| {
-            shelf.join(format!("{id}-{}", &name[name.ceil_char_boundary(name.len().saturating_sub(200))..]))
-        });
-        if let Some(reason) = reason {
-            let note = target.with_added_extension("reason");
-            _ = fs::remove_file(&note);
-            let file = File::create_new(&note)?;
-            file.write_all_at(format!("{reason}\n").as_bytes(), 0)?;
-            // It repeats a little of the file, so it is for the same readers.
-            file.set_permissions(PermissionsExt::from_mode(
-                fs::symlink_metadata(claimed)?.mode() & 0o644 | 0o600,
-            ))?;
+        let name = name.to_string_lossy();
+        let start = name.ceil_char_boundary(name.len().saturating_sub(MAX_NAME_BYTES - ID_LENGTH - 1));
+        Ok(shelf.join(format!("{}-{}", claimed.id, &name[start..])))
+    }
+
+    /// The receipt of the file at `path`, if that is in `done`.
+    pub fn receipt(&self, path: &Path) -> Option<Receipt> {
+        let name = path.strip_prefix(self.done()).ok()?;
+        let mut text = Vec::new();
+        open(&self.path.join(".taken").join(name)).ok()?.take(1024).read_to_end(&mut text).ok()?;
+        serde_json::from_slice(&text).ok()
+    }
+
+    /// The files in `done` whose length is not what was read. It drops the receipts of files that have gone.
+    pub fn changed_files(&self) -> Vec<PathBuf> {
+        let receipts = self.path.join(".taken");
+        let mut changed = Vec::new();
+        if !receipts.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            return changed;
         }
-        fs::rename(claimed, &target)?;
-        [&shelf, own].into_iter().try_for_each(|folder| File::open(folder)?.sync_all())?;
-        _ = fs::remove_dir(own);
-        Ok(target)
+        for entry in fs::read_dir(receipts).into_iter().flatten().flatten() {
+            let path = self.done().join(entry.file_name());
+            match path.symlink_metadata() {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => _ = fs::remove_file(entry.path()),
+                Ok(file) if self.receipt(&path).is_some_and(|receipt| receipt.length != file.len()) => {
+                    changed.push(path);
+                }
+                _ => {}
+            }
+        }
+        changed
     }
 }
 
-fn ends_a_line(path: &Path, length: u64) -> bool {
-    let mut end = [0; 2];
-    _ = File::open(path).and_then(|file| file.read_at(&mut end, length.saturating_sub(2)));
-    // The last is UTF-16's.
-    matches!(end, [_, b'\n' | b'\r'] | [b'\n', 0])
+fn reason_for(file: &Path) -> PathBuf {
+    let mut path = OsString::from(file);
+    path.push(".reason");
+    path.into()
 }
 
-/// The files that processes have open for writing, as far as this user may see.
-fn being_written() -> Vec<(u64, u64)> {
-    let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let descriptors =
-        processes.flat_map(|process| fs::read_dir(process.path().join("fd")).into_iter().flatten().flatten());
-    // A descriptor's link may be written if the descriptor may.
-    let writable = descriptors.filter(|link| link.metadata().is_ok_and(|found| found.mode() & 0o200 != 0));
-    writable
-        .filter_map(|link| fs::metadata(link.path()).ok())
-        .map(|found| (found.dev(), found.ino()))
-        .collect()
+/// Replaces whatever an earlier try has left at `path`, without following a link.
+fn write_new(path: &Path, content: &[u8]) -> io::Result<File> {
+    _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
+    let file = File::create_new(path)?;
+    file.write_all_at(content, 0)?;
+    Ok(file)
+}
+
+fn put_away(claimed: &Claimed, target: &Path) -> io::Result<()> {
+    fs::rename(&claimed.path, target)?;
+    for folder in [target, &claimed.path].into_iter().filter_map(Path::parent) {
+        File::open(folder)?.sync_all()?;
+    }
+    if let Some(own) = claimed.path.parent() {
+        // Anything left in it would be taken for the claimed file.
+        _ = fs::remove_dir(own)
+            .or_else(|_| fs::rename(own, own.with_file_name(format!("left-{}", claimed.id))));
+    }
+    Ok(())
 }

@@ -1,0 +1,200 @@
+//! The files that wait in a drop folder, and which of them is next.
+
+use std::collections::{HashMap, VecDeque};
+use std::ffi::OsStr;
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use glob::{MatchOptions, Pattern};
+use towline_mapping::InputFormat;
+
+use super::folder::{Folder, open, shown};
+use super::readiness::{Ending, Readiness};
+use super::writers::{Writer, Writers};
+
+/// Programs give a file one of these endings until it is complete.
+const UNFINISHED: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "swp"];
+/// The pause after a scan is this many times what the scan took, so that a full folder costs each file no more.
+const SCAN_PAUSE: u32 = 10;
+/// The same for the search for files that have changed in `done`, which seldom finds one.
+const SWEEP_PAUSE: u32 = 200;
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+
+pub(super) struct Waiting {
+    pattern: Pattern,
+    settle: Duration,
+    poll: Duration,
+    writers: Arc<Writers>,
+    files: HashMap<PathBuf, Sighting>,
+    /// The files that have not been considered since the last scan, oldest first.
+    line: VecDeque<PathBuf>,
+    /// The files in `done` that have changed since they were taken.
+    changed: Vec<PathBuf>,
+    next_scan: Instant,
+    next_sweep: Instant,
+}
+
+struct Sighting {
+    state: State,
+    /// When it was first seen like this. Files are taken in this order, which no clock and no odd mtime can upset.
+    since: Instant,
+    /// Why it was passed over, if that needs an operator.
+    trouble: Option<String>,
+}
+
+#[derive(PartialEq, Eq)]
+struct State {
+    modified: (i64, i64),
+    identity: (u64, u64),
+    length: u64,
+}
+
+impl State {
+    fn of(file: &Metadata) -> Self {
+        Self {
+            modified: (file.mtime(), file.mtime_nsec()),
+            identity: (file.dev(), file.ino()),
+            length: file.len(),
+        }
+    }
+}
+
+impl Waiting {
+    pub fn new(pattern: Pattern, settle: Duration, poll: Duration, writers: Arc<Writers>) -> Self {
+        let now = Instant::now();
+        Self {
+            pattern,
+            settle,
+            poll,
+            writers,
+            files: HashMap::new(),
+            line: VecDeque::new(),
+            changed: Vec::new(),
+            next_scan: now,
+            next_sweep: now,
+        }
+    }
+
+    /// The oldest complete file and its length, unless an older one is about to be complete.
+    pub fn next(
+        &mut self,
+        folder: &Folder,
+        format_of: impl Fn(&Path) -> Option<InputFormat>,
+    ) -> io::Result<Option<(PathBuf, u64)>> {
+        if Instant::now() >= self.next_scan {
+            self.scan(folder)?;
+        }
+        while let Some(path) = self.line.pop_front() {
+            let Some(sighting) = self.files.get_mut(&path) else { continue };
+            match judge(&path, sighting, self.settle, &self.writers, format_of(&path)) {
+                Readiness::Complete => return Ok(Some((path, sighting.state.length))),
+                Readiness::Resting => {
+                    self.line.push_front(path);
+                    break;
+                }
+                Readiness::InUse => sighting.trouble = None,
+                Readiness::Doubtful => {
+                    sighting.trouble = Some(format!(
+                        "{} may end within a record, and its writer cannot be seen to have finished; if it is whole, `touch` it",
+                        shown(&path)
+                    ));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// A file that [`Self::next`] gave has left.
+    pub fn forget(&mut self, path: &Path) {
+        self.files.remove(path);
+    }
+
+    /// A file that [`Self::next`] gave cannot be moved. The others pass it, and it is tried again after each scan.
+    pub fn pass_over(&mut self, path: &Path, error: &io::Error) {
+        if let Some(sighting) = self.files.get_mut(path).filter(|_| error.kind() != io::ErrorKind::NotFound) {
+            sighting.trouble = Some(format!("{} cannot be moved: {error}", shown(path)));
+        }
+    }
+
+    /// What keeps one of the files from being taken, if that needs an operator.
+    pub fn trouble(&self) -> Option<String> {
+        self.files.values().filter_map(|sighting| sighting.trouble.as_ref()).min().cloned()
+    }
+
+    fn scan(&mut self, folder: &Folder) -> io::Result<()> {
+        self.writers.watch(&folder.path, true);
+        self.writers.watch(&folder.done(), false);
+        let began = Instant::now();
+        if began >= self.next_sweep {
+            self.changed = folder.changed_files();
+            self.next_sweep = Instant::now() + LONGEST_PAUSE.min(began.elapsed() * SWEEP_PAUSE);
+        }
+        let began = Instant::now();
+        let mut paths = self.changed.clone();
+        for entry in fs::read_dir(&folder.path)? {
+            let entry = entry?;
+            if self.wants(&entry.file_name()) {
+                paths.push(entry.path());
+            }
+        }
+        // A link could lead to any file that the node may read.
+        let state_of =
+            |path: &Path| path.symlink_metadata().ok().filter(Metadata::is_file).map(|file| State::of(&file));
+        let found: Vec<_> = paths.into_iter().filter_map(|path| Some((state_of(&path)?, path))).collect();
+        let now = Instant::now();
+        let mut earlier = std::mem::take(&mut self.files);
+        for (state, path) in found {
+            let unchanged = earlier.remove(&path).filter(|sighting| sighting.state == state);
+            self.files.insert(path, unchanged.unwrap_or(Sighting { state, since: now, trouble: None }));
+        }
+        let mut line: Vec<_> =
+            self.files.iter().map(|(path, file)| (file.since, file.state.modified, path)).collect();
+        line.sort_unstable();
+        self.line = line.into_iter().map(|(.., path)| path.clone()).collect();
+        self.next_scan = now + (began.elapsed() * SCAN_PAUSE).clamp(self.poll, LONGEST_PAUSE);
+        Ok(())
+    }
+
+    fn wants(&self, name: &OsStr) -> bool {
+        let name = name.to_string_lossy();
+        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
+        !is_left_alone(&name) && self.pattern.matches_with(&name, options)
+    }
+}
+
+/// Whether a name is that of a hidden file, a backup or an unfinished file.
+pub(super) fn is_left_alone(name: &str) -> bool {
+    let is_unfinished = name
+        .rsplit_once('.')
+        .is_some_and(|(_, ending)| UNFINISHED.iter().any(|each| each.eq_ignore_ascii_case(ending)));
+    name.starts_with(['.', '~']) || name.ends_with('~') || is_unfinished
+}
+
+fn judge(
+    path: &Path,
+    sighting: &Sighting,
+    settle: Duration,
+    writers: &Writers,
+    format: Option<InputFormat>,
+) -> Readiness {
+    let rested = sighting.since.elapsed();
+    if rested < settle {
+        return Readiness::Resting;
+    }
+    let opened = open(path);
+    let file = opened.as_ref().ok();
+    let writer = match &opened {
+        // A file server holds a lease on it for one of its clients.
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Writer::Open,
+        _ => writers.of(path, file, sighting.state.length),
+    };
+    // The state is read after the writer has been looked for, so that a last write just before it closed is seen.
+    if !path.symlink_metadata().is_ok_and(|now| State::of(&now) == sighting.state) {
+        return Readiness::InUse;
+    }
+    Readiness::of(writer, Ending::of(file, sighting.state.length, format), rested, settle)
+}
