@@ -187,7 +187,7 @@ fn many_costly_requests_at_once_take_turns() {
 }
 
 #[test]
-fn a_request_that_waits_for_room_gives_up_its_memory_to_one_that_can_be_accepted() {
+fn a_request_that_waits_for_room_gives_up_its_memory_to_another_large_one() {
     let site = site_with_tiny_rows();
     site.write("more.yaml", site.read("more.yaml").replace("1GB", "60MB, on_overflow: block"));
     let node = site.start();
@@ -195,7 +195,8 @@ fn a_request_that_waits_for_room_gives_up_its_memory_to_one_that_can_be_accepted
     std::thread::scope(|scope| {
         let waiting = scope.spawn(|| post_rows(&node, "/maps/wide", 10_000).status());
         eventually("the one that waits has given up", || {
-            assert_eq!(post_rows(&node, "/queues/Q?format=lines", 20_000).status(), 202);
+            // The queue can never hold this one, which it learns only once it has had memory to be mapped in.
+            assert_eq!(post_rows(&node, "/maps/wide", 20_000).status(), 413);
             waiting.is_finished()
         });
         assert_eq!(waiting.join().unwrap(), 503);

@@ -96,6 +96,8 @@ impl Cost {
                 pool.is_overdrawn = true;
                 self.has_overdraft = true;
                 self.covered = self.limit;
+                pool.drawn -= std::mem::take(&mut self.drawn);
+                RELEASED.notify_all();
                 return Ok(());
             }
             if began.elapsed() >= SHORTAGE_AFTER {
