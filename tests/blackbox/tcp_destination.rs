@@ -267,3 +267,23 @@ fn a_refusal_that_follows_a_confirmation_is_reported() {
     let status = site.wait_until("/ledger/delivered", 2);
     assert_has(status["last_possible_loss"].as_str().unwrap(), &["after confirming it"]);
 }
+
+#[test]
+fn a_receiver_that_hangs_up_after_a_refusal_blocks_nothing() {
+    let address = free_address();
+    serve(address, None, |mut stream| {
+        let mut line = String::new();
+        while stream.read_line(&mut line).is_ok_and(|count| count > 0) {
+            if std::mem::take(&mut line).starts_with("0,") {
+                _ = stream.get_mut().write_all(b"NAK\n");
+                return;
+            }
+            _ = stream.get_mut().write_all(b"OK\n");
+        }
+    });
+    let site = Site::new(&to(address, "ack: {reply: {confirmed: OK, refused: NAK}}"));
+    let node = site.start();
+    node.accept(0..3);
+    let ledger = &site.wait_until("/depth", 0)["ledger"];
+    assert_eq!([&ledger["dead_lettered"], &ledger["delivered"]], [1, 2]);
+}

@@ -89,5 +89,5 @@ fn ibms_library_is_given_each_address_in_turn() {
     let node = site.start();
     node.accept(0..1);
     site.wait_until("/ledger/delivered", 1);
-    assert_has(&manager.state().login, &[&manager.address.ip().to_string()]);
+    assert_eq!(manager.numbers(), [0]);
 }

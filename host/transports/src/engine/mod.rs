@@ -111,7 +111,8 @@ enum Link {
     Connecting,
     Up {
         idle_since: Duration,
-        has_confirmed: bool,
+        /// True once it has confirmed or refused a batch.
+        has_answered: bool,
     },
     /// Failed, and not yet closed.
     Broken,
@@ -306,7 +307,7 @@ impl Engine {
     }
 
     pub fn connected(&mut self, now: Duration) {
-        self.link = Link::Up { idle_since: now, has_confirmed: false };
+        self.link = Link::Up { idle_since: now, has_answered: false };
         self.tried = 0;
         self.setbacks = 0;
         self.connect_when_idle = false;
@@ -315,6 +316,7 @@ impl Engine {
     /// Says whether that was the last address to try in this round.
     pub fn connect_failed(&mut self, now: Duration, failure: &Failure) -> bool {
         self.link = Link::Down;
+        self.refusals.interrupted();
         self.probe_at = None;
         self.useless_links += 1;
         self.tried += 1;
@@ -363,7 +365,7 @@ impl Engine {
     pub fn confirmed(&mut self, now: Duration, sent: Sent) {
         self.in_flight -= 1;
         if let Link::Up { .. } = self.link {
-            self.link = Link::Up { idle_since: now, has_confirmed: true };
+            self.link = Link::Up { idle_since: now, has_answered: true };
             self.recover();
         }
         self.refusals.confirmed(sent.first.map(|(position, _)| position));
@@ -377,7 +379,7 @@ impl Engine {
     pub fn failed(&mut self, now: Duration, sent: Sent, failure: &Failure) -> Verdict {
         self.in_flight -= 1;
         // Batches that were in flight together fail together, and that is one failure.
-        let Link::Up { has_confirmed, .. } = self.link else { return Verdict::Keep };
+        let Link::Up { idle_since, has_answered } = self.link else { return Verdict::Keep };
         if let Some(Shortfall::Now(fits @ 1..) | Shortfall::Always(fits @ 1..)) = failure.shortfall
             && fits < sent.count
         {
@@ -389,9 +391,15 @@ impl Engine {
         }
         let repeated = self.trouble.replace(failure.kind) == Some(failure.kind);
         if failure.kind == FailureKind::Refused {
+            self.link = Link::Up { idle_since, has_answered: true };
             return self.refused(now, sent, failure);
         }
-        self.refusals.interrupted();
+        // A link that was working has most likely just been closed while idle, or after a refusal.
+        let is_lost = matches!(failure.kind, FailureKind::LinkDown | FailureKind::InDoubt);
+        let reopens_at_once = is_lost && has_answered && !failure.timed_out;
+        if !reopens_at_once {
+            self.refusals.interrupted();
+        }
         if failure.timed_out {
             self.patience.timed_out(sent.count);
         }
@@ -416,13 +424,12 @@ impl Engine {
             return Verdict::Keep;
         }
         self.link = Link::Broken;
-        self.useless_links += usize::from(!has_confirmed);
+        self.useless_links += usize::from(!has_answered);
         // An address that connects but never confirms must not keep the later ones from their turn.
-        self.address = if has_confirmed { 0 } else { (self.address + 1) % self.addresses };
+        self.address = if has_answered { 0 } else { (self.address + 1) % self.addresses };
         match failure.kind {
             FailureKind::Misconfigured => self.hold(now),
-            // A link that was working has most likely just been closed while idle.
-            _ if has_confirmed && !failure.timed_out => return Verdict::Reconnecting,
+            _ if reopens_at_once => return Verdict::Reconnecting,
             _ => self.use_a_retry(now),
         }
         Verdict::Keep

@@ -366,7 +366,7 @@ fn an_outage_that_ends_amid_the_probes_dead_letters_nothing_and_lets_one_message
         let mut world = World::new(rules(), 1, 200);
         let mut calls = 0;
         world.run_for(
-            60 * SECOND,
+            3600 * SECOND,
             answering(|_| {
                 calls += 1;
                 if calls <= refusals { fail(Refused) } else { Ok(()) }
@@ -410,6 +410,26 @@ fn under_random_faults_and_bursts_only_bad_messages_are_moved_and_good_ones_keep
             _ => Ok(()),
         });
         assert_eq!((&world.delivered, &world.dead), (&numbers(false), &numbers(true)), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_destination_that_hangs_up_after_each_refusal_blocks_nothing() {
+    for (burst, kind) in [(1, LinkDown), (1, InDoubt), (30, LinkDown), (30, InDoubt)] {
+        let mut world = World::new(rules(), 1, burst + 5);
+        let mut is_closed = false;
+        world.run_for(5 * SECOND, |call| {
+            let was_closed = std::mem::replace(&mut is_closed, call.batch.iter().any(|seq| *seq < burst));
+            match (call.batch, was_closed, is_closed) {
+                ([], ..) | (_, false, false) => Ok(()),
+                (_, true, _) => fail(kind),
+                (_, false, true) => fail(Refused),
+            }
+        });
+        assert_eq!(
+            (world.dead, world.delivered),
+            (Vec::from_iter(0..burst), Vec::from_iter(burst..burst + 5))
+        );
     }
 }
 

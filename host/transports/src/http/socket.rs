@@ -16,17 +16,19 @@ pub(super) struct Socket {
     stream: Box<dyn Stream>,
     /// True while part of a request has not left.
     is_behind: Arc<AtomicBool>,
+    has_failed: bool,
 }
 
 impl Socket {
     pub fn new(stream: Box<dyn Stream>, is_behind: Arc<AtomicBool>) -> Self {
-        Self { stream, is_behind }
+        Self { stream, is_behind, has_failed: false }
     }
 
     /// Gives `pretended` in place of an error that says that the server has closed the connection.
-    fn forgive<T>(&self, result: Poll<io::Result<T>>, pretended: T) -> Poll<io::Result<T>> {
+    fn forgive<T>(&mut self, result: Poll<io::Result<T>>, pretended: T) -> Poll<io::Result<T>> {
         use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset};
-        self.is_behind.store(!matches!(result, Poll::Ready(Ok(_))), Ordering::Relaxed);
+        self.has_failed |= matches!(result, Poll::Ready(Err(_)));
+        self.is_behind.store(self.has_failed || result.is_pending(), Ordering::Relaxed);
         match result {
             Poll::Ready(Err(error))
                 if matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset) =>
