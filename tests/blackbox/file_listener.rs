@@ -196,3 +196,17 @@ fn a_pattern_that_can_match_nothing_is_an_error() {
         assert_has(&site.fails(2, "check"), &["matches no file"]);
     }
 }
+
+#[test]
+fn a_folder_that_has_gone_is_trouble_until_it_is_made_again() {
+    let site = site_watching("");
+    let _node = site.start();
+    let trouble = || site.status()["listeners"]["dropped"]["trouble"].clone();
+    fs::rename(site.path("drop"), site.path("old")).unwrap();
+    eventually("it reports the folder", || {
+        trouble().as_str().is_some_and(|text| text.contains("its folder"))
+    });
+    drop_file(&site, "a.csv", &table(0..1));
+    site.wait_until("/ledger/delivered", 1);
+    eventually("the trouble is over", || trouble().is_null());
+}

@@ -133,3 +133,16 @@ fn a_file_that_the_node_may_not_read_or_move_blocks_no_other() {
     site.wait_until("/ledger/delivered", 1);
     assert_eq!(site.read("out"), payloads(0..1));
 }
+
+#[test]
+#[ignore = "needs root, to be two users"]
+fn a_failed_file_that_cannot_be_put_away_is_reported_and_counted_once() {
+    let site = site_watching("");
+    site.write("drop/failed/.keep", "");
+    site.write("drop/bad.csv", "n,text\nmany,event\n");
+    let _node = start_as_service(&site, true);
+    wait_for_trouble(&site, "bad.csv cannot be moved to failed/");
+    chown(site.path("drop/failed"), Some(NOBODY), None).unwrap();
+    eventually("it has been moved", || site.path("drop/failed/bad.csv").exists());
+    assert_eq!(site.status()["listeners"]["dropped"]["refused"], 1);
+}

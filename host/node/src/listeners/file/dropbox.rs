@@ -177,14 +177,16 @@ impl Dropbox {
 
     /// Gives the pause before the next file. An error is one that trying again may mend.
     async fn take_one(self: &Arc<Self>, mut stop: watch::Receiver<()>) -> Result<Duration, Rejection> {
-        let claimed = match self.on_disk(Self::find_work).await? {
-            Work::Claimed(claimed) => claimed,
-            Work::Changed(path, length, receipt) => return self.take_again(path, length, receipt).await,
-            Work::Nothing(trouble) => {
-                self.report(trouble);
-                return Ok(self.poll);
-            }
-        };
+        let work = self.on_disk(Self::find_work).await;
+        let claimed =
+            match work.map_err(|error| unavailable(format!("its folder cannot be used: {error}")))? {
+                Work::Claimed(claimed) => claimed,
+                Work::Changed(path, length, receipt) => return self.take_again(path, length, receipt).await,
+                Work::Nothing(trouble) => {
+                    self.report(trouble);
+                    return Ok(self.poll);
+                }
+            };
         let loaded = tokio::select! {
             loaded = self.load(&claimed) => loaded,
             _ = stop.changed() => return Ok(Duration::ZERO),
@@ -232,7 +234,8 @@ impl Dropbox {
         let name = shown(&claimed.path);
         let identity = identity(&claimed.id);
         let events = receipt.events;
-        self.on_disk(move |dropbox| dropbox.folder.finish(&claimed, &receipt)).await?;
+        let moved = self.on_disk(move |dropbox| dropbox.folder.finish(&claimed, &receipt)).await;
+        moved.map_err(|error| unavailable(format!("{name} cannot be moved to done/: {error}")))?;
         self.receiver.node.forget_file(&identity);
         tracing::info!("listener {}: {name} is done, with {events} event(s)", self.name);
         Ok(())
@@ -265,7 +268,8 @@ impl Dropbox {
             node.count_failed(&self.map, rejection);
             self.receiver.refused(&format!("file {name}"), Some(&self.map), &[], &reason);
         }
-        self.on_disk(move |dropbox| dropbox.folder.fail(&claimed, &reason)).await?;
+        let moved = self.on_disk(move |dropbox| dropbox.folder.fail(&claimed, &reason)).await;
+        moved.map_err(|error| unavailable(format!("{name} cannot be moved to failed/: {error}")))?;
         let mut change = Transaction::default();
         change.set(mark, None);
         node.store.commit_later(change);
