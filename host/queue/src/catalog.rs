@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::clock::{Stamp, millis};
+use crate::clock::{Boot, Stamp, millis};
 use crate::index::{Block, Extent, Index};
 use crate::op::{Commit, Op, Seqs};
 use crate::segment::SegmentId;
@@ -121,6 +121,26 @@ pub(crate) struct Catalog {
     pub queues: BTreeMap<QueueId, Queue>,
     pub values: BTreeMap<String, Vec<u8>>,
     pub counters: BTreeMap<String, u64>,
+    pub boot: Option<Boot>,
+    pub file_damage: FileDamage,
+}
+
+/// Harm to the newest queue file. What it has cost cannot always be counted, since that file held the counts.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct FileDamage {
+    /// How often harm has been found.
+    pub times: u64,
+    /// What was found last.
+    pub latest: String,
+}
+
+impl FileDamage {
+    /// The record is stored with the next segment's summary.
+    pub(crate) fn add(&mut self, finding: String) {
+        tracing::error!("{finding}");
+        self.times += 1;
+        self.latest = finding;
+    }
 }
 
 impl Catalog {
@@ -166,6 +186,7 @@ impl Catalog {
                 Op::Set { key, value: Some(value) } => _ = self.values.insert(key.clone(), value.clone()),
                 Op::Set { key, value: None } => _ = self.values.remove(key),
                 Op::Add { key, amount } => *self.counters.entry(key.clone()).or_default() += amount,
+                Op::Boot(boot) => self.boot = Some(boot.clone()),
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Instant;
@@ -11,11 +11,16 @@ use crate::OpenError;
 
 /// How many deleted files may be waiting to give back their space. Further ones do so at once.
 const MAX_CLOSING: usize = 64;
+const LOCK_FILE: &str = "lock";
 
 /// A directory of files. Changes to names last only after [`Disk::sync_names`].
 pub trait Disk: Send + Sync {
     /// The name and size of every file.
     fn list(&self) -> io::Result<Vec<(String, u64)>>;
+    /// The size of the file that has this name now.
+    fn size(&self, name: &str) -> io::Result<u64>;
+    /// Whether the directory at its path is still the one that this process has locked.
+    fn is_still_locked(&self) -> bool;
     /// Opens a file that exists.
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
     /// Opens a file, making it if it is missing.
@@ -54,7 +59,7 @@ pub(crate) fn read_file(disk: &dyn Disk, name: &str, size: u64) -> io::Result<Ve
 pub struct OsDisk {
     directory: PathBuf,
     closer: SyncSender<File>,
-    _lock: File,
+    lock: File,
 }
 
 impl OsDisk {
@@ -67,14 +72,14 @@ impl OsDisk {
         for parent in directory.ancestors().skip(1).take(missing) {
             File::open(parent)?.sync_all()?;
         }
-        let lock = options().create(true).open(directory.join("lock"))?;
+        let lock = options().create(true).open(directory.join(LOCK_FILE))?;
         lock.try_lock().map_err(|error| match error {
             TryLockError::WouldBlock => OpenError::InUse,
             TryLockError::Error(error) => error.into(),
         })?;
         let (closer, deleted) = sync_channel(MAX_CLOSING);
         std::thread::Builder::new().name("closer".into()).spawn(move || close_gently(deleted))?;
-        Ok(Self { directory, closer, _lock: lock })
+        Ok(Self { directory, closer, lock })
     }
 }
 
@@ -101,6 +106,18 @@ impl Disk for OsDisk {
                 Ok((entry.file_name().to_string_lossy().into_owned(), entry.metadata()?.len()))
             })
             .collect()
+    }
+
+    fn size(&self, name: &str) -> io::Result<u64> {
+        Ok(self.directory.join(name).metadata()?.len())
+    }
+
+    fn is_still_locked(&self) -> bool {
+        match (self.directory.join(LOCK_FILE).metadata(), self.lock.metadata()) {
+            (Ok(there), Ok(held)) => (there.dev(), there.ino()) == (held.dev(), held.ino()),
+            // Any other error may pass, as a failing disk's do.
+            (there, _) => !there.is_err_and(|error| error.kind() == io::ErrorKind::NotFound),
+        }
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {

@@ -1,4 +1,4 @@
-//! Reads the summary of a segment in format 1, whose ledgers have no `moved`. Its other entries are as they are today.
+//! Reads the summary of a segment in format 1, which lacks `moved`, the boot and file damage. Its other entries are as they are today.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +28,7 @@ struct OldQueue {
 pub(crate) fn read_summary(encoded: &[u8]) -> Option<Catalog> {
     let OldCatalog { store_id, stamp, queues, values, counters } = postcard::from_bytes(encoded).ok()?;
     let queues = queues.into_iter().map(|(id, queue)| (id, migrate(queue))).collect();
-    Some(Catalog { store_id, stamp, queues, values, counters })
+    Some(Catalog { store_id, stamp, queues, values, counters, ..Catalog::default() })
 }
 
 fn migrate(OldQueue { name, ledger, bytes, lanes }: OldQueue) -> Queue {

@@ -10,6 +10,7 @@
 //! 4. The checkpoint only caches where messages lie. Losing it costs a scan and nothing else.
 //! 5. A message leaves a queue only through `Op::Remove`, with a [`Reason`], so the [`Ledger`] balances.
 //! 6. A segment is freed only after the commit that emptied it is synced.
+//! 7. A file that is removed or cut short costs messages that are counted as damaged, or is recorded as [`FileDamage`].
 //!
 //! # Files
 //!
@@ -18,6 +19,7 @@
 //! | `NUMBER-SALT.seg` | a header, a summary, then groups: messages followed by their commit |
 //! | `spare-SALT` | space for the next segments, which lets a full disk drain |
 //! | `checkpoint` | the cached index |
+//! | `head` | which segment is the newest, and how far it is synced |
 //! | `stopped` | how far the log had got at the last clean stop |
 //! | `damaged-NUMBER-OFFSET` | bytes that failed their checksum, set aside |
 //! | `trimmed-NUMBER-OFFSET` | a torn tail, set aside |
@@ -34,8 +36,10 @@ mod entry;
 mod error;
 mod format_1;
 mod group;
+mod head_mark;
 mod id;
 mod index;
+mod inspection;
 mod ledger;
 mod log;
 mod mailbox;
@@ -55,7 +59,7 @@ mod upkeep;
 mod writer;
 
 pub use batch::{Batch, Bookmark, Members, Position};
-pub use catalog::{Overflow, Policy, QueueId, QueueStatus};
+pub use catalog::{FileDamage, Overflow, Policy, QueueId, QueueStatus};
 pub use clock::{Clock, SystemClock};
 pub use disk::{Disk, DiskFile, OsDisk};
 pub use error::{CommitError, OpenError};

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use crate::checkpoint::{self, Checkpoint};
 use crate::entry::{EMPTY_SIZE, Entry, encode};
 use crate::group::Group;
+use crate::head_mark::{self, HeadMark};
 use crate::op::Op;
 use crate::segment::{FORMAT_VERSION, Header, SegmentId};
 use crate::shared::Shared;
 use crate::stop_mark::StopMark;
-use crate::{DiskFile, id};
+use crate::{Disk, DiskFile, id};
 
 /// New messages are accepted only with this many spares in hand. When the disk fills up, one becomes
 /// the head that records removals, and the other gives compaction its room.
@@ -43,6 +44,8 @@ struct Head {
     end: u64,
     sealed: bool,
     has_grown: bool,
+    /// The file of the [`HeadMark`], unless it could not be opened.
+    mark: Option<Box<dyn DiskFile>>,
 }
 
 pub(crate) struct Log {
@@ -99,15 +102,13 @@ impl Log {
     /// Goes on writing in the base segment, at `end`.
     pub fn resume(&mut self, end: u64) -> io::Result<()> {
         if let Some(id) = self.base {
-            self.head = Some(Head {
-                id,
-                file: self.shared.disk.open(&id.file_name())?,
-                end,
-                sealed: false,
-                has_grown: false,
-            });
+            self.head = Some(Head::open(&*self.shared.disk, id, end)?);
         }
         Ok(())
+    }
+
+    pub fn has_head(&self) -> bool {
+        self.head.is_some()
     }
 
     pub fn spares(&self) -> usize {
@@ -153,6 +154,11 @@ impl Log {
                 head.seal();
                 return Err(error);
             }
+            // A write to a file that has been removed succeeds, and is lost.
+            if let Err(error) = self.check_whole(&head) {
+                head.seal();
+                return Err(error);
+            }
             (head.end, head.has_grown) = (end, true);
             self.shared.catalog.lock().apply(head.id, &commit);
             let written = (head.id, self.buffer.len() as u64);
@@ -162,6 +168,25 @@ impl Log {
             }
             return Ok(written);
         }
+    }
+
+    /// Gives up the head if its file has been removed or cut short, and says whether it did.
+    pub fn has_lost_head(&mut self) -> bool {
+        let is_lost = self.head.as_ref().is_some_and(|head| self.check_whole(head).is_err());
+        self.head.take_if(|_| is_lost).is_some()
+    }
+
+    fn check_whole(&self, head: &Head) -> io::Result<()> {
+        let file = head.id.file_name();
+        let harm = match self.shared.disk.size(&file) {
+            Ok(size) if size >= self.segments.get(&head.id).copied().unwrap_or(0) => return Ok(()),
+            Ok(_) => "cut short",
+            Err(error) if error.kind() == io::ErrorKind::NotFound => "removed",
+            Err(error) => return Err(error),
+        };
+        let finding = format!("queue file {file} was {harm} while it was being written");
+        self.shared.catalog.lock().file_damage.add(finding.clone());
+        Err(io::Error::other(finding))
     }
 
     /// Marks the last group as synced, so that damage to it cannot pass for a torn write.
@@ -246,6 +271,7 @@ impl Log {
         let (summary, checkpoint) = {
             let mut catalog = self.shared.catalog.lock();
             catalog.stamp = self.shared.time.stamp();
+            catalog.boot = Some(self.shared.time.boot.clone());
             catalog.lanes_mut().for_each(|lane| _ = lane.live.optimize());
             let due = id.number >= self.next_checkpoint;
             (encode(&*catalog), due.then(|| Checkpoint::encode(id.number, &self.segments, &catalog)))
@@ -285,22 +311,41 @@ impl Log {
         let mut bytes = Vec::new();
         Header { version: FORMAT_VERSION, reserved: self.layout.segment_size }.write(&mut bytes);
         Entry::Summary(summary).write(id.salt, &mut bytes);
-        let file = self.shared.disk.open(&id.file_name())?;
-        let head = Head { id, file, end: bytes.len() as u64, sealed: false, has_grown: false };
+        let head = Head::open(&*self.shared.disk, id, bytes.len() as u64)?;
         self.make_room(&head, head.end + EMPTY_SIZE as u64)?;
         head.file.write_at(&bytes, 0)?;
         head.file.sync()?;
+        head.write_mark();
         Ok(head)
     }
 }
 
 impl Head {
+    fn open(disk: &dyn Disk, id: SegmentId, end: u64) -> io::Result<Self> {
+        let file = disk.open(&id.file_name())?;
+        Ok(Self {
+            id,
+            file,
+            end,
+            sealed: false,
+            has_grown: false,
+            mark: disk.create(head_mark::FILE_NAME).ok(),
+        })
+    }
+
+    fn write_mark(&self) {
+        if let Some(file) = &self.mark {
+            _ = file.write_at(&HeadMark { segment: self.id, synced_to: self.end }.encode(), 0);
+        }
+    }
+
     /// A seal needs no sync and may fail: it only sharpens the diagnosis of later damage.
     fn seal(&mut self) {
         if !std::mem::replace(&mut self.sealed, true) {
             let mut bytes = Vec::with_capacity(EMPTY_SIZE);
             Entry::Seal.write(self.id.salt, &mut bytes);
             _ = self.file.write_at(&bytes, self.end);
+            self.write_mark();
         }
     }
 }

@@ -44,7 +44,7 @@ impl Mailbox {
             return;
         }
         let before = inbox.next_group_at();
-        inbox.waiting.push_back(pending);
+        pending.join(&mut inbox.waiting);
         inbox.due = Some(inbox.due.map_or(due, |earlier| earlier.min(due)));
         if inbox.next_group_at() != before {
             drop(inbox);
@@ -95,12 +95,30 @@ impl Mailbox {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::op::Op;
+
+    #[test]
+    fn counts_that_wait_for_the_disk_take_no_more_room_as_they_grow() {
+        let (mailbox, mut waiting) = (Mailbox::default(), VecDeque::new());
+        for _ in 0..1000 {
+            let mut transaction = crate::Transaction::default();
+            transaction.count_refused(crate::QueueId::of("q"), 2).add("failed", 1);
+            mailbox.post(Pending { transaction, reply: None }, Duration::ZERO);
+        }
+        mailbox.collect(Instant::now(), &mut waiting);
+        assert_eq!(waiting.len(), 1);
+        assert!(matches!(
+            waiting[0].transaction.ops[..],
+            [Op::Count { refused: 2000, .. }, Op::Add { amount: 1000, .. }]
+        ));
+    }
 
     #[test]
     fn a_group_waits_for_those_just_answered_and_never_for_a_lone_caller() {
         let (mailbox, hour) = (Mailbox::default(), Duration::from_secs(3600));
         let post_and_see_if_due = || {
-            mailbox.post(Pending { transaction: Default::default(), reply: None }, Duration::ZERO);
+            let reply = Some(tokio::sync::oneshot::channel().0);
+            mailbox.post(Pending { transaction: Default::default(), reply }, Duration::ZERO);
             mailbox.inbox.lock().next_group_at().unwrap() <= Instant::now()
         };
         mailbox.expect(1, hour);

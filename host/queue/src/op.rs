@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::LaneId;
-use crate::clock::Stamp;
+use crate::clock::{Boot, Stamp};
 use crate::index::Block;
 use crate::{QueueId, Reason};
 
@@ -59,6 +59,31 @@ pub(crate) enum Op {
         key: String,
         amount: u64,
     },
+    /// Comes with the first commit of each boot.
+    Boot(Boot),
+}
+
+impl Op {
+    /// Makes this do the work of a `later` one too, if both are about one count or value. Says whether it does.
+    pub fn merge(&mut self, later: &Self) -> bool {
+        match (self, later) {
+            (
+                Self::Count { queue, refused, passed },
+                Self::Count { queue: other, refused: more_refused, passed: more_passed },
+            ) if queue == other => {
+                *refused += more_refused;
+                *passed += more_passed;
+            }
+            (Self::Add { key, amount }, Self::Add { key: other, amount: more }) if key == other => {
+                *amount += more
+            }
+            (Self::Set { key, value }, Self::Set { key: other, value: newer }) if key == other => {
+                value.clone_from(newer)
+            }
+            _ => return false,
+        }
+        true
+    }
 }
 
 /// Sequence numbers of one lane, kept as runs.

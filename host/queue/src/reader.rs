@@ -369,7 +369,7 @@ impl Reader {
         self.shared
             .condemn(&mut catalog, Condemned { seqs, bytes, ..Condemned::none(lane, Reason::Damaged) });
         drop(catalog);
-        if damaged {
+        if damaged && !self.scratch.is_empty() {
             report_damage(&*self.shared.disk, extent.segment, start, &self.scratch);
         }
         if self.scratch.capacity() > MAX_IDLE_SCRATCH {
@@ -412,7 +412,7 @@ impl Reader {
 }
 
 /// The unclaimed messages among `seqs` that were not found.
-fn missing(lane: &Lane, seqs: Range<u64>, found: &VecDeque<Loaded>) -> Seqs {
+pub(crate) fn missing(lane: &Lane, seqs: Range<u64>, found: &VecDeque<Loaded>) -> Seqs {
     let mut missing = Seqs::default();
     if (found.len() as u64) < seqs.end - seqs.start {
         let is_missing = |seq: &u64| found.binary_search_by_key(seq, |record| record.seq).is_err();

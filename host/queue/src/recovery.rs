@@ -6,12 +6,16 @@ use std::io;
 use crate::catalog::Catalog;
 use crate::checkpoint::{self, Checkpoint};
 use crate::disk::read_file;
+use crate::head_mark::{self, HeadMark};
 use crate::op::Op;
 use crate::scan::{Contents, scan};
 use crate::segment::{FORMAT_VERSION, Header, SegmentId};
 use crate::shared::{report_damage, set_aside};
 use crate::stop_mark::{self, StopMark};
 use crate::{Disk, OpenError, id};
+
+const CONSEQUENCE: &str =
+    "messages that it held may be lost, and those whose delivery it recorded may go again";
 
 pub(crate) struct Recovered {
     pub catalog: Catalog,
@@ -21,17 +25,42 @@ pub(crate) struct Recovered {
     pub base: Option<SegmentId>,
     /// Where writing can go on in `base`, if it is the newest segment, undamaged and in today's format.
     pub resume_at: Option<u64>,
+    /// Whether the catalog has file damage that is not yet stored.
+    pub has_new_damage: bool,
+}
+
+/// What the files beside the segments say of how far those were synced.
+struct Marks {
+    stop: Vec<u8>,
+    head: Option<HeadMark>,
+}
+
+impl Marks {
+    fn synced_to(&self, segment: SegmentId) -> u64 {
+        let by_head = self.head.filter(|mark| mark.segment == segment).map_or(0, |mark| mark.synced_to);
+        by_head.max(StopMark::read(&self.stop, segment).synced_to)
+    }
+
+    /// Counts the messages that had been accepted at a clean stop in `segment`, even if their bytes are gone.
+    fn accept_all(&self, segment: SegmentId, catalog: &mut Catalog) {
+        for (lane, next_seq) in StopMark::read(&self.stop, segment).next_seqs {
+            catalog.queue(lane.queue).accept_up_to(lane.priority, next_seq, 0);
+        }
+    }
 }
 
 pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recovered, OpenError> {
     let named = files.iter().filter_map(|(name, size)| Some((SegmentId::from_file_name(name)?, *size)));
     let segments: BTreeMap<SegmentId, u64> = named.collect();
 
-    let stop_mark = read_listed(disk, files, stop_mark::FILE_NAME)?.unwrap_or_default();
+    let marks = Marks {
+        stop: read_listed(disk, files, stop_mark::FILE_NAME)?.unwrap_or_default(),
+        head: read_listed(disk, files, head_mark::FILE_NAME)?.and_then(|bytes| HeadMark::decode(&bytes)),
+    };
     let mut to_replay = Vec::new();
     let mut summary = None;
     for (&segment, &size) in segments.iter().rev() {
-        let mut contents = read_segment(disk, segment, size, &stop_mark)?;
+        let mut contents = read_segment(disk, segment, size, marks.synced_to(segment))?;
         summary = contents.summary.take();
         to_replay.push((segment, contents));
         if summary.is_some() {
@@ -49,12 +78,13 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
         None => Catalog { store_id: id::random()?, ..Catalog::default() },
     };
     if let Some(base) = base {
-        index_older_segments(disk, files, &segments, base, &stop_mark, &mut catalog)?;
+        index_older_segments(disk, files, &segments, base, &marks.stop, &mut catalog)?;
     }
     for lane in catalog.lanes_mut() {
         lane.unclaimed = lane.live.clone();
         lane.index.recount(&(0..u64::MAX), &lane.live);
     }
+    let times_damaged = catalog.file_damage.times;
     for (segment, contents) in &mut to_replay {
         for commit in &mut contents.commits {
             if commit.stamp.store_ms < catalog.stamp.store_ms {
@@ -62,21 +92,45 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
             }
             catalog.apply(*segment, commit);
         }
-        for (lane, next_seq) in StopMark::read(&stop_mark, *segment).next_seqs {
-            catalog.queue(lane.queue).accept_up_to(lane.priority, next_seq, 0);
+        marks.accept_all(*segment, &mut catalog);
+        if let Some(harm) = harm_to(contents, marks.synced_to(*segment)) {
+            catalog.file_damage.add(format!("queue file {} {harm}; {CONSEQUENCE}", segment.file_name()));
         }
         settle(disk, *segment, contents)?;
     }
+    let is_lost =
+        |id: &SegmentId| !segments.contains_key(id) && base.is_none_or(|base| base.number <= id.number);
+    if let Some(lost) = marks.head.map(|mark| mark.segment).filter(is_lost) {
+        marks.accept_all(lost, &mut catalog);
+        catalog.file_damage.add(format!("queue file {} is missing; {CONSEQUENCE}", lost.file_name()));
+    }
+    let has_new_damage = catalog.file_damage.times > times_damaged;
 
     let resume_at = match &to_replay[..] {
         [(_, contents)]
-            if base.is_some() && contents.damage.is_empty() && !contents.cut && !contents.is_format_1 =>
+            if base.is_some()
+                && !has_new_damage
+                && contents.damage.is_empty()
+                && !contents.cut
+                && !contents.is_format_1 =>
         {
             Some(contents.end)
         }
         _ => None,
     };
-    Ok(Recovered { catalog, segments, base, resume_at })
+    Ok(Recovered { catalog, segments, base, resume_at, has_new_damage })
+}
+
+/// What has happened to a segment's synced bytes, if anything has. A crash alone harms none of those.
+fn harm_to(contents: &Contents, synced_to: u64) -> Option<&'static str> {
+    if synced_to == 0 && contents.commits.is_empty() {
+        // A crash while a segment is being started can leave it in any state.
+        None
+    } else if contents.cut || contents.size < synced_to {
+        Some("has been cut short")
+    } else {
+        (!contents.damage.is_empty()).then_some("is damaged")
+    }
 }
 
 fn read_listed(disk: &dyn Disk, files: &[(String, u64)], name: &str) -> io::Result<Option<Vec<u8>>> {
@@ -87,7 +141,7 @@ fn read_segment(
     disk: &dyn Disk,
     segment: SegmentId,
     size: u64,
-    stop_mark: &[u8],
+    synced_to: u64,
 ) -> Result<Contents, OpenError> {
     let file = segment.file_name();
     let bytes = read_file(disk, &file, size)?;
@@ -96,7 +150,7 @@ fn read_segment(
     {
         return Err(OpenError::NewerFormat { file, version });
     }
-    let contents = scan(&bytes, segment.salt, StopMark::read(stop_mark, segment).synced_to);
+    let contents = scan(&bytes, segment.salt, synced_to);
     if contents.cut {
         tracing::warn!("queue file {file} has been cut short; using what is left of it");
     }
@@ -129,7 +183,8 @@ fn index_older_segments(
         }
     }
     for (&segment, &size) in segments.range(..base).filter(|(segment, _)| segment.number >= first_unindexed) {
-        for op in read_segment(disk, segment, size, stop_mark)?.commits.iter().flat_map(|commit| &commit.ops)
+        let synced_to = StopMark::read(stop_mark, segment).synced_to;
+        for op in read_segment(disk, segment, size, synced_to)?.commits.iter().flat_map(|commit| &commit.ops)
         {
             if let Op::Place { lane, block } = op {
                 catalog.lane(*lane).index.place(segment, block);

@@ -22,6 +22,7 @@ pub(crate) struct Contents {
     pub end: u64,
     /// Where the valid entries of a torn group end, if there is one.
     pub torn_end: Option<u64>,
+    pub size: u64,
     /// Whether the file has lost its end.
     pub cut: bool,
     /// Whether the segment is in format 1, and so must not be written again.
@@ -38,7 +39,7 @@ struct Unproven {
 
 /// `synced_to` is how far the segment is otherwise known to have been synced.
 pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
-    let mut contents = Contents { end: HEADER_SIZE as u64, ..Contents::default() };
+    let mut contents = Contents { end: HEADER_SIZE as u64, size: bytes.len() as u64, ..Contents::default() };
     let mut unproven = Unproven::default();
     let mut at = contents.end;
     let mut sealed = false;

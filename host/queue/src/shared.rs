@@ -1,6 +1,7 @@
 //! What the writer and the readers have in common.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
@@ -19,6 +20,8 @@ pub(crate) struct Shared {
     pub condemned: Mutex<Vec<Condemned>>,
     /// Why new messages cannot be accepted, while the disk is the cause.
     pub fault: Mutex<Option<String>>,
+    /// When the writer last began a round of work. It begins one several times a second, unless its disk hangs.
+    pub last_round: Mutex<Instant>,
 }
 
 /// Messages that were found expired or damaged. They stay claimed until their removal is committed.

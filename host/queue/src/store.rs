@@ -15,13 +15,16 @@ use crate::op::Op;
 use crate::shared::Shared;
 use crate::writer::{Pending, Writer};
 use crate::{
-    Bookmark, Clock, CommitError, Disk, Layout, LossObserver, Messages, OpenError, Policy, QueueId,
-    QueueStatus, Reader, Transaction,
+    Bookmark, Clock, CommitError, Disk, FileDamage, Layout, LossObserver, Messages, OpenError, Policy,
+    QueueId, QueueStatus, Reader, Transaction,
 };
 
 /// How long a transaction that nobody waits for may wait for a sync to share.
 const LINGER: Duration = Duration::from_millis(10);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(250);
+const INSPECTION_INTERVAL: Duration = Duration::from_secs(2);
+/// A round of the writer's work that takes longer than this counts as a fault of the disk.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 
 /// An open store, shared by every thread that uses it.
 pub struct Store {
@@ -147,9 +150,24 @@ impl Store {
         Room { messages: policy.max_depth, bytes: policy.max_bytes }
     }
 
-    /// Why no queue can take new messages, if the disk is full or the last write to it failed.
+    /// Why no queue can take new messages, if the disk is full, hangs, or failed the last write.
     pub fn fault(&self) -> Option<String> {
+        if self.shared.last_round.lock().elapsed() > STALL_LIMIT {
+            return Some(format!(
+                "the queue cannot be written: its disk has not answered for over {STALL_LIMIT:?}"
+            ));
+        }
         self.shared.fault.lock().clone()
+    }
+
+    /// The harm that has been found in its newest file, since it was made.
+    pub fn file_damage(&self) -> FileDamage {
+        self.shared.catalog.lock().file_damage.clone()
+    }
+
+    /// Whether its writer has ended, by [`Self::close`] or by a panic.
+    pub fn has_ended(&self) -> bool {
+        self.thread.lock().as_ref().is_none_or(JoinHandle::is_finished)
     }
 
     /// How long until the first of a queue's messages expires, given the age of its oldest. With expiries of the
@@ -217,7 +235,8 @@ impl Store {
     /// Commits what is waiting, and stops the writer. Later transactions fail.
     pub fn close(&self) {
         self.mailbox.close();
-        if let Some(thread) = self.thread.lock().take() {
+        let thread = self.thread.lock().take();
+        if let Some(thread) = thread {
             _ = thread.join();
         }
     }
@@ -232,9 +251,17 @@ impl Drop for Store {
 fn run(mut writer: Writer, mailbox: &Mailbox) {
     let mut waiting = VecDeque::new();
     let mut next_upkeep = Instant::now() + UPKEEP_INTERVAL;
+    let mut next_inspection = Instant::now();
     loop {
         let closing = mailbox.collect(next_upkeep, &mut waiting);
         let base = writer.log.base;
+        let now = Instant::now();
+        *writer.shared.last_round.lock() = now;
+        if next_inspection <= now {
+            // A failure here is the disk's, which the next commit or read reports.
+            _ = writer.inspect_files();
+            next_inspection = now + INSPECTION_INTERVAL;
+        }
         if mailbox.take_expiry_request() {
             _ = writer.expire_all();
         }
@@ -245,7 +272,9 @@ fn run(mut writer: Writer, mailbox: &Mailbox) {
                 writer.commit_group(&mut waiting, |answers| mailbox.expect(answers, began.elapsed())),
             );
         }
-        waiting.extend(to_retry);
+        for pending in to_retry {
+            pending.join(&mut waiting);
+        }
         if closing {
             return writer.close();
         }

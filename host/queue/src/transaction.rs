@@ -78,6 +78,18 @@ impl Transaction {
         self
     }
 
+    /// Takes on the changes of a `later` transaction. Counts of one thing are summed, and a value keeps its last change.
+    pub(crate) fn absorb(&mut self, later: Self) {
+        self.appends.extend(later.appends);
+        self.held.extend(later.held);
+        for op in later.ops {
+            let can_merge = matches!(op, Op::Count { .. } | Op::Add { .. } | Op::Set { .. });
+            if !(can_merge && self.ops.iter_mut().rev().any(|earlier| earlier.merge(&op))) {
+                self.ops.push(op);
+            }
+        }
+    }
+
     fn hold(&mut self, mut batch: Batch) -> &mut Self {
         batch.messages = Vec::new();
         self.held.push(batch);

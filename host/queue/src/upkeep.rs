@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 
 use crate::catalog::LaneId;
-use crate::clock::millis;
 use crate::entry::Record;
 use crate::index::Extent;
 use crate::log::SPARES;
@@ -17,8 +16,10 @@ use crate::{CommitError, Loss, Reason};
 /// These two bound one step, so that transactions never wait long behind upkeep.
 const MAX_SWEPT_EXTENTS: usize = 64;
 const MAX_MOVED_BYTES: u64 = 2 << 20;
-/// A wall clock that has strayed this far from store time is recorded anew.
-const MAX_CLOCK_DRIFT_MS: u64 = 1000;
+/// Store time is recorded this often even with nothing to commit, since ages go on from there after a power cut.
+const STAMP_INTERVAL_MS: u64 = 60_000;
+/// A store that was open for less than this is not written just to record the time.
+const BRIEF_VISIT_MS: u64 = 1000;
 
 /// What is still queued in one segment.
 #[derive(Default)]
@@ -30,9 +31,10 @@ pub(crate) struct Usage {
 impl Writer {
     /// Takes one step of each chore, and says whether there is more to do at once.
     pub fn upkeep(&mut self) -> io::Result<bool> {
+        self.check_directory()?;
         let more_expired = self.sweep_expired()?;
         self.remove_condemned()?;
-        self.record_clock_step()?;
+        self.record_time(STAMP_INTERVAL_MS)?;
         if !std::mem::take(&mut self.changed) && self.shortage.is_none() {
             return Ok(more_expired);
         }
@@ -60,12 +62,10 @@ impl Writer {
 
     /// Leaves the files so that the next start finds everything counted and the ages true.
     pub fn close(mut self) {
-        _ = self.remove_condemned().and_then(|()| self.record_clock_step());
-        let last_ms = self.shared.catalog.lock().stamp.store_ms;
-        let unrecorded_ms = millis(self.shared.time.open_for()).min(self.shared.time.now_ms() - last_ms);
-        if unrecorded_ms > MAX_CLOCK_DRIFT_MS {
-            _ = self.commit(&[], |_| {});
+        if self.check_directory().is_err() {
+            return;
         }
+        _ = self.remove_condemned().and_then(|()| self.record_time(BRIEF_VISIT_MS));
         _ = self.log.mark_stop();
         self.reclaim_space();
     }
@@ -238,12 +238,11 @@ impl Writer {
         Ok(())
     }
 
-    /// Commits a new stamp if a restart would misjudge ages, because the wall clock has been stepped.
-    fn record_clock_step(&mut self) -> io::Result<()> {
-        let now = self.shared.time.stamp();
-        let last = self.shared.catalog.lock().stamp;
-        let drift_ms = (last.store_ms + now.wall_ms).abs_diff(last.wall_ms + now.store_ms);
-        if self.log.base.is_some() && drift_ms > MAX_CLOCK_DRIFT_MS {
+    /// Commits a stamp if the store has been open for over `limit_ms` since the last one.
+    fn record_time(&mut self, limit_ms: u64) -> io::Result<()> {
+        let time = &self.shared.time;
+        let since_last_ms = time.now_ms().saturating_sub(self.shared.catalog.lock().stamp.store_ms);
+        if since_last_ms.min(time.open_for_ms()) > limit_ms {
             self.commit(&[], |_| {})?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -48,6 +49,17 @@ pub(crate) struct Pending {
 }
 
 impl Pending {
+    /// Joins the end of `waiting`. Transactions that nobody waits for are merged, so that counting costs no more
+    /// memory however long the disk fails.
+    pub fn join(self, waiting: &mut VecDeque<Self>) {
+        match waiting.back_mut() {
+            Some(last) if last.reply.is_none() && self.reply.is_none() => {
+                last.transaction.absorb(self.transaction)
+            }
+            _ => waiting.push_back(self),
+        }
+    }
+
     pub fn end(self, result: Result<(), CommitError>) {
         // Claims are given back first, so that whoever is told finds them there.
         drop(self.transaction);
@@ -86,6 +98,8 @@ pub(crate) struct Writer {
     pub shortage: Option<CommitError>,
     /// Why the last commit failed.
     pub failure: Option<String>,
+    /// Whether the directory is no longer ours, so that nothing more may be written.
+    pub is_halted: bool,
 }
 
 impl Writer {
@@ -99,18 +113,33 @@ impl Writer {
         let recovered = recover(&*disk, &files)?;
         let shared = Arc::new(Shared {
             disk,
-            time: Timeline::resume(clock, recovered.catalog.stamp),
+            time: Timeline::resume(clock, recovered.catalog.stamp, recovered.catalog.boot.as_ref()),
             catalog: Mutex::new(recovered.catalog),
             condemned: Mutex::default(),
             fault: Mutex::default(),
+            last_round: Mutex::new(Instant::now()),
         });
         let mut log = Log::new(shared.clone(), layout, &files, recovered.segments, recovered.base);
         if let Some(end) = recovered.resume_at {
             log.resume(end)?;
         }
         let reader = Reader::new(shared.clone());
-        let mut writer = Self { shared, log, reader, observer, changed: true, shortage: None, failure: None };
+        let mut writer = Self {
+            shared,
+            log,
+            reader,
+            observer,
+            changed: true,
+            shortage: None,
+            failure: None,
+            is_halted: false,
+        };
         writer.reclaim_space();
+        if recovered.has_new_damage {
+            // If the disk fails now, the first commit that succeeds stores the record.
+            _ = writer.commit(&[], |_| {});
+        }
+        writer.condemn_unplaced();
         Ok(writer)
     }
 
@@ -121,7 +150,7 @@ impl Writer {
         waiting: &mut VecDeque<Pending>,
         synced: impl FnOnce(usize),
     ) -> Vec<Pending> {
-        if self.log.spares() < SPARES && self.shortage.is_none() {
+        if self.log.spares() < SPARES && self.shortage.is_none() && !self.is_halted {
             self.reclaim_space();
         }
         let mut plan = Plan::default();
@@ -154,7 +183,15 @@ impl Writer {
 
     /// Commits one group, and reports when the disk starts and stops failing.
     pub fn commit(&mut self, ops: &[Op], fill: impl Fn(&mut Group)) -> io::Result<(SegmentId, u64)> {
-        let result = self.log.commit(ops, fill);
+        if self.is_halted || !self.log.has_head() {
+            self.check_directory()?;
+        }
+        let boot = &self.shared.time.boot;
+        let result = if self.shared.catalog.lock().boot.as_ref() == Some(boot) {
+            self.log.commit(ops, fill)
+        } else {
+            self.log.commit(&[ops, &[Op::Boot(boot.clone())]].concat(), fill)
+        };
         match (&result, self.failure.is_some()) {
             (Err(error), false) => tracing::error!("cannot write the queue, so nothing is accepted: {error}"),
             (Ok(_), true) => tracing::info!("the queue can be written again"),

@@ -166,6 +166,80 @@ fn a_deleted_segment_is_counted_and_later_messages_still_go() {
     assert_eq!(rig.ledger(queue("q")).damaged, 500 - delivered.len() as u64);
 }
 
+fn times_damaged(rig: &Rig) -> u64 {
+    rig.writer.shared.catalog.lock().file_damage.times
+}
+
+#[test]
+fn a_deleted_segment_is_counted_before_any_reader_comes_to_it() {
+    let remove = |disk: &SimulatedDisk| disk.remove(&find(disk, 200).unwrap().0).unwrap();
+    let while_closed = backlog(SMALL, 50, 10).restart_after(remove);
+    let mut while_open = backlog(SMALL, 50, 10);
+    remove(&while_open.disk);
+    while_open.writer.inspect_files().unwrap();
+    for mut rig in [while_closed, while_open] {
+        rig.settle().unwrap();
+        let damaged = rig.ledger(queue("q")).damaged;
+        assert!(damaged > 0);
+        assert_eq!(drain(&mut rig).len() as u64, 500 - damaged);
+    }
+}
+
+#[test]
+fn a_newest_segment_that_is_removed_or_emptied_is_recorded_once() {
+    for (stops_cleanly, is_removed) in [(true, true), (true, false), (false, true), (false, false)] {
+        let rig = backlog(SMALL, 50, 10);
+        let (disk, clock) = (rig.disk.clone(), rig.clock.clone());
+        if stops_cleanly {
+            rig.writer.close();
+        }
+        let newest = disk.names(".seg").pop().unwrap();
+        if is_removed {
+            disk.remove(&newest).unwrap()
+        } else {
+            disk.replace(&newest, &[])
+        }
+        let mut rig = Rig::open(disk, clock, SMALL, &[]).unwrap().restart().restart();
+        assert_eq!(times_damaged(&rig), 1);
+        let delivered = drain(&mut rig).len() as u64;
+        assert!((300..500).contains(&delivered));
+        if stops_cleanly {
+            assert_eq!(rig.ledger(queue("q")).damaged, 500 - delivered);
+        }
+    }
+}
+
+#[test]
+fn an_acknowledged_tail_that_is_lost_after_a_kill_does_not_pass_for_a_torn_write() {
+    let mut rig = backlog(ONE_SEGMENT, 2, 10);
+    rig.writer.log.seal();
+    let (name, at) = find(&rig.disk, 15).unwrap();
+    let mut bytes = rig.disk.read(&name);
+    bytes[at..].fill(0);
+    rig.disk.replace(&name, &bytes);
+    let mut rig = Rig::open(rig.disk, rig.clock, ONE_SEGMENT, &[]).unwrap();
+    assert_eq!(times_damaged(&rig), 1);
+    assert_eq!(drain(&mut rig), Vec::from_iter(0..15));
+}
+
+#[test]
+fn nothing_is_acknowledged_into_a_head_that_has_been_removed_or_cut() {
+    for is_removed in [true, false] {
+        let mut rig = backlog(ONE_SEGMENT, 1, 10);
+        let head = rig.disk.names(".seg").pop().unwrap();
+        if is_removed {
+            rig.disk.remove(&head).unwrap()
+        } else {
+            rig.disk.open(&head).unwrap().truncate(0).unwrap()
+        }
+        rig.put(queue("q"), 10..11).unwrap_err();
+        rig.put(queue("q"), 11..12).unwrap();
+        let mut rig = rig.restart();
+        assert_eq!(drain(&mut rig), [11]);
+        assert_eq!([rig.ledger(queue("q")).damaged, times_damaged(&rig)], [10, 1]);
+    }
+}
+
 #[test]
 fn foreign_files_are_left_alone() {
     let foreign = ["notes.txt", "1-2.seg", "spare-parts.csv"];
@@ -185,7 +259,7 @@ fn a_newer_format_is_refused_untouched() {
     rig.disk.replace(&newest, &bytes);
     let steps = rig.disk.state().steps;
     let opened = Rig::open(rig.disk.clone(), rig.clock.clone(), SMALL, &[]);
-    assert!(matches!(opened, Err(OpenError::NewerFormat { version: 2, .. })));
+    assert!(matches!(opened, Err(OpenError::NewerFormat { version: 3, .. })));
     assert_eq!(rig.disk.state().steps, steps);
 }
 
@@ -195,7 +269,7 @@ fn whatever_has_happened_to_a_file_the_store_opens_and_gives_only_real_messages_
     let mut rig = backlog(layout, 8, 3);
     rig.deliver(queue("q"), 4);
     rig.writer.close();
-    for name in [".seg", "checkpoint", "stopped"].iter().flat_map(|part| rig.disk.names(part)) {
+    for name in [".seg", "checkpoint", "stopped", "head"].iter().flat_map(|part| rig.disk.names(part)) {
         let sample = rig.disk.read(&name);
         towline_fuzzing::fuzz(300, &[&sample], |bytes, _| {
             let disk = rig.disk.copy();

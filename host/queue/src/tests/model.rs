@@ -317,6 +317,8 @@ impl Run {
         }
         disk.state().failing = 0..0;
         self.rig = Rig::open(disk, clock, LAYOUT, &policies()).unwrap();
+        let damage = self.rig.writer.shared.catalog.lock().file_damage.clone();
+        assert_eq!(damage.times, 0, "a crash alone passes for damage: {}", damage.latest);
     }
 }
 

@@ -163,6 +163,15 @@ impl Disk for SimulatedDisk {
             .collect())
     }
 
+    fn size(&self, name: &str) -> io::Result<u64> {
+        let state = self.state();
+        Ok(state.inodes[&state.inode(name)?].cached.len() as u64)
+    }
+
+    fn is_still_locked(&self) -> bool {
+        true
+    }
+
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
         Ok(Box::new(SimulatedFile(self.clone(), self.state().inode(name)?)))
     }
@@ -253,28 +262,27 @@ impl DiskFile for SimulatedFile {
     }
 }
 
-/// Monotonic time and wall time.
-pub struct SimulatedClock(pub Mutex<(Duration, Duration)>);
-
-impl Default for SimulatedClock {
-    fn default() -> Self {
-        Self(Mutex::new((Duration::ZERO, Duration::from_secs(1_800_000_000))))
-    }
-}
+/// The uptime, and the number of reboots.
+#[derive(Default)]
+pub struct SimulatedClock(Mutex<(Duration, u32)>);
 
 impl SimulatedClock {
     pub fn advance(&self, by: Duration) {
-        let mut times = self.0.lock();
-        *times = (times.0 + by, times.1 + by);
+        self.0.lock().0 += by;
+    }
+
+    pub fn reboot(&self) {
+        let mut state = self.0.lock();
+        *state = (Duration::ZERO, state.1 + 1);
     }
 }
 
 impl Clock for SimulatedClock {
-    fn monotonic(&self) -> Duration {
+    fn uptime(&self) -> Duration {
         self.0.lock().0
     }
 
-    fn wall(&self) -> Duration {
-        self.0.lock().1
+    fn boot_id(&self) -> Option<String> {
+        Some(self.0.lock().1.to_string())
     }
 }

@@ -8,7 +8,7 @@ use super::rig::{SMALL, messages, numbers, transaction};
 use crate::*;
 
 fn open(directory: &Path) -> Result<Store, OpenError> {
-    Store::open(Arc::new(OsDisk::open(directory)?), Arc::new(SystemClock::default()), SMALL, Box::new(|_| {}))
+    Store::open(Arc::new(OsDisk::open(directory)?), Arc::new(SystemClock), SMALL, Box::new(|_| {}))
 }
 
 #[test]

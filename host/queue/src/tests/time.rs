@@ -1,4 +1,4 @@
-//! Ages under clocks that jump.
+//! Ages across restarts and reboots.
 
 use std::time::Duration;
 
@@ -21,31 +21,33 @@ fn age(rig: &mut Rig) -> Option<Duration> {
 }
 
 #[test]
-fn a_wall_clock_step_while_running_ages_nothing_even_after_a_crash() {
-    for forward in [true, false] {
-        let mut rig = rig_with_one_message();
-        rig.clock.advance(HOUR);
-        let wall = rig.clock.wall();
-        rig.clock.0.lock().1 = if forward { wall + DAY } else { wall - DAY };
-        assert_eq!(age(&mut rig), Some(HOUR));
-        rig.clock.advance(HOUR);
-        assert_eq!(age(&mut rig.cut_power()), Some(2 * HOUR));
-    }
-}
-
-#[test]
-fn time_spent_stopped_counts_but_never_backwards() {
+fn time_spent_stopped_counts_within_one_boot() {
     let rig = rig_with_one_message();
     let clock = rig.clock.clone();
     clock.advance(HOUR);
-    let mut rig = rig.restart_after(|_| clock.0.lock().1 -= DAY);
-    assert_eq!(age(&mut rig), Some(HOUR));
-    let mut rig = rig.restart_after(|_| clock.0.lock().1 += 2 * HOUR);
+    let mut rig = rig.restart_after(|_| clock.advance(2 * HOUR));
     assert_eq!(age(&mut rig), Some(3 * HOUR));
-    let mut rig = rig.restart_after(|_| clock.0.lock().1 += DAY);
+    let mut rig = rig.restart_after(|_| clock.advance(DAY));
     assert!(rig.claim(queue("q"), 1).is_empty());
     assert_eq!(age(&mut rig), None);
     assert_eq!(rig.ledger(queue("q")).expired, 1);
+}
+
+#[test]
+fn after_a_reboot_or_on_another_machine_ages_go_on_from_where_they_were() {
+    for uptime in [Duration::ZERO, 400 * DAY] {
+        let mut rig = rig_with_one_message();
+        let clock = rig.clock.clone();
+        clock.advance(HOUR);
+        assert_eq!(age(&mut rig), Some(HOUR));
+        clock.reboot();
+        clock.advance(uptime);
+        let mut rig = rig.cut_power();
+        assert_eq!(age(&mut rig), Some(HOUR));
+        rig.put(queue("q"), 1..2).unwrap();
+        let mut rig = rig.restart_after(|_| clock.advance(HOUR));
+        assert_eq!(age(&mut rig), Some(2 * HOUR));
+    }
 }
 
 #[test]
