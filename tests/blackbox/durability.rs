@@ -123,11 +123,7 @@ fn a_flipped_bit_and_an_emptied_checkpoint_cost_one_message_and_say_so() {
     let site = Site::new(&sink.to("lines"));
     site.start().accept(0..1000);
     site.start().stop();
-    let segment = site
-        .files("data/queue")
-        .into_iter()
-        .find(|file| file.extension().is_some_and(|end| end == "seg"))
-        .unwrap();
+    let segment = site.segments().remove(0);
     let mut bytes = fs::read(&segment).unwrap();
     let at = bytes.windows(9).position(|bytes| bytes == b"500,event").unwrap();
     bytes[at] ^= 1;
@@ -161,7 +157,7 @@ fn sigterm_ends_a_node_whose_send_hangs_and_the_message_stays_queued() {
 }
 
 #[test]
-fn a_wall_clock_step_changes_neither_retries_nor_ages_until_a_restart() {
+fn a_wall_clock_step_changes_neither_retries_nor_ages_even_across_a_restart() {
     let sink = Sink::answering(|_| "503 Busy");
     let mut site = Site::new(&format!("{}, store_and_forward: {{ttl: 12h}}", sink.to("lines")));
     let faults = Faults::install(&mut site);
@@ -178,5 +174,44 @@ fn a_wall_clock_step_changes_neither_retries_nor_ages_until_a_restart() {
     node.stop();
     faults.on("day-ahead");
     let _node = site.start();
+    assert_eq!(site.transport()["depth"], 1);
+}
+
+#[test]
+fn a_start_with_a_dead_clock_expires_nothing_and_forgets_no_key() {
+    let mut site = Site::new("to: {file: {path: out}}, initial_state: stopped, store_and_forward: {ttl: 7d}");
+    let faults = Faults::install(&mut site);
+    let post = |node: &Node, key: &str| {
+        node.client().post("/maps/m", &format!("Idempotency-Key: {key}\r\n"), events(0..1)).unwrap().json()
+    };
+    post(&site.start(), "before");
+    faults.on("year-1970");
+    post(&site.start(), "during");
+    faults.off("year-1970");
+    let node = site.start();
+    assert_eq!([&post(&node, "before")["duplicate"], &post(&node, "during")["duplicate"]], [true; 2]);
+    assert_eq!(site.transport()["depth"], 2);
+}
+
+#[test]
+fn time_that_really_passes_while_the_node_is_stopped_counts_against_the_ttl() {
+    let site = Site::new("to: {file: {path: out}}, initial_state: stopped, store_and_forward: {ttl: 1s}");
+    site.start().accept(0..1);
     site.wait_until("/ledger/expired", 1);
+}
+
+#[test]
+fn a_cron_schedule_goes_on_when_the_clock_is_set_back() {
+    let mut site = Site::new("to: {file: {path: out}}");
+    site.extend(
+        "listeners: {beat: {from: {schedule: {cron: '* * * * * *', map: m, event: {n: 1, text: a}}}}}",
+    );
+    let faults = Faults::install(&mut site);
+    let _node = site.start();
+    for step in ["day-ahead", "day-behind", "year-1970"] {
+        faults.on(step);
+        let beats = site.read("out").lines().count();
+        eventually("it has fired twice more", || site.read("out").lines().count() >= beats + 2);
+        faults.off(step);
+    }
 }

@@ -3,6 +3,7 @@
 
 mod access;
 mod amqp;
+mod channel_accounts;
 mod channel_faults;
 mod channels;
 mod configuration;
@@ -17,10 +18,12 @@ mod file_listener;
 mod http_destination;
 mod http_listener;
 mod inner_listeners;
+mod isolation;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod limits;
 mod log_search;
+mod lost_files;
 mod map_tools;
 mod mapping_log;
 mod monitoring;
@@ -31,6 +34,7 @@ mod plugin_faults;
 mod plugin_tools;
 mod plugins;
 mod postgres;
+mod problems;
 mod queue_limits;
 mod queue_tools;
 mod queues;

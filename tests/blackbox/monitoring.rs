@@ -76,7 +76,7 @@ fn a_listener_that_cannot_reach_its_broker_is_a_problem() {
     );
     let _node = site.start();
     eventually("it says so", || site.status()["listeners"]["sensors"]["trouble"].is_string());
-    assert_has(&site.fails(1, "status --check"), &["listener sensors can take nothing", "nothing listens"]);
+    assert_has(&site.fails(1, "status --check"), &["listener sensors is in trouble", "nothing listens"]);
 }
 
 #[test]

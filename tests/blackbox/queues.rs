@@ -365,7 +365,7 @@ fn the_event_queue_tells_of_an_outage_a_filling_queue_expiry_and_a_stop() {
         "to: {{http: {{url: 'http://{}/', body: lines}}}}, store_and_forward: {{max_storage: 7KB}}",
         sink.address
     ));
-    site.extend("queues: {Q: {local: {}}, NODE.EVENTS: {local: {max_depth: 6}}}");
+    site.extend("queues: {Q: {local: {}}, NODE.EVENTS: {local: {max_depth: 100}}}");
     let node = site.start();
     node.accept(0..60);
     assert_has(
@@ -381,17 +381,39 @@ fn the_event_queue_tells_of_an_outage_a_filling_queue_expiry_and_a_stop() {
     assert_eq!(site.wait_for_event("expired", "Q")["count"], 2);
     site.ok("transport stop t");
     node.stop();
-    let kinds: Vec<Value> = site.events().iter().map(|event| event["event"].clone()).collect();
+    let events = site.events().into_iter().filter(|event| event["problem"].is_null());
+    let kinds: Vec<Value> = events.map(|event| event["event"].clone()).collect();
     assert_eq!(
-        kinds[2..],
+        kinds[3..],
         ["store_and_forward_left", "expired", "store_and_forward_entered", "transport_stopped"]
     );
-    assert_eq!(site.ledger("NODE.EVENTS")["evicted"], 1);
+
+    let all = site.events();
+    site.write("more.yaml", "queues: {Q: {local: {}}, NODE.EVENTS: {local: {max_depth: 6}}}");
+    let node = site.start();
+    node.put("Q?expiry=1ms", "c");
+    eventually("it keeps only the newest", || site.events().len() == 6);
+    assert!(!site.events().contains(&all[0]) && site.ledger("NODE.EVENTS")["evicted"].as_u64() > Some(0));
+}
+
+#[test]
+fn the_backout_queue_that_all_inherit_moves_its_own_poison_to_the_dead_letters() {
+    let site =
+        Site::manager("defaults: {local: {backout: {threshold: 1, queue: BAD}}}\nqueues: {BAD: {local: {}}}");
+    let node = site.start();
+    node.put("BAD", "poison");
+    node.ask("POST /queues/BAD/get?lease=1ms");
+    eventually("it is moved aside", || site.ledger("DEAD.LETTER")["queued"] == 1);
 }
 
 #[test]
 fn queues_that_do_not_fit_together_are_refused_with_the_cause() {
     for (more, cause) in [
+        ("queues: {A: {local: {backout: {queue: A}}}}", "would come back to A"),
+        (
+            "queues: {A: {local: {backout: {queue: B}}}, B: {local: {backout: {queue: A}}}}",
+            "would come back to A",
+        ),
         ("queues: {A: {alias: {queue: B}}, B: {alias: {queue: A}}}", "lead to no queue"),
         ("queues: {A: {alias: {queue: NONE}}}", "there is no queue `NONE`"),
         ("queues: {R: {remote: {transport: u}}}", "there is no transport `u`"),

@@ -71,13 +71,14 @@ fn format_1_opens_whole() {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let site = format_1();
-    let (segment, log) = (site.files("data/queue").remove(0), "data/logs/mapping/t_000001.log");
+    let log = "data/logs/mapping/t_000001.log";
     site.write(log, site.read(log).replace("\"format\":1", "\"format\":2"));
     let newer_log = site.read(log);
     assert_has(&site.fails(1, "log show"), &["t_000001.log has a newer format"]);
     site.send(6..7);
     assert_eq!(site.read(log), newer_log);
 
+    let segment = site.segments().pop().unwrap();
     let mut bytes = fs::read(&segment).unwrap();
     bytes[8..16].copy_from_slice(&[3_u32.to_le_bytes(), (!3_u32).to_le_bytes()].concat());
     fs::write(segment, bytes).unwrap();

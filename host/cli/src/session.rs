@@ -85,7 +85,7 @@ impl Session {
             Err(StartError::Data { source: OpenError::InUse, .. }) => return Ok(None),
             result => result?,
         };
-        log_exceptions(&DataDir::logs(&project.data_dir), echo);
+        log_exceptions(&data, echo);
         Ok(Some(Self::Own(Node::start(project, config, converters, data)?, caller())))
     }
 

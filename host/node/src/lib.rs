@@ -8,9 +8,9 @@ pub mod admin;
 mod config;
 mod console;
 mod convert;
-mod exceptions;
 mod intake;
 mod listeners;
+mod logs;
 pub mod mapping_log;
 mod node;
 mod plan;
@@ -19,13 +19,17 @@ mod reload;
 mod retired;
 mod services;
 mod status;
+mod supervisor;
 
 pub use config::{Config, Project, schema};
 pub use console::openapi;
 pub use convert::{Converter, Converters, HeaderSource, Mapper, Memories, Origin, Outlet, Passage, Product};
-pub use exceptions::{Echo, log_exceptions, log_to_terminal};
 pub use intake::{Chunk, FileProgress, Replayed, Upload};
+pub use logs::{Echo, log_exceptions, log_to_terminal};
 pub use node::{DataDir, Node, StartError};
 pub use queues::{Chosen, DeadLetterView, ExportPage, Exported, MessageView, Page, QueueListing, Retried};
 pub use reload::Reloaded;
-pub use status::{ListenerReport, MapReport, QueueReport, Rates, Status, TransportReport};
+pub use status::{
+    IncidentKind, IncidentReport, ListenerReport, MapReport, QueueReport, Rates, Status, TransportReport,
+};
+pub use supervisor::Fatal;

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 use towline_queue::{IdSource, Layout, Ledger, Loss, OpenError, OsDisk, Reason, Store, SystemClock};
 use towline_transports::{Attempt, Fate, Receivers, TransportStatus};
@@ -20,12 +20,16 @@ use crate::admin::{Audit, Host};
 use crate::console::Door;
 use crate::intake::Keys;
 use crate::listeners::{Listener, ListenerState};
+use crate::logs::Inventory;
 use crate::mapping_log::{MappingLog, Shelf};
 use crate::plan::{Fixtures, Plan};
 use crate::queues::Events;
 use crate::services::{GRACE, Services};
 use crate::status::History;
-use crate::{Config, Converters, Project, admin};
+use crate::{Config, Converters, IncidentKind, Project, admin};
+
+/// Two of these follow [`GRACE`], and leave time to stop within 10 s.
+const CLOSING_STEP: Duration = Duration::from_millis(1900);
 
 /// Why a node did not start.
 #[derive(Debug, thiserror::Error)]
@@ -45,8 +49,9 @@ pub enum StartError {
 
 /// A data directory that this process has to itself.
 pub struct DataDir {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     disk: OsDisk,
+    pub(crate) inventory: Arc<Inventory>,
 }
 
 impl DataDir {
@@ -54,7 +59,7 @@ impl DataDir {
     pub fn lock(path: &Path) -> Result<Self, StartError> {
         let disk = OsDisk::open(&path.join("queue"))
             .map_err(|source| StartError::Data { path: path.into(), source })?;
-        Ok(Self { path: path.into(), disk })
+        Ok(Self { path: path.into(), disk, inventory: Arc::new(Inventory::load(path)) })
     }
 
     /// Where the logs of the data directory at `path` are.
@@ -75,7 +80,8 @@ pub struct Node {
     plan: RwLock<Arc<Plan>>,
     pub(crate) receivers: Receivers,
     pub(crate) events: Arc<Events>,
-    event_writer: JoinHandle<()>,
+    /// The tasks that write the events and look after the logs.
+    pub(crate) upkeep: [JoinHandle<()>; 2],
     pub(crate) shelf: Arc<Shelf>,
     pub(crate) audit: Audit,
     pub(crate) history: History,
@@ -85,6 +91,8 @@ pub struct Node {
     pub(crate) console: Mutex<Option<Door>>,
     /// Why the last reload failed, if it did.
     pub(crate) reload_error: Mutex<Option<String>>,
+    /// Why each queue's trigger last failed, until it next succeeds.
+    pub(crate) failing_triggers: Mutex<IndexMap<String, String>>,
     /// Whether it serves as a node, rather than being open for one command.
     pub(crate) running: AtomicBool,
     pub(crate) stop: watch::Sender<()>,
@@ -98,7 +106,9 @@ impl Node {
         converters: &Converters,
         data: DataDir,
     ) -> Result<Arc<Self>, StartError> {
-        let (shelf, (events, bell)) = (Arc::new(Shelf::new(project)), Events::new(&project.name));
+        data.inventory.verify_all();
+        let shelf = Arc::new(Shelf::new(project, data.inventory.clone()));
+        let (events, bell) = Events::new(&project.name);
         let observer = Box::new({
             let (shelf, events) = (shelf.clone(), events.clone());
             move |loss: &Loss| {
@@ -107,32 +117,42 @@ impl Node {
             }
         });
         Fixtures::announce(&config, &events, &shelf);
-        let store =
-            Store::open(Arc::new(data.disk), Arc::new(SystemClock::default()), Layout::default(), observer);
+        let store = Store::open(Arc::new(data.disk), Arc::new(SystemClock), Layout::default(), observer);
         let store = Arc::new(store.map_err(|source| StartError::Data { path: data.path.clone(), source })?);
         let fixtures = Fixtures { store: &store, events: &events, shelf: &shelf };
         let plan = Plan::new(Arc::new(config), converters.clone(), None, &fixtures)?;
         plan.enforce(&store);
-        Ok(Arc::new(Self {
+        let node = Arc::new(Self {
             project: project.clone(),
             ids: IdSource::new()?,
             keys: Keys::new(store.clone()),
             files_in_progress: Mutex::default(),
             plan: RwLock::new(Arc::new(plan)),
             receivers: Receivers::new(store.clone()),
-            event_writer: tokio::spawn(events.clone().write(bell, store.clone(), IdSource::new()?)),
+            upkeep: [
+                tokio::spawn(events.clone().write(bell, store.clone(), IdSource::new()?)),
+                tokio::spawn(shelf.clone().keep_up()),
+            ],
             events,
             shelf,
-            audit: Audit::new(&data.path),
+            audit: Audit::new(&data.path, data.inventory.clone()),
             history: History::default(),
             services: tokio::sync::Mutex::default(),
             listeners: Mutex::default(),
             console: Mutex::default(),
             reload_error: Mutex::default(),
+            failing_triggers: Mutex::default(),
             running: AtomicBool::new(false),
             stop: watch::Sender::default(),
             store,
-        }))
+        });
+        if data.inventory.replace_store(node.store.id()) {
+            let detail =
+                "the folder of the queues has been emptied or replaced, and any messages in it are gone";
+            tracing::error!("{detail}");
+            node.note_incident(IncidentKind::QueuesReplaced, &project.name, detail);
+        }
+        Ok(node)
     }
 
     pub(crate) fn plan(&self) -> Arc<Plan> {
@@ -226,9 +246,28 @@ impl Node {
             }
         };
         _ = timeout(GRACE, ended).await;
-        _ = timeout(Duration::from_secs(1), self.events.flush()).await;
-        self.event_writer.abort();
-        self.store.close();
+        self.close_files().await;
+    }
+
+    /// Each step has a time limit, since its disk may hang. Whatever has been acknowledged is synced already.
+    async fn close_files(&self) {
+        let shelf = self.shelf.clone();
+        let logs = spawn_blocking(move || {
+            shelf.flush();
+            shelf.copy_to_staging();
+        });
+        _ = timeout(CLOSING_STEP, async { tokio::join!(logs, self.events.flush()) }).await;
+        self.note_findings();
+        for task in &self.upkeep {
+            task.abort();
+        }
+        let (store, shelf) = (self.store.clone(), self.shelf.clone());
+        let closed = spawn_blocking(move || {
+            store.close();
+            shelf.flush();
+            shelf.disk.inventory.close();
+        });
+        _ = timeout(CLOSING_STEP, closed).await;
     }
 }
 

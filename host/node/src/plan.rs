@@ -1,7 +1,9 @@
 //! What a node makes of its configuration. A reload replaces the plan, and work in progress ends under the old one.
 
+use std::collections::HashSet;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
@@ -46,6 +48,8 @@ pub(crate) struct Route {
     /// Its queue's counts before it started.
     pub opening_ledger: Ledger,
     pub log: Option<Arc<MappingLog>>,
+    /// How many of its possible losses the node has recorded as incidents.
+    pub noted_losses: AtomicU64,
     fingerprint: Option<u64>,
 }
 
@@ -108,6 +112,11 @@ impl Plan {
     /// Gives each queue its limits.
     pub fn enforce(&self, store: &Store) {
         policies(&self.config).for_each(|(name, policy)| _ = store.declare(name, policy));
+    }
+
+    /// The names of the queues that hold messages, those of the transports included.
+    pub fn declared_queues(&self) -> HashSet<&String> {
+        policies(&self.config).map(|(name, _)| name).collect()
     }
 
     pub fn mapping(&self, name: &str) -> Result<Arc<Mapping>, Rejection> {
@@ -201,6 +210,7 @@ impl Route {
         Ok(Self {
             transport: Arc::new(Transport::start(spec, Arc::clone(store), observer)?),
             fingerprint: fingerprint(config, &name),
+            noted_losses: AtomicU64::new(0),
             stores: own.stores,
             on_overflow: own.on_overflow,
             max_bytes: own.policy.max_bytes,

@@ -85,7 +85,7 @@ impl Node {
     }
 
     /// Intake goes on meanwhile. A transport's successor starts once its batches in flight are answered and recorded.
-    async fn switch(
+    pub(crate) async fn switch(
         self: &Arc<Self>,
         services: &mut Services,
         config: Arc<Config>,
@@ -96,6 +96,7 @@ impl Node {
         for finished in Vec::from_iter(stale.map(|route| route.transport.finish())) {
             finished.await;
         }
+        self.note_findings();
         services.stop_for(Some(&config)).await;
         services.try_ports(&config).await?;
         _ = self.store.settle().await;

@@ -46,6 +46,25 @@ impl Services {
         );
     }
 
+    /// Whether a task that should last as long as the node has ended.
+    pub fn has_lost_essential(&self) -> bool {
+        let lasting = self.0.values().filter(|service| service.fingerprint.is_none());
+        lasting.flat_map(|service| &service.tasks).any(JoinHandle::is_finished)
+    }
+
+    /// The names of those that have a task that has panicked. The next switch of configuration replaces them.
+    pub async fn take_crashed(&mut self) -> Vec<String> {
+        let mut crashed = Vec::new();
+        for (name, service) in &mut self.0 {
+            for task in Vec::from_iter(service.tasks.extract_if(.., |task| task.is_finished())) {
+                if task.await.is_err() && service.fingerprint.take().is_some() {
+                    crashed.push(name.clone());
+                }
+            }
+        }
+        crashed
+    }
+
     /// Stops those that a configuration has changed or lacks, or with none all of them.
     pub async fn stop_for(&mut self, config: Option<&Config>) {
         let is_stale = |name: &String, service: &mut Service| {
@@ -118,6 +137,7 @@ impl Services {
         plan.routes.values().for_each(|route| route.transport.activate());
         if !self.0.contains_key(TRIGGERS) {
             let stop = watch::Sender::default();
+            node.failing_triggers.lock().clear();
             let tasks = node.serve_queues(&stop.subscribe());
             self.add(TRIGGERS.into(), &plan.config, stop, tasks);
         }

@@ -40,7 +40,7 @@ function line(message) {
   const summary = { time: letter?.time || time, status: letter ? "dead_lettered" : "queued", place: visible(letter?.origin ?? ""), text: payloadOf(message) };
   return entry(summary, () => [
     pane(letter?.map ? "Input" : "Payload", payloadOf(message)),
-    facts([["Id", make("code", id)], ["From", letter && visible(letter.origin)], ["Map", letter?.map], ["For queue", letter?.queue], ["Reason", letter && visible(letter.reason)]]),
+    facts([["Id", make("code", id)], ["From", letter && visible(letter.origin)], ["Source", letter?.source && visible(letter.source)], ["Map", letter?.map], ["For queue", letter?.queue], ["Reason", letter && visible(letter.reason)]]),
     letter && onClick(make("button.retry", "Retry this message"), () => retry(new URLSearchParams({ id }))),
   ]);
 }

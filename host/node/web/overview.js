@@ -8,10 +8,13 @@ import { ask, badge, byId, counted, draw, make, moment, number, onClick, setChil
 /** Cards stay from one update to the next, and so keep the keyboard's focus. @type {Map<string, ReturnType<typeof card>>} */
 const cards = new Map();
 
+onClick(byId("acknowledge"), async () => tell(`Acknowledged ${counted((await ask("acknowledge", "POST")).length, "problem")}.`));
+
 /** @param {Json} status */
 export async function update(status) {
   const charts = await ask("charts");
   setChildren(byId("problems"), status.problems.map((/** @type {string} */ problem) => make("li", problem)));
+  byId("past").hidden = !status.incidents.some((/** @type {Json} */ incident) => incident.unacknowledged);
   showFlow(status);
   const names = Object.keys(status.transports);
   if (names.toSorted().join() !== [...cards.keys()].sort().join()) {

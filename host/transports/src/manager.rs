@@ -38,6 +38,9 @@ pub trait QueueManager: Intake {
     /// Starts a consignment of about so many bytes.
     fn consignment(&self, bytes: usize) -> Box<dyn Consignment + '_>;
 
+    /// Counts messages that have come over a channel, for the listener's status.
+    fn count_received(&self, messages: u64);
+
     /// Answers an application's call on a queue.
     async fn call(&self, queue: &str, call: QueueCall) -> Result<Reply, Rejection>;
 }

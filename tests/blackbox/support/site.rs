@@ -99,6 +99,13 @@ impl Site {
         files
     }
 
+    /// The queue's segment files, oldest first.
+    pub fn segments(&self) -> Vec<PathBuf> {
+        let mut files = self.files("data/queue");
+        files.retain(|file| file.extension().is_some_and(|end| end == "seg"));
+        files
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_towline"));
         // `.ci/run` sets this when the usual compiler has no WASM target.
@@ -173,6 +180,24 @@ impl Site {
         });
         assert!(holds, "gave up waiting until {pointer} is {value}: {transport:#}\n{}", self.read("stderr"));
         transport
+    }
+
+    /// Waits until `status --check` fails with a problem that has this text.
+    #[track_caller]
+    pub fn wait_for_problem(&self, text: &str) {
+        let mut said = String::new();
+        let is_listed = polled(PAUSE, || {
+            let check = self.run("status --check");
+            said = check.stdout;
+            check.code == 1 && said.contains(text)
+        });
+        assert!(is_listed, "gave up waiting for the problem `{text}`: {said}\n{}", self.read("stderr"));
+    }
+
+    #[track_caller]
+    pub fn wait_until_well(&self) {
+        let is_well = polled(PAUSE, || self.run("status --check").code == 0);
+        assert!(is_well, "gave up waiting until it is well: {}", self.run("status --check").stdout);
     }
 
     /// The mapping log, filtered by these options.

@@ -34,7 +34,7 @@ pub async fn run(project: &Project) -> Result {
             "the data directory {directory} is in use: another node is already running on it"
         )));
     };
-    let served = node.serve().await;
+    let mut outcome = node.serve().await.map_err(Error::from);
     let reloads = async {
         while hangup.recv().await.is_some() {
             // The node logs the outcome. It has a task of its own, so that stopping never cuts it off half way.
@@ -45,14 +45,15 @@ pub async fn run(project: &Project) -> Result {
             .await;
         }
     };
-    if served.is_ok() {
+    if outcome.is_ok() {
         tokio::select! {
             () = signalled => {}
             () = reloads => {}
+            fatal = node.supervise() => outcome = Err(Error::Failed(fatal.to_string())),
         }
     }
     node.shut_down().await;
-    Ok(served?)
+    outcome
 }
 
 pub async fn reload(project: &Project, report: Report) -> Result {

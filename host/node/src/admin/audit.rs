@@ -1,12 +1,11 @@
 //! What operators have done: `logs/audit.log` in the data directory, with a JSON object on each line.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use rolling_file::{BasicRollingFileAppender, RollingConditionBasic};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -14,6 +13,7 @@ use towline_transports::{Browse, Control, QueueCall, Rejection};
 
 use super::{Mended, Request};
 use crate::DataDir;
+use crate::logs::{Inventory, RollingFile, Spool};
 
 const FILE_SIZE: u64 = 2_000_000;
 const ROLLED_FILES: usize = 9;
@@ -42,6 +42,7 @@ impl Action {
     pub(super) fn of(request: &Request, by: &str) -> Option<Self> {
         let chosen = |filter: &Browse| serde_json::to_value(filter).unwrap_or_default();
         let (action, mut options) = match request {
+            Request::Acknowledge => ("status --acknowledge".into(), json!({})),
             Request::Reload => ("reload".into(), json!({})),
             Request::Control(name, Control::Started) => (format!("transport start {name}"), json!({})),
             Request::Control(name, Control::Stopped) => (format!("transport stop {name}"), json!({})),
@@ -78,53 +79,59 @@ impl Action {
     }
 }
 
-pub(crate) struct Audit(Mutex<PathBuf>);
+pub(crate) struct Audit {
+    spool: Spool,
+    inventory: Arc<Inventory>,
+}
 
 fn path(data_dir: &Path) -> PathBuf {
     DataDir::logs(data_dir).join("audit.log")
 }
 
 impl Audit {
-    pub fn new(data_dir: &Path) -> Self {
-        Self(Mutex::new(path(data_dir)))
+    pub fn new(data_dir: &Path, inventory: Arc<Inventory>) -> Self {
+        let log = RollingFile {
+            path: path(data_dir),
+            size: FILE_SIZE,
+            rolled_files: ROLLED_FILES,
+            inventory: inventory.clone(),
+        };
+        let spool = Spool::new(move |lines| {
+            if let Err(error) = log.append(lines).and_then(|()| File::open(&log.path)?.sync_data()) {
+                let lines = String::from_utf8_lossy(lines);
+                tracing::error!("cannot write the audit log, so it lacks {}: {error}", lines.trim_end());
+                log.inventory.report(format!("the audit log cannot be written: {error}"));
+            }
+        });
+        Self { spool, inventory }
     }
 
-    /// A log that cannot be written stops nothing, since a purge may be the cure for a full disk.
+    /// Waits for the record's sync, unless the disk hangs. A log that cannot be written stops nothing, since a
+    /// purge may be the cure for a full disk.
     pub fn record(&self, mut action: Action, answer: Result<&RawValue, &Rejection>) {
         match answer {
             Ok(_) if action.action.starts_with("queue export") => {}
             Ok(result) => action.result = serde_json::from_str(result.get()).unwrap_or_default(),
             Err(rejection) => action.error = Some(rejection.error.clone()),
         }
-        if let Err(error) = self.append(&action) {
-            tracing::error!(
-                "cannot write the audit log, so it lacks `{}` by {}: {error}",
-                action.action,
-                action.by
-            );
-        }
+        let line = serde_json::to_string(&action).unwrap_or_default() + "\n";
+        tokio::task::block_in_place(|| {
+            if !self.spool.add(line.as_bytes()) {
+                self.inventory.report(format!("the audit log lacks `{}`, as its disk hangs", action.action));
+            }
+            self.spool.flush();
+        });
     }
 
-    fn append(&self, action: &Action) -> io::Result<()> {
-        let path = self.0.lock();
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let mut log = BasicRollingFileAppender::new(
-            &*path,
-            RollingConditionBasic::new().max_size(FILE_SIZE),
-            ROLLED_FILES,
-        )?;
-        log.write_all(format!("{}\n", serde_json::to_string(action)?).as_bytes())
-            .and_then(|()| log.flush())?;
-        File::open(&*path)?.sync_data()
+    pub fn is_stalled(&self) -> bool {
+        self.spool.is_stalled()
     }
 }
 
 /// All that is kept of a node's audit log, oldest first.
 pub fn read_audit(data_dir: &Path) -> io::Result<Vec<Action>> {
-    let rolled =
-        (1..=ROLLED_FILES).rev().map(|number| path(data_dir).with_added_extension(number.to_string()));
     let mut actions = Vec::new();
-    for path in rolled.chain([path(data_dir)]) {
+    for path in RollingFile::paths(&path(data_dir), ROLLED_FILES) {
         let file = match File::open(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
             file => file?,

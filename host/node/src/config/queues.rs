@@ -203,6 +203,12 @@ pub(crate) struct Queues(pub IndexMap<String, QueueSettings>);
 impl Queues {
     /// Adds the queues that exist without being declared.
     pub(super) fn new(mut declared: IndexMap<String, QueueSettings>, defaults: LocalQueue) -> Self {
+        // The queue that `defaults` names as every queue's backout queue has inherited its own name.
+        if let Some(QueueSettings::Local(shared)) = declared.get_mut(&defaults.backout.queue)
+            && shared.backout.queue == defaults.backout.queue
+        {
+            shared.backout.queue = DEAD_LETTER_QUEUE.into();
+        }
         declared.entry(DEAD_LETTER_QUEUE.into()).or_insert(QueueSettings::Local(defaults));
         declared.entry(EVENT_QUEUE.into()).or_insert(QueueSettings::Local(LocalQueue::default()));
         Self(declared)
@@ -256,7 +262,7 @@ impl Queues {
     ) -> Result<(), SettingsError> {
         match queue {
             QueueSettings::Local(local) => {
-                self.check_local(local, processes).map_err(|error| error.under("local"))
+                self.check_local(name, local, processes).map_err(|error| error.under("local"))
             }
             _ if [DEAD_LETTER_QUEUE, EVENT_QUEUE].contains(&name) => {
                 Err(SettingsError::new("this queue must be `local`"))
@@ -278,6 +284,7 @@ impl Queues {
 
     fn check_local(
         &self,
+        name: &str,
         local: &LocalQueue,
         processes: &IndexMap<String, ProcessSettings>,
     ) -> Result<(), SettingsError> {
@@ -288,8 +295,25 @@ impl Queues {
             return Err(error.under("threshold").under("backout"));
         }
         self.check_backout_queue(&local.backout.queue)?;
+        let onward = std::iter::successors(self.backout_queue_of(name), |next| self.backout_queue_of(next));
+        if onward.take(self.0.len()).any(|next| next == name) {
+            let error =
+                SettingsError::new(format!("a message that is moved aside would come back to {name}"));
+            return Err(error
+                .help("name another queue, or leave this out for DEAD.LETTER")
+                .under("queue")
+                .under("backout"));
+        }
         let checked = local.trigger.iter().try_for_each(|trigger| self.check_trigger(trigger, processes));
         checked.map_err(|error| error.under("trigger"))
+    }
+
+    /// Messages never move on from the dead-letter queue.
+    fn backout_queue_of(&self, name: &str) -> Option<&str> {
+        match self.0.get(name)? {
+            QueueSettings::Local(local) if name != DEAD_LETTER_QUEUE => Some(&local.backout.queue),
+            _ => None,
+        }
     }
 
     fn check_trigger(

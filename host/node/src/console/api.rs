@@ -3,12 +3,14 @@
 use std::ops::ControlFlow;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::{Method, StatusCode};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 use towline_queue::MessageId;
 use towline_transports::web::{Response, json, read_query, respond};
 use towline_transports::{Browse, Control, QueueCall, Rejection, RejectionKind, State};
@@ -24,6 +26,7 @@ use crate::{Node, Page, QueueListing, Reloaded, Retried, Status};
 const DEFAULT_LOGGED: u16 = 100;
 /// A search gives no further messages once theirs come to this.
 const MAX_LOGGED_BYTES: usize = 8 << 20;
+const TURN_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) type Outcome = Result<Response, Rejection>;
 type Run =
@@ -115,6 +118,11 @@ pub(super) static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
         Operation::admin::<NoQuery, Reloaded>("POST /api/reload", "Read the files again", |_, _| {
             Request::Reload
         }),
+        Operation::admin::<NoQuery, Vec<String>>(
+            "POST /api/acknowledge",
+            "Clear the problems that report a past loss or gap, and give them",
+            |_, _| Request::Acknowledge,
+        ),
         Operation::admin::<NoQuery, Validations>(
             "POST /api/transports/{name}/validate",
             "Connect for real, and send nothing",
@@ -217,6 +225,7 @@ async fn search_log(Call { node, .. }: Call, query: LogQuery) -> Outcome {
         encoding: None,
     };
     let search = move || {
+        node.shelf.flush();
         let (mut entries, mut bytes, wanted) = (Vec::new(), 0, last.unwrap_or(DEFAULT_LOGGED).into());
         mapping_log::search(&node.shelf.disk.folders, &filter, Order::NewestFirst, |entry| {
             bytes += entry.bytes().len() + entry.input.as_ref().map_or(0, |input| input.get().len());
@@ -228,8 +237,21 @@ async fn search_log(Call { node, .. }: Call, query: LogQuery) -> Outcome {
             })
         })
         .map(|_| json(StatusCode::OK, &entries))
+        .map_err(unavailable)
     };
-    tokio::task::spawn_blocking(search).await.map_err(unavailable)?.map_err(unavailable)
+    read_files(search).await
+}
+
+/// Runs work that reads logs or staging. A share that hangs can keep only a few threads.
+pub(super) async fn read_files(work: impl FnOnce() -> Outcome + Send + 'static) -> Outcome {
+    static TURNS: Semaphore = Semaphore::const_new(8);
+    let turn = tokio::time::timeout(TURN_LIMIT, TURNS.acquire()).await;
+    let turn = turn.map_err(|_| unavailable("earlier requests are still reading the logs or staging"))?;
+    let work = move || {
+        let _turn = turn;
+        work()
+    };
+    tokio::task::spawn_blocking(work).await.map_err(unavailable)?
 }
 
 async fn scrape(Call { node, .. }: Call, _: NoQuery) -> Outcome {

@@ -141,6 +141,11 @@ pub(super) fn render(status: &Status, is_ready: bool) -> Result<String, fmt::Err
     status.disk_free_bytes.into_iter().for_each(|free| {
         metrics.own_gauge("disk_free_bytes", "Room on the data directory's disk", free as f64)
     });
+    let incidents = status
+        .incidents
+        .iter()
+        .map(|each| (vec![("kind", word(each.kind)), ("source", each.source.clone())], each.count));
+    metrics.counter("incidents", "Past losses and gaps", incidents);
     metrics.queues(status);
     metrics.transports(status);
     let listeners = || status.listeners.iter().map(|(name, each)| (vec![("listener", name.clone())], each));

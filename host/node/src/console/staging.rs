@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::task::spawn_blocking;
 use towline_transports::web::{json, respond};
 use towline_transports::{Rejection, RejectionKind};
 
-use super::api::{Call, Outcome};
+use super::api::{Call, Outcome, read_files};
 use super::openapi::NoQuery;
 use crate::Node;
 use crate::admin::Action;
@@ -55,10 +54,7 @@ fn files(node: &Node) -> io::Result<Vec<StagedFile>> {
 }
 
 pub(super) async fn list(Call { node, .. }: Call, _: NoQuery) -> Outcome {
-    Ok(json(
-        StatusCode::OK,
-        &spawn_blocking(move || files(&node)).await.map_err(unavailable)?.map_err(unavailable)?,
-    ))
+    read_files(move || Ok(json(StatusCode::OK, &files(&node).map_err(unavailable)?))).await
 }
 
 pub(super) async fn download(Call { node, name, by }: Call, _: NoQuery) -> Outcome {
@@ -79,5 +75,5 @@ pub(super) async fn download(Call { node, name, by }: Call, _: NoQuery) -> Outco
             ))
         }
     };
-    spawn_blocking(read).await.map_err(unavailable)?
+    read_files(read).await
 }

@@ -48,9 +48,7 @@ impl QueueListenerSettings {
             .check_target(&Target::Queue(self.name.clone(), Box::default()))
             .map_err(|error| SettingsError::new(error.message()).under("name"))?;
         match config.queues.base(&self.name) {
-            Some((name, QueueSettings::Local(local)))
-                if *name != local.backout.queue && name != DEAD_LETTER_QUEUE =>
-            {
+            Some((name, QueueSettings::Local(_))) if name != DEAD_LETTER_QUEUE => {
                 super::check_stored_map(&self.map, known, config)
             }
             _ => Err(SettingsError::new(

@@ -19,7 +19,7 @@ use towline_transports::{Intake, Known, Submission, Target};
 use crate::intake::Receiver;
 
 /// The wall clock can be set, so a long wait for it is made of short ones.
-const LONGEST_NAP: Duration = Duration::from_secs(10);
+const LONGEST_NAP: Duration = Duration::from_secs(1);
 
 /// Makes an event at set times. Times that pass while the node is down are not made up for.
 #[derive(Deserialize, JsonSchema)]
@@ -50,6 +50,9 @@ impl ScheduleSettings {
             (Some(every), None) if every.0 < Duration::from_millis(10) => {
                 Err(SettingsError::new("this must be 10ms or more").under("every"))
             }
+            (Some(_), None) if self.time_zone.is_some() => {
+                Err(SettingsError::new("this is only for `cron`").under("time_zone"))
+            }
             (Some(_), None) | (None, Some(_)) => Ok(()),
             _ => Err(SettingsError::new("give either `every` or `cron`")),
         }
@@ -74,7 +77,7 @@ impl ScheduleSettings {
         let zone = self.time_zone.as_ref().map_or(TimeZone::UTC, |zone| zone.0.clone());
         let (shown, mut timetable) = match (self.cron()?, self.every.unwrap_or_default()) {
             (Some(cron), _) => {
-                (format!("`{}`", cron.as_str()), Timetable::Cron(Box::new(cron), zone, Timestamp::now()))
+                (format!("`{}`", cron.as_str()), Timetable::Cron(Box::new(cron), zone, Timestamp::MIN))
             }
             (None, every) => {
                 let mut ticks = interval(every.0);
@@ -92,20 +95,19 @@ impl ScheduleSettings {
         let run = async move {
             let mut logged = None;
             while let Some(time) =
-                tokio::select! { time = timetable.tick() => time, _ = stop.changed() => None }
+                tokio::select! { time = timetable.tick() => Some(time), _ = stop.changed() => None }
             {
                 let mut event = Map::from_iter([
                     ("time".into(), format!("{time:.3}").into()),
                     ("node".into(), receiver.node.project.name.as_str().into()),
                 ]);
                 event.extend(fields.clone());
-                let result = receiver
-                    .accept(Submission::new(
-                        target.clone(),
-                        bytes::Bytes::from(Value::Object(event).to_string()),
-                    ))
-                    .await;
+                let body = bytes::Bytes::from(Value::Object(event).to_string());
+                let result = receiver.accept(Submission::new(target.clone(), body.clone())).await;
                 let problem = result.err().map(|rejection| rejection.error);
+                if let Some(problem) = &problem {
+                    receiver.refused("its schedule", target.map(), &body, problem);
+                }
                 if let (Some(problem), true) = (&problem, logged != problem) {
                     tracing::warn!("listener {name}: its event is not accepted: {problem}");
                 }
@@ -123,17 +125,26 @@ fn next(cron: &Cron, zone: &TimeZone, after: Timestamp) -> Option<Timestamp> {
 }
 
 impl Timetable {
-    /// Waits for the next time, if there is one.
-    async fn tick(&mut self) -> Option<Timestamp> {
+    /// Waits for the next time.
+    async fn tick(&mut self) -> Timestamp {
         let (cron, zone, last) = match self {
-            Self::Every(ticks) => return Some((ticks.tick().await, Timestamp::now()).1),
+            Self::Every(ticks) => {
+                ticks.tick().await;
+                return Timestamp::now();
+            }
             Self::Cron(cron, zone, last) => (cron, zone, last),
         };
-        let due = next(cron, zone, Timestamp::now().max(*last))?;
-        while let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
-            sleep(left.min(LONGEST_NAP)).await;
+        // The next time is found anew after each nap, as it is nearer once the clock has been set back.
+        loop {
+            let now = Timestamp::now();
+            let due = next(cron, zone, now)
+                .and_then(|due| if due == *last { next(cron, zone, due) } else { Some(due) });
+            let left = due.and_then(|due| Duration::try_from(due.duration_since(now)).ok());
+            sleep(left.map_or(LONGEST_NAP, |left| left.min(LONGEST_NAP))).await;
+            if let Some(due) = due.filter(|due| *due <= Timestamp::now()) {
+                *last = due;
+                return due;
+            }
         }
-        *last = due;
-        Some(due)
     }
 }

@@ -33,15 +33,32 @@ impl Folders {
                 .map_err(|error| io::Error::new(error.kind(), format!("cannot read {name}: {error}"))),
         }
     }
+}
 
-    /// Deletes a file or its copy, and their index along with the last of the two.
-    pub(super) fn delete(&self, folder: &Path, name: &str) -> io::Result<()> {
-        match fs::remove_file(folder.join(name)) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-            _ if self.live.join(name).exists() || self.staging.join(name).exists() => {}
-            _ => _ = fs::remove_file(self.indexes.join(name)),
-        }
-        Ok(())
+/// A log file, or its copy.
+#[derive(Clone)]
+pub(super) struct LogFile {
+    pub transport: String,
+    pub serial: u64,
+    pub path: PathBuf,
+    pub metadata: fs::Metadata,
+}
+
+/// The files in `directory` of the wanted transports, in order.
+pub(super) fn describe(directory: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<LogFile>> {
+    let wanted = list(directory)?.into_iter().filter(|(transport, _)| is_wanted(transport));
+    let described = wanted.filter_map(|(transport, serial)| {
+        let path = directory.join(name(&transport, serial));
+        Some(LogFile { metadata: path.metadata().ok()?, transport, serial, path })
+    });
+    Ok(described.collect())
+}
+
+/// Deletes a file, unless it has gone already.
+pub(super) fn remove(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
     }
 }
 

@@ -2,15 +2,18 @@
 //!
 //! Each transport has files named `NAME_SERIAL.log`, of JSON lines. The first line gives the format
 //! version. A `message` line is written when a message is accepted, and an `attempt` line for each
-//! batch, naming its messages as runs of ids. Lines are written in batches and are not synced.
+//! batch, naming its messages as runs of ids. Each log has a thread that writes its lines in batches, with no sync.
 //! What listeners refuse is in files of the same form. An `index` tells a search which stretches to read.
 
+mod appender;
+mod disk;
 mod entry;
 mod files;
 mod index;
 mod lines;
 mod search;
 mod shelf;
+mod staging;
 mod stretch;
 #[cfg(test)]
 mod tests;

@@ -1,103 +1,127 @@
-//! All of a node's mapping logs, and the disk that they share with its queues.
+//! All of a node's mapping logs, and their upkeep.
 
 use std::collections::HashMap;
-use std::fs;
+use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
 use towline_queue::QueueId;
 use towline_settings::Size;
 
-use super::{Folders, MappingLog, REFUSALS, files};
+use super::disk::Disk;
+use super::{MappingLog, REFUSALS, files, staging};
 use crate::Project;
 use crate::config::{MappingLogSettings, MessageSize};
+use crate::logs::Inventory;
 
-const USUAL_RESERVE: u64 = 256_000_000;
+const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct Shelf {
     pub disk: Arc<Disk>,
     /// A log stays through reloads, so that its files never have two writers.
     logs: Mutex<HashMap<QueueId, Arc<MappingLog>>>,
-    pub refusals: MappingLog,
-}
-
-pub(crate) struct Disk {
-    pub folders: Folders,
-    data_dir: PathBuf,
-    reserve: Option<u64>,
+    pub refusals: Arc<MappingLog>,
+    /// Whoever copies to staging holds this.
+    copying: Mutex<()>,
 }
 
 impl Shelf {
-    pub fn new(project: &Project) -> Self {
-        let (folders, data_dir) = (Folders::of(project), project.data_dir.clone());
-        let disk = Arc::new(Disk { folders, data_dir, reserve: project.disk_reserve });
-        let (size, files, message_size) =
-            (Size(4_000_000), const { NonZeroU32::new(5).unwrap() }, MessageSize(Some(Size(16_000))));
-        let refusals = MappingLog::new(
-            REFUSALS,
-            MappingLogSettings { size, files, message_size, ..Default::default() },
-            disk.clone(),
-        );
-        Self { disk, logs: Mutex::default(), refusals }
+    pub fn new(project: &Project, inventory: Arc<Inventory>) -> Self {
+        let disk = Arc::new(Disk::new(project, inventory));
+        let settings = MappingLogSettings {
+            size: Size(4_000_000),
+            files: const { NonZeroU32::new(5).unwrap() },
+            message_size: MessageSize(Some(Size(16_000))),
+            ..Default::default()
+        };
+        let refusals = Arc::new(MappingLog::new(REFUSALS, settings, disk.clone()));
+        Self { disk, logs: Mutex::default(), refusals, copying: Mutex::default() }
     }
 
     /// Gives a transport's log its settings, or turns it off.
     pub fn set(&self, transport: &str, settings: Option<&MappingLogSettings>) {
-        let (mut logs, off) = (self.logs.lock(), MappingLogSettings { enabled: false, ..Default::default() });
+        let settings =
+            settings.cloned().unwrap_or(MappingLogSettings { enabled: false, ..Default::default() });
+        let mut logs = self.logs.lock();
         let log = logs.entry(QueueId::of(transport));
-        let log = log.or_insert_with(|| Arc::new(MappingLog::new(transport, off.clone(), self.disk.clone())));
-        log.configure(settings.cloned().unwrap_or(off));
+        let log =
+            log.or_insert_with(|| Arc::new(MappingLog::new(transport, settings.clone(), self.disk.clone())));
+        *log.state.settings.write() = settings;
     }
 
     /// The log of the transport whose queue this is, if it has one.
     pub fn of(&self, queue: QueueId) -> Option<Arc<MappingLog>> {
-        self.logs.lock().get(&queue).filter(|log| log.is_on()).cloned()
-    }
-}
-
-impl Disk {
-    /// How much is free, and how much of that the logs must leave.
-    pub fn space(&self) -> io::Result<(u64, u64)> {
-        let disk = rustix::fs::statvfs(&self.data_dir)?;
-        let [free, total] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-        Ok((free, self.reserve.unwrap_or(USUAL_RESERVE).min(total / 4)))
+        self.logs.lock().get(&queue).filter(|log| log.state.settings.read().enabled).cloned()
     }
 
-    /// Deletes the oldest logs until the reserve is free, and fails if that is not enough.
-    pub fn keep_reserve(&self) -> io::Result<()> {
-        while self.space().is_ok_and(|(free, reserve)| free < reserve) {
-            let Some((folder, name)) = self.oldest_rolled()? else {
-                return Err(io::Error::other(
-                    "the disk has less room than `node.disk_reserve`, which is kept for the queues",
-                ));
-            };
-            self.folders.delete(folder, &name)?;
-            tracing::warn!(
-                "{} is deleted, to leave room on the disk for the queues",
-                folder.join(name).display()
-            );
+    pub fn all(&self) -> Vec<Arc<MappingLog>> {
+        self.logs.lock().values().chain([&self.refusals]).cloned().collect()
+    }
+
+    /// Blocks until the files have all lines so far, unless their disk hangs.
+    pub fn flush(&self) {
+        for log in self.all() {
+            log.flush();
         }
-        Ok(())
     }
 
-    fn oldest_rolled(&self) -> io::Result<Option<(&Path, String)>> {
-        let (Folders { live, staging, .. }, device) = (&self.folders, fs::metadata(&self.data_dir)?.dev());
-        let (own, copies) = (files::list(live)?, files::list(staging)?);
-        let rolled = own.windows(2).filter(|pair| pair[0].0 == pair[1].0).map(|pair| (live, &pair[0]));
-        let dated = rolled.chain(copies.iter().map(|copy| (staging, copy))).filter_map(
-            |(folder, (transport, serial))| {
-                let (name, path) =
-                    (files::name(transport, *serial), folder.join(files::name(transport, *serial)));
-                let found = fs::metadata(&path)
-                    .ok()
-                    .filter(|found| found.dev() == device && files::is_mapping_log(&path))?;
-                Some((found.modified().ok()?, folder.as_path(), name))
-            },
-        );
-        Ok(dated.min().map(|(_, folder, name)| (folder, name)))
+    /// Keeps the reserve, checks the inventory and copies rolled logs, until it is dropped.
+    pub async fn keep_up(self: Arc<Self>) {
+        let watch_disk = async {
+            loop {
+                sleep(UPKEEP_INTERVAL).await;
+                let disk = self.disk.clone();
+                let look = move || {
+                    // `status` tells of a disk that stays short.
+                    _ = disk.keep_reserve();
+                    disk.inventory.verify_all();
+                    disk.inventory.save();
+                };
+                _ = spawn_blocking(look).await;
+            }
+        };
+        let copy = async {
+            loop {
+                _ = timeout(UPKEEP_INTERVAL, self.disk.staging.wanted.notified()).await;
+                let shelf = self.clone();
+                _ = spawn_blocking(move || shelf.copy_to_staging()).await;
+            }
+        };
+        tokio::join!(watch_disk, copy);
+    }
+
+    /// Blocks until each rolled log that waits is copied, or one cannot be.
+    pub fn copy_to_staging(&self) {
+        let _copying = self.copying.lock();
+        self.disk.staging.attempt(|| {
+            let uncopied = self.disk.inventory.uncopied();
+            for (transport, serial) in &uncopied {
+                self.copy(transport, *serial)?;
+            }
+            if uncopied.is_empty() { Ok(()) } else { staging::delete_unused_indexes(&self.disk.folders) }
+        });
+    }
+
+    fn copy(&self, transport: &str, serial: u64) -> io::Result<()> {
+        let Disk { folders, inventory, staging, .. } = &*self.disk;
+        let settings = self.of(QueueId::of(transport)).map(|log| log.state.settings.read().clone());
+        let Some(settings) = settings.filter(|settings| settings.copy_rolled_to_staging) else {
+            inventory.remove_uncopied(transport, serial);
+            return Ok(());
+        };
+        let name = files::name(transport, serial);
+        match File::open(folders.live.join(&name)) {
+            // The inventory reports a file that has gone.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            source => staging.copy(&source?, &name)?,
+        }
+        inventory.remove_uncopied(transport, serial);
+        staging.delete_surplus(transport, settings.staging_size.0)?;
+        self.disk.delete_surplus(transport, &settings)
     }
 }

@@ -8,6 +8,7 @@ use towline_queue::{CommitError, Messages, QueueId, Room, Transaction};
 use towline_transports::{Consignment, DEAD_LETTER_QUEUE, Obstacle, Parcel};
 
 use super::EventKind;
+use super::hops::count_hop;
 use super::put::Inlet;
 use crate::Node;
 use crate::intake::Part;
@@ -61,6 +62,7 @@ impl Consignment for Parts<'_> {
         let known = self.last.take().filter(|(name, ..)| name == queue);
         let found = known.map_or_else(|| self.look_up(queue), Ok)?;
         let (_, inlet, index) = self.last.insert(found);
+        count_hop(parcel, inlet.route.as_ref().is_some_and(|route| route.destination.channel().is_some()))?;
         inlet.fit(parcel).map_err(|rejection| Obstacle::Unfit(rejection.error))?;
         let (part, room) = &mut self.parts[*index];
         let id = part.queue;

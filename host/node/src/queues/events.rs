@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
-use towline_queue::{Content, IdSource, Loss, Messages, QueueId, Reason, Store, Transaction};
+use towline_queue::{CommitError, Content, IdSource, Loss, Messages, QueueId, Reason, Store, Transaction};
+use towline_settings::mask;
 use towline_transports::{Happening, Parcel};
 
 use crate::config::EVENT_QUEUE;
+use crate::status::Problem;
 
-/// More than this cannot be waiting unless the disk has hung. Further ones are dropped.
+/// More than this cannot be waiting unless the disk hangs or fails. Further ones are dropped.
 const MAX_WAITING: usize = 1000;
 /// Losses within this time of each other are one event, so that a flood does not push the rest out.
 const GATHERING: Duration = Duration::from_millis(250);
@@ -34,6 +36,8 @@ pub(crate) enum EventKind {
     DeadLettered,
     FileFailed,
     Gap,
+    ProblemStarted,
+    ProblemEnded,
 }
 
 #[derive(Serialize)]
@@ -43,6 +47,9 @@ struct Event {
     node: String,
     /// The transport, queue, channel or listener.
     source: String,
+    /// The kind of a problem that has started or ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     count: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -83,20 +90,38 @@ impl Events {
     }
 
     pub fn record(&self, event: EventKind, source: &str, count: Option<u64>, detail: Option<String>) {
+        self.add(Event { count, detail, ..self.event(event, source.into()) });
+    }
+
+    pub fn record_problem(&self, event: EventKind, Problem { kind, source, text }: Problem) {
+        self.add(Event { problem: Some(kind), detail: Some(text), ..self.event(event, source) });
+    }
+
+    fn event(&self, event: EventKind, source: String) -> Event {
+        Event {
+            event,
+            time: Timestamp::now(),
+            node: self.node.clone(),
+            source,
+            problem: None,
+            count: None,
+            detail: None,
+        }
+    }
+
+    fn add(&self, mut event: Event) {
+        event.detail = event.detail.map(|detail| mask(&detail).into());
         let mut waiting = self.waiting.lock();
-        let is_alike = |other: &&mut Event| count.is_some() && other.event == event && other.source == source;
+        let is_alike = |other: &&mut Event| {
+            event.count.and(other.count).is_some()
+                && other.event == event.event
+                && other.source == event.source
+        };
         if let Some(alike) = waiting.iter_mut().find(is_alike) {
-            (alike.count, alike.detail) =
-                (alike.count.zip(count).map(|(earlier, more)| earlier + more), detail);
+            alike.count = alike.count.zip(event.count).map(|(earlier, more)| earlier + more);
+            alike.detail = event.detail;
         } else if waiting.len() < MAX_WAITING {
-            waiting.push(Event {
-                event,
-                time: Timestamp::now(),
-                node: self.node.clone(),
-                source: source.into(),
-                count,
-                detail,
-            });
+            waiting.push(event);
         }
         _ = self.bell.try_send(None);
     }
@@ -154,11 +179,18 @@ impl Events {
                 Parcel::new(ids.series().take(), event.time.as_microsecond(), Content::Json, &payload)
                     .add_to(&mut messages);
                 change.append(QueueId::of(EVENT_QUEUE), Arc::new(messages));
-                receipts.push(store.commit(change));
+                receipts.push((event, store.commit(change)));
             }
-            for receipt in receipts {
-                // With the disk failing there is nowhere to keep them, and the node's log says so.
-                _ = receipt.await;
+            let mut unwritten = Vec::new();
+            for (event, receipt) in receipts {
+                if let Err(CommitError::Disk(_) | CommitError::DiskFull) = receipt.await {
+                    unwritten.push(event);
+                }
+            }
+            if !unwritten.is_empty() {
+                // The events that tell of a failing disk are written once it works again.
+                self.waiting.lock().splice(..0, unwritten);
+                _ = self.bell.try_send(None);
             }
             asker.into_iter().for_each(|asker| _ = asker.send(()));
         }

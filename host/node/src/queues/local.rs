@@ -57,7 +57,7 @@ impl Drop for Visit {
 
 impl Local {
     pub fn new(name: &str, settings: &LocalQueue, store: &Store) -> Self {
-        let moves = ![DEAD_LETTER_QUEUE, EVENT_QUEUE, &settings.backout.queue].contains(&name);
+        let moves = ![DEAD_LETTER_QUEUE, EVENT_QUEUE].contains(&name);
         Self {
             name: name.into(),
             id: QueueId::of(definition_of(name)),

@@ -3,6 +3,7 @@
 mod browse;
 mod consignment;
 mod events;
+mod hops;
 mod lease;
 mod local;
 mod process;
@@ -222,6 +223,10 @@ impl QueueManager for Receiver {
 
     fn consignment(&self, bytes: usize) -> Box<dyn Consignment + '_> {
         Box::new(consignment::Parts::new(&self.node, bytes))
+    }
+
+    fn count_received(&self, messages: u64) {
+        self.state.count(messages);
     }
 
     async fn call(&self, queue: &str, call: QueueCall) -> Result<Reply, Rejection> {

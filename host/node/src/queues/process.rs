@@ -4,7 +4,6 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -25,7 +24,7 @@ pub(super) struct Process {
     pub name: String,
     settings: ProcessSettings,
     directory: PathBuf,
-    pub slots: Arc<Semaphore>,
+    pub slots: Semaphore,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -46,9 +45,13 @@ impl Process {
         Self {
             name: name.into(),
             directory: Path::new(".").join(directory),
-            slots: Arc::new(Semaphore::new(settings.max_running.get().into())),
+            slots: Semaphore::new(settings.max_running.get().into()),
             settings: settings.clone(),
         }
+    }
+
+    pub fn max_running(&self) -> usize {
+        self.settings.max_running.get().into()
     }
 
     /// Runs it to its end. The caller holds one of its slots.

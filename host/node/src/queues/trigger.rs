@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use towline_queue::{Content, Ledger, QueueId, Transaction};
 use towline_transports::{Consignment, Parcel};
 
@@ -19,8 +19,9 @@ use super::process::{Failed, Process};
 use crate::Node;
 use crate::config::{LocalQueue, QueueSettings, TriggerKind, TriggerSettings};
 
-/// The wait after an initiation queue has refused a trigger message.
+/// The wait after an initiation queue has refused a trigger message, and the first after a process has failed.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_RETRY_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_AT_ONCE: u64 = 1000;
 
 struct Trigger {
@@ -102,7 +103,13 @@ impl Trigger {
             while running.try_join_next().is_some() {}
             fired += match (self.ledger().accepted.saturating_sub(fired).min(MAX_AT_ONCE), &self.process) {
                 (0, _) => arrivals.changed().await.map_or(0, |()| 0),
-                (_, Some(process)) => self.start(process, running, count(1)).await.map_or(0, |()| 1),
+                (_, Some(process)) if running.len() >= process.max_running() => {
+                    running.join_next().await.map_or(0, |_| 0)
+                }
+                (_, Some(process)) => {
+                    running.spawn(self.clone().run_for_message(process.clone(), count(1)));
+                    1
+                }
                 (owed, None) => self.initiate(owed, count).await,
             };
         }
@@ -119,7 +126,8 @@ impl Trigger {
             let (gone, accepted) = (self.gone(), self.ledger().accepted);
             match &self.process {
                 Some(process) => {
-                    self.start(process, running, Transaction::default()).await;
+                    let (trigger, process) = (self.clone(), process.clone());
+                    running.spawn(async move { _ = trigger.run_process(&process).await });
                     while running.join_next().await.is_some() {}
                     // It took some and left some, or more came as it ended.
                     if self.gone() > gone {
@@ -142,34 +150,48 @@ impl Trigger {
         }
     }
 
-    /// Starts the process once it has a free slot. `done` is committed unless the node cuts it short.
-    async fn start(
-        self: &Arc<Self>,
-        process: &Arc<Process>,
-        running: &mut JoinSet<()>,
-        done: Transaction,
-    ) -> Option<()> {
-        let slot = process.slots.clone().acquire_owned().await.ok()?;
-        let (trigger, process) = (self.clone(), process.clone());
-        running.spawn(async move {
-            let Self { node, queue, settings, stop, .. } = &*trigger;
-            let config = std::path::absolute(&node.project.path).unwrap_or_default();
-            let variables = [
-                ("TOWLINE_NODE", node.project.name.clone()),
-                ("TOWLINE_CONFIG", config.display().to_string()),
-                ("TOWLINE_QUEUE", queue.clone()),
-                ("TOWLINE_DEPTH", trigger.ledger().queued.to_string()),
-                ("TOWLINE_TRIGGER_DATA", settings.data.clone().unwrap_or_default()),
-            ];
-            let result = process.run(&variables, stop.clone()).await;
-            if !matches!(result, Err(Failed::Stopping)) {
-                node.store.commit_later(done);
+    /// Runs the process until it succeeds, or fails with no message left for it. `done` is committed unless the
+    /// node cuts that short.
+    async fn run_for_message(self: Arc<Self>, process: Arc<Process>, done: Transaction) {
+        let mut stop = self.stop.clone();
+        let mut pause = RETRY_INTERVAL;
+        while let Err(failed) = self.run_process(&process).await {
+            if matches!(failed, Failed::Stopping) || timeout(pause, stop.changed()).await.is_ok() {
+                return;
+            } else if self.ledger().queued == 0 {
+                break;
             }
-            result
-                .unwrap_or_else(|failed| tracing::warn!("queue {queue}: process {}: {failed}", process.name));
-            drop(slot);
-        });
-        Some(())
+            pause = (2 * pause).min(LONGEST_RETRY_INTERVAL);
+        }
+        self.node.store.commit_later(done);
+    }
+
+    /// Runs the process once, as soon as it has a free slot.
+    async fn run_process(&self, process: &Process) -> Result<(), Failed> {
+        let Self { node, queue, settings, .. } = self;
+        let mut stop = self.stop.clone();
+        let _slot = tokio::select! {
+            biased;
+            _ = stop.changed() => return Err(Failed::Stopping),
+            slot = process.slots.acquire() => slot,
+        };
+        let config = std::path::absolute(&node.project.path).unwrap_or_default();
+        let variables = [
+            ("TOWLINE_NODE", node.project.name.clone()),
+            ("TOWLINE_CONFIG", config.display().to_string()),
+            ("TOWLINE_QUEUE", queue.clone()),
+            ("TOWLINE_DEPTH", self.ledger().queued.to_string()),
+            ("TOWLINE_TRIGGER_DATA", settings.data.clone().unwrap_or_default()),
+        ];
+        let result = process.run(&variables, stop).await;
+        if let Err(failed) = &result {
+            let failure = format!("process {}: {failed}", process.name);
+            tracing::warn!("queue {queue}: {failure}");
+            node.failing_triggers.lock().insert(queue.clone(), failure);
+        } else {
+            node.failing_triggers.lock().shift_remove(queue);
+        }
+        result
     }
 
     /// Writes up to `wanted` trigger messages, and gives how many. If none, it has waited.
@@ -185,9 +207,10 @@ impl Trigger {
         let mut parcel = || Parcel::new(ids.take(), time.as_microsecond(), Content::Json, payload.as_bytes());
         let written = (0..wanted).take_while(|_| parts.add(target, &mut parcel()).is_ok()).count() as u64;
         if written > 0 && parts.commit(count(written)).await.is_ok() {
+            node.failing_triggers.lock().shift_remove(queue);
             return written;
         }
-        // The event queue tells of a full queue, and the node's log of a failing disk.
+        node.failing_triggers.lock().insert(queue.clone(), format!("queue {target} cannot take its message"));
         sleep(RETRY_INTERVAL).await;
         0
     }

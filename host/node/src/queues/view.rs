@@ -74,8 +74,11 @@ pub struct MessageView<'a> {
 pub struct DeadLetterView {
     /// Why.
     pub reason: String,
-    /// From which transport, queue or channel.
+    /// From which listener, transport, queue or channel.
     pub origin: String,
+    /// Where its listener got it, such as a topic or a caller's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// When.
     pub time: String,
     /// The map that could not take it, if it is an input as it came.
@@ -110,6 +113,7 @@ impl<'a> MessageView<'a> {
                 REPLY_TO => view.reply_to = Some(value),
                 PERSISTENCE if value == NON_PERSISTENT => view.persistent = Some(false),
                 "dead-letter-reason" => view.dead_letter.get_or_insert_default().reason = value,
+                "dead-letter-source" => view.dead_letter.get_or_insert_default().source = Some(value),
                 "dead-letter-origin" => view.dead_letter.get_or_insert_default().origin = value,
                 "dead-letter-time" => view.dead_letter.get_or_insert_default().time = value,
                 "dead-letter-map" => view.dead_letter.get_or_insert_default().map = Some(value),

@@ -1,22 +1,16 @@
 //! A running node's last five minutes, from which come its rates, its forecasts and the console's charts.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tokio::sync::watch;
 use towline_queue::{QueueStatus, Room};
 
 use super::Rates;
-use crate::Node;
 use crate::intake::KEYS_QUEUE;
-use crate::queues::Levels;
 
-const LOOK_INTERVAL: Duration = Duration::from_millis(250);
-const LOOKS_PER_SAMPLE: u32 = 4;
 const KEPT_SAMPLES: usize = 300;
 /// How many samples back a rate looks, and a forecast.
 const RATE_SAMPLES: usize = 10;
@@ -70,7 +64,7 @@ impl Sample {
 }
 
 impl History {
-    fn add(&self, queues: Vec<QueueStatus>) {
+    pub(super) fn add(&self, queues: Vec<QueueStatus>) {
         let mut all = self.0.lock();
         for queue in queues.into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
             let (sample, samples) = (Sample::of(&queue), all.entry(queue.name).or_default());
@@ -116,24 +110,5 @@ impl History {
             chart
         };
         Charts(self.0.lock().iter().map(|(name, samples)| (name.clone(), chart(samples))).collect())
-    }
-}
-
-impl Node {
-    /// Watches the queues' levels and the disk, until `stop` changes.
-    pub(crate) async fn keep_watch(self: Arc<Self>, mut stop: watch::Receiver<()>) {
-        let (mut levels, mut looks) = (Levels::default(), tokio::time::interval(LOOK_INTERVAL));
-        looks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        for look in (0..LOOKS_PER_SAMPLE).cycle() {
-            tokio::select! {
-                _ = looks.tick() => levels.look(&self.events, &self.store),
-                _ = stop.changed() => return,
-            }
-            if look == 0 {
-                self.history.add(self.store.statuses());
-                // `status` tells of a disk that stays short.
-                _ = self.shelf.disk.keep_reserve();
-            }
-        }
     }
 }

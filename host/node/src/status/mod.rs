@@ -4,18 +4,24 @@ mod history;
 mod incidents;
 mod problems;
 mod refusal_run;
+mod watch;
 
-use std::collections::HashSet;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tokio::task::{block_in_place, spawn_blocking};
+use tokio::time::timeout;
 use towline_queue::{Ledger, QueueId, QueueStatus, Reader};
+use towline_settings::mask;
 use towline_transports::{ReceiverStatus, TransportStatus};
 
 pub(crate) use self::history::{Charts, History};
-pub(crate) use self::incidents::{Incident, IncidentKind};
+pub(crate) use self::incidents::Incident;
+pub use self::incidents::{IncidentKind, IncidentReport};
+pub(crate) use self::problems::Problem;
 pub(crate) use self::refusal_run::RefusalRun;
 use crate::Node;
 use crate::intake::{KEYS_QUEUE, counter};
@@ -23,6 +29,7 @@ use crate::plan::Plan;
 
 /// One minute's growth says nothing of when a queue will be full beyond this.
 const HORIZON_SECONDS: f64 = 30.0 * 86_400.0;
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(1);
 
 /// A node at one moment.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +40,8 @@ pub struct Status {
     pub running: bool,
     /// What needs an operator, each in a few words.
     pub problems: Vec<String>,
+    /// Its past losses and gaps, acknowledged or not.
+    pub incidents: Vec<IncidentReport>,
     /// Its console's address.
     pub console: Option<String>,
     /// How much room its disk has.
@@ -107,7 +116,7 @@ pub struct ListenerReport {
     pub address: Option<String>,
     /// The map, router or transport that it feeds, unless each caller chooses.
     pub to: Option<String>,
-    /// How many events it has accepted. Those that come over a channel are under `receivers`.
+    /// How many events or messages it has accepted.
     pub accepted: u64,
     /// How many times it has turned something away.
     pub refused: u64,
@@ -129,15 +138,24 @@ pub struct MapReport {
 impl Node {
     /// Recent deliveries are counted once committed, but a hung disk must not hide a report.
     pub(crate) async fn catch_up(&self) {
-        _ = tokio::time::timeout(std::time::Duration::from_secs(1), self.store.settle()).await;
+        let shelf = self.shelf.clone();
+        let flushed = spawn_blocking(move || shelf.flush());
+        _ = timeout(CATCH_UP_LIMIT, flushed).await;
+        self.note_findings();
+        _ = timeout(CATCH_UP_LIMIT, self.store.settle()).await;
     }
 
     /// Reports on every listener, transport, queue and map.
     pub async fn status(&self) -> Status {
         self.catch_up().await;
-        let (plan, disk_free_bytes) = (self.plan(), self.shelf.disk.space().ok().map(|(free, _)| free));
-        let declared: HashSet<&String> =
-            plan.config.queues.policies().map(|(name, _)| name).chain(plan.routes.keys()).collect();
+        // The report reads each queue's oldest message from disk.
+        block_in_place(|| self.report())
+    }
+
+    fn report(&self) -> Status {
+        let plan = self.plan();
+        let disk_free_bytes = self.shelf.disk.measure();
+        let declared = plan.declared_queues();
         let (mut reader, mut queues) = (self.store.reader(), IndexMap::new());
         for queue in self.store.statuses().into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
             let report =
@@ -162,10 +180,11 @@ impl Node {
         let transports = transports.collect();
         queues.retain(|_, queue| queue.declared || queue.depth > 0);
         queues.sort_keys();
-        let mut status = Status {
+        Status {
             node: self.project.name.clone(),
             running: self.running.load(Ordering::Relaxed),
-            problems: Vec::new(),
+            problems: self.problems().into_iter().map(|problem| problem.text).collect(),
+            incidents: self.incidents(),
             console: self.console.lock().as_ref().map(|door| door.address.clone()),
             disk_free_bytes,
             listeners: self.report_listeners(&plan),
@@ -173,9 +192,7 @@ impl Node {
             queues,
             receivers: self.receivers.statuses(),
             maps: self.report_maps(&plan),
-        };
-        status.problems = self.problems(&status);
-        status
+        }
     }
 
     fn report_queue(
@@ -214,11 +231,11 @@ impl Node {
             let state = states.get(name);
             let report = ListenerReport {
                 kind: way.kind.clone(),
-                address: state.map(|state| state.address.lock().clone()),
+                address: state.map(|state| mask(&state.address.lock()).into()),
                 to: way.to.clone(),
                 accepted: state.map_or(0, |state| state.accepted.load(Ordering::Relaxed)),
                 refused: state.map_or(0, |state| state.refused.load(Ordering::Relaxed)),
-                trouble: state.and_then(|state| state.trouble.lock().clone()),
+                trouble: state.and_then(|state| Some(mask(state.trouble.lock().as_ref()?).into())),
             };
             (name.clone(), report)
         });

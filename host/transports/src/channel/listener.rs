@@ -194,10 +194,14 @@ impl ChannelListenerSettings {
         let (gates, tls) = self.build().map_err(io::Error::other)?;
         let socket = self.bind.listen().await?;
         let (address, limit) = (socket.local_addr()?.to_string(), self.max_connections.get() as usize);
-        let listener = Arc::new(Listener { gates, tls, manager, stop: stop.clone() });
+        let listener = Arc::new(Listener { gates, tls, manager: manager.clone(), stop: stop.clone() });
         let serve = move |stream, peer| listener.clone().serve(stream, peer);
-        let refuse = move |_| async move {
-            tracing::warn!("a channel's caller is dropped: the limit of {limit} connections is reached")
+        let refuse = move |stream: TcpStream| {
+            let caller = stream.peer_addr().map_or("a caller".into(), |peer| peer.to_string());
+            let reason = "the listener has no room for another connection";
+            tracing::warn!("channel listener: {caller} is dropped: {reason}");
+            manager.refused(&caller, None, &[], reason);
+            std::future::ready(())
         };
         Ok((address, tokio::spawn(accept_until(stop, socket, limit, serve, refuse))))
     }

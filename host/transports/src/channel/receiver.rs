@@ -17,7 +17,7 @@ use super::batch;
 use super::connection::{Connection, Fault};
 use super::dial::{DEFAULT_HEARTBEAT, MAX_MESSAGE_LENGTH, terms};
 use super::frame::{Breach, Control, SEGMENT_SIZE, Terms};
-use super::receivers::{Receipt, ReceiverStatus, Turn};
+use super::receivers::{Receipt, ReceiverStatus, Totals, Turn};
 use crate::failure::excerpt;
 use crate::{Consignment, Obstacle, Parcel, QueueManager, Stamp, check_name, definition_of};
 
@@ -132,10 +132,14 @@ impl Receiver {
         };
         let sender = sender.filter(|(_, transport)| check_name(transport).is_ok());
         let (store, transport) = sender.ok_or(Breach::Unexpected("its store and transport"))?;
-        let turn = manager.receivers().take_turn(store, &transport).await;
+        let turn = manager.receivers().take_turn(store, &transport).await.map_err(|error| {
+            Fault::denied(format!(
+                "the receiver's record of this sender's last batch cannot be read: {error}"
+            ))
+        })?;
         connection.send(&Control::Record {
             store: format!("{:032x}", manager.receivers().store_id()),
-            last: turn.last,
+            last: turn.stamp.unit,
         });
         Ok(Opening { node: excerpt(node.as_bytes()), queue, terms, turn })
     }
@@ -191,7 +195,7 @@ impl<'a> Session<'a> {
                 arrival = self.read_batch() => arrival?,
             };
             let answer = match arrival.stamp {
-                Some(stamp) if stamp.previous != self.turn.last => {
+                Some(stamp) if stamp.previous != self.turn.stamp.unit => {
                     Control::OutOfStep { batch: stamp.unit.number }
                 }
                 _ => self.place(&arrival).await?,
@@ -199,11 +203,10 @@ impl<'a> Session<'a> {
             match (arrival.stamp, answer) {
                 (Some(_), answer) => self.connection.send(&answer),
                 (None, Control::NotPlaced { reason, .. }) => {
-                    tracing::warn!(
-                        "{}: {} non-persistent message(s) are lost: {reason}",
-                        self.origin(),
-                        arrival.messages
-                    );
+                    let detail = format!("{}: non-persistent messages are lost: {reason}", self.origin());
+                    if self.manager.record_gap(Some(arrival.messages.into()), &detail).await.is_err() {
+                        tracing::warn!("{detail}");
+                    }
                 }
                 (None, _) => {}
             }
@@ -264,22 +267,27 @@ impl<'a> Session<'a> {
             return Err(Breach::Batch("it has bytes after its last message").into());
         }
         let mut change = Transaction::default();
-        if let Some(stamp) = arrival.stamp {
-            let (channel, node) = (self.status.channel.clone(), self.status.sender.clone());
-            self.manager.receivers().sign(
-                &self.turn,
-                &Receipt { channel, node, stamp, time: Timestamp::now() },
-                &mut change,
-            );
-        }
+        let receipt = Receipt {
+            channel: self.status.channel.clone(),
+            node: self.status.sender.clone(),
+            stamp: arrival.stamp.unwrap_or(self.turn.stamp),
+            time: Timestamp::now(),
+        };
+        let totals = Totals {
+            batches: self.turn.totals.batches + 1,
+            messages: self.turn.totals.messages + u64::from(arrival.messages),
+            dead_lettered: self.turn.totals.dead_lettered + u64::from(dead_lettered),
+        };
+        self.manager.receivers().sign(&self.turn, &receipt, totals, &mut change);
         match consignment.commit(change).await {
-            Ok(()) => self.turn.last = arrival.stamp.map_or(self.turn.last, |stamp| stamp.unit),
+            Ok(()) => {}
             Err(CommitError::Closed) => return Err(Fault::Closed),
             Err(error) => return Ok(Control::NotPlaced { batch, fits: 0, reason: error.to_string() }),
         }
-        self.status.batches_received += 1;
-        self.status.messages_received += u64::from(arrival.messages);
-        self.status.dead_lettered += u64::from(dead_lettered);
+        self.turn.stamp = receipt.stamp;
+        self.turn.totals = totals;
+        self.turn.is_known = true;
+        self.manager.count_received(arrival.messages.into());
         Ok(Control::Committed { batch, dead_lettered })
     }
 

@@ -31,6 +31,19 @@ pub(super) struct Receipt {
     pub time: Timestamp,
 }
 
+/// What a sender has ever had committed. It is stored behind the receipt, where format 1 has nothing.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Totals {
+    pub batches: u64,
+    pub messages: u64,
+    pub dead_lettered: u64,
+}
+
+fn decode(value: &[u8]) -> postcard::Result<(Receipt, Totals)> {
+    let (receipt, rest) = postcard::take_from_bytes(value)?;
+    Ok((receipt, if rest.is_empty() { Totals::default() } else { postcard::from_bytes(rest)? }))
+}
+
 /// One sender, as its receiver sees it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ReceiverStatus {
@@ -47,7 +60,7 @@ pub struct ReceiverStatus {
     /// When that was committed.
     #[schemars(with = "Option<String>")]
     pub last_received_at: Option<Timestamp>,
-    /// Batches committed on this connection.
+    /// Its batches that have ever been committed.
     pub batches_received: u64,
     /// Their messages.
     pub messages_received: u64,
@@ -85,7 +98,11 @@ pub(super) struct Turn {
     sender: Arc<Sender>,
     pub attempts: OwnedMutexGuard<Attempts>,
     pub rivals: watch::Receiver<()>,
-    pub last: Unit,
+    /// That of its last committed batch.
+    pub stamp: Stamp,
+    pub totals: Totals,
+    /// Whether the store has a receipt of this sender's.
+    pub is_known: bool,
 }
 
 impl Receivers {
@@ -110,8 +127,9 @@ impl Receivers {
     }
 
     /// Waits until any earlier connection of this sender has finished its commit and gone. Without that, a
-    /// batch could be committed after its sender was told that it had not arrived.
-    pub(super) async fn take_turn(&self, store: u128, transport: &str) -> Turn {
+    /// batch could be committed after its sender was told that it had not arrived. A receipt that cannot be read is
+    /// an error, since taking it for none would let that sender's last batch in twice.
+    pub(super) async fn take_turn(&self, store: u128, transport: &str) -> postcard::Result<Turn> {
         let key = format!("{KEY_PREFIX}{store:032x}/{transport}");
         let (sender, rivals) = {
             let mut senders = self.senders.lock();
@@ -123,28 +141,24 @@ impl Receivers {
             (sender.clone(), sender.rivals.subscribe())
         };
         let attempts = sender.turn.clone().lock_owned().await;
-        let receipt = self.store.value(&key).and_then(|value| postcard::from_bytes::<Receipt>(&value).ok());
-        Turn {
-            key,
-            sender,
-            attempts,
-            rivals,
-            last: receipt.map(|receipt| receipt.stamp.unit).unwrap_or_default(),
-        }
+        let stored = self.store.value(&key).as_deref().map(decode).transpose()?;
+        let is_known = stored.is_some();
+        let (stamp, totals) = stored.map(|(receipt, totals)| (receipt.stamp, totals)).unwrap_or_default();
+        Ok(Turn { key, sender, attempts, rivals, stamp, totals, is_known })
     }
 
     /// Makes `change` record a batch.
-    pub(super) fn sign(&self, turn: &Turn, receipt: &Receipt, change: &mut Transaction) {
-        if turn.last == Unit::default() {
+    pub(super) fn sign(&self, turn: &Turn, receipt: &Receipt, totals: Totals, change: &mut Transaction) {
+        if !turn.is_known {
             let receipts = self.receipts();
-            let oldest = receipts.iter().min_by_key(|(_, receipt)| receipt.time);
+            let oldest = receipts.iter().min_by_key(|(_, (receipt, _))| receipt.time);
             oldest.filter(|_| receipts.len() >= MAX_SENDERS).map(|(key, _)| change.set(key, None));
         }
-        change.set(&turn.key, postcard::to_stdvec(receipt).ok());
+        change.set(&turn.key, postcard::to_stdvec(&(receipt, totals)).ok());
     }
 
-    fn receipts(&self) -> Vec<(String, Receipt)> {
-        let read = |(key, value): (String, Vec<u8>)| Some((key, postcard::from_bytes(&value).ok()?));
+    fn receipts(&self) -> Vec<(String, (Receipt, Totals))> {
+        let read = |(key, value): (String, Vec<u8>)| Some((key, decode(&value).ok()?));
         self.store.values(KEY_PREFIX).into_iter().filter_map(read).collect()
     }
 
@@ -165,11 +179,14 @@ impl Receivers {
             |(key, sender): (&String, &Arc<Sender>)| Some((key.clone(), sender.status.lock().clone()?));
         let mut statuses: BTreeMap<String, ReceiverStatus> =
             self.senders.lock().iter().filter_map(connected).collect();
-        for (key, Receipt { channel, node, stamp, time }) in self.receipts() {
+        for (key, (Receipt { channel, node, stamp, time }, totals)) in self.receipts() {
             let status =
                 statuses.entry(key).or_insert(ReceiverStatus { channel, sender: node, ..Default::default() });
             (status.last_sequence, status.last_received_at) = (stamp.sequence, Some(time));
-            status.last_unit_of_work = Some(stamp.unit.to_string());
+            status.last_unit_of_work = (stamp.unit != Unit::default()).then(|| stamp.unit.to_string());
+            status.batches_received = totals.batches;
+            status.messages_received = totals.messages;
+            status.dead_lettered = totals.dead_lettered;
         }
         let mut statuses: Vec<ReceiverStatus> = statuses.into_values().collect();
         statuses

@@ -206,6 +206,7 @@ fn print_summary(out: &mut impl Write, message: &MessageView) -> io::Result<()> 
                 .as_ref()
                 .map(|dead| format!("from {} at {}: {}", dead.origin, dead.time, dead.reason)),
         ),
+        ("source", message.dead_letter.as_ref().and_then(|dead| dead.source.clone())),
     ];
     let details: Vec<String> = details
         .into_iter()

@@ -30,11 +30,18 @@ pub struct StatusArguments {
     /// For monitors: print only the problems, and exit with 1 if there are any
     #[arg(long, conflicts_with = "watch")]
     check: bool,
+    /// Clear the problems that report a past loss or gap, and print them
+    #[arg(long, conflicts_with_all = ["watch", "check"])]
+    acknowledge: bool,
     #[command(flatten)]
     report: Report,
 }
 
-pub async fn status(project: &Project, StatusArguments { watch, check, report }: StatusArguments) -> Result {
+pub async fn status(project: &Project, arguments: StatusArguments) -> Result {
+    let StatusArguments { watch, check, acknowledge, report } = arguments;
+    if acknowledge {
+        return acknowledge_losses(project, report).await;
+    }
     loop {
         let (status, mut out): (Status, _) =
             (Session::ask_once(project, Request::Status).await?, io::stdout());
@@ -52,6 +59,14 @@ pub async fn status(project: &Project, StatusArguments { watch, check, report }:
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
     }
+}
+
+async fn acknowledge_losses(project: &Project, report: Report) -> Result {
+    let cleared: Vec<String> = Session::ask_once(project, Request::Acknowledge).await?;
+    Ok(report.print(&json!({"acknowledged": cleared}), |out, _| {
+        writeln!(out, "acknowledged {}", count(cleared.len() as u64, "problem"))?;
+        cleared.iter().try_for_each(|problem| writeln!(out, "  {}", printable(problem)))
+    })?)
 }
 
 fn check_health(Status { node, problems, .. }: &Status, report: Report) -> Result {

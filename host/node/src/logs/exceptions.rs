@@ -1,12 +1,12 @@
 //! The node's own log: `logs/exceptions.log` in the data directory.
 
 use std::io::{self, Write};
-use std::path::Path;
 
-use parking_lot::Mutex;
-use rolling_file::{BasicRollingFileAppender, RollingConditionBasic};
 use tracing::Metadata;
 use tracing_subscriber::fmt::MakeWriter;
+
+use super::{RollingFile, Spool};
+use crate::DataDir;
 
 const FILE_SIZE: u64 = 1_000_000;
 const ROLLED_FILES: usize = 4;
@@ -21,24 +21,33 @@ pub enum Echo {
 }
 
 struct Exceptions {
-    file: Mutex<Option<BasicRollingFileAppender>>,
+    file: Spool,
+    /// Whoever reads standard error may stop, and must not then stop the node.
+    terminal: Spool,
     echo: Echo,
 }
 
 /// Sends this process's diagnostics to the exceptions log. A log that cannot be written stops nothing.
-pub fn log_exceptions(logs_dir: &Path, echo: Echo) {
-    let condition = RollingConditionBasic::new().max_size(FILE_SIZE);
-    let opened = std::fs::create_dir_all(logs_dir).and_then(|()| {
-        BasicRollingFileAppender::new(logs_dir.join("exceptions.log"), condition, ROLLED_FILES)
+pub fn log_exceptions(data: &DataDir, echo: Echo) {
+    let log = RollingFile {
+        path: DataDir::logs(&data.path).join("exceptions.log"),
+        size: FILE_SIZE,
+        rolled_files: ROLLED_FILES,
+        inventory: data.inventory.clone(),
+    };
+    let mut is_failing = false;
+    let file = Spool::new(move |lines| {
+        let result = log.append(lines);
+        if let (Err(error), false) = (&result, is_failing) {
+            log.inventory.report(format!("the exceptions log cannot be written: {error}"));
+        }
+        is_failing = result.is_err();
     });
-    let (file, error) = opened.map_or_else(|error| (None, Some(error)), |file| (Some(file), None));
+    let terminal = Spool::new(|lines| _ = io::stderr().write_all(lines));
     _ = tracing_subscriber::fmt()
         .with_target(false)
-        .with_writer(Exceptions { file: Mutex::new(file), echo })
+        .with_writer(Exceptions { file, terminal, echo })
         .try_init();
-    if let Some(error) = error {
-        tracing::warn!("cannot open the exceptions log in {}: {error}", logs_dir.display());
-    }
 }
 
 /// Sends this process's diagnostics to standard error alone, for a command that has no data directory.
@@ -76,11 +85,10 @@ impl Write for Line<'_> {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(line);
         let masked = towline_settings::mask(&text);
-        if let Some(file) = &mut *self.log.file.lock() {
-            _ = file.write_all(masked.as_bytes()).and_then(|()| file.flush());
-        }
-        if self.echo {
-            _ = io::stderr().write_all(masked.as_bytes());
+        for spool in [&self.log.file].into_iter().chain(self.echo.then_some(&self.log.terminal)) {
+            if spool.add(masked.as_bytes()) {
+                spool.flush();
+            }
         }
         Ok(line.len())
     }
