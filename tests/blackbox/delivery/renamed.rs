@@ -113,8 +113,7 @@ fn a_damaged_record_of_batches_stops_the_transport_until_it_is_resolved() {
     let (site, node) = in_doubt_at(&manager, Fault::CutAfter);
     node.stop();
     let disk = Arc::new(OsDisk::open(&site.path("data/queue")).unwrap());
-    let store =
-        Store::open(disk, Arc::new(SystemClock::default()), Layout::default(), Box::new(|_| {})).unwrap();
+    let store = Store::open(disk, Arc::new(SystemClock), Layout::default(), Box::new(|_| {})).unwrap();
     let mut change = Transaction::default();
     change.set("transport/t/books", Some(vec![0xff]));
     store.commit_later(change);

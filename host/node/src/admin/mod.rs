@@ -85,6 +85,7 @@ impl Node {
                 json(config.validate(transport.as_deref(), round_trip).await?)
             }
             Request::Reload => json(self.reload().await?),
+            Request::Acknowledge => json(self.acknowledge().await?),
             Request::ConsoleLink => json(self.console.lock().as_ref().map(|door| door.link())),
             Request::Control(name, control) => {
                 let act = |transport: Arc<Transport>| async move {
@@ -94,6 +95,9 @@ impl Node {
             }
             Request::Resolve(Mended { name, address }, arrived) => {
                 let address = address.as_deref();
+                if let Some(count) = self.resolve_retired(&name, arrived, address).await? {
+                    return json(count);
+                }
                 self.operate(&name, |transport| async move { transport.resolve(arrived, address).await })
                     .await
             }

@@ -37,6 +37,8 @@ pub enum Request {
     Control(String, Control),
     /// Reads the files again, and gives a [`Reloaded`](crate::Reloaded).
     Reload,
+    /// Clears the problems that report a past loss or gap, and gives their texts.
+    Acknowledge,
     /// The console's address, with any token that the node has made for it.
     ConsoleLink,
     /// How many of a queue's messages match, as a [`Chosen`](crate::Chosen).

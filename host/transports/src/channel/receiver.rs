@@ -204,7 +204,7 @@ impl<'a> Session<'a> {
                 (Some(_), answer) => self.connection.send(&answer),
                 (None, Control::NotPlaced { reason, .. }) => {
                     let detail = format!("{}: non-persistent messages are lost: {reason}", self.origin());
-                    if self.manager.record_gap(Some(arrival.messages.into()), &detail).await.is_err() {
+                    if self.manager.record_gap(Some(arrival.messages.into()), &detail, None).await.is_err() {
                         tracing::warn!("{detail}");
                     }
                 }
