@@ -278,3 +278,15 @@ fn a_library_prints_to_the_nodes_log_and_does_not_inherit_its_environment() {
 fn a_wasi_module_has_a_clock_randomness_and_the_log_and_nothing_else() {
     looks_around(Build::Wasm, "plugin unruly.wasm: files 0, secret 0, clock 1, randomness 1");
 }
+
+#[test]
+fn what_a_library_prints_about_an_event_with_a_secret_is_not_logged() {
+    let site = site_with(&Sink::up(), |site| site.stage("tests/plugins/unruly", Build::Native), "");
+    site.edit("text: string}", "text: {type: string, secret: true}}");
+    let node = site.start();
+    assert_eq!(node.post("/maps/m", order(0, "look")).status(), 202);
+    eventually("it has printed", || site.read("stderr").contains("its lines are not shown"));
+    assert_has(node.post("/maps/m", order(1, "abort")).text(), &["it crashed: no more is shown"]);
+    node.stop();
+    assert!(!site.read("stderr").contains("randomness"));
+}
