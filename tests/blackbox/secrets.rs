@@ -162,3 +162,18 @@ fn a_plugin_that_is_given_a_secret_is_not_quoted() {
     );
     assert!(!shown.contains("7391046"), "{shown}");
 }
+
+#[test]
+fn a_plugins_error_does_not_show_a_variable_from_its_config() {
+    let mut site = Site::empty();
+    let plugin = site.stage("tests/plugins/rust", Build::Native);
+    // The plugin's error has this text in it.
+    site.set_env("KEY", "-739104612");
+    let custom = format!("{{plugin: {plugin}, transform: several, config: {{key: '${{KEY}}'}}}}");
+    site.configure(
+        &format!("to: {{file: {{path: out}}}}, custom_payload: {custom}"),
+        "maps: {open: {transport: t, inputs: {count: int64}}}",
+    );
+    let answer = site.start().post("/maps/open", r#"{"count": -739104612}"#);
+    assert_has(answer.text(), &["cannot make ${KEY} payloads"]);
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_settings::Size;
+use towline_settings::{Size, mask};
 
 /// What went wrong in one call.
 #[derive(Debug, thiserror::Error)]
@@ -33,6 +33,14 @@ pub enum Fault {
 impl Fault {
     pub(crate) fn contract(message: impl Into<String>) -> Self {
         Self::Contract(message.into())
+    }
+
+    /// The same fault, without the substituted values that the plugin may have quoted from its config.
+    pub(crate) fn masked(mut self) -> Self {
+        if let Self::Rejected(text) | Self::Crashed(text) | Self::Contract(text) = &mut self {
+            *text = mask(text).into_owned();
+        }
+        self
     }
 
     /// The same fault, with none of the plugin's own words, which could quote a secret.

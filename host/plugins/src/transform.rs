@@ -75,6 +75,7 @@ impl Transform {
             Failed::Plugin(event, fault) if self.log.is_withholding() => {
                 Failed::Plugin(event, fault.concealed())
             }
+            Failed::Plugin(event, fault) => Failed::Plugin(event, fault.masked()),
             failed => failed,
         })
     }
