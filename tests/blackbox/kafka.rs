@@ -77,6 +77,12 @@ fn a_listener_resumes_at_its_offset_and_keeps_a_bad_record() {
 }
 
 #[test]
+fn a_mechanism_needs_a_user() {
+    let site = Site::new("to: {kafka: {host: h, topic: a, mechanism: scram-sha-256}}");
+    assert_has(&site.fails(2, "check"), &["mechanism", "needs a `user`"]);
+}
+
+#[test]
 #[ignore = "needs `tests/servers install`"]
 fn three_nodes_split_a_topic_while_one_is_killed_and_nothing_is_lost() {
     const ROUND: u64 = 20_000;

@@ -239,7 +239,7 @@ fn a_full_queue_withholds_acknowledgements_and_the_pings_go_on() {
     site.ok("transport stop t");
     let _node = site.start_subscribed();
     publish(&server, 0..5000);
-    site.wait_for_trouble("messages wait at");
+    site.wait_for_problem("messages wait at");
     // Ten pings span five times the keep-alive.
     let written = relay.bytes_out();
     eventually("it has pinged on", || relay.bytes_out() >= written + 20);

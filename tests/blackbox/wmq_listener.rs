@@ -120,7 +120,7 @@ fn with_no_threshold_a_bad_message_holds_the_queue_and_those_before_it_are_commi
     let node = site.start();
     eventually("it holds", || site.read("data/logs/exceptions.log").contains("has no BOTHRESH"));
     site.wait_until("/ledger/delivered", 50);
-    site.wait_for_trouble("a bad message holds the queue");
+    site.wait_for_problem("a bad message holds the queue");
     node.stop();
     eventually("the rest are back", || manager.messages("Q").len() == 3);
     assert_eq!((numbers(&site.read("out")), manager.messages("DLQ").len()), (all(0..50), 0));
@@ -136,7 +136,7 @@ fn a_wait_for_room_is_trouble_and_only_a_bad_message_counts_as_refused_and_only_
     site.edit("to: {file", "store_and_forward: {max_storage: 1KB}, to: {file");
     site.ok("transport stop t");
     let _node = site.start();
-    site.wait_for_trouble("messages wait on Q");
+    site.wait_for_problem("messages wait on Q");
     site.ok("transport start t");
     assert_eq!(site.wait_until("/ledger/delivered", 100)["ledger"]["refused"], 0);
     site.wait_for_no_trouble();

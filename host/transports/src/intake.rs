@@ -36,6 +36,9 @@ pub trait Intake: Send + Sync {
     /// Whether a submission for `target` can be delivered while its caller waits, with store and forward off.
     fn is_direct(&self, target: &Target) -> bool;
 
+    /// Why a submission for `target` would probably find no room, if it would.
+    fn lack_of_room(&self, target: &Target) -> Option<String>;
+
     /// Accepts several bodies with one sync, if that can be done at once. If not, nothing has happened.
     async fn accept_together(&self, target: &Target, bodies: &[Sent]) -> bool {
         self.accept_together_at(target, bodies, None).await

@@ -39,7 +39,7 @@ fn dead_lettered_messages_and_odd_headers_arrive_from_each_type_of_queue() {
         ("x-tables", [&b"A"[..], &long(&nested.repeat(2))].concat()),
         ("x-table", nested),
         ("void", b"V".into()),
-        ("nan-free", [&b"d"[..], &f64::MAX.to_be_bytes()].concat()),
+        ("largest", [&b"d"[..], &f64::MAX.to_be_bytes()].concat()),
         ("far-time", [&b"T"[..], &(1_u64 << 50).to_be_bytes()].concat()),
         ("x-stream-offset", integer(0)),
     ];
@@ -69,7 +69,8 @@ fn dead_lettered_messages_and_odd_headers_arrive_from_each_type_of_queue() {
 fn a_message_that_cannot_be_decoded_is_kept_as_it_came() {
     let server = Server::up("rabbitmq");
     let mut rabbit = Rabbit::connect(&server);
-    let mut nested = b"\xa1\x06needle".to_vec();
+    // RabbitMQ would write shorter lists in another form.
+    let mut nested = [&[0xb1][..], &long(&[b'x'; 300])].concat();
     for _ in 0..500 {
         nested = [&[0xd0][..], &long(&[&[0, 0, 0, 1], &nested[..]].concat())].concat();
     }
@@ -83,7 +84,7 @@ fn a_message_that_cannot_be_decoded_is_kept_as_it_came() {
     assert_eq!(delivered(&site, 2), [0, 1]);
     assert_has(&site.ok("queue browse DEAD.LETTER --origin in"), &["nested too deeply"]);
     assert_has(&site.run("queue retry").stdout, &["retried 0"]);
-    let kept = site.command("queue get DEAD.LETTER").output().unwrap().stdout;
+    let kept = site.command("queue get DEAD.LETTER --raw").output().unwrap().stdout;
     assert!(kept.windows(body.len()).any(|part| part == body));
 }
 
@@ -100,6 +101,25 @@ fn large_messages_among_small_ones_come_once_each_on_one_link() {
     let _node = site.start();
     assert_eq!(delivered(&site, 6000), all(0..6000));
     assert_eq!(site.read("stderr").matches("subscribed to").count(), 1);
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn restarts_with_a_full_queue_do_not_use_up_the_brokers_delivery_limit() {
+    let server = Server::up("rabbitmq");
+    let mut rabbit = Rabbit::connect(&server);
+    rabbit.declare("limited", "quorum", &[("x-delivery-limit", integer(2))]);
+    rabbit.publish("limited", 0..100);
+    let site = site_reading(&server, &["/queues/limited"], "");
+    site.edit("to: {file", "store_and_forward: {max_storage: 1KB}, to: {file");
+    site.ok("transport stop t");
+    for _ in 0..4 {
+        let _killed = site.start_subscribed();
+        site.wait_for_problem("queue t is full");
+    }
+    site.ok("transport start t");
+    let _node = site.start();
+    assert_eq!(delivered(&site, 100), all(0..100));
 }
 
 #[test]
@@ -146,9 +166,13 @@ fn what_a_streams_retention_removes_unread_is_a_gap_of_that_size() {
     site.edit("to: {file", "store_and_forward: {max_storage: 1KB}, to: {file");
     let accounts_for = |end: u64| {
         eventually("the last has come", || site.read("out").ends_with(&payloads(end - 1..end)));
-        eventually("each is delivered or in a gap", || {
-            numbers(&site.read("out")).len() as u64 + site.gaps().iter().flatten().sum::<u64>() == end
-        });
+        let taken = numbers(&site.read("out"));
+        assert!(taken.is_sorted_by(|one, next| one < next));
+        let missing = end - taken.len() as u64;
+        let recorded = || site.gaps().iter().flatten().sum::<u64>();
+        eventually("each is delivered or in a gap", || recorded() >= missing);
+        // A gap counts offsets, and RabbitMQ takes one for itself in each of these small segments.
+        assert!(recorded() <= missing + missing / 5, "{missing} are missing: {:?}", site.gaps());
         site.gaps().len()
     };
     let node = site.start_subscribed();
@@ -162,7 +186,7 @@ fn what_a_streams_retention_removes_unread_is_a_gap_of_that_size() {
 
     site.ok("transport stop t");
     rabbit.publish("s", 300..600);
-    site.wait_for_trouble("messages wait at");
+    site.wait_for_problem("messages wait at");
     site.ok("transport start t");
     assert!(accounts_for(600) > while_away);
     site.wait_for_no_trouble();

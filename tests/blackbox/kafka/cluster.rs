@@ -142,7 +142,7 @@ fn a_node_with_a_full_queue_does_not_hold_up_a_rebalance() {
     full.ok("transport stop t");
     produce(&server, 0..8000);
     let _full_node = full.start();
-    full.wait_for_trouble("messages wait at");
+    full.wait_for_problem("messages wait at");
     let _other_node = other.start();
     eventually("the other node has its share", || taken(&other).len() > 3000);
     full.ok("transport start t");
@@ -164,7 +164,7 @@ fn a_cluster_that_hangs_is_trouble_and_the_loss_of_one_broker_is_not() {
     produce(&server, 0..100);
     expect_once(&site, 0..100);
     server.signal(Signal::STOP);
-    site.wait_for_trouble("listener in");
+    site.wait_for_problem("listener in");
     server.signal(Signal::CONT);
     site.wait_for_no_trouble();
 

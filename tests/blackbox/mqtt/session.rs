@@ -36,7 +36,13 @@ fn a_filter_that_leaves_the_settings_leaves_the_session_and_a_new_one_gets_its_r
         site.ok("reload");
         wait_for_subscriptions(&site, 2);
         publish_one(&server, "other/removed", 98, "");
-        publish_one(&server, "in/a/n", 0, "");
+        let properties = "response-topic r,correlation-data c,message-expiry-interval 900,payload-format-indicator 1,user-property a b";
+        publish_one(
+            &server,
+            "in/a/n",
+            0,
+            &format!("-V 5 -D publish {}", properties.replace(',', " -D publish ")),
+        );
         site.wait_until("/ledger/delivered", 1);
         node.stop();
 
@@ -62,7 +68,9 @@ fn a_session_that_the_broker_has_forgotten_is_a_gap() {
         server.end(Signal::KILL);
         server.start();
         let _node = site.start_subscribed();
-        assert_has(&site.wait_for_event("gap", "mqtt").to_string(), &["no longer had the session"]);
+        site.wait_for_problem("no longer had the session");
+        site.ok("status --acknowledge");
+        site.wait_until_well();
         server.end(Signal::KILL);
         server.start();
         eventually("the second loss is recorded", || site.gaps() == [None, None]);
@@ -104,7 +112,7 @@ fn messages_of_qos_0_that_find_no_room_before_a_stop_are_a_gap() {
     server.home.write("lines", events(0..100));
     let lines = std::fs::File::open(server.home.path("lines")).unwrap();
     output_of(server.mosquitto("pub", "-t in/a/n -l -q 0").stdin(lines));
-    site.wait_for_trouble("messages wait at");
+    site.wait_for_problem("messages wait at");
     node.stop();
     assert_eq!(site.gaps(), [Some(100 - site.transport()["depth"].as_u64().unwrap())]);
 }
@@ -120,7 +128,7 @@ fn a_full_dead_letter_queue_holds_the_listener_and_says_so() {
         output_of(&mut server.mosquitto("pub", &format!("-t in/a/n -m {body}")));
     }
     publish(&server, 0..1);
-    site.wait_for_trouble("and DEAD.LETTER is full");
+    site.wait_for_problem("and DEAD.LETTER is full");
     assert_eq!(site.ok("queue get DEAD.LETTER"), "first\n");
     site.wait_until("/ledger/delivered", 1);
     site.wait_for_no_trouble();
@@ -148,11 +156,11 @@ fn a_shorter_session_expiry_than_was_asked_for_is_trouble_until_it_is_accepted()
         &format!("listeners: {{in: {{from: {{mqtt: {{{}, topic: t, map: m}}}}}}}}", place(address)),
     );
     let _node = site.start_subscribed();
-    site.wait_for_trouble("`session_expiry: 1h`");
+    site.wait_for_problem("`session_expiry: 1h`");
     edit_listener(&site, "map: m", "map: m, session_expiry: 1h");
     site.ok("reload");
     wait_for_subscriptions(&site, 2);
-    site.ok("status --check");
+    site.wait_until_well();
 }
 
 #[test]

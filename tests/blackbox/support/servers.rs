@@ -160,15 +160,6 @@ impl Site {
             .collect()
     }
 
-    /// Waits until `status --check` fails and names this problem.
-    #[track_caller]
-    pub fn wait_for_trouble(&self, words: &str) {
-        eventually(&format!("`status --check` says `{words}`"), || {
-            let checked = self.run("status --check");
-            checked.code != 0 && (checked.stdout + &checked.stderr).contains(words)
-        });
-    }
-
     /// Waits until no listener has trouble.
     #[track_caller]
     pub fn wait_for_no_trouble(&self) {

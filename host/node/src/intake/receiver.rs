@@ -17,7 +17,11 @@ use super::{Admission, Body, Prepared, unavailable};
 use crate::Node;
 use crate::listeners::ListenerState;
 use crate::mapping_log::LoggedRefusal;
+use crate::plan::Route;
 use crate::status::{Incident, IncidentKind};
+
+/// A queue with less room than this, or than an eighth of its size, is taken for full before a message is in hand.
+const LIKELY_MESSAGE_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Receiver {
     pub node: Arc<Node>,
@@ -134,6 +138,26 @@ impl Intake for Receiver {
             Target::Transport(name, _) => plan.routes.get(name).is_some_and(|route| !route.stores),
             Target::Queue(..) => false,
         }
+    }
+
+    fn lack_of_room(&self, target: &Target) -> Option<String> {
+        let store = &self.node.store;
+        let is_full = |route: &&Arc<Route>| {
+            let needed = LIKELY_MESSAGE_BYTES.min(store.capacity(route.queue).bytes / 8);
+            route.stores && !route.evicts() && store.room(route.queue).bytes < needed
+        };
+        let plan = self.node.plan();
+        let full = match target {
+            Target::Map(name) => plan.maps.get(name).and_then(|mapping| {
+                // A router's next message may be for another transport than the full one.
+                let is_certain = mapping.converter.mappers.len() == 1
+                    || mapping.routes.iter().all(|route| is_full(&route));
+                mapping.routes.iter().find(is_full).filter(|_| is_certain)
+            }),
+            Target::Transport(name, _) => plan.routes.get(name).filter(is_full),
+            Target::Queue(..) => None,
+        };
+        full.map(|route| format!("queue {} is full", route.name))
     }
 
     async fn accept_together_at(

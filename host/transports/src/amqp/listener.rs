@@ -109,6 +109,10 @@ impl Subscriber for Subscription {
         mut stop: watch::Receiver<()>,
     ) -> Result<(), Failure> {
         let mut window = FIRST_CREDIT.min(self.credit.into());
+        tokio::select! {
+            () = session.wait_for_room(keeper) => {}
+            _ = stop.changed() => return Ok(()),
+        }
         while !stop.has_changed().unwrap_or(true) {
             session.grant(window as u32).await?;
             let deliveries = tokio::select! {

@@ -12,7 +12,7 @@ use fe2o3_amqp::types::primitives::Value;
 use futures_util::FutureExt;
 use serde_amqp::described::Described;
 use tokio::task::coop;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::connection::{Conversation, QUEUE_CAPABILITY, link_failure};
 use super::decode::decode;
@@ -25,9 +25,6 @@ use crate::{Failure, FailureKind, Sent};
 
 /// How long a stream gets to send a message that it should have.
 const STREAM_WAIT: Duration = Duration::from_secs(3);
-/// A stream's consumers can store their own offsets in it, which leaves small holes between its messages. Once a hole has
-/// proved harmless, others of up to this size are not looked into for [`STREAM_WAIT`].
-const SMALL_HOLE: u64 = 10;
 
 pub(super) struct Session {
     receiver: Receiver,
@@ -35,7 +32,6 @@ pub(super) struct Session {
     address: String,
     /// The listener's place, if the source may be a stream.
     cursor: Option<Cursor>,
-    harmless_hole_at: Option<Instant>,
 }
 
 /// A message that is not yet accepted.
@@ -102,7 +98,7 @@ impl Session {
     pub async fn attach(
         mut conversation: Conversation,
         address: &str,
-        mut cursor: Cursor,
+        cursor: Cursor,
         start: Start,
         keeper: &Keeper,
     ) -> Result<Self, Failure> {
@@ -114,7 +110,15 @@ impl Session {
             cursor.begin(keeper).await?;
         }
         let cursor = may_be_stream.then_some(cursor);
-        Ok(Self { receiver, conversation, address: address.into(), cursor, harmless_hole_at: None })
+        Ok(Self { receiver, conversation, address: address.into(), cursor })
+    }
+
+    /// A broker counts each delivery that is not accepted, and RabbitMQ drops a message after 20. So a node that restarts
+    /// with a full queue must not take messages only to give them back. A stream has no such limit.
+    pub async fn wait_for_room(&self, keeper: &Keeper) {
+        if self.cursor.as_ref().and_then(Cursor::next_offset).is_none() {
+            keeper.wait_for_room().await;
+        }
     }
 
     /// Tops the credit up to `window`. It is never lowered, since the library ends the link over a transfer that was
@@ -196,17 +200,10 @@ impl Session {
             Some(awaited) if awaited == place => return Ok(1),
             Some(awaited) if place.offset <= awaited.offset => return Err(cursor.start_again(keeper).await),
             Some(_) => place.offset,
-            None => {
-                let hole = cursor.next_offset().map_or(0, |next| place.offset.saturating_sub(next));
-                let holes_are_usual = self.harmless_hole_at.is_some_and(|at| at.elapsed() < STREAM_WAIT);
-                if hole == 0 || (hole <= SMALL_HOLE && holes_are_usual) {
-                    return Ok(0);
-                }
-                let first_kept =
-                    self.first_kept().await?.map_or(place.offset, |first| first.min(place.offset));
-                self.harmless_hole_at = (first_kept < place.offset).then(Instant::now);
-                first_kept
-            }
+            // RabbitMQ's own records have offsets too, such as the one that opens each segment. Retention that overtakes a
+            // link leaves a larger hole, and so may the offsets that other consumers store in the stream.
+            None if cursor.next_offset().is_none_or(|next| place.offset <= next + 1) => return Ok(0),
+            None => self.first_kept().await?.map_or(place.offset, |first| first.min(place.offset)),
         };
         if let Some(cursor) = &self.cursor {
             cursor.note_retention(first_kept, keeper).await?;

@@ -86,10 +86,9 @@ impl Cursor {
     }
 
     /// Makes sure that `start` counts only once.
-    pub async fn begin(&mut self, keeper: &Keeper) -> Result<(), Failure> {
+    pub async fn begin(&self, keeper: &Keeper) -> Result<(), Failure> {
         if self.progress.is_none() {
             keeper.save_position(self.encode(Progress::Beginning)).await?;
-            self.progress = Some(Progress::Beginning);
         }
         Ok(())
     }
@@ -107,9 +106,12 @@ impl Cursor {
         self.progress = Some(Progress::After(place));
     }
 
-    /// The offset after the last stored message.
+    /// The offset after the last stored message. It is unknown until the first link has brought one.
     pub fn next_offset(&self) -> Option<u64> {
-        if let Some(Progress::After(place)) = self.progress { Some(place.offset + 1) } else { None }
+        self.progress.map(|progress| match progress {
+            Progress::Beginning => 0,
+            Progress::After(place) => place.offset + 1,
+        })
     }
 
     /// Records that retention has removed everything before `first_kept`, if any of that was unread.

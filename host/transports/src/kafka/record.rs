@@ -46,14 +46,35 @@ fn open(record: &BorrowedMessage, value: &[u8]) -> Sent {
     let readable = |index| catch_unwind(AssertUnwindSafe(|| record.headers()?.try_get(index))).ok()?;
     let headers = (0..record.headers().map_or(0, Headers::count)).filter_map(readable);
     let mut place = serde_json::json!({"topic": record.topic(), "partition": record.partition(), "offset": record.offset()});
-    match record.key().map(|key| str::from_utf8(key).map_err(|_| key)).transpose() {
-        Ok(key) => place["key"] = key.into(),
-        // Made into text, different keys would become the same.
-        Err(bytes) => place["key_base64"] = BASE64_STANDARD.encode(bytes).into(),
-    }
+    add_key(record.key(), &mut place);
     Sent {
         body: Bytes::copy_from_slice(value),
         headers: headers.map(|header| (header.key.into(), text(header.value.unwrap_or_default()))).collect(),
         members: Some(format!("\"kafka\":{place}")),
+    }
+}
+
+fn add_key(key: Option<&[u8]>, place: &mut serde_json::Value) {
+    match key.map(|key| str::from_utf8(key).map_err(|_| key)).transpose() {
+        Ok(key) => place["key"] = key.into(),
+        // Made into text, different keys would become the same.
+        Err(bytes) => place["key_base64"] = BASE64_STANDARD.encode(bytes).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_is_not_text_comes_as_base64() {
+        let place = |key: Option<&[u8]>| {
+            let mut place = serde_json::json!({});
+            add_key(key, &mut place);
+            place.to_string()
+        };
+        assert_eq!(place(Some(b"a")), r#"{"key":"a"}"#);
+        assert_eq!(place(None), r#"{"key":null}"#);
+        assert_eq!(place(Some(b"\xff\xfe")), r#"{"key_base64":"//4="}"#);
     }
 }

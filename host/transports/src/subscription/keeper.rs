@@ -117,6 +117,19 @@ impl Keeper {
         self.reporting_wait(self.dead_letter(&message, reason, position, &obstacle), &obstacle).await;
     }
 
+    /// Waits until the node is likely to take a message.
+    #[cfg(feature = "amqp")]
+    pub async fn wait_for_room(&self) {
+        let obstacle = Mutex::new(None);
+        let wait = async {
+            while let Some(cause) = self.intake.lack_of_room(&self.target) {
+                *obstacle.lock() = Some(cause);
+                sleep(RETRY_INTERVAL).await;
+            }
+        };
+        self.reporting_wait(wait, &obstacle).await;
+    }
+
     /// Runs `work`, and reports it as trouble while it takes long. `obstacle` is the last reason why it had to wait.
     async fn reporting_wait<T>(&self, work: impl Future<Output = T>, obstacle: &Mutex<Option<String>>) -> T {
         let mut work = pin!(work);
@@ -146,8 +159,7 @@ impl Keeper {
             Submission { will_retry: true, ..Submission::new(self.target.clone(), message.clone()) };
         loop {
             match self.intake.accept_at(submission.clone(), position.clone()).await {
-                Ok(accepted) if !accepted.delivered => return,
-                Ok(_) | Err(Rejection { kind: RejectionKind::BadReply, .. }) => break,
+                Ok(_) | Err(Rejection { kind: RejectionKind::BadReply, .. }) => return,
                 Err(Rejection { kind: RejectionKind::Unavailable, error, .. }) => {
                     *obstacle.lock() = Some(error)
                 }
@@ -156,10 +168,6 @@ impl Keeper {
                 }
             }
             sleep(RETRY_INTERVAL).await;
-        }
-        // With store and forward off, no commit has carried the position. Failing to store it costs only a repeat.
-        if let Some(position) = position {
-            _ = self.intake.save_position(position).await;
         }
     }
 
