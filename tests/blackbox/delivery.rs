@@ -356,7 +356,7 @@ fn a_gateways_timeout_halves_the_batch() {
 fn a_longer_timeout_outlasts_a_quick_answer() {
     let calls = AtomicUsize::new(0);
     let sink = Sink::answering(move |_| {
-        while calls.fetch_add(1, Ordering::Relaxed) % 3 == 0 {
+        while calls.fetch_add(1, Ordering::Relaxed).is_multiple_of(3) {
             std::thread::park();
         }
         "200 OK"

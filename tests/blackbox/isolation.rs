@@ -106,3 +106,21 @@ fn a_store_whose_thread_dies_ends_the_node() {
     assert_has(&site.read("stderr"), &["the node's store has crashed"]);
     assert!(site.transport()["depth"].as_u64() >= Some(5 + u64::from(is_sixth_accepted)));
 }
+
+#[test]
+fn a_drop_folder_that_hangs_is_a_problem_and_holds_up_neither_the_start_nor_other_listeners() {
+    let mut site = Site::new("to: {file: {path: out}}");
+    site.extend("listeners: {drop: {from: {file: {folder: staging/drop, map: m, settle: 50ms}}}}");
+    let faults = Faults::install(&mut site);
+    faults.on("hold-staging");
+    let node = site.start();
+    for round in 0..2 {
+        site.wait_for_problem("its folder does not answer");
+        node.accept(2 * round..2 * round + 1);
+        site.write("staging/drop/a.jsonl", events(2 * round + 1..2 * round + 2));
+        faults.off("hold-staging");
+        site.wait_until("/ledger/delivered", 2 * round + 2);
+        site.wait_until_well();
+        faults.on("hold-staging");
+    }
+}

@@ -144,3 +144,45 @@ fn logs_that_the_node_itself_rolls_and_deletes_are_no_problem() {
         }
     }
 }
+
+#[test]
+fn an_admin_socket_that_is_removed_comes_back() {
+    let site = Site::new(STOPPED);
+    let _node = site.start();
+    fs::remove_file(site.path("data/admin.sock")).unwrap();
+    assert_has(&site.ok("status --check"), &["is well"]);
+}
+
+const DROP: &str = "listeners: {drop: {from: {file: {folder: drop, map: m, settle: 50ms}}}}";
+
+#[test]
+fn a_dropped_file_that_is_removed_half_read_is_a_gap() {
+    let site = Site::new(&format!("{STOPPED}, store_and_forward: {{max_storage: 60KB}}"));
+    site.extend(DROP);
+    site.write("drop/a.jsonl", events(0..2000));
+    let node = site.start();
+    site.wait_for_problem("queue t is full");
+    node.stop();
+    fs::remove_dir_all(site.path("drop/.working")).unwrap();
+    let _node = site.start();
+    let accepted = &site.transport()["ledger"]["accepted"];
+    site.wait_for_problem(&format!(
+        "a.jsonl has been removed from .working/, and only its first {accepted} event(s)"
+    ));
+}
+
+#[test]
+fn a_file_that_grows_in_done_after_its_receipt_was_removed_is_not_ignored() {
+    let site = Site::new("to: {file: {path: out}}");
+    site.extend(DROP);
+    site.write("drop/a.jsonl", events(0..2));
+    site.write("drop/Thumbs.db", "clutter");
+    let _node = site.start();
+    eventually("it is done", || site.path("drop/done/a.jsonl").exists());
+    fs::remove_dir_all(site.path("drop/.taken")).unwrap();
+    eventually("it has a receipt again", || !site.read("drop/.taken/a.jsonl").is_empty());
+    site.ok("status --check");
+    site.write("drop/done/a.jsonl", events(0..3));
+    site.wait_for_problem("did not say how much of it had been read");
+    assert_eq!(numbers(&site.read("out")), [0, 1]);
+}

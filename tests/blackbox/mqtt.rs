@@ -121,7 +121,7 @@ fn a_broker_that_denies_the_one_topic_costs_no_message() {
 #[test]
 fn settings_and_values_that_a_broker_would_choke_on_are_refused_at_once() {
     let site = Site::new("to: {mqtt: {host: localhost, port: 1, topic: '{{ text }}/a'}}");
-    for text in ["a/b", "+", "#", "$SYS", r"\u0000", r"\uffff"] {
+    for text in ["a/b", "+", "#", "$SYS", r"a\u0000b", r"\uffff"] {
         site.write("in", order(1, text));
         assert_has(&site.fails(1, "map render m in"), &["line 1", "topic"]);
     }

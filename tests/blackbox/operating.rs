@@ -88,6 +88,7 @@ fn data_and_logs_are_readable_by_their_owner_alone() {
     ));
     let node = site.start();
     node.accept(0..20);
+    eventually("a log is copied", || site.path("staging/t_000001.log").exists());
     for folder in ["data", "data/queue", "data/logs", "data/logs/mapping", "staging"] {
         let modes: Vec<u32> = site
             .files(folder)

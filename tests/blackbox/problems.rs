@@ -112,6 +112,19 @@ fn a_failed_process_of_an_every_trigger_is_a_problem_and_is_started_again() {
 }
 
 #[test]
+fn a_schedule_that_could_never_work_is_an_error() {
+    for (schedule, cause) in [
+        ("every: 1s, event: {n: 1}", "would refuse every event: field `text` is missing"),
+        ("every: 1s, event: {n: one, text: a}", "field `n` must be"),
+        ("every: 1s, time_zone: Europe/Berlin, event: {n: 1, text: a}", "only for `cron`"),
+    ] {
+        let site = Site::new(STOPPED);
+        site.extend(&format!("listeners: {{beat: {{from: {{schedule: {{map: m, {schedule}}}}}}}}}"));
+        assert_has(&site.fails(2, "check"), &[cause]);
+    }
+}
+
+#[test]
 fn messages_in_a_backout_queue_are_a_problem() {
     let site = Site::manager("queues: {Q: {local: {backout: {threshold: 1, queue: BAD}}}, BAD: {local: {}}}");
     let node = site.start();

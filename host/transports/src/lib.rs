@@ -58,14 +58,16 @@ pub use destination::{
 pub use engine::{Arrived, Control, State};
 pub use failure::{Failure, FailureKind, Shortfall};
 pub use http::HttpListenerSettings;
-pub use intake::{Accepted, FRAGMENT_MARK, Intake, Rejection, RejectionKind, Sent, Submission, Target};
+pub use intake::{
+    Accepted, FRAGMENT_MARK, Intake, Position, Rejection, RejectionKind, Sent, Submission, Target,
+};
 pub use kafka::KafkaListenerSettings;
 pub use manager::{
     Browse, Consignment, Ending, Format, Get, Obstacle, Put, QueueCall, QueueManager, Reply, TEMPORARY_MARK,
     definition_of,
 };
 pub use mqtt::MqttListenerSettings;
-pub use names::{Known, check_defined, check_name, check_token};
+pub use names::{ClientId, Known, check_defined, check_name, check_token};
 pub use net::{Bind, ServerTls, ServerTlsSettings};
 pub use parcel::{DEAD_LETTER_HEADER, Parcel, Removal};
 pub use pattern::{SECRET_MARK, has_secret, is_placeholder_header, placeholder_header};

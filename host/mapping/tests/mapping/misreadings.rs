@@ -98,6 +98,10 @@ fn units_footers_and_short_rows_do_not_pass_for_records() {
         (OPTIONAL, "Serial,Torque\nA,42.5\nEnd of report,\n", "line 3:"),
         (OPTIONAL, "Serial,Torque\nA\nB,1\n", "line 2:"),
         (PART, "Serial,Torque\nA,42.5\nTotal:,42.5\n\n", "line 3:"),
+        (PART, "Serial,Torque\nA,1.5\nB,2.5\n\nTotal,4\nYield,2\n", "line 5:"),
+        (PART, "Serial,Torque\nA,1.5\nMean,2\nStdDev,0.5\n", "line 4:"),
+        (PART, "Serial,Torque\nSN-1,1.5\nSubtotal,1.5\nSN-2,2.5\n", "line 3:"),
+        (PART, "Serial,Torque\nLSL,1\nUSL,3\nSN-1,1.5\n", "line 3:"),
         (PART, "Serial,Torque\nA,42.5\nTotal,42.5\nSerial,Torque\nB,1\n", "line 3:"),
         (TEXTS, "Week 1;\nSerial;Lot\nA;L1\nWeek 2;\nSerial;Lot\nB;L1\n", "line 4:"),
         ("serial: string", "Serial\nA\n# 1 row\n", "line 3:"),
@@ -106,7 +110,7 @@ fn units_footers_and_short_rows_do_not_pass_for_records() {
     }
     let tags = "Serial,Torque\nA\nTotal,2\n";
     assert_eq!(read(InputFormat::Csv, OPTIONAL, "all_rows: true", tags).unwrap(), "A, Total,2");
-    assert_eq!(csv(PART, "Serial,Torque\nA,1\nTotal,2\n#3,3\n").unwrap(), "A,1 Total,2 #3,3");
+    assert_eq!(csv(PART, "Serial,Torque\nA,1\nTotal,2\nB,3\n#4,4\n").unwrap(), "A,1 Total,2 B,3 #4,4");
     assert_eq!(csv(TEXTS, "Serial,Lot\n,L1\nB,\n").unwrap(), ",L1 B,");
     assert_fails(csv(OPTIONAL, "Serial,Torque_Nm\nA,1\n"), &["no column `torque`"]);
 }

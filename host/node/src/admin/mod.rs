@@ -86,6 +86,7 @@ impl Node {
             }
             Request::Reload => json(self.reload().await?),
             Request::Acknowledge => json(self.acknowledge().await?),
+            Request::FlushLogs => json(self.flush_logs().await),
             Request::ConsoleLink => json(self.console.lock().as_ref().map(|door| door.link())),
             Request::Control(name, control) => {
                 let act = |transport: Arc<Transport>| async move {

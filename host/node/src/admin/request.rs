@@ -39,6 +39,8 @@ pub enum Request {
     Reload,
     /// Clears the problems that report a past loss or gap, and gives their texts.
     Acknowledge,
+    /// Answers once the logs' files have all lines so far.
+    FlushLogs,
     /// The console's address, with any token that the node has made for it.
     ConsoleLink,
     /// How many of a queue's messages match, as a [`Chosen`](crate::Chosen).

@@ -6,17 +6,20 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::value::RawValue;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
+use tokio::time::timeout;
 use towline_transports::{Rejection, RejectionKind};
 
 use super::{Caller, Request};
 use crate::Node;
 
 const MAX_REQUEST_BYTES: u32 = 128_000_000;
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 /// The longest socket path that every Unix takes.
 const MAX_PATH_BYTES: usize = 100;
 
@@ -48,22 +51,31 @@ fn with_path<T>(data_dir: &Path, host: Host, use_path: impl FnOnce(&Path) -> io:
 
 /// Listens until the node stops. The caller holds the data directory, so any socket there is stale.
 pub(crate) fn serve(node: Arc<Node>, host: Host) -> io::Result<JoinHandle<()>> {
-    let data_dir = &node.project.data_dir;
+    let data_dir = node.project.data_dir.clone();
     let path = data_dir.join(host.file_name());
+    let bind = move || with_path(&data_dir, host, |path| UnixListener::bind(path));
     _ = std::fs::remove_file(&path);
-    let listener = with_path(data_dir, host, |path| UnixListener::bind(path)).map_err(|error| {
+    let mut listener = bind().map_err(|error| {
         io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display()))
     })?;
     let mut stop = node.stop.subscribe();
     Ok(tokio::spawn(async move {
         let mut sessions = JoinSet::new();
+        let mut looks = tokio::time::interval(LOOK_INTERVAL);
         loop {
             tokio::select! {
                 accepted = listener.accept() => match accepted {
                     Ok((stream, _)) => _ = sessions.spawn(session(node.clone(), Connection(stream))),
-                    Err(_) => tokio::time::sleep(std::time::Duration::from_millis(100)).await,
+                    Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
                 },
                 Some(_) = sessions.join_next() => {}
+                // Binding succeeds only if the socket's file has been removed, which would leave commands no way in.
+                _ = looks.tick() => {
+                    let bind = bind.clone();
+                    if let Ok(Ok(Ok(new))) = timeout(LOOK_INTERVAL, spawn_blocking(bind)).await {
+                        listener = new;
+                    }
+                }
                 _ = stop.changed() => break,
             }
         }

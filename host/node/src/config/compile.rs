@@ -15,6 +15,8 @@ use crate::listeners::Listener;
 
 /// A configuration that has passed every check that needs no connection.
 pub struct Config {
+    /// The node's name.
+    pub(crate) node: String,
     pub(crate) listeners: IndexMap<String, Listener>,
     pub(crate) transports: IndexMap<String, TransportConfig>,
     pub(crate) queues: Queues,
@@ -90,7 +92,8 @@ fn compile(
     entrances.extend(routers);
     let Settings { listeners, console, .. } = settings;
     console.check().map_err(|error| error.under("console"))?;
-    let config = Config { listeners, transports, queues, processes, entrances, console, outline };
+    let config =
+        Config { node: node.into(), listeners, transports, queues, processes, entrances, console, outline };
     check_listeners(&config).map(|()| config)
 }
 

@@ -49,10 +49,14 @@ pub(crate) struct Cost {
 impl Cost {
     /// For work on one of the runtime's threads, which must not wait. See [`Self::is_outgrown`].
     pub fn inline() -> Self {
-        let mut cost = Self::default();
-        cost.limit = LIMIT_BYTES;
-        cost.covered = STEP_BYTES;
-        cost
+        Self {
+            limit: LIMIT_BYTES,
+            covered: STEP_BYTES,
+            drawn: 0,
+            has_overdraft: false,
+            may_block: false,
+            is_outgrown: false,
+        }
     }
 
     /// For work on a thread of its own, on a body of this size. It waits until there is memory to begin.

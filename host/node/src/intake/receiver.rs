@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use towline_mapping::InputFormat;
 use towline_queue::{Content, MessageId, Transaction};
 use towline_transports::{
-    Accepted, DEAD_LETTER_HEADER, DEAD_LETTER_QUEUE, Intake, Parcel, QueueManager, Rejection, SECRET_MARK,
-    Sent, Submission, Target, check_name,
+    Accepted, DEAD_LETTER_HEADER, DEAD_LETTER_QUEUE, Intake, Parcel, Position, QueueManager, Rejection,
+    SECRET_MARK, Sent, Submission, Target, check_name,
 };
 
 use super::keys::Lookup;
@@ -97,7 +97,7 @@ fn position_key(key: &str) -> String {
     format!("position/{key}")
 }
 
-fn storing(position: Option<(String, Vec<u8>)>) -> Transaction {
+fn storing(position: Option<Position>) -> Transaction {
     let mut change = Transaction::default();
     if let Some((key, value)) = position {
         change.set(position_key(&key), Some(value));
@@ -110,7 +110,7 @@ impl Intake for Receiver {
     async fn accept_at(
         &self,
         submission: Submission,
-        position: Option<(String, Vec<u8>)>,
+        position: Option<Position>,
     ) -> Result<Accepted, Rejection> {
         let key = match self.node.keys.look_up(&submission).await? {
             Lookup::Seen(accepted) => return Ok(accepted),
@@ -160,12 +160,7 @@ impl Intake for Receiver {
         full.map(|route| format!("queue {} is full", route.name))
     }
 
-    async fn accept_together_at(
-        &self,
-        target: &Target,
-        bodies: &[Sent],
-        position: Option<(String, Vec<u8>)>,
-    ) -> bool {
+    async fn accept_together_at(&self, target: &Target, bodies: &[Sent], position: Option<Position>) -> bool {
         if let Target::Queue(..) = target {
             return false;
         }
@@ -188,7 +183,7 @@ impl Intake for Receiver {
         sent: &Sent,
         source: &str,
         reason: &str,
-        position: Option<(String, Vec<u8>)>,
+        position: Option<Position>,
     ) -> Result<(), Rejection> {
         let content = if str::from_utf8(&sent.body).is_ok() { Content::Text } else { Content::Bytes };
         let (id, mut consignment) = (self.node.ids.series().take(), self.consignment(sent.body.len()));
@@ -211,7 +206,7 @@ impl Intake for Receiver {
         self.node.store.value(&position_key(key))
     }
 
-    async fn save_position(&self, position: (String, Vec<u8>)) -> Result<(), Rejection> {
+    async fn save_position(&self, position: Position) -> Result<(), Rejection> {
         self.node.store.commit(storing(Some(position))).await.map_err(unavailable)
     }
 
@@ -227,7 +222,7 @@ impl Intake for Receiver {
         &self,
         messages: Option<u64>,
         detail: &str,
-        position: Option<(String, Vec<u8>)>,
+        position: Option<Position>,
     ) -> Result<(), Rejection> {
         let incident = Incident { kind: IncidentKind::Gap, source: &self.state.name, messages, detail };
         self.node.record_incident(incident, storing(position)).await.map_err(unavailable)

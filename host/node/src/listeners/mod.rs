@@ -88,7 +88,7 @@ impl Listener {
             ListenerSettings::Mqtt(settings) => ("mqtt", settings.check(known)),
             ListenerSettings::Queue(settings) => ("queue", settings.check(known, config)),
             ListenerSettings::Requester(settings) => ("requester", settings.check(known)),
-            ListenerSettings::Schedule(settings) => ("schedule", settings.check(known)),
+            ListenerSettings::Schedule(settings) => ("schedule", settings.check(known, config)),
             ListenerSettings::Tcp(settings) => ("tcp", settings.check(known)),
             ListenerSettings::Wmq(settings) => ("wmq", settings.check(known)),
         };
@@ -149,7 +149,7 @@ impl Listener {
                 settings.listen(name, receiver, stop).map_err(io::Error::other)
             }
             ListenerSettings::Channel(settings) => settings.listen(receiver, stop).await,
-            ListenerSettings::File(settings) => settings.listen(name, receiver, stop),
+            ListenerSettings::File(settings) => settings.listen(name, receiver, stop).await,
             ListenerSettings::Http(settings) => settings.listen(receiver, stop).await,
             ListenerSettings::Kafka(settings) => {
                 settings.listen(name, receiver, stop).map_err(io::Error::other)

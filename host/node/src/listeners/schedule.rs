@@ -12,10 +12,11 @@ use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
-use towline_mapping::{InputFormat, Zone};
+use towline_mapping::{Event, InputFormat, Zone};
 use towline_settings::{Period, SettingsError};
 use towline_transports::{Intake, Known, Submission, Target};
 
+use crate::Config;
 use crate::intake::Receiver;
 
 /// The wall clock can be set, so a long wait for it is made of short ones.
@@ -44,7 +45,7 @@ enum Timetable {
 }
 
 impl ScheduleSettings {
-    pub fn check(&self, known: &Known) -> Result<(), SettingsError> {
+    pub fn check(&self, known: &Known, config: &Config) -> Result<(), SettingsError> {
         known.check_target(&Target::Map(self.map.clone()))?;
         match (self.every, self.cron()?) {
             (Some(every), None) if every.0 < Duration::from_millis(10) => {
@@ -53,8 +54,22 @@ impl ScheduleSettings {
             (Some(_), None) if self.time_zone.is_some() => {
                 Err(SettingsError::new("this is only for `cron`").under("time_zone"))
             }
-            (Some(_), None) | (None, Some(_)) => Ok(()),
+            (Some(_), None) | (None, Some(_)) => {
+                self.check_event(config).map_err(|error| error.under("event"))
+            }
             _ => Err(SettingsError::new("give either `every` or `cron`")),
+        }
+    }
+
+    /// Every event is alike, so one that its map cannot read would be refused each time.
+    fn check_event(&self, config: &Config) -> Result<(), SettingsError> {
+        let entrance = &config.entrances[&self.map];
+        let event = event_at(Timestamp::now(), &config.node, self.event.as_ref());
+        match entrance.source.first_inputs().read(event.as_bytes(), &mut Event::default()) {
+            Err((_, fault)) if entrance.decoder.is_none() => {
+                Err(SettingsError::new(format!("map {} would refuse every event: {fault}", self.map)))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -85,8 +100,7 @@ impl ScheduleSettings {
                 (format!("every {every}"), Timetable::Every(ticks))
             }
         };
-        let (name, target, fields) =
-            (name.to_owned(), Target::Map(self.map.clone()), self.event.clone().unwrap_or_default());
+        let (name, target, fields) = (name.to_owned(), Target::Map(self.map.clone()), self.event.clone());
         let receiver = Receiver {
             node: receiver.node.clone(),
             format: Some(InputFormat::Json),
@@ -97,12 +111,7 @@ impl ScheduleSettings {
             while let Some(time) =
                 tokio::select! { time = timetable.tick() => Some(time), _ = stop.changed() => None }
             {
-                let mut event = Map::from_iter([
-                    ("time".into(), format!("{time:.3}").into()),
-                    ("node".into(), receiver.node.project.name.as_str().into()),
-                ]);
-                event.extend(fields.clone());
-                let body = bytes::Bytes::from(Value::Object(event).to_string());
+                let body = bytes::Bytes::from(event_at(time, &receiver.node.project.name, fields.as_ref()));
                 let result = receiver.accept(Submission::new(target.clone(), body.clone())).await;
                 let problem = result.err().map(|rejection| rejection.error);
                 if let Some(problem) = &problem {
@@ -117,6 +126,13 @@ impl ScheduleSettings {
         };
         Ok((shown, tokio::spawn(run)))
     }
+}
+
+fn event_at(time: Timestamp, node: &str, fields: Option<&Map<String, Value>>) -> String {
+    let mut event =
+        Map::from_iter([("time".into(), format!("{time:.3}").into()), ("node".into(), node.into())]);
+    event.extend(fields.cloned().unwrap_or_default());
+    Value::Object(event).to_string()
 }
 
 fn next(cron: &Cron, zone: &TimeZone, after: Timestamp) -> Option<Timestamp> {

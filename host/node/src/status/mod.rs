@@ -136,11 +136,15 @@ pub struct MapReport {
 }
 
 impl Node {
+    /// Says whether the logs' threads caught up in time.
+    pub(crate) async fn flush_logs(&self) -> bool {
+        let shelf = self.shelf.clone();
+        timeout(CATCH_UP_LIMIT, spawn_blocking(move || shelf.flush())).await.is_ok()
+    }
+
     /// Recent deliveries are counted once committed, but a hung disk must not hide a report.
     pub(crate) async fn catch_up(&self) {
-        let shelf = self.shelf.clone();
-        let flushed = spawn_blocking(move || shelf.flush());
-        _ = timeout(CATCH_UP_LIMIT, flushed).await;
+        self.flush_logs().await;
         self.note_findings();
         _ = timeout(CATCH_UP_LIMIT, self.store.settle()).await;
     }

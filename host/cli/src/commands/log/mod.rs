@@ -6,12 +6,13 @@ mod stats;
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
 use towline_charset::Charset;
 use towline_node::Project;
-use towline_node::admin::{Action, read_audit};
+use towline_node::admin::{Action, Request, read_audit};
 use towline_node::mapping_log::{Entry, Filter, Folders, MessageStatus, Order, moment, search};
 use towline_queue::MessageId;
 use towline_settings::suggest;
@@ -20,6 +21,9 @@ use self::show::ShowArguments;
 use crate::arguments::Report;
 use crate::error::{Error, Result};
 use crate::output::{print_json, printable};
+use crate::session::connect;
+
+const FLUSH_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 pub enum LogCommand {
@@ -83,6 +87,10 @@ impl From<Choice> for Filter {
 }
 
 pub async fn run(project: &Project, command: LogCommand) -> Result {
+    // The files are read directly, and a running node may not yet have written its latest lines.
+    if let Ok(Some(mut node)) = connect(project) {
+        _ = tokio::time::timeout(FLUSH_LIMIT, node.ask(&Request::FlushLogs, &[])).await;
+    }
     match command {
         LogCommand::Show(arguments) => show::show(project, arguments),
         LogCommand::Stats { choice, report } => stats::stats(project, &choice.into(), report),

@@ -7,24 +7,42 @@ use crate::read::Source;
 use crate::read::source::Group;
 use crate::{EventError, Fault};
 
-const TOTALS: [&str; 11] = [
-    "total",
-    "totals",
-    "subtotal",
-    "grand total",
-    "sum",
-    "average",
-    "mean",
-    "summe",
-    "gesamt",
-    "mittelwert",
-    "totale",
+/// The labels of rows that sum up other rows, or give their limits.
+#[rustfmt::skip]
+const SUMMARIES: [&str; 31] = [
+    "total", "totals", "subtotal", "grand total", "sum", "count", "average", "avg", "mean", "median", "min", "max",
+    "minimum", "maximum", "stddev", "stdev", "std dev", "sigma", "cp", "cpk", "lsl", "usl", "lower limit",
+    "upper limit", "nominal", "tolerance", "summe", "zwischensumme", "gesamt", "mittelwert", "totale",
 ];
 const END_WORDS: [&str; 3] = ["end", "eof", "ende"];
 
 /// The error for a row that `looks` like something other than a record.
 pub(super) fn suspect(looks: &str) -> Fault {
     Fault::Layout(format!("{looks}; delete the line, or if it is a record, set `read.all_rows`"))
+}
+
+/// What a row's first value looks like.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Label {
+    /// One of [`SUMMARIES`].
+    Summary,
+    /// A serial number, a time or anything else with a digit.
+    Numbered,
+    #[default]
+    Other,
+}
+
+impl Label {
+    #[inline]
+    fn of(value: &str) -> Self {
+        if value.bytes().any(|byte| byte.is_ascii_digit()) {
+            Self::Numbered
+        } else if is_one_of(value.trim_end_matches(':'), &SUMMARIES) {
+            Self::Summary
+        } else {
+            Self::Other
+        }
+    }
 }
 
 /// What is remembered of the rows under one header, since some can be judged only by the row after them.
@@ -37,6 +55,8 @@ pub(super) struct Suspects {
     units: Option<(u64, Vec<usize>)>,
     /// The latest row's line, if it looks like a footer.
     footer: Option<u64>,
+    /// What the latest row's first value is.
+    label: Label,
     /// The latest row's line, if it has just one value, as a title does, and whether that has several words.
     title: Option<(u64, bool)>,
 }
@@ -50,10 +70,12 @@ impl Suspects {
         values: impl ExactSizeIterator<Item = &'t str> + Clone,
         line: u64,
     ) -> Result<(), EventError> {
+        let previous_line = self.previous.map_or(line, |(line, _)| line);
         self.check_length(header, values.len(), line)?;
         let mut filled = values.clone().enumerate().filter(|(_, value)| !value.is_empty());
         let Some((first_column, first)) = filled.next() else { return Ok(()) };
-        let is_total = self.has_rows && is_one_of(first.trim_end_matches(':'), &TOTALS);
+        self.check_label(Label::of(first), line, previous_line)?;
+        let is_total = self.has_rows && self.label == Label::Summary;
         let is_alone = filled.next().is_none();
         self.footer = (is_total || (is_alone && is_end_mark(first))).then_some(line);
         self.title = is_alone.then(|| (line, first.contains(' ')));
@@ -62,6 +84,18 @@ impl Suspects {
         }
         self.has_rows = true;
         Ok(())
+    }
+
+    /// A word such as `Total` may name a reading in a list of named readings, but not among numbered records.
+    #[inline]
+    fn check_label(&mut self, label: Label, line: u64, previous_line: u64) -> Result<(), EventError> {
+        let summary_line = match (std::mem::replace(&mut self.label, label), label) {
+            (Label::Numbered, Label::Summary) => line,
+            (Label::Summary, Label::Numbered) => previous_line,
+            (_, Label::Summary) if line > previous_line + 1 => line,
+            _ => return Ok(()),
+        };
+        Err(suspect("the row looks like a footer, a subtotal or a limit").at(summary_line))
     }
 
     /// Rows may all end with a spare delimiter. If only some do, a value in those may have been cut in two.

@@ -16,11 +16,12 @@ use towline_mapping::InputFormat;
 use towline_queue::Transaction;
 use towline_transports::{Intake, Rejection, RejectionKind};
 
-use super::FileListenerSettings;
-use super::folder::{Claimed, Folder, Receipt, hash, open, shown};
+use super::folder::{Claimed, Folder, Receipt, hash, identity, open, shown};
 use super::readiness::Ending;
+use super::unfinished::Unfinished;
 use super::waiting::Waiting;
 use super::writers::Writers;
+use super::{FileListenerSettings, NO_ANSWER};
 use crate::intake::{Receiver, Upload, Waiter, unavailable};
 use crate::status::{Incident, IncidentKind};
 use crate::{Chunk, FileProgress, Origin};
@@ -28,6 +29,8 @@ use crate::{Chunk, FileProgress, Origin};
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// A file operation that takes longer than this is reported as trouble.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Dropbox {
     name: String,
@@ -36,6 +39,7 @@ pub(super) struct Dropbox {
     folder: Folder,
     writers: Arc<Writers>,
     waiting: Mutex<Waiting>,
+    unfinished: Unfinished,
     receiver: Arc<Receiver>,
     _lock: File,
     /// The trouble that has been reported.
@@ -49,11 +53,6 @@ enum Work {
     Changed(PathBuf, u64, Receipt),
     /// With what keeps any file that waits from being taken.
     Nothing(Option<String>),
-}
-
-/// The name under which the store keeps a file's offset.
-fn identity(id: &str) -> String {
-    format!("dropped/{id}")
 }
 
 fn bad(problem: impl ToString) -> Rejection {
@@ -87,6 +86,7 @@ impl Dropbox {
             folder,
             waiting: Mutex::new(Waiting::new(pattern, settings.settle.0, poll, writers.clone())),
             writers,
+            unfinished: Unfinished::new(name, receiver.node.clone()),
             receiver,
             _lock: lock,
             trouble: Mutex::default(),
@@ -138,7 +138,15 @@ impl Dropbox {
         work: impl FnOnce(&Self) -> io::Result<T> + Send + 'static,
     ) -> Result<T, Rejection> {
         let dropbox = self.clone();
-        spawn_blocking(move || work(&dropbox)).await.map_err(unavailable)?.map_err(unavailable)
+        let mut task = spawn_blocking(move || work(&dropbox));
+        let ended = match timeout(STALL_LIMIT, &mut task).await {
+            Ok(ended) => ended,
+            Err(_) => {
+                self.report(Some(NO_ANSWER.into()));
+                task.await.inspect(|_| self.report(None))
+            }
+        };
+        ended.map_err(unavailable)?.map_err(unavailable)
     }
 
     fn new_id(&self) -> String {
@@ -178,22 +186,29 @@ impl Dropbox {
     /// Gives the pause before the next file. An error is one that trying again may mend.
     async fn take_one(self: &Arc<Self>, mut stop: watch::Receiver<()>) -> Result<Duration, Rejection> {
         let work = self.on_disk(Self::find_work).await;
-        let claimed =
-            match work.map_err(|error| unavailable(format!("its folder cannot be used: {error}")))? {
-                Work::Claimed(claimed) => claimed,
-                Work::Changed(path, length, receipt) => return self.take_again(path, length, receipt).await,
-                Work::Nothing(trouble) => {
-                    self.report(trouble);
-                    return Ok(self.poll);
-                }
-            };
+        let work = work.map_err(|error| unavailable(format!("its folder cannot be used: {error}")))?;
+        let claimed_id = if let Work::Claimed(claimed) = &work { Some(claimed.id.as_str()) } else { None };
+        self.unfinished.check_still_there(claimed_id).await?;
+        let claimed = match work {
+            Work::Claimed(claimed) => claimed,
+            Work::Changed(path, length, receipt) => return self.take_again(path, length, receipt).await,
+            Work::Nothing(trouble) => {
+                self.report(trouble);
+                return Ok(self.poll);
+            }
+        };
         let loaded = tokio::select! {
             loaded = self.load(&claimed) => loaded,
             _ = stop.changed() => return Ok(Duration::ZERO),
         };
+        if let Err(rejection) = &loaded
+            && rejection.kind == RejectionKind::Unavailable
+        {
+            return Err(rejection.clone());
+        }
+        self.unfinished.clear().await?;
         match loaded {
             Ok(receipt) => self.finish(claimed, receipt).await?,
-            Err(rejection) if rejection.kind == RejectionKind::Unavailable => return Err(rejection),
             Err(rejection) => self.fail(claimed, &rejection).await?,
         }
         Ok(Duration::ZERO)
@@ -298,12 +313,19 @@ impl Dropbox {
                 let origin = Origin { abandoned: Some(&abandoned), ..Origin::now(&node.ids) };
                 let format = format.unwrap_or(InputFormat::Raw);
                 let upload = Upload::check(file.take(length), format, &converter, &origin, |_| {})?;
-                Ok::<_, Rejection>((Receipt { length, hash, events: upload.events }, is_cut, upload))
+                Ok::<_, Rejection>((
+                    Receipt { length, hash: Some(hash), events: upload.events },
+                    is_cut,
+                    upload,
+                ))
             }
         };
         let (receipt, is_cut, upload) = spawn_blocking(check).await.map_err(unavailable)??;
         let mut chunks = upload.chunks(skipped, mapping.smallest_queue_bytes());
         while let Some(chunk) = chunks.recv().await.transpose()? {
+            if chunk.to < receipt.events {
+                self.unfinished.note(claimed);
+            }
             let may_be_half = is_cut && chunk.to == receipt.events;
             self.accept(claimed, chunk, may_be_half).await?;
         }
@@ -343,6 +365,7 @@ impl Dropbox {
                 Err(rejection) => return Err(rejection),
             }
             has_waited = true;
+            self.unfinished.note(claimed);
             sleep(RETRY_INTERVAL).await;
         }
     }
@@ -350,10 +373,15 @@ impl Dropbox {
 
 /// Makes sure that a file has only had whole records added since it was read.
 fn check_growth(path: &Path, receipt: &Receipt, format: Option<InputFormat>) -> Result<(), Rejection> {
+    let Some(read_hash) = receipt.hash else {
+        return Err(bad(
+            "it has changed in done/, and .taken/ did not say how much of it had been read; drop only its new rows",
+        ));
+    };
     let file = open(path).map_err(unreadable)?;
     let mut next = [0];
     let has_grown = file.read_exact_at(&mut next, receipt.length).is_ok();
-    if !has_grown || hash(&file, receipt.length).map_err(unreadable)? != receipt.hash {
+    if !has_grown || hash(&file, receipt.length).map_err(unreadable)? != read_hash {
         return Err(bad("it has been rewritten since it was taken"));
     }
     match Ending::of(Some(&file), receipt.length, format) {

@@ -6,6 +6,7 @@
 //! | `done/`, `failed/` | the files that have been put away |
 //! | `.taken/` | a [`Receipt`] for each file in `done/`, under the same name |
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
@@ -20,6 +21,10 @@ use xxhash_rust::xxh3::Xxh3;
 const ID_LENGTH: usize = 32;
 /// A name has at most 255 bytes, and that of a reason is longer than its file's.
 const MAX_NAME_BYTES: usize = 240;
+/// Programs give a file one of these endings until it is complete.
+const UNFINISHED: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "swp"];
+/// Windows leaves these in any folder that someone has looked at.
+const CLUTTER: [&str; 2] = ["thumbs.db", "desktop.ini"];
 
 pub(super) struct Folder {
     pub path: PathBuf,
@@ -39,8 +44,23 @@ pub(super) struct Claimed {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Receipt {
     pub length: u64,
-    pub hash: u64,
+    /// Missing if the file was found in `done` with no receipt, so that it is not known what was read.
+    pub hash: Option<u64>,
     pub events: u64,
+}
+
+/// Whether a name is that of a hidden file, a backup, an unfinished file or a file browser's own.
+pub(super) fn is_left_alone(name: &str) -> bool {
+    let is_unfinished = name
+        .rsplit_once('.')
+        .is_some_and(|(_, ending)| UNFINISHED.iter().any(|each| each.eq_ignore_ascii_case(ending)));
+    let is_clutter = CLUTTER.iter().any(|each| each.eq_ignore_ascii_case(name));
+    name.starts_with(['.', '~']) || name.ends_with('~') || is_unfinished || is_clutter
+}
+
+/// The name under which the store keeps the offset of the claimed file with this id.
+pub(super) fn identity(id: &str) -> String {
+    format!("dropped/{id}")
 }
 
 /// Opens a file for reading, without following a link or waiting for a pipe.
@@ -195,19 +215,31 @@ impl Folder {
         serde_json::from_slice(&text).ok()
     }
 
-    /// The files in `done` whose length is not what was read. It drops the receipts of files that have gone.
+    /// The files in `done` whose length is not what was read. It drops the receipts of files that have gone, and
+    /// gives one to each file that has none, so that no later change goes unnoticed.
     pub fn changed_files(&self) -> Vec<PathBuf> {
         let receipts = self.path.join(".taken");
-        let mut changed = Vec::new();
-        if !receipts.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-            return changed;
+        let names_in = |folder: &Path| -> HashSet<OsString> {
+            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name()).collect()
+        };
+        let done = names_in(&self.done());
+        if !done.is_empty() {
+            _ = fs::create_dir(&receipts);
         }
-        for entry in fs::read_dir(receipts).into_iter().flatten().flatten() {
-            let path = self.done().join(entry.file_name());
-            match path.symlink_metadata() {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => _ = fs::remove_file(entry.path()),
-                Ok(file) if self.receipt(&path).is_some_and(|receipt| receipt.length != file.len()) => {
-                    changed.push(path);
+        if !receipts.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+            return Vec::new();
+        }
+        let mut changed = Vec::new();
+        for name in done.union(&names_in(&receipts)) {
+            let path = self.done().join(name);
+            match (path.symlink_metadata(), self.receipt(&path)) {
+                (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {
+                    _ = fs::remove_file(receipts.join(name))
+                }
+                (Ok(file), Some(receipt)) if receipt.length != file.len() => changed.push(path),
+                (Ok(file), None) if file.is_file() && !is_left_alone(&name.to_string_lossy()) => {
+                    let receipt = Receipt { length: file.len(), hash: None, events: 0 };
+                    _ = write_new(&receipts.join(name), &serde_json::to_vec(&receipt).unwrap_or_default());
                 }
                 _ => {}
             }

@@ -3,25 +3,31 @@
 mod dropbox;
 mod folder;
 mod readiness;
+mod unfinished;
 mod waiting;
 mod writers;
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
 use towline_settings::{FilePath, Period, SettingsError};
-use towline_transports::Known;
+use towline_transports::{Intake, Known};
 
 use self::dropbox::Dropbox;
 use crate::Config;
 use crate::intake::Receiver;
 
+const OPENING_LIMIT: Duration = Duration::from_secs(3);
+const NO_ANSWER: &str = "its folder does not answer";
+
 /// Takes the files that are dropped into a folder, and moves each to `done` or `failed` within it.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct FileListenerSettings {
     /// The folder, for this listener alone. It is made if it is missing.
@@ -47,7 +53,7 @@ fn settle() -> Period {
 impl FileListenerSettings {
     pub fn check(&self, known: &Known, config: &Config) -> Result<(), SettingsError> {
         glob::Pattern::new(&self.pattern).map_err(|error| SettingsError::new(error).under("pattern"))?;
-        if self.pattern.is_empty() || self.pattern.contains('/') || waiting::is_left_alone(&self.pattern) {
+        if self.pattern.is_empty() || self.pattern.contains('/') || folder::is_left_alone(&self.pattern) {
             let help = "subfolders, hidden files and names such as `*.tmp` are never taken";
             return Err(SettingsError::new("this matches no file that can be taken")
                 .help(help)
@@ -56,15 +62,35 @@ impl FileListenerSettings {
         super::check_stored_map(&self.map, known, config)
     }
 
-    pub fn listen(
+    /// A share that hangs must not keep the rest of the node from starting, so its listener starts later.
+    pub async fn listen(
         &self,
         name: &str,
         receiver: Arc<Receiver>,
-        stop: watch::Receiver<()>,
+        mut stop: watch::Receiver<()>,
     ) -> io::Result<(String, JoinHandle<()>)> {
         let address = self.folder.0.display().to_string();
-        let dropbox = Dropbox::open(name, self, receiver)
-            .map_err(|error| io::Error::other(format!("cannot use {address}: {error}")))?;
-        Ok((address, tokio::spawn(dropbox.run(stop))))
+        let mut opening = Box::pin(self.clone().open(name.into(), receiver.clone()));
+        if let Ok(opened) = timeout(OPENING_LIMIT, &mut opening).await {
+            return Ok((address, tokio::spawn(opened?.run(stop))));
+        }
+        receiver.report(Some(NO_ANSWER.into()));
+        let run = async move {
+            let opened = tokio::select! {
+                opened = opening => opened,
+                _ = stop.changed() => return,
+            };
+            receiver.report(opened.as_ref().err().map(ToString::to_string));
+            if let Ok(dropbox) = opened {
+                dropbox.run(stop).await;
+            }
+        };
+        Ok((address, tokio::spawn(run)))
+    }
+
+    async fn open(self, name: String, receiver: Arc<Receiver>) -> io::Result<Arc<Dropbox>> {
+        let folder = self.folder.0.clone();
+        let opened = spawn_blocking(move || Dropbox::open(&name, &self, receiver)).await?;
+        opened.map_err(|error| io::Error::other(format!("cannot use {}: {error}", folder.display())))
     }
 }

@@ -12,12 +12,10 @@ use std::time::{Duration, Instant};
 use glob::{MatchOptions, Pattern};
 use towline_mapping::InputFormat;
 
-use super::folder::{Folder, open, shown};
+use super::folder::{Folder, is_left_alone, open, shown};
 use super::readiness::{Ending, Readiness};
 use super::writers::{Writer, Writers};
 
-/// Programs give a file one of these endings until it is complete.
-const UNFINISHED: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "swp"];
 /// The pause after a scan is this many times what the scan took, so that a full folder costs each file no more.
 const SCAN_PAUSE: u32 = 10;
 /// The same for the search for files that have changed in `done`, which seldom finds one.
@@ -164,14 +162,6 @@ impl Waiting {
         let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
         !is_left_alone(&name) && self.pattern.matches_with(&name, options)
     }
-}
-
-/// Whether a name is that of a hidden file, a backup or an unfinished file.
-pub(super) fn is_left_alone(name: &str) -> bool {
-    let is_unfinished = name
-        .rsplit_once('.')
-        .is_some_and(|(_, ending)| UNFINISHED.iter().any(|each| each.eq_ignore_ascii_case(ending)));
-    name.starts_with(['.', '~']) || name.ends_with('~') || is_unfinished
 }
 
 fn judge(
