@@ -6,19 +6,47 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// Its segment is kept without the zeros that fill its reserved space.
-fn format_1() -> Site {
+/// The segments are kept without the zeros that fill their reserved space.
+fn stored(format: u32) -> Site {
     let site = Site::empty();
-    site.copy("tests/stored/format-1", ".");
-    site.copy("tests/stored/format-1/queue", "data/queue");
-    site.copy("tests/stored/format-1/logs/mapping", "data/logs/mapping");
-    File::options().write(true).open(&site.files("data/queue")[0]).unwrap().set_len(8 << 20).unwrap();
+    let folder = format!("tests/stored/format-{format}");
+    site.copy(&folder, ".");
+    site.copy(&format!("{folder}/queue"), "data/queue");
+    site.copy(&format!("{folder}/logs/mapping"), "data/logs/mapping");
+    for segment in site.segments() {
+        File::options().write(true).open(segment).unwrap().set_len(8 << 20).unwrap();
+    }
     site
 }
 
 #[test]
+fn format_2_opens_whole() {
+    let site = stored(2);
+    let status = site.status();
+    let ledger = &status["transports"]["t"]["ledger"];
+    assert_eq!([&ledger["accepted"], &ledger["queued"], &ledger["moved"]], [3, 2, 1]);
+    assert_eq!(
+        [&status["receivers"][0]["last_sequence"], &status["receivers"][0]["messages_received"]],
+        [3, 3]
+    );
+    let incidents = status["incidents"].as_array().unwrap().iter();
+    assert_eq!(
+        Vec::from_iter(incidents.map(|each| json!([each["kind"], each["count"], each["unacknowledged"]]))),
+        [json!(["expired", 1, 0]), json!(["queue_file_damaged", 1, 1])]
+    );
+    assert_eq!(
+        Vec::from_iter(site.log("t").iter().map(|entry| &entry["status"])),
+        ["moved", "queued", "queued"]
+    );
+    assert_eq!(site.ok("queue get Q --all"), "0\n1\n2\n1,0,event\n");
+    site.ok("transport start t");
+    site.send(3..4);
+    assert_eq!(site.read("out"), "2,1,event\n3,2,event\n4,3,event\n");
+}
+
+#[test]
 fn format_1_opens_whole() {
-    let site = format_1();
+    let site = stored(1);
     let (status, log) = (site.status(), site.log("t"));
     let ledger = &status["transports"]["t"]["ledger"];
     assert_eq!(
@@ -66,11 +94,12 @@ fn format_1_opens_whole() {
     assert_eq!(site.read("out"), "4,3,event\n5,4,event\n6,5,event\n7,6,event\n");
     assert_eq!(site.log("t --status delivered").len(), 6);
     assert!(!site.read("data/logs/exceptions.log").contains("queue file"));
+    assert_eq!(site.status()["incidents"], json!([]));
 }
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let site = format_1();
+    let site = stored(1);
     let log = "data/logs/mapping/t_000001.log";
     site.write(log, site.read(log).replace("\"format\":1", "\"format\":2"));
     let newer_log = site.read(log);
