@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Instant;
 
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+
 use crate::OpenError;
 
 /// How many deleted files may be waiting to give back their space. Further ones do so at once.
@@ -109,7 +111,13 @@ impl Disk for OsDisk {
     }
 
     fn size(&self, name: &str) -> io::Result<u64> {
-        Ok(self.directory.join(name).metadata()?.len())
+        // Only the size is asked for. Once its times have been read, Linux gives a file's next write an exact
+        // time, and that makes the next sync a third slower.
+        let path = self.directory.join(name);
+        match statx(CWD, &path, AtFlags::empty(), StatxFlags::SIZE) {
+            Err(rustix::io::Errno::NOSYS) => Ok(path.metadata()?.len()),
+            found => Ok(found?.stx_size),
+        }
     }
 
     fn is_still_locked(&self) -> bool {
