@@ -62,7 +62,7 @@ struct Last {
 struct QueueCounts {
     accepted: u64,
     departed: u64,
-    /// Those that left without being delivered.
+    /// How many messages have left without being delivered.
     lost: u64,
 }
 

@@ -108,7 +108,7 @@ impl Secret {
         &self.substituted
     }
 
-    /// The same with a path after it, and one slash between them.
+    /// This text with a path after it, and one slash between them.
     #[must_use]
     pub fn joined(&self, path: &str) -> Self {
         let start = self.text.trim_end_matches('/');

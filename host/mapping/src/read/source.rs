@@ -77,7 +77,7 @@ pub struct Source {
     /// Keys by each name that they go by: as it is, and then squeezed, where that tells them apart.
     exact: HashMap<String, usize>,
     squeezed: HashMap<Vec<u8>, Option<usize>>,
-    /// The same names, for telling a header from a record.
+    /// The inputs' names, for telling a header from a record.
     pub(super) names: Names,
     /// The keys whose paths can start with an XML element or attribute, by its squeezed name.
     pub(super) first_steps: IndexMap<Vec<u8>, Vec<usize>>,

@@ -98,7 +98,7 @@ pub(super) struct Turn {
     sender: Arc<Sender>,
     pub attempts: OwnedMutexGuard<Attempts>,
     pub rivals: watch::Receiver<()>,
-    /// That of its last committed batch.
+    /// The stamp of the sender's last committed batch.
     pub stamp: Stamp,
     pub totals: Totals,
     /// Whether the store has a receipt of this sender's.

@@ -5,13 +5,12 @@ mod patience;
 mod refusals;
 #[cfg(test)]
 mod simulation;
+mod state;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use towline_queue::{Bookmark, Position};
 
 pub use self::books::Arrived;
@@ -19,6 +18,7 @@ pub(crate) use self::books::{Account, Books, Mismatch, Seat, Settlement};
 use self::patience::Patience;
 pub(crate) use self::refusals::Poison;
 use self::refusals::{Reaction, Refusals};
+pub use self::state::{Control, State};
 use crate::{Failure, FailureKind, OnRefused, Rules, Shortfall};
 
 /// A destination cannot make us wait longer than this.
@@ -31,41 +31,6 @@ const GATHERING: Duration = Duration::from_millis(2);
 /// The number doubles while that does not help, up to the second.
 const SETBACKS_PER_LINK: u32 = 3;
 const MAX_SETBACKS_PER_LINK: u32 = 48;
-
-/// What the operator wants of a transport. Under all three it still accepts messages.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Control {
-    /// Deliver.
-    Started,
-    /// Disconnect until started.
-    Stopped,
-    /// Disconnect until resumed or started.
-    Suspended,
-}
-
-/// A transport's state, in the words of an MQ sender channel.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    /// Ready, and not connected because there is nothing to send.
-    #[default]
-    Inactive,
-    /// Connecting.
-    Binding,
-    /// Connected.
-    Running,
-    /// Waiting to send again, since the destination said "not now".
-    Paused,
-    /// Trying to get the link back, or holding because it is misconfigured.
-    Retrying,
-    /// Finishing its batch before it stops or is suspended.
-    Stopping,
-    /// Stopped by an operator, or because it could not go on.
-    Stopped,
-    /// Suspended by an operator.
-    Suspended,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step {

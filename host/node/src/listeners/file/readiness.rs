@@ -10,7 +10,7 @@ use super::writers::Writer;
 
 /// A closed file that ends within a record may be between two appends, so it must rest this many times `settle`.
 const BETWEEN_APPENDS: u32 = 3;
-/// The same, where its writer cannot be seen at all.
+/// A file that ends within a record rests this many times `settle` if its writer cannot be seen at all.
 const INVISIBLE_WRITER: u32 = 15;
 /// After this many times `settle`, a writer that has not been seen to close its file is no longer waited for in silence.
 const UNCLOSED_WRITER: u32 = 30;
@@ -19,7 +19,7 @@ const UNCLOSED_WRITER: u32 = 30;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
     Whole,
-    /// It is empty, or ends within a record.
+    /// The file is empty, or ends within a record.
     Cut,
     /// Its format has no mark at the end, or it cannot be read.
     Unmarked,
@@ -28,16 +28,16 @@ pub(super) enum Ending {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Readiness {
     Complete,
-    /// It will soon be complete unless it changes, so newer files wait for it.
+    /// The file will soon be complete unless it changes, so newer files wait for it.
     Resting,
-    /// It is being written, and newer files may pass it.
+    /// The file is being written, and newer files may pass it.
     InUse,
     /// Only a guess could call it complete, so it stays until an operator or its writer acts.
     Doubtful,
 }
 
 impl Ending {
-    /// That of the first `length` bytes of a file. A decoder's input has no `format`.
+    /// How the first `length` bytes of a file end. A decoder's input has no `format`.
     pub fn of(file: Option<&File>, length: u64, format: Option<InputFormat>) -> Self {
         let mut end = [0; 2];
         if length == 0 {

@@ -18,7 +18,7 @@ use super::writers::{Writer, Writers};
 
 /// The pause after a scan is this many times what the scan took, so that a full folder costs each file no more.
 const SCAN_PAUSE: u32 = 10;
-/// The same for the search for files that have changed in `done`, which seldom finds one.
+/// The pause after a search of `done` for changed files is this many times what it took, since it seldom finds one.
 const SWEEP_PAUSE: u32 = 200;
 const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
