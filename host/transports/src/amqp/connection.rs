@@ -55,7 +55,8 @@ pub(super) fn link_failure(error: impl Display + std::fmt::Debug) -> Failure {
     ]) {
         failure(FailureKind::Misconfigured, shown).hint("see `address`; RabbitMQ's are written /queues/NAME")
     } else {
-        failure(FailureKind::InDoubt, shown).hint("the broker closed the link, or has said nothing for a minute")
+        failure(FailureKind::InDoubt, shown)
+            .hint("the broker closed the link, or has said nothing for a minute")
     }
 }
 
