@@ -35,7 +35,7 @@ impl Fault {
         Self::Contract(message.into())
     }
 
-    /// The same fault, without the substituted values that the plugin may have quoted from its config.
+    /// Masks the substituted values that the plugin may have quoted from its config.
     pub(crate) fn masked(mut self) -> Self {
         if let Self::Rejected(text) | Self::Crashed(text) | Self::Contract(text) = &mut self {
             *text = mask(text).into_owned();
@@ -43,7 +43,7 @@ impl Fault {
         self
     }
 
-    /// The same fault, with none of the plugin's own words, which could quote a secret.
+    /// Takes the plugin's own words out of the fault, since they could quote a secret.
     pub(crate) fn concealed(self) -> Self {
         const NO_MORE: &str = "no more is shown, as the map has a secret";
         match self {

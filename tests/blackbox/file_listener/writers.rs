@@ -16,7 +16,7 @@ fn start_as_service(site: &Site, may_lease: bool) -> Node {
     for folder in ["", "drop"] {
         chown(site.path(folder), Some(NOBODY), Some(NOBODY)).unwrap();
     }
-    // That user may be unable to reach the checkout.
+    // The binary goes into the site, since `nobody` may be unable to reach the checkout.
     let binary = env!("CARGO_BIN_EXE_towline");
     if fs::hard_link(binary, site.path("towline")).is_err() {
         fs::copy(binary, site.path("towline")).unwrap();

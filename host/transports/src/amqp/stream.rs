@@ -121,7 +121,7 @@ impl Cursor {
             "the stream's retention removed offsets {next} to {} before they were read",
             first_kept - 1
         );
-        // That offset is gone, so its hash is never compared.
+        // Retention has removed the message before `first_kept`, so its hash is never compared.
         let position = self.position_after(Place { offset: first_kept - 1, hash: 0 });
         keeper.record_gap(Some(first_kept - next), &detail, Some(position)).await
     }
