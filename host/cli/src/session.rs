@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 use towline_node::admin::{Caller, Connection, Host, Request};
 use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, log_exceptions};
-use towline_queue::OpenError;
+use towline_store::OpenError;
 
 use crate::error::{Error, Result};
 

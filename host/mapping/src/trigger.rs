@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::SettingsError;

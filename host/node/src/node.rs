@@ -13,7 +13,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
-use towline_queue::{IdSource, Layout, Ledger, Loss, OpenError, OsDisk, Reason, Store, SystemClock};
+use towline_store::{IdSource, Layout, Ledger, Loss, OpenError, OsDisk, Reason, Store, SystemClock};
 use towline_transports::{Attempt, Fate, Receivers, TransportStatus};
 
 use crate::admin::{Audit, Host};

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
-use towline_queue::{Ledger, Overflow, Policy, QueueId, Store};
+use towline_store::{Ledger, Overflow, Policy, QueueId, Store};
 use towline_transports::{Attempt, Destination, Journal, Rejection, Transport, TransportSpec};
 
 use crate::config::{OnOverflow, TransportConfig};

@@ -1,7 +1,7 @@
 //! Resolves the messages in doubt of a transport that has been renamed or removed.
 
 use jiff::Timestamp;
-use towline_queue::QueueId;
+use towline_store::QueueId;
 use towline_transports::{Arrived, Attempt, Fate, Rejection, Transport};
 
 use crate::Node;

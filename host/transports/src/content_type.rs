@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
+use towline_store::{Content, Message};
 
 /// Its name. A map sets it on XML, and on text in another encoding than UTF-8.
 pub const CONTENT_TYPE: &str = "content-type";

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
+use towline_store::{Content, Message};
 
 use crate::stages::Stages;
 use crate::{Attribute, AttributeSettings, Failure, FailureKind, LinkReport, Rules, SenderChannel};

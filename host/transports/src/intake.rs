@@ -5,8 +5,8 @@ use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use towline_queue::{Content, MessageId};
 use towline_settings::SettingsError;
+use towline_store::{Content, MessageId};
 
 use crate::Put;
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use towline_charset::Charset;
-use towline_queue::Message;
+use towline_store::Message;
 
 use crate::content_type::charset_of;
 

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use towline_queue::{CommitError, Content, MessageId, Transaction};
 use towline_settings::Period;
+use towline_store::{CommitError, Content, MessageId, Transaction};
 
 use crate::{Destination, Intake, Parcel, Receivers, Rejection, RejectionKind, Transport};
 

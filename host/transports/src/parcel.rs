@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use towline_queue::{
+use towline_settings::Period;
+use towline_store::{
     Attributes, Batch, CommitError, Content, Draft, MAX_PRIORITY, Message, MessageId, Messages, QueueId,
     Reason, Store, Transaction,
 };
-use towline_settings::Period;
 
 use crate::{DEAD_LETTER_QUEUE, SECRET_MARK};
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use towline_queue::{Message, MessageId};
+use towline_store::{Message, MessageId};
 
 /// Those of messages that have left the queue in another way would pile up. Forgetting only costs duplicates.
 const MAX_RECEIPTS: usize = 100_000;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_queue::{Layout, OsDisk, Store, SystemClock, Transaction};
+use towline_store::{Layout, OsDisk, Store, SystemClock, Transaction};
 
 use crate::support::mq::{Fault, Manager, Verb};
 use crate::support::*;

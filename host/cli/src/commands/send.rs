@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_node::admin::{Request, Resumption};
 use towline_node::{Converters, Echo, FileProgress, Origin, Project, Status, TransportReport, Upload};
-use towline_queue::{IdSource, Ledger};
+use towline_store::{IdSource, Ledger};
 use towline_transports::{Accepted, State};
 
 use crate::arguments::SendArguments;

@@ -1,7 +1,8 @@
 //! A place in a payload that an input, a macro or a constant fills.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 use towline_charset::Charset;

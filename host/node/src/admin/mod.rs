@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
-use towline_queue::CommitError;
+use towline_store::CommitError;
 use towline_transports::{
     ControlError, Intake, QueueCall, Rejection, RejectionKind, Submission, Target, Transport,
 };

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
-use towline_queue::Bookmark;
+use towline_store::Bookmark;
 use towline_transports::{Arrived, Browse, Control, Get, Put, QueueCall};
 
 use crate::FileProgress;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use towline_plugins::PluginSettings;
-use towline_queue::{Overflow, Policy};
 use towline_settings::{SettingsError, Tree};
+use towline_store::{Overflow, Policy};
 use towline_transports::{Control, Destination, Home, Known, OnDoubt, Rules, check_defined, check_name};
 
 use super::settings::*;

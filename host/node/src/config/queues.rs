@@ -5,8 +5,8 @@ use std::num::{NonZeroU16, NonZeroU64};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_queue::{Overflow, Policy};
 use towline_settings::{Count, FilePath, Megabytes, Period, Secret, SettingsError};
+use towline_store::{Overflow, Policy};
 use towline_transports::{DEAD_LETTER_QUEUE, check_defined, check_name};
 
 use super::TransportConfig;

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
-use towline_queue::MessageId;
+use towline_store::MessageId;
 use towline_transports::web::{Response, json, read_query, respond};
 use towline_transports::{Browse, Control, QueueCall, Rejection, RejectionKind, State};
 

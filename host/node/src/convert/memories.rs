@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 use towline_mapping::Memory;
-use towline_queue::{QueueId, Store, Transaction};
+use towline_store::{QueueId, Store, Transaction};
 
 use super::{Converter, Mapper};
 

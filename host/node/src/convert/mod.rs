@@ -19,7 +19,7 @@ use towline_mapping::{
     Event, EventError, InputFormat, JsonEvents, JsonStream, MAX_EVENT_BYTES, Map, Memory, ReadError, Source,
 };
 use towline_plugins::{Failed, Fault, Occasion, Transform};
-use towline_queue::{Content, IdSource, MessageId};
+use towline_store::{Content, IdSource, MessageId};
 use towline_transports::{Rejection, RejectionKind};
 
 pub use self::load::Converters;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use towline_charset::Charset;
 use towline_mapping::{Event, Fault, Field, Macros, Value};
 use towline_plugins::Transform;
-use towline_queue::Content;
+use towline_store::Content;
 use towline_transports::{Destination, Rejection, RejectionKind, charset_in};
 
 pub(super) type Headers = Vec<(String, String)>;

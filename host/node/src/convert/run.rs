@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use towline_charset::Charset;
 use towline_mapping::{Event, Fault, JsonEvents, Macros, Map, Next, PayloadKind as Kind};
 use towline_plugins::{Failed, Occasion, PayloadKind, Reply, Requests, Transform};
-use towline_queue::{Content, IdSeries};
+use towline_store::{Content, IdSeries};
 use towline_transports::{Rejection, RejectionKind};
 
 use super::outlet::Headers;

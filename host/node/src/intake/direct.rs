@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_queue::{Message, Transaction};
+use towline_store::{Message, Transaction};
 use towline_transports::{Accepted, Attempt, FailureKind, Fate, Rejection, RejectionKind, Undelivered};
 
 use super::prepare::{Mapped, Source};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use towline_queue::Transaction;
+use towline_store::Transaction;
 use towline_transports::{Accepted, Put, Rejection};
 
 use super::{Admission, Body, unavailable};

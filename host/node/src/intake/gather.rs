@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use towline_mapping::{InputFormat, JsonEvents};
-use towline_queue::{Attributes, Messages};
+use towline_store::{Attributes, Messages};
 use towline_transports::{Accepted, Parcel, Rejection, SECRET_MARK, Sent};
 
 use super::body::{empty, to_json, with_members};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, OnceCell};
-use towline_queue::{
+use towline_store::{
     Content, Draft, MessageId, Messages, Overflow, Pick, Policy, QueueId, Selection, Store, Transaction,
 };
 use towline_transports::{Accepted, Rejection, RejectionKind, Submission, Target};

@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use towline_queue::{CommitError, Messages, QueueId, Transaction};
 use towline_settings::suggest;
+use towline_store::{CommitError, Messages, QueueId, Transaction};
 use towline_transports::{Accepted, Rejection, RejectionKind};
 
 pub(crate) use self::body::{decode_text, empty};

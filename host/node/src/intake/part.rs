@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_queue::{Messages, QueueId, Room};
+use towline_store::{Messages, QueueId, Room};
 use towline_transports::Parcel;
 
 use crate::mapping_log::{Cause, Lines};

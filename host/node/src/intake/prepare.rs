@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use towline_mapping::InputFormat;
-use towline_queue::{Content, Messages, Transaction};
+use towline_store::{Content, Messages, Transaction};
 use towline_transports::{Accepted, Parcel, Rejection, RejectionKind, Sent};
 
 use super::body::empty;

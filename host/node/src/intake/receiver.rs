@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use towline_mapping::InputFormat;
-use towline_queue::{Content, MessageId, Transaction};
+use towline_store::{Content, MessageId, Transaction};
 use towline_transports::{
     Accepted, DEAD_LETTER_HEADER, DEAD_LETTER_QUEUE, Intake, Parcel, Position, QueueManager, Rejection,
     SECRET_MARK, Sent, Submission, Target, check_name,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
-use towline_queue::{MessageId, Transaction};
+use towline_store::{MessageId, Transaction};
 use towline_transports::{Accepted, Rejection, RejectionKind};
 
 use super::{Body, unavailable};

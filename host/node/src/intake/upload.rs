@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 use towline_mapping::{Event, InputFormat, Inputs, Next};
-use towline_queue::IdSource;
+use towline_store::IdSource;
 use towline_transports::Rejection;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use towline_queue::{Batch, QueueId, Reason, Selection, Transaction};
 use towline_settings::SettingsError;
+use towline_store::{Batch, QueueId, Reason, Selection, Transaction};
 use towline_transports::{
     DEAD_LETTER_QUEUE, Intake, Known, Rejection, RejectionKind, Removal, Target, has_secret,
 };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use towline_queue::{Clock, SystemClock};
+use towline_store::{Clock, SystemClock};
 
 const FILE_NAME: &str = "inventory.json";
 /// Findings beyond this many wait for nobody, and are dropped.

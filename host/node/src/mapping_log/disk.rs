@@ -1,11 +1,10 @@
 //! Keeps the mapping logs within their limits, and out of the room that the queues need.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::{fs, io};
 
 use super::Folders;
 use super::files::{self, LogFile};

@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_charset::Charset;
-use towline_queue::MessageId;
 use towline_settings::Period;
+use towline_store::MessageId;
 use towline_transports::{Fate, charset_named};
 
 /// Of a message's attempts, the first half of this many are shown, and the last.

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use jiff::Timestamp;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
-use towline_queue::{IdRun, IdRuns, MessageId};
+use towline_store::{IdRun, IdRuns, MessageId};
 use towline_transports::Fate;
 
 use super::{ATTEMPT_START, MESSAGE_START};

@@ -5,8 +5,7 @@ use std::io::Write;
 use base64::Engine as _;
 use jiff::Timestamp;
 use towline_plugins::Transform;
-use towline_queue::MessageId;
-
+use towline_store::MessageId;
 use towline_transports::has_secret;
 
 use super::{LoggedRefusal, MESSAGE_START};

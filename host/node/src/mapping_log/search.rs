@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use memchr::memmem::Finder;
-use towline_queue::IdRun;
+use towline_store::IdRun;
 use towline_transports::Fate;
 
 use super::index::{BINARY, Block, Indexer, Ranges};

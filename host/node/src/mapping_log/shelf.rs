@@ -10,8 +10,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use towline_queue::QueueId;
 use towline_settings::Size;
+use towline_store::QueueId;
 
 use super::disk::Disk;
 use super::{MappingLog, REFUSALS, files, staging};

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use memchr::memmem::{self, Finder};
 use serde::Deserialize;
-use towline_queue::IdRuns;
+use towline_store::IdRuns;
 
 use super::{ATTEMPT_START, LoggedAttempt};
 

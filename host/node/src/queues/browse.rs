@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use tokio::task::spawn_blocking;
-use towline_queue::{
+use towline_store::{
     Batch, Bookmark, MAX_PRIORITY, Message, MessageId, Pick, Position, QueueId, Reason, Selection,
     Transaction,
 };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use async_trait::async_trait;
 use jiff::Timestamp;
-use towline_queue::{CommitError, Messages, QueueId, Room, Transaction};
+use towline_store::{CommitError, Messages, QueueId, Room, Transaction};
 use towline_transports::{Consignment, DEAD_LETTER_QUEUE, Obstacle, Parcel};
 
 use super::EventKind;

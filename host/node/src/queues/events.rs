@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
-use towline_queue::{CommitError, Content, IdSource, Loss, Messages, QueueId, Reason, Store, Transaction};
 use towline_settings::mask;
+use towline_store::{CommitError, Content, IdSource, Loss, Messages, QueueId, Reason, Store, Transaction};
 use towline_transports::{Happening, Parcel};
 
 use crate::config::EVENT_QUEUE;

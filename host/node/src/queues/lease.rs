@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tokio::task::AbortHandle;
-use towline_queue::{Batch, CommitError, Reason, Transaction};
+use towline_store::{Batch, CommitError, Reason, Transaction};
 use towline_transports::{Ending, Rejection, RejectionKind, Removal};
 
 use super::EventKind;

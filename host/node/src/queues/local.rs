@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use towline_queue::{QueueId, Reader, Store};
+use towline_store::{QueueId, Reader, Store};
 use towline_transports::{DEAD_LETTER_QUEUE, Rejection, RejectionKind, definition_of};
 
 use super::lease::Lease;

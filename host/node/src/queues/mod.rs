@@ -23,7 +23,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::to_raw_value;
-use towline_queue::{QueueId, Store};
+use towline_store::{QueueId, Store};
 use towline_transports::{
     Consignment, Destination, Obstacle, QueueCall, QueueManager, Receivers, Rejection, RejectionKind, Reply,
     Transport, definition_of,

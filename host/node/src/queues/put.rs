@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
-use towline_queue::{Attributes, Content, IdSeries, MAX_PRIORITY, Messages, QueueId};
+use towline_store::{Attributes, Content, IdSeries, MAX_PRIORITY, Messages, QueueId};
 use towline_transports::{
     Accepted, Format, Obstacle, Parcel, Put, Rejection, RejectionKind, check_name, definition_of,
 };

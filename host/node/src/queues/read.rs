@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::value::to_raw_value;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
-use towline_queue::{Batch, Bookmark, Content, MAX_PRIORITY, Message, Pick, Position, Reader, Selection};
+use towline_store::{Batch, Bookmark, Content, MAX_PRIORITY, Message, Pick, Position, Reader, Selection};
 use towline_transports::{Ending, Format, Get, Rejection, RejectionKind, Reply};
 
 use super::local::Local;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_queue::{Attributes, Batch, Content, IdRuns, Message, MessageId, QueueId, Reason, Transaction};
+use towline_store::{Attributes, Batch, Content, IdRuns, Message, MessageId, QueueId, Reason, Transaction};
 use towline_transports::{
     Attempt, Browse, DEAD_LETTER_HEADER, FRAGMENT_MARK, Fate, Parcel, Rejection, RejectionKind, SECRET_MARK,
     Sent, Target, Transport, check_name,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
-use towline_queue::{MessageId, Pick, QueueId, Reason, Selection, Store, Transaction};
+use towline_store::{MessageId, Pick, QueueId, Reason, Selection, Store, Transaction};
 use towline_transports::{Rejection, RejectionKind, TEMPORARY_MARK};
 
 use super::local::Local;

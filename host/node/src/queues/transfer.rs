@@ -8,8 +8,8 @@ use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
-use towline_queue::{Attributes, Content, MAX_PRIORITY, Message, MessageId, Transaction};
 use towline_settings::Period;
+use towline_store::{Attributes, Content, MAX_PRIORITY, Message, MessageId, Transaction};
 use towline_transports::{Browse, Parcel, Rejection};
 
 use super::invalid;

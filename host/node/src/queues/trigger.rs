@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{sleep, timeout};
-use towline_queue::{Content, Ledger, QueueId, Transaction};
+use towline_store::{Content, Ledger, QueueId, Transaction};
 use towline_transports::{Consignment, Parcel};
 
 use super::consignment::Parts;

@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_queue::{Attributes, Content, Message, MessageId};
 use towline_settings::Period;
+use towline_store::{Attributes, Content, Message, MessageId};
 use towline_transports::{DEAD_LETTER_HEADER, charset_named, has_secret};
 
 use super::retry::time_left;

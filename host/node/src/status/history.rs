@@ -6,7 +6,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use towline_queue::{QueueStatus, Room};
+use towline_store::{QueueStatus, Room};
 
 use super::Rates;
 use crate::intake::KEYS_QUEUE;

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_queue::{CommitError, Transaction};
 use towline_settings::mask;
+use towline_store::{CommitError, Transaction};
 use towline_transports::Rejection;
 
 use crate::Node;

@@ -14,8 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::timeout;
-use towline_queue::{Ledger, QueueId, QueueStatus, Reader};
 use towline_settings::mask;
+use towline_store::{Ledger, QueueId, QueueStatus, Reader};
 use towline_transports::{ReceiverStatus, TransportStatus};
 
 pub(crate) use self::history::{Charts, History};

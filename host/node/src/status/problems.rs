@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
-use towline_queue::QueueId;
 use towline_settings::mask;
+use towline_store::QueueId;
 use towline_transports::{DEAD_LETTER_QUEUE, State, TransportStatus};
 
 use crate::Node;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
-use towline_queue::Transaction;
+use towline_store::Transaction;
 
 use super::Problem;
 use crate::Node;

@@ -1,9 +1,8 @@
 //! Compiled modules on disk. Each plugin name has one file, so old versions do not pile up. It holds a
 //! checksum over the module's hash and the code, then the code.
 
-use std::fs;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use wasmtime::{Engine, Module};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};

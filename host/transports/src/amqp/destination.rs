@@ -9,8 +9,8 @@ use fe2o3_amqp::types::definitions::{AmqpError, ErrorCondition, LinkError, Sende
 use fe2o3_amqp::types::messaging::{Outcome, Target};
 use tokio::sync::mpsc;
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
 use towline_settings::SettingsError;
+use towline_store::{Content, Message};
 
 use super::connection::{Conversation, QUEUE_CAPABILITY, failure, link_failure};
 use super::message::{Envelope, check_name};

@@ -5,8 +5,8 @@ use fe2o3_amqp::types::messaging::{
     Properties,
 };
 use fe2o3_amqp::types::primitives::{SimpleValue, Timestamp, Value};
-use towline_queue::Content;
 use towline_settings::{Period, suggest};
+use towline_store::Content;
 
 use crate::CONTENT_TYPE;
 use crate::content_type::{pair_text, pairs};
@@ -74,7 +74,7 @@ impl Envelope {
         Ok(())
     }
 
-    pub fn around(mut self, message: &towline_queue::Message) -> Result<AmqpMessage, String> {
+    pub fn around(mut self, message: &towline_store::Message) -> Result<AmqpMessage, String> {
         message.attributes().headers.iter().try_for_each(|(name, value)| self.set(name, value))?;
         let (payload, Self { header, mut properties, own }) = (message.payload(), self);
         let (kind, body) = match (message.content(), str::from_utf8(payload)) {

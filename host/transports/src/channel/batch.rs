@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use bytes::Buf;
-use towline_queue::{Attributes, Content, MAX_PRIORITY, Message, MessageId};
 use towline_settings::MAX_TIME;
+use towline_store::{Attributes, Content, MAX_PRIORITY, Message, MessageId};
 
 use super::frame::{Breach, Control, SEGMENT_SIZE, Terms, write_segments};
 use crate::{Parcel, Stamp};

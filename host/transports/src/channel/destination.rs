@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use towline_charset::Charset;
-use towline_queue::{Attributes, Content, Message, MessageId};
 use towline_settings::{Period, Secret, SettingsError, Size};
+use towline_store::{Attributes, Content, Message, MessageId};
 
 use super::connection::Connection;
 use super::dial::{DEFAULT_HEARTBEAT, Dialler, MAX_MESSAGE_LENGTH, Whom, link_down, terms};

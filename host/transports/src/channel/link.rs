@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use towline_queue::Message;
 use towline_settings::{Period, Size};
+use towline_store::Message;
 
 use super::batch;
 use super::connection::{Connection, Fault, Traffic};

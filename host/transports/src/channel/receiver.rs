@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::{SemaphorePermit, watch};
 use tokio::time::timeout;
-use towline_queue::{CommitError, Transaction};
 use towline_settings::{Count, Period, SettingsError, Size};
+use towline_store::{CommitError, Transaction};
 
 use super::batch;
 use super::connection::{Connection, Fault};

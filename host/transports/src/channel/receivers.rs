@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedMutexGuard, Semaphore, SemaphorePermit, watch};
-use towline_queue::{Store, Transaction};
+use towline_store::{Store, Transaction};
 
 use super::batch::MAX_BATCH_BYTES;
 use super::{Terms, Traffic};

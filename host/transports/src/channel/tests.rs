@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_queue::{Attributes, Content, MessageId, Messages};
+use towline_store::{Attributes, Content, MessageId, Messages};
 
 use super::batch::{decode_one, encode};
 use super::frame::{Breach, Control, Decoder, Frame, Terms, preamble};

@@ -5,7 +5,7 @@
 use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
-use towline_queue::Members;
+use towline_store::Members;
 
 use crate::{Record, Stamp, Unit};
 

@@ -11,7 +11,7 @@ mod tests;
 
 use std::time::Duration;
 
-use towline_queue::{Bookmark, Position};
+use towline_store::{Bookmark, Position};
 
 pub use self::books::Arrived;
 pub(crate) use self::books::{Account, Books, Mismatch, Seat, Settlement};

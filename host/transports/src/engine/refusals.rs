@@ -9,7 +9,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use towline_queue::{Bookmark, Position};
+use towline_store::{Bookmark, Position};
 
 const MAX_IN_A_ROW: u32 = 10;
 

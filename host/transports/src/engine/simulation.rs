@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use towline_queue::Members;
+use towline_store::Members;
 
 use super::tests::rules;
 use super::*;

@@ -15,8 +15,8 @@ use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
 use towline_settings::{FilePath, SettingsError};
+use towline_store::{Content, Message};
 
 use crate::content_type::charset_of;
 use crate::pattern::{Pattern, Place};

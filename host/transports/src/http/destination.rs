@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use towline_charset::Charset;
-use towline_queue::Content;
 use towline_settings::{Secret, SettingsError};
+use towline_store::Content;
 
 use super::client::Client;
 use super::link::{HttpLink, OwnHeaders, Template};

@@ -11,7 +11,7 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, StatusCode, Uri};
 use parking_lot::Mutex;
 use towline_charset::Charset;
-use towline_queue::{Content, Message, MessageId};
+use towline_store::{Content, Message, MessageId};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::answer::Answer;

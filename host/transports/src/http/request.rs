@@ -12,7 +12,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-use towline_queue::Content;
+use towline_store::Content;
 
 use super::HttpListenerSettings;
 use super::destination::IDEMPOTENCY_KEY;

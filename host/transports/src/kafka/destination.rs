@@ -13,8 +13,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
 use towline_settings::SettingsError;
+use towline_store::{Content, Message};
 
 use super::client::{Client, Cluster, Mechanism, Trouble, library_failure};
 use crate::pattern::{Pattern, Place, is_placeholder_header};

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::Instant;
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
 use towline_settings::{Period, SettingsError};
+use towline_store::{Content, Message};
 
 use super::connection::{Broker, Connection, keep_alive};
 use super::packets::{Incoming, MAX_PACKET_BYTES, Publication, Version, refusal};

@@ -128,7 +128,9 @@ impl Tls {
 
 /// The failure, if TLS itself turned the connection down.
 pub(crate) fn tls_failure(error: &io::Error) -> Option<Failure> {
-    use {AlertDescription as Alert, CertificateError as Certificate, rustls::Error};
+    use AlertDescription as Alert;
+    use CertificateError as Certificate;
+    use rustls::Error;
     let error: &Error = error.get_ref()?.downcast_ref()?;
     let hint = match error {
         Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {

@@ -14,7 +14,7 @@ use futures_util::{SinkExt, TryStreamExt};
 use tokio::task::AbortHandle;
 use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Client, Statement};
-use towline_queue::{Content, Message};
+use towline_store::{Content, Message};
 
 use super::errors::{is_unknown_name, sort, sort_for_commit, sort_for_copy_start, sort_for_rows};
 use super::rows::{self, Cell};

@@ -8,8 +8,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use towline_charset::Charset;
-use towline_queue::Message;
 use towline_settings::SettingsError;
+use towline_store::Message;
 
 use super::ack::Ack;
 use super::connection::{Connection, LossReport};

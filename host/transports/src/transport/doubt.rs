@@ -6,7 +6,7 @@ use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use towline_queue::{
+use towline_store::{
     Batch, CommitError, IdRuns, Members, Pick, Pinned, QueueId, Reader, Reason, Selection, Store, Transaction,
 };
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use tokio::time::timeout;
-use towline_queue::{Batch, Message};
+use towline_store::{Batch, Message};
 
 use super::Undelivered;
 use crate::content_type::charset_of;

@@ -17,7 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot, watch};
-use towline_queue::{CommitError, IdRuns, Message, QueueId, Store, Transaction};
+use towline_store::{CommitError, IdRuns, Message, QueueId, Store, Transaction};
 
 use self::board::Board;
 use self::doubt::Doubt;

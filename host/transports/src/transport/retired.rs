@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use towline_queue::{CommitError, IdRuns, QueueId, Store};
 use towline_settings::mask;
+use towline_store::{CommitError, IdRuns, QueueId, Store};
 
 use super::doubt::Doubt;
 use super::{ControlError, SavedBatch, Transport};

@@ -8,8 +8,8 @@ use libmqm_sys as mq;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_charset::Charset;
-use towline_queue::{Content, Message, MessageId};
 use towline_settings::{Period, SettingsError};
+use towline_store::{Content, Message, MessageId};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::call::{Answer, Call, Descriptor, Id, MqMessage, Value};

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use libmqm_sys as mq;
 use quick_xml::escape::{escape, unescape};
 use towline_charset::Charset;
-use towline_queue::Content;
+use towline_store::Content;
 
 use super::call::{Descriptor, MqMessage};
 use crate::content_type::{pair_text, pairs};

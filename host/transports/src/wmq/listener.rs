@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
-use towline_queue::Content;
 use towline_settings::SettingsError;
+use towline_store::Content;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::call::{Call, MqMessage, Value};

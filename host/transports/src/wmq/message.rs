@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use libmqm_sys as mq;
 use towline_charset::Charset;
-use towline_queue::{Content, MessageId};
 use towline_settings::{Period, SettingsError, suggest};
+use towline_store::{Content, MessageId};
 
 use super::call::{Descriptor, Id, MqMessage, NO_ID};
 use super::connection::check_name;

@@ -1,7 +1,7 @@
 //! What `validate` does on a queue manager, once it is connected.
 
 use libmqm_sys as mq;
-use towline_queue::IdSource;
+use towline_store::IdSource;
 
 use super::call::{Call, Descriptor, MqMessage};
 use super::client::Client;

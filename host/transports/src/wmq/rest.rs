@@ -8,8 +8,8 @@ use libmqm_sys as mq;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_charset::Charset;
-use towline_queue::{Content, Message};
 use towline_settings::{Secret, SettingsError};
+use towline_store::{Content, Message};
 
 use super::call::NO_ID;
 use super::connection::name_at;

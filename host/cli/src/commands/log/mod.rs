@@ -14,8 +14,8 @@ use towline_charset::Charset;
 use towline_node::Project;
 use towline_node::admin::{Action, Request, read_audit};
 use towline_node::mapping_log::{Entry, Filter, Folders, MessageStatus, Order, moment, search};
-use towline_queue::MessageId;
 use towline_settings::suggest;
+use towline_store::MessageId;
 
 use self::show::ShowArguments;
 use crate::arguments::Report;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use towline_node::admin::Request;
 use towline_node::mapping_log::{Entry, Filter, MessageStatus};
 use towline_node::{Project, Replayed};
-use towline_queue::MessageId;
+use towline_store::MessageId;
 use towline_transports::Accepted;
 
 use super::{explain_absence, for_each};

@@ -13,7 +13,7 @@ use serde_json::json;
 use towline_mapping::JsonEvents;
 use towline_node::mapping_log::{Entry, Filter, MessageStatus, moment};
 use towline_node::{Converter, Converters, Memories, Origin, Product, Project};
-use towline_queue::{IdSource, MessageId};
+use towline_store::{IdSource, MessageId};
 use towline_transports::check_defined;
 
 use super::shown;

@@ -11,7 +11,7 @@ use base64::prelude::BASE64_STANDARD;
 use clap::Subcommand;
 use serde_json::json;
 use towline_node::{Converter, Converters, Origin, Product, Project};
-use towline_queue::IdSource;
+use towline_store::IdSource;
 use towline_transports::{charset_in, check_defined};
 
 use self::diff::DiffArguments;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use towline_node::{Converter, Converters, Origin, Product, Project};
-use towline_queue::IdSource;
+use towline_store::IdSource;
 use towline_transports::{CONTENT_TYPE, check_defined};
 
 use super::{has_several_outlets, shown};

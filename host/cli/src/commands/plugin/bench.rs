@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use towline_mapping::JsonEvents;
 use towline_node::{Converter, Mapper, Memories, Origin, Outlet, Product};
-use towline_queue::IdSource;
+use towline_store::IdSource;
 
 use super::Subject;
 use super::case::Case;

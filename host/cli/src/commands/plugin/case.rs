@@ -8,8 +8,8 @@ use serde::Deserialize;
 use towline_mapping::{Format, InputsSettings, JsonEvents, Map, MapSpec};
 use towline_node::{Converter, Mapper, Memories, Origin, Outlet, Product};
 use towline_plugins::{Isolation, PluginSettings};
-use towline_queue::IdSource;
 use towline_settings::{Megabytes, Period, Size, Tree};
+use towline_store::IdSource;
 use towline_transports::Rejection;
 
 use super::Subject;

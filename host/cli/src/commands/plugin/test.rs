@@ -1,7 +1,7 @@
 //! `towline plugin test`
 
 use towline_node::Product;
-use towline_queue::{Content, IdSource};
+use towline_store::{Content, IdSource};
 use towline_transports::Rejection;
 
 use super::Subject;

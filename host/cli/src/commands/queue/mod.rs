@@ -13,8 +13,8 @@ use clap::{Args, Subcommand};
 use serde_json::Value;
 use towline_node::admin::Request;
 use towline_node::{MessageView, Page, Project, QueueListing};
-use towline_queue::MessageId;
 use towline_settings::Period;
+use towline_store::MessageId;
 use towline_transports::{Browse, Ending, QueueCall};
 
 use self::get::GetArguments;

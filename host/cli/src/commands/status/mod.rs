@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde_json::json;
 use towline_node::admin::Request;
 use towline_node::{ListenerReport, Project, QueueReport, Rates, Status, TransportReport};
-use towline_queue::Ledger;
 use towline_settings::Count;
+use towline_store::Ledger;
 
 use self::channel::{print_receiver, print_sender};
 use crate::arguments::Report;

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use towline_mapping::InputFormat;
-use towline_queue::Transaction;
+use towline_store::Transaction;
 use towline_transports::{Intake, Rejection, RejectionKind};
 
 use super::folder::{Claimed, Folder, Receipt, hash, identity, open, shown};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use towline_queue::Transaction;
+use towline_store::Transaction;
 use towline_transports::Rejection;
 
 use super::folder::{Claimed, identity, shown};

@@ -11,8 +11,8 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout_at};
-use towline_queue::{Bookmark, Reader, Selection, Store, Transaction};
 use towline_settings::{Period, mask};
+use towline_store::{Bookmark, Reader, Selection, Store, Transaction};
 
 use super::board::Board;
 use super::doubt::Doubt;
@@ -285,7 +285,7 @@ impl Driver {
         None
     }
 
-    fn claim(&mut self, limit: usize, after: Bookmark) -> std::io::Result<towline_queue::Batch> {
+    fn claim(&mut self, limit: usize, after: Bookmark) -> std::io::Result<towline_store::Batch> {
         let Common { spec, store, .. } = &*self.common;
         let (queue, bytes) = (spec.queue, spec.rules.batch.max_bytes.0);
         if !spec.rules.process_queue_first {

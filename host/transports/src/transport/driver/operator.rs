@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use jiff::Timestamp;
-use towline_queue::IdRuns;
+use towline_store::IdRuns;
 
 use super::Driver;
 use crate::transport::Command;

@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
-use towline_queue::{Batch, Message, Transaction};
 use towline_settings::mask;
+use towline_store::{Batch, Message, Transaction};
 
 use super::Driver;
 use crate::engine::{Mismatch, Poison, Verdict};

@@ -1,7 +1,7 @@
 //! What the driver tells the mapping log, the node's log and `status`.
 
 use jiff::Timestamp;
-use towline_queue::{IdRuns, Message};
+use towline_store::{IdRuns, Message};
 
 use super::Driver;
 use crate::engine::{Account, Books};

@@ -1,0 +1,1 @@
+//! The admin interface, the console and the metrics, from one route table.

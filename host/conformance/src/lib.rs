@@ -1,0 +1,1 @@
+//! The checks that every destination and source must pass.

@@ -1,0 +1,1 @@
+//! Channels, which carry messages between nodes exactly once.

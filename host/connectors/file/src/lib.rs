@@ -1,0 +1,1 @@
+//! The file destination and the drop folder.

@@ -1,0 +1,1 @@
+//! The Kafka destination and source.

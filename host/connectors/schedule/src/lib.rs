@@ -1,0 +1,1 @@
+//! A listener that makes events on a schedule.

@@ -1,0 +1,1 @@
+//! The IBM MQ destinations and source.

@@ -1,0 +1,1 @@
+//! Delivers a queue to a destination through any outage.

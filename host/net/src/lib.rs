@@ -1,0 +1,1 @@
+//! Addresses, logins, TLS, and the HTTP client and server that connectors share.

@@ -1,0 +1,1 @@
+//! Takes a submission through its map to one commit.

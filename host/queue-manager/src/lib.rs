@@ -1,0 +1,1 @@
+//! Local queues, leases, triggers and the receiving ends of channels.
