@@ -40,6 +40,44 @@ impl Tree {
         })
     }
 
+    /// Reads a choice among names that are known only at run time. `read` gets the chosen name and its settings.
+    pub fn read_choice<'n, T>(
+        &self,
+        names: &[&'n str],
+        read: impl FnOnce(&'n str, &Self) -> Result<T>,
+    ) -> Result<T> {
+        let chosen = self.with_choice(names, |Choice(key, value)| {
+            let Some(name) = names.iter().find(|name| **name == key.name) else {
+                return Err(SettingsError::unknown_choice(&key.name, names).at(&key.place));
+            };
+            // An error that names keys within the settings is placed at the last of them.
+            read(name, value).map_err(|error| self.locate(error.under(&key.name)))
+        });
+        chosen.map_err(|error| error.at(&self.place))
+    }
+
+    /// A choice is a word, or a mapping with one key.
+    fn with_choice<T>(&self, choices: &[&str], read: impl FnOnce(Choice) -> Result<T>) -> Result<T> {
+        match &self.kind {
+            Kind::Scalar { .. } => {
+                let key = Key { name: self.text("")?, place: self.place.clone() };
+                read(Choice(&key, &Tree { place: self.place.clone(), kind: Kind::Empty }))
+            }
+            Kind::Map(entries) if entries.len() == 1 => read(Choice(&entries[0].0, &entries[0].1)),
+            kind => {
+                let error = SettingsError::new(format!("expected exactly one of `{}`", choices.join("`, `")));
+                let Kind::Map(entries) = kind else { return Err(error) };
+                let stray = entries.iter().find(|(key, _)| !choices.contains(&key.name.as_str()));
+                Err(match stray {
+                    Some((key, _)) => {
+                        error.help(format!("check the indentation of `{}`", key.name)).at(&key.place)
+                    }
+                    None => error,
+                })
+            }
+        }
+    }
+
     fn parsed<T: FromStr>(&self, expected: &str) -> Result<T> {
         let parsed = self.text(expected)?.trim().to_lowercase().parse();
         parsed.map_err(|_| SettingsError::invalid_type(Unexpected::Unit, &expected))
@@ -128,28 +166,8 @@ impl<'de> Deserializer<'de> for &Tree {
         self.deserialize_map(visitor)
     }
 
-    /// A choice is a word, or a mapping with one key.
     fn deserialize_enum<V: Visitor<'de>>(self, _: &str, choices: &[&str], visitor: V) -> Result<V::Value> {
-        match &self.kind {
-            Kind::Scalar { .. } => {
-                let key = Key { name: self.text("")?, place: self.place.clone() };
-                visitor.visit_enum(Choice(&key, &Tree { place: self.place.clone(), kind: Kind::Empty }))
-            }
-            Kind::Map(entries) if entries.len() == 1 => {
-                visitor.visit_enum(Choice(&entries[0].0, &entries[0].1))
-            }
-            kind => {
-                let error = SettingsError::new(format!("expected exactly one of `{}`", choices.join("`, `")));
-                let Kind::Map(entries) = kind else { return Err(error) };
-                let stray = entries.iter().find(|(key, _)| !choices.contains(&key.name.as_str()));
-                Err(match stray {
-                    Some((key, _)) => {
-                        error.help(format!("check the indentation of `{}`", key.name)).at(&key.place)
-                    }
-                    None => error,
-                })
-            }
-        }
+        self.with_choice(choices, |choice| visitor.visit_enum(choice))
     }
 
     serde::forward_to_deserialize_any! {

@@ -54,6 +54,11 @@ impl SettingsError {
         &self.0.message
     }
 
+    /// The error for a name that is none of the choices. It does not repeat the name, which may have come from a secret.
+    pub(crate) fn unknown_choice(given: &str, choices: &[&str]) -> Self {
+        Self::new("this is not one of the choices").help(suggest(given, choices.iter().copied()))
+    }
+
     /// Sets the place, unless a more exact one is known.
     pub(crate) fn at(mut self, place: &Place) -> Self {
         self.0.place.get_or_insert_with(|| place.clone());
@@ -123,7 +128,7 @@ impl serde::de::Error for SettingsError {
 
     // None of the rest repeats the value, which may have come from a secret.
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
-        Self::new("this is not one of the choices").help(suggest(variant, expected.iter().copied()))
+        Self::unknown_choice(variant, expected)
     }
 
     fn missing_field(field: &'static str) -> Self {

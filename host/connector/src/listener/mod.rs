@@ -1,0 +1,83 @@
+//! The contract for a listener that runs a loop of its own, such as a server that answers its callers.
+//! A connector that takes from a broker or a machine implements [`crate::Source`] instead.
+
+mod definitions;
+mod intake;
+mod record;
+mod rejection;
+
+use std::io;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+use tokio::task::JoinHandle;
+use towline_settings::SettingsError;
+
+pub use self::definitions::{Definitions, ListenerContext};
+pub use self::intake::{Accepted, DeadLetter, Gap, Intake, Position, Submission, Target};
+pub use self::record::{FRAGMENT_MARK, IdempotencyKey, Metadata, Record};
+pub use self::rejection::{Rejection, RejectionKind};
+use crate::queues::QueueManager;
+use crate::{ClientId, Validation};
+
+/// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
+pub trait ListenerSettings: DeserializeOwned + JsonSchema {
+    /// Checks the settings and reads the files that they name. It opens no port and no connection.
+    fn build(self, context: &ListenerContext) -> Result<Box<dyn Listener>, SettingsError>;
+}
+
+/// A way into a node.
+#[async_trait]
+pub trait Listener: Send + Sync {
+    /// What the node needs to know about it.
+    fn info(&self) -> ListenerInfo;
+
+    /// Starts listening. The node calls this again after a crash, or when a reload is undone.
+    async fn start(&self, node: NodeHandle) -> io::Result<Listening>;
+
+    /// For `validate`: checks each address without taking a message or disturbing a running node.
+    /// `is_running` says that a node is running this listener now, and so holds its port or its folder.
+    async fn validate(&self, is_running: bool) -> Vec<Validation>;
+
+    /// Fails if a port that it needs is taken. A reload asks before it switches anything over.
+    async fn check_ports(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// What the node needs to know about a listener.
+#[derive(Debug, Clone, Default)]
+pub struct ListenerInfo {
+    /// Where all of its records go, unless each caller chooses. The node checks that this is defined.
+    pub target: Option<Target>,
+    /// True if it never gives a map any text to read, so that the listener's `format` would mean nothing.
+    pub ignores_format: bool,
+    /// True if it can tell nobody of a failed delivery, so that its transports must have store and forward on.
+    pub needs_store_and_forward: bool,
+    /// The channels that other nodes can dial here.
+    pub channels: Vec<String>,
+    /// Set if it connects under a fixed id that no other connection may use.
+    pub client_id: Option<ClientId>,
+}
+
+/// The parts of a node that a running listener can use.
+#[derive(Clone)]
+pub struct NodeHandle {
+    /// Takes records for maps and transports.
+    pub intake: Arc<dyn Intake>,
+    /// Serves the node's queues.
+    pub queues: Arc<dyn QueueManager>,
+    /// Changes when the listener must stop.
+    pub stop: watch::Receiver<()>,
+}
+
+/// A listener that has started.
+pub struct Listening {
+    /// Where it listens, as operators should see it.
+    pub address: String,
+    /// Ends once [`NodeHandle::stop`] has changed and the work in progress is done.
+    pub task: JoinHandle<()>,
+}
