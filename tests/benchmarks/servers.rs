@@ -93,7 +93,8 @@ pub fn run() {
         _ = output_of(server.amqp("publish", "-r in -p -l").stdin(events))
     });
 
-    if cfg!(feature = "kafka") {
+    #[cfg(feature = "kafka")]
+    {
         let server = Server::up("kafka");
         server.make_topic("out", 1);
         let to = format!("kafka: {{{}, topic: out}}", server.login());

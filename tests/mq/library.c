@@ -1,5 +1,5 @@
 /* A stand-in for IBM's libmqm_r.so, for tests only. It checks each call's arguments as IBM documents them, then
- * passes the call over TCP to the queue manager in tests/blackbox/support/mq.rs. It shares no definition with
+ * passes the call over TCP to the queue manager in tests/blackbox/support/mq/. It shares no definition with
  * the product. A request is six numbers (verb, four arguments, a length) and then data; so is a reply. */
 #define _GNU_SOURCE
 #include <arpa/inet.h>

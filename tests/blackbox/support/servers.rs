@@ -106,6 +106,7 @@ impl Server {
     }
 
     /// One of Kafka's own tools, logged in.
+    #[cfg(feature = "kafka")]
     pub fn kafka(&self, tool: &str, arguments: &str) -> Command {
         let mut command = Command::new("java");
         command
@@ -117,6 +118,7 @@ impl Server {
         command
     }
 
+    #[cfg(feature = "kafka")]
     pub fn make_topic(&self, topic: &str, partitions: u8) {
         output_of(
             &mut self.kafka("TopicCommand", &format!("--create --topic {topic} --partitions {partitions}")),
@@ -124,6 +126,7 @@ impl Server {
     }
 
     /// All that a Kafka topic holds.
+    #[cfg(feature = "kafka")]
     pub fn read_topic(&self, topic: &str, arguments: &str) -> String {
         let ends = output_of(&mut self.kafka("GetOffsetShell", &format!("--topic {topic}")));
         let count: u64 =

@@ -1,8 +1,5 @@
 //! The engine's outcomes, through a real node.
 
-mod names;
-mod renamed;
-
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex, mpsc};
 

@@ -25,7 +25,7 @@ fn start_as_service(site: &Site, may_lease: bool) -> Node {
     command.args([&format!("--reuid={NOBODY}"), &format!("--regid={NOBODY}"), "--clear-groups"]);
     if may_lease {
         assert_has(
-            include_str!("../../../host/cli/debian/towline.service"),
+            include_str!("../../../../host/cli/debian/towline.service"),
             &["\nAmbientCapabilities=CAP_LEASE\n"],
         );
         command.args(["--inh-caps=+lease", "--ambient-caps=+lease"]);

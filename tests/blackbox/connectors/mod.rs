@@ -1,0 +1,20 @@
+//! Each protocol's own behaviour.
+
+mod amqp;
+mod channel_accounts;
+mod channel_faults;
+mod channels;
+mod file_destination;
+mod file_listener;
+mod http_destination;
+mod http_listener;
+mod inner_listeners;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod mqtt;
+mod postgres;
+mod tcp_destination;
+mod tcp_listener;
+mod wmq_destination;
+mod wmq_exactly_once;
+mod wmq_listener;

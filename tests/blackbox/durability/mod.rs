@@ -1,0 +1,7 @@
+//! What is stored outlasts kills, failing disks and upgrades.
+
+mod crashes;
+mod isolation;
+mod lost_files;
+mod soak;
+mod stored_data;

@@ -1,0 +1,5 @@
+//! From a submission to its commit.
+
+mod limits;
+mod routing;
+mod send;

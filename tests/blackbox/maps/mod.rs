@@ -1,0 +1,5 @@
+//! Maps, their tools and the worked projects.
+
+mod map_tools;
+mod payload_places;
+mod worked_projects;

@@ -1,0 +1,6 @@
+//! Queues, their limits, their tools and their triggers.
+
+mod kinds;
+mod queue_limits;
+mod queue_tools;
+mod triggers;
