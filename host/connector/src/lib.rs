@@ -17,6 +17,7 @@ pub mod content_type;
 mod destination;
 mod envelope;
 mod failure;
+pub mod files;
 pub mod lines;
 mod listener;
 mod names;

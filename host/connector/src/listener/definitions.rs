@@ -24,6 +24,8 @@ pub struct Definitions {
     pub transports: Vec<String>,
     /// The queues.
     pub queues: Vec<String>,
+    /// The queues that a listener can take from: local ones and their aliases, other than the dead-letter queue.
+    pub consumable_queues: Vec<String>,
     /// The channels of the transports that wait for a requester.
     pub served_channels: Vec<String>,
 }

@@ -20,6 +20,7 @@ pub use self::definitions::{Definitions, ListenerContext};
 pub use self::intake::{Accepted, DeadLetter, Gap, Intake, Position, Submission, Target};
 pub use self::record::{FRAGMENT_MARK, IdempotencyKey, Metadata, Record};
 pub use self::rejection::{Rejection, RejectionKind};
+use crate::files::FileIntake;
 use crate::queues::QueueManager;
 use crate::{ClientId, Validation};
 
@@ -53,10 +54,12 @@ pub trait Listener: Send + Sync {
 pub struct ListenerInfo {
     /// Where all of its records go, unless each caller chooses. The node checks that this is defined.
     pub target: Option<Target>,
-    /// True if it never gives a map any text to read, so that the listener's `format` would mean nothing.
+    /// True if it gives a map no input but JSON of its own making, so that the listener's `format` would mean nothing.
     pub ignores_format: bool,
     /// True if it can tell nobody of a failed delivery, so that its transports must have store and forward on.
     pub needs_store_and_forward: bool,
+    /// Set if it makes its own events, which are all like this one. The node checks that the target can read it.
+    pub sample_event: Option<String>,
     /// The channels that other nodes can dial here.
     pub channels: Vec<String>,
     /// Set if it connects under a fixed id that no other connection may use.
@@ -68,6 +71,8 @@ pub struct ListenerInfo {
 pub struct NodeHandle {
     /// Takes records for maps and transports.
     pub intake: Arc<dyn Intake>,
+    /// Takes whole files for maps.
+    pub files: Arc<dyn FileIntake>,
     /// Serves the node's queues.
     pub queues: Arc<dyn QueueManager>,
     /// Changes when the listener must stop.

@@ -1,0 +1,113 @@
+//! The handle through which a listener gives whole files to its node.
+//!
+//! A file can be too large for one commit. The node checks all of it first, and then stores it in chunks, each with the
+//! number of events up to its end, so that an interrupted file resumes after its last chunk.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use towline_message::MessageId;
+
+use crate::Rejection;
+
+/// Takes files from one listener. A `key` names one file among all of the node's, and is never used for another.
+#[async_trait]
+pub trait FileIntake: Send + Sync {
+    /// An id that the node has never given before.
+    fn new_id(&self) -> MessageId;
+
+    /// How each record ends in a file of this name, as `map` would read it.
+    fn record_end(&self, map: &str, path: &Path) -> RecordEnd;
+
+    /// Maps all of a file without storing anything, and then starts to cut it into chunks.
+    /// Dropping the future abandons the work.
+    async fn check(&self, map: &str, file: OpenFile) -> Result<CheckedFile, Rejection>;
+
+    /// Stores a chunk that follows the file's last, and counts its events as the listener's.
+    /// The listener offers it again until there is room, so a wait does not count as refused.
+    async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection>;
+
+    /// How many of a file's events are accepted, once the commits in progress have ended.
+    async fn accepted_events(&self, key: &str) -> u64;
+
+    /// Makes a file start after its first `events`.
+    async fn skip(&self, key: &str, events: u64) -> Result<(), Rejection>;
+
+    /// Records an incident for a bad file, and counts it against its map. It gives false, and does neither, if that has
+    /// been done for this key already.
+    async fn record_failure(
+        &self,
+        map: &str,
+        key: &str,
+        rejection: &Rejection,
+        detail: &str,
+    ) -> Result<bool, Rejection>;
+
+    /// Drops the progress and any failure of a file that has been put away. It does not wait for the sync.
+    fn forget(&self, key: &str);
+
+    /// The file that the listener has begun and not finished.
+    fn unfinished(&self) -> Option<UnfinishedFile>;
+
+    /// Notes the file that the listener has begun. The note is synced with the file's next chunk, or sooner.
+    fn set_unfinished(&self, file: &UnfinishedFile);
+
+    /// Removes that note. With a `gap`, the same commit records that the rest of the file is lost, in these words.
+    async fn clear_unfinished(&self, gap: Option<&str>) -> Result<(), Rejection>;
+}
+
+/// What marks the end of a record, and so shows whether a file has been cut short.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum RecordEnd {
+    /// A line break, as in CSV and delimited text.
+    Line,
+    /// A line break or a closing bracket, as in JSON and XML.
+    Bracket,
+    /// Nothing that the node knows of, because the input is raw or a plugin decodes it.
+    Unmarked,
+}
+
+/// A file for the node to read.
+#[derive(Debug)]
+pub struct OpenFile {
+    /// The file, positioned at its start.
+    pub file: File,
+    /// Its path, whose extension suggests a format.
+    pub path: PathBuf,
+    /// How many of its bytes to read.
+    pub length: u64,
+    /// How many of its first events to leave out of the chunks, because they are accepted already.
+    pub skipped: u64,
+}
+
+/// A file whose events are all good.
+pub struct CheckedFile {
+    /// How many events it has, including those that are skipped.
+    pub events: u64,
+    /// Its chunks in order, which another thread reads ahead.
+    pub chunks: mpsc::Receiver<Result<Chunk, Rejection>>,
+}
+
+/// Some of a file's events.
+#[derive(Debug, Clone)]
+pub struct Chunk {
+    /// The events, as lines of JSON.
+    pub body: Bytes,
+    /// How many of the file's events come before them.
+    pub from: u64,
+    /// How many come up to their end.
+    pub to: u64,
+}
+
+/// A file that a listener has begun. The node stores this as JSON.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UnfinishedFile {
+    /// The id under which the listener claimed it.
+    pub id: String,
+    /// Its name, as operators should see it.
+    pub name: String,
+}
