@@ -74,13 +74,14 @@ impl Registry {
         self.workers.get(role).copied()
     }
 
-    /// Builds the destination that a transport's `to` describes, and gives its connector's name too.
+    /// Builds the destination that a transport's `to` describes.
     pub fn build_destination(
         &self,
         to: &Tree,
         transport: &TransportInfo,
-    ) -> Result<(&'static str, Arc<dyn Destination>), SettingsError> {
-        choose(&self.destinations, to, |build, settings| build(settings, transport).map(Arc::from))
+    ) -> Result<Arc<dyn Destination>, SettingsError> {
+        choose(&self.destinations, to, |build, settings| build(settings, transport))
+            .map(|(_, built)| built.into())
     }
 
     /// Builds the listener that a `from` describes, and gives its connector's name too.
