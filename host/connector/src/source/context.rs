@@ -1,4 +1,4 @@
-//! What a source can ask of its node: stored positions, records of gaps, and reports of trouble.
+//! What a source can ask of its node: stored positions, records of gaps, and reports of problems.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use crate::{Failure, FailureKind, Gap, Intake, Position, Rejection, Target};
+use crate::{Failure, FailureKind, Gap, Intake, Position, Rejection, Source, Target};
 
 /// How often a full node is tried again.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -17,26 +17,36 @@ pub(super) const LONG_WAIT: Duration = Duration::from_secs(2);
 /// The kinds of problem that a source can have at once. `status` shows the first that it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Concern {
-    /// The source cannot be reached, or does not answer.
+    /// The source cannot be opened, or its subscription has failed. The driver reports this.
     Link,
-    /// The node does not take the next record.
+    /// The subscription is open, but its source does not answer. This ends with the subscription.
+    Silence,
+    /// The node does not take the next record. The driver reports this.
     Room,
     /// The source grants less than the settings ask for.
     Terms,
 }
 
-/// The node, as a source sees it. It cannot submit records, since only the driver does that.
+/// The node, as a source sees it. It cannot submit records, since only the driver does that. A subscription can keep a clone.
+#[derive(Clone)]
 pub struct SourceContext {
     pub(super) intake: Arc<dyn Intake>,
     pub(super) target: Target,
     /// The source's addresses, as operators see them.
     pub(super) address: String,
-    problems: Mutex<BTreeMap<Concern, String>>,
+    pub(super) queue_name: Option<String>,
+    problems: Arc<Mutex<BTreeMap<Concern, String>>>,
 }
 
 impl SourceContext {
-    pub(super) fn new(intake: Arc<dyn Intake>, target: Target, address: String) -> Self {
-        Self { intake, target, address, problems: Mutex::default() }
+    pub(super) fn new(intake: Arc<dyn Intake>, source: &dyn Source) -> Self {
+        let addresses = source.addresses().join(", ");
+        let queue_name = source.queue_name().map(str::to_owned);
+        let address = match &queue_name {
+            Some(queue) => format!("{queue} on {addresses}"),
+            None => addresses,
+        };
+        Self { intake, target: source.target(), address, queue_name, problems: Arc::default() }
     }
 
     /// The position that is stored under `key`, once the commits in progress have ended.
@@ -55,24 +65,29 @@ impl SourceContext {
     }
 
     /// Sets or ends one kind of problem, and says whether that is a change.
-    pub fn set_problem(&self, concern: Concern, problem: Option<String>) -> bool {
+    pub fn set_problem(&self, concern: Concern, problem: Option<&str>) -> bool {
         let mut problems = self.problems.lock();
-        let before = match &problem {
-            Some(problem) => problems.insert(concern, problem.clone()),
+        if problems.get(&concern).map(String::as_str) == problem {
+            return false;
+        }
+        match problem {
+            Some(problem) => problems.insert(concern, problem.to_owned()),
             None => problems.remove(&concern),
         };
-        let is_change = before != problem;
-        if is_change {
-            self.intake.set_problem(problems.values().next().cloned());
-        }
-        is_change
+        self.intake.set_problem(problems.values().next().cloned());
+        true
+    }
+
+    pub(super) fn has_problem(&self, concern: Concern) -> bool {
+        self.problems.lock().contains_key(&concern)
     }
 
     /// Waits until the node is likely to take a record, for a source that counts each delivery against its message.
     pub async fn wait_for_room(&self) {
-        let wait = RoomWait::new(self);
+        let mut wait = RoomWait::new(self);
         while let Some(cause) = self.intake.lack_of_room(&self.target) {
-            wait.report(&cause);
+            wait.cause = Some(cause);
+            wait.report();
             sleep(RETRY_INTERVAL).await;
         }
     }
@@ -82,27 +97,40 @@ impl SourceContext {
 pub(super) struct RoomWait<'a> {
     context: &'a SourceContext,
     since: Instant,
+    /// The last reason that the node gave.
+    pub cause: Option<String>,
+    is_reported: bool,
 }
 
 impl<'a> RoomWait<'a> {
     pub fn new(context: &'a SourceContext) -> Self {
-        Self { context, since: Instant::now() }
+        Self { context, since: Instant::now(), cause: None, is_reported: false }
     }
 
-    pub fn report(&self, cause: &str) {
-        if self.since.elapsed() >= LONG_WAIT {
-            let problem = format!("messages wait at {}, as {cause}", self.context.address);
-            if !self.context.problems.lock().contains_key(&Concern::Room) {
-                tracing::warn!("{problem}");
-            }
-            self.context.set_problem(Concern::Room, Some(problem));
+    pub fn report(&mut self) {
+        let SourceContext { intake, target, address, queue_name, .. } = self.context;
+        // A slow destination with store and forward off is still taking messages.
+        if self.since.elapsed() < LONG_WAIT || (self.cause.is_none() && intake.is_direct(target)) {
+            return;
         }
+        let cause = self.cause.as_deref().unwrap_or("the node's queue is full, or its disk or map is slow");
+        let problem = match queue_name {
+            Some(queue) => format!("messages wait on {queue}, as {cause}"),
+            None => format!("messages wait at {address}, as {cause}"),
+        };
+        if !self.is_reported {
+            tracing::warn!("{problem}");
+            self.is_reported = true;
+        }
+        self.context.set_problem(Concern::Room, Some(&problem));
     }
 }
 
 impl Drop for RoomWait<'_> {
     fn drop(&mut self) {
-        self.context.set_problem(Concern::Room, None);
+        if self.is_reported {
+            self.context.set_problem(Concern::Room, None);
+        }
     }
 }
 

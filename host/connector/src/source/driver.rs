@@ -6,18 +6,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::context::RETRY_INTERVAL;
-use super::storing::{STOP_LIMIT, Storing};
+use super::writer::{STOP_LIMIT, Writer};
 use crate::{
-    Concern, Failure, Gap, Listener, ListenerInfo, Listening, NodeHandle, Source, SourceContext,
+    Concern, Failure, Gap, Listener, ListenerInfo, Listening, NodeHandle, Received, Source, SourceContext,
     Subscription, Trace, Validation,
 };
 
 const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
 const VALIDATION_LIMIT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// A subscription that has lasted this long counts as well, even if it has received nothing.
+const SETTLING_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct SourceListener(pub Arc<dyn Source>);
 
@@ -32,8 +34,8 @@ impl Listener for SourceListener {
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {
-        let address = self.0.addresses().join(", ");
-        let context = SourceContext::new(node.intake, self.0.target(), address.clone());
+        let context = SourceContext::new(node.intake, &*self.0);
+        let address = context.address.clone();
         Ok(Listening { address, task: tokio::spawn(run(self.0.clone(), context, node.stop)) })
     }
 
@@ -41,45 +43,56 @@ impl Listener for SourceListener {
         let mut validations = Vec::new();
         for (index, address) in self.0.addresses().iter().enumerate() {
             let mut trace = Trace::for_validation();
-            let probed = timeout(VALIDATION_LIMIT, self.0.probe(index, &mut trace)).await;
-            let result = probed.unwrap_or_else(|_| Err(Failure::connection_timeout(VALIDATION_LIMIT)));
-            validations.push(trace.finish(address, result));
+            let probed = within(VALIDATION_LIMIT, self.0.probe(index, &mut trace)).await;
+            validations.push(trace.finish(address, probed));
         }
         validations
     }
 }
 
+async fn within<T>(limit: Duration, connect: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    timeout(limit, connect).await.map_err(|_| Failure::connection_timeout(limit))?
+}
+
 /// Opens one subscription after another, until `stop` changes.
 pub(super) async fn run(source: Arc<dyn Source>, context: SourceContext, mut stop: watch::Receiver<()>) {
     let addresses = source.addresses();
+    let mut writer = Writer::new(&context);
     let mut pause = RETRY_INTERVAL;
-    let mut last_logged = None;
+    let mut last_message = String::new();
+    let mut was_unreachable = false;
     let mut next = 0;
-    loop {
-        let address = &addresses[next];
+    while let Some(address) = addresses.get(next) {
         let began = Instant::now();
         let opened = tokio::select! {
-            opened = timeout(CONNECTION_LIMIT, source.open(next, &context)) => opened,
+            opened = within(CONNECTION_LIMIT, source.open(next, &context)) => opened,
             _ = stop.changed() => return,
         };
-        next = (next + 1) % addresses.len();
-        let ended = match opened.unwrap_or_else(|_| Err(Failure::connection_timeout(CONNECTION_LIMIT))) {
+        // Connecting does not end a subscription's failure, since the same message may be about to cause it again.
+        if opened.is_ok() && was_unreachable {
+            context.set_problem(Concern::Link, None);
+        }
+        was_unreachable = opened.is_err();
+        // Messages gather at the first address, so it is always tried first.
+        next = if was_unreachable { (next + 1) % addresses.len() } else { 0 };
+        let ended = match opened {
             Ok(subscription) => {
-                context.set_problem(Concern::Link, None);
                 tracing::info!("subscribed to {address}");
-                last_logged = None;
-                // Messages gather at the first address, so it is always tried first.
-                next = 0;
-                take_all(subscription, &context, stop.clone()).await
+                take_all(subscription, &mut writer, &context, stop.clone()).await
             }
             Err(failure) => Err(failure),
         };
         let Err(failure) = ended else { return };
-        context.set_problem(Concern::Link, Some(format!("{address}: {failure}")));
-        if last_logged.replace(failure.message.clone()).as_ref() != Some(&failure.message) {
+
+        if !context.has_problem(Concern::Link) || failure.message != last_message {
             tracing::warn!("cannot take from {address}: {failure}");
         }
-        pause = if began.elapsed() > LONGEST_PAUSE { RETRY_INTERVAL } else { (2 * pause).min(LONGEST_PAUSE) };
+        context.set_problem(Concern::Link, Some(&format!("{address}: {failure}")));
+        context.set_problem(Concern::Silence, None);
+        last_message = failure.message;
+
+        let has_worked = std::mem::take(&mut writer.has_acknowledged) || began.elapsed() > LONGEST_PAUSE;
+        pause = if has_worked { RETRY_INTERVAL } else { (2 * pause).min(LONGEST_PAUSE) };
         if timeout(pause, stop.changed()).await.is_ok() {
             return;
         }
@@ -89,27 +102,47 @@ pub(super) async fn run(source: Arc<dyn Source>, context: SourceContext, mut sto
 /// Stores what a subscription receives until it fails or `stop` changes, and then closes it.
 async fn take_all(
     mut subscription: Box<dyn Subscription>,
+    writer: &mut Writer<'_>,
     context: &SourceContext,
     stop: watch::Receiver<()>,
 ) -> Result<(), Failure> {
-    let ended = Storing::new(&mut *subscription, context, stop).run().await;
-    let unrepeatable = subscription.take_unrepeatable();
-    let mut rest = &unrepeatable[..];
-    let closing = async {
-        tokio::join!(
-            subscription.close(context, ended.is_err()),
-            super::storing::store_all(context, &mut rest)
-        );
+    let settle = async {
+        sleep(SETTLING_TIME).await;
+        context.set_problem(Concern::Link, None);
+        std::future::pending().await
     };
+    let ended = tokio::select! {
+        ended = writer.run(&mut *subscription, stop) => ended,
+        never = settle => never,
+    };
+
+    let records = subscription.take_unrepeatable();
+    let mut leftovers = Leftovers { unstored: records.len() };
+    let closing =
+        async { tokio::join!(subscription.close(ended.is_err()), writer.store(&mut leftovers, &records)) };
     _ = timeout(STOP_LIMIT, closing).await;
-    if !rest.is_empty() {
+    if let count @ 1.. = leftovers.unstored {
         let detail = format!(
-            "{} messages that the source will not send again were still waiting for room when the connection ended",
-            rest.len()
+            "{count} messages that the source will not send again were still waiting for room when the connection ended"
         );
-        context
-            .record_gap(Gap { messages: Some(rest.len() as u64), detail: &detail, position: None })
-            .await?;
+        context.record_gap(Gap { messages: Some(count as u64), detail: &detail, position: None }).await?;
     }
     ended
+}
+
+/// Stands in for a closed subscription while its unrepeatable records are stored, and counts them down.
+struct Leftovers {
+    unstored: usize,
+}
+
+#[async_trait]
+impl Subscription for Leftovers {
+    async fn receive(&mut self) -> Result<Received, Failure> {
+        std::future::pending().await
+    }
+
+    async fn acknowledge(&mut self, count: usize) -> Result<(), Failure> {
+        self.unstored -= count;
+        Ok(())
+    }
 }

@@ -5,7 +5,9 @@
 
 mod context;
 mod driver;
-mod storing;
+#[cfg(test)]
+mod tests;
+mod writer;
 
 use async_trait::async_trait;
 use schemars::JsonSchema;
@@ -42,16 +44,23 @@ pub trait Source: Send + Sync {
     fn client_id(&self) -> Option<ClientId> {
         None
     }
+
+    /// Set if all of its addresses lead to one queue that they do not name. Reports then name it.
+    fn queue_name(&self) -> Option<&str> {
+        None
+    }
 }
 
-/// An open connection to a source. The records of the last [`Self::receive`] are "pending" until they are acknowledged or
-/// revoked, and the driver asks for no more until then.
+/// An open connection to a source.
+///
+/// The records of the last [`Self::receive`] are "pending" until they are acknowledged or revoked, and the driver asks for
+/// no more until then. After an error, and when the node stops, it calls [`Self::close`].
 #[async_trait]
 pub trait Subscription: Send {
-    /// Waits for the next records. If the driver drops the future, it calls [`Self::close`] next.
-    async fn receive(&mut self, context: &SourceContext) -> Result<Received, Failure>;
+    /// Waits for the next records. The driver drops the future only to close the subscription.
+    async fn receive(&mut self) -> Result<Received, Failure>;
 
-    /// Tells the source that the first `count` pending records are synced.
+    /// Tells the source that the first `count` pending records are synced. `count` is at least 1.
     async fn acknowledge(&mut self, count: usize) -> Result<(), Failure>;
 
     /// The position after the first `count` pending records, for a source that can replay. It is committed with them.
@@ -60,23 +69,19 @@ pub trait Subscription: Send {
     }
 
     /// Runs while the node stores pending records, for a protocol that must go on reading or sending heartbeats.
-    /// `is_waiting_for_room` says that the node is full. Dropping the future must lose nothing.
-    async fn keep_alive(
-        &mut self,
-        _context: &SourceContext,
-        _is_waiting_for_room: bool,
-    ) -> Result<Revoked, Failure> {
+    /// The driver drops the future after each commit, which must lose nothing.
+    async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
         std::future::pending().await
     }
 
-    /// Decides what becomes of the first pending record, which the node will never accept.
-    async fn reject(&mut self, _reason: &str) -> Result<BadRecord, Failure> {
-        Ok(BadRecord::DeadLetter)
+    /// Hears that the node is full. The source can then take its pending records back, rather than have them wait here.
+    fn on_full(&mut self) -> Option<Revoked> {
+        None
     }
 
-    /// Where the first pending record came from beyond the source's address, such as `topic a, offset 7`, for its dead letter.
-    fn origin(&self) -> Option<String> {
-        None
+    /// Hears that the node will never accept the first pending record, and decides what becomes of it.
+    async fn on_bad_record(&mut self, _reason: &str) -> Result<BadRecord, Failure> {
+        Ok(BadRecord::DeadLetter)
     }
 
     /// Gives up the unacknowledged records that the source will never send again. The driver asks once, before it closes,
@@ -86,13 +91,16 @@ pub trait Subscription: Send {
     }
 
     /// Ends the connection. `has_failed` says that a call has failed, so that a farewell may get no answer.
-    async fn close(&mut self, _context: &SourceContext, _has_failed: bool) {}
+    async fn close(self: Box<Self>, _has_failed: bool) {}
 }
 
 /// What a subscription has received.
 #[derive(Debug)]
 pub enum Received {
     /// Records in order. With none, the source is well and has nothing new.
+    ///
+    /// They share a sync, except that a record with a key is committed alone. The dead letter of a bad one names any
+    /// `topic`, `partition` and `offset` in its metadata.
     Records(Vec<Record>),
     /// One message that cannot be decoded. It is pending like a record, and is treated as a bad one.
     Undecodable {
