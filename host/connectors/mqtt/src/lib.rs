@@ -1,1 +1,21 @@
-//! The MQTT destination and source.
+//! MQTT 5 and 3.1.1, as a destination and as a source.
+
+mod connection;
+mod destination;
+mod packet_ids;
+mod packets;
+mod reasons;
+mod session;
+mod source;
+mod subscription;
+
+use towline_connector::Registry;
+use towline_net::UsualPorts;
+
+const PORTS: UsualPorts = UsualPorts { plain: 1883, tls: 8883 };
+
+/// Adds the `mqtt` transport and the `mqtt` listener.
+pub fn register(registry: &mut Registry) {
+    registry.add_destination::<destination::MqttSettings>("mqtt");
+    registry.add_source::<source::MqttListenerSettings>("mqtt");
+}
