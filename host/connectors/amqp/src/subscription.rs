@@ -1,0 +1,261 @@
+//! A listener's link. A message is accepted after its sync, and only that frees its credit. None is ever rejected.
+
+use std::collections::VecDeque;
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use fe2o3_amqp::Receiver;
+use fe2o3_amqp::link::RecvError;
+use fe2o3_amqp::link::delivery::DeliveryInfo;
+use fe2o3_amqp::link::receiver::CreditMode;
+use fe2o3_amqp::types::definitions::SenderSettleMode;
+use fe2o3_amqp::types::messaging::{Body, Source};
+use fe2o3_amqp::types::primitives::Value;
+use futures_util::FutureExt;
+use serde_amqp::described::Described;
+use tokio::task::coop;
+use tokio::time::{sleep, timeout};
+use towline_connector::{
+    Failure, FailureKind, Position, Received, Record, SourceContext, Subscription, async_trait,
+};
+
+use crate::connection::{Connection, QUEUE_CAPABILITY};
+use crate::decode::decode;
+use crate::encoding::DecodeError;
+use crate::errors::link_failure;
+use crate::relay::RawMessage;
+use crate::stream::{self, Cursor, Place};
+
+const FIRST_CREDIT: usize = 8;
+/// Credit counts messages, so it is set to what would fit in this at the size of the latest ones.
+const CREDIT_BYTES: usize = 32 << 20;
+/// How long a stream gets to send a message that it should have.
+const STREAM_WAIT: Duration = Duration::from_secs(3);
+
+pub(crate) struct AmqpSubscription {
+    receiver: Receiver,
+    connection: Connection,
+    address: String,
+    context: SourceContext,
+    /// The listener's place, if the source may be a stream.
+    cursor: Option<Cursor>,
+    /// The credit that the link should have. It is None until the first is granted.
+    window: Option<usize>,
+    max_credit: usize,
+    /// The messages that are not yet accepted. The pending records are the first of them.
+    unsettled: VecDeque<Delivery>,
+}
+
+/// A message that is not yet accepted.
+struct Delivery {
+    info: DeliveryInfo,
+    message: RawMessage,
+    place: Option<Place>,
+}
+
+/// Attaches a receiving link, which has no credit yet.
+pub(crate) async fn attach(
+    connection: &mut Connection,
+    name: &str,
+    address: &str,
+    offset_filter: Option<Described<Value>>,
+) -> Result<Receiver, Failure> {
+    let mut source = Source::builder().address(address).capabilities(vec![QUEUE_CAPABILITY.into()]);
+    if let Some(filter) = offset_filter {
+        source = source.add_to_filter(stream::OFFSET_FILTER, filter);
+    }
+    let builder = Receiver::builder()
+        .name(name)
+        .source(source.build())
+        // A queue that is no stream need not take up the filter.
+        .verify_incoming_source(false)
+        .sender_settle_mode(SenderSettleMode::Unsettled)
+        .auto_accept(false)
+        .credit_mode(CreditMode::Manual);
+    builder.attach(&mut connection.session).await.map_err(link_failure)
+}
+
+/// Waits for a link's next message. Dropping the future loses nothing.
+async fn next_delivery(
+    receiver: &mut Receiver,
+    connection: &Connection,
+    may_be_stream: bool,
+) -> Result<Delivery, Failure> {
+    let info = match receiver.recv::<Body<Value>>().await {
+        Ok(delivery) => delivery.into_parts().0,
+        Err(RecvError::MessageDecode(error)) => error.info,
+        Err(error) => return Err(link_failure(error)),
+    };
+    let message = connection.captured.lock().messages.remove(&info.delivery_id());
+    let message =
+        message.ok_or_else(|| Failure::new(FailureKind::InDoubt, "the broker sent a malformed transfer"))?;
+    let place = may_be_stream.then(|| Place::of(&message)).flatten();
+    Ok(Delivery { info, message, place })
+}
+
+impl Delivery {
+    fn decode(&self) -> Result<Record, DecodeError> {
+        match self.message.format {
+            0 => decode(&self.message.bytes),
+            other => Err(DecodeError::Format(other)),
+        }
+    }
+}
+
+#[async_trait]
+impl Subscription for AmqpSubscription {
+    async fn receive(&mut self) -> Result<Received, Failure> {
+        loop {
+            let Some(first) = self.unsettled.front() else {
+                self.fetch().await?;
+                continue;
+            };
+            if !self.check_place(first.place).await? {
+                return Ok(self.decode_run());
+            }
+            self.acknowledge(1).await?;
+        }
+    }
+
+    fn position_after(&self, count: usize) -> Option<Position> {
+        Some(self.cursor.as_ref()?.position_after(self.unsettled[count - 1].place?))
+    }
+
+    async fn acknowledge(&mut self, count: usize) -> Result<(), Failure> {
+        if let Some(cursor) = &mut self.cursor
+            && let Some(place) = self.unsettled[count - 1].place
+        {
+            cursor.advance(place);
+        }
+        let stored = Vec::from_iter(self.unsettled.drain(..count).map(|delivery| delivery.info));
+        self.receiver.accept_all(stored).await.map_err(link_failure)
+    }
+
+    async fn close(self: Box<Self>, has_failed: bool) {
+        let Self { receiver, mut connection, .. } = *self;
+        if !has_failed {
+            _ = receiver.close().await;
+            connection.close().await;
+        }
+    }
+}
+
+impl AmqpSubscription {
+    pub fn new(
+        receiver: Receiver,
+        connection: Connection,
+        address: &str,
+        cursor: Option<Cursor>,
+        max_credit: NonZeroU16,
+        context: &SourceContext,
+    ) -> Self {
+        Self {
+            receiver,
+            connection,
+            address: address.into(),
+            context: context.clone(),
+            cursor,
+            window: None,
+            max_credit: max_credit.get().into(),
+            unsettled: VecDeque::new(),
+        }
+    }
+
+    /// Grants credit, waits for a message, and takes all that have come behind it.
+    async fn fetch(&mut self) -> Result<(), Failure> {
+        // A broker counts each delivery that is not accepted, and RabbitMQ drops a message after 20. So a node that restarts
+        // with a full queue must not take messages only to give them back. A stream has no such limit.
+        if self.window.is_none() && self.cursor.as_ref().and_then(Cursor::next_offset).is_none() {
+            self.context.wait_for_room().await;
+        }
+        let window = self.window.unwrap_or(FIRST_CREDIT.min(self.max_credit));
+        // Credit is never lowered, since the library ends the link over a transfer that was already on its way.
+        if self.receiver.credit() as usize <= window / 2 {
+            self.receiver.set_credit(window as u32).await.map_err(link_failure)?;
+        }
+        let mut next = Some(self.wait_for_delivery().await);
+        while let Some(delivery) = next {
+            self.unsettled.push_back(delivery?);
+            let more = next_delivery(&mut self.receiver, &self.connection, self.cursor.is_some());
+            next = coop::unconstrained(more).now_or_never();
+        }
+        let largest = self.unsettled.iter().map(|delivery| delivery.message.bytes.len()).max().unwrap_or(0);
+        self.window = Some((CREDIT_BYTES / largest.max(1)).clamp(1, (window * 4).min(self.max_credit)));
+        Ok(())
+    }
+
+    /// Waits for a message, and notices a stream that can never send the one at which the link resumed.
+    async fn wait_for_delivery(&mut self) -> Result<Delivery, Failure> {
+        let awaited = self.cursor.as_ref().and_then(|cursor| cursor.awaited);
+        let mut first_kept = None;
+        loop {
+            tokio::select! {
+                biased;
+                delivery = next_delivery(&mut self.receiver, &self.connection, self.cursor.is_some()) => return delivery,
+                () = sleep(STREAM_WAIT), if awaited.is_some() => {}
+            }
+            // The stream has older offsets but not ours, so it is a new and shorter one.
+            if let (Some(cursor), Some(awaited), Some(first_kept)) = (&self.cursor, awaited, first_kept)
+                && first_kept <= awaited.offset
+            {
+                return Err(cursor.start_again(&self.context).await);
+            }
+            first_kept = self.first_kept().await?;
+        }
+    }
+
+    /// Asks a stream, on a link of its own, for the offset of its oldest message.
+    async fn first_kept(&mut self) -> Result<Option<u64>, Failure> {
+        let filter = Some(stream::from_first());
+        let mut probe = attach(&mut self.connection, "towline-probe", &self.address, filter).await?;
+        probe.set_credit(1).await.map_err(link_failure)?;
+        let first = timeout(STREAM_WAIT, next_delivery(&mut probe, &self.connection, true)).await;
+        _ = probe.close().await;
+        Ok(first.ok().transpose()?.and_then(|delivery| delivery.place).map(|place| place.offset))
+    }
+
+    /// Records any gap before a stream's next message. Gives true if that message is already stored.
+    async fn check_place(&mut self, place: Option<Place>) -> Result<bool, Failure> {
+        let Some(cursor) = &mut self.cursor else { return Ok(false) };
+        let awaited = cursor.awaited.take();
+        let Some(place) = place else { return Ok(false) };
+        let first_kept = match awaited {
+            Some(awaited) if awaited == place => return Ok(true),
+            Some(awaited) if place.offset <= awaited.offset => {
+                return Err(cursor.start_again(&self.context).await);
+            }
+            Some(_) => place.offset,
+            // RabbitMQ's own records have offsets too, such as the one that opens each segment. Retention that overtakes a
+            // link leaves a larger hole, and so may the offsets that other consumers store in the stream.
+            None if cursor.next_offset().is_none_or(|next| place.offset <= next + 1) => return Ok(false),
+            None => self.first_kept().await?.map_or(place.offset, |first| first.min(place.offset)),
+        };
+        if let Some(cursor) = &self.cursor {
+            cursor.note_retention(first_kept, &self.context).await?;
+        }
+        Ok(false)
+    }
+
+    /// Decodes the first unsettled messages, up to one that cannot be decoded or to a hole in a stream's offsets.
+    fn decode_run(&self) -> Received {
+        let mut records = Vec::new();
+        let mut expected_offset = None;
+        for delivery in &self.unsettled {
+            let offset = delivery.place.map(|place| place.offset);
+            if !records.is_empty() && offset != expected_offset {
+                break;
+            }
+            expected_offset = offset.map(|offset| offset + 1);
+            match delivery.decode() {
+                Ok(record) => records.push(record),
+                Err(error) if records.is_empty() => {
+                    let record = Record::new(delivery.message.bytes.clone());
+                    let reason = format!("the AMQP message cannot be decoded: {error}");
+                    return Received::Undecodable { record, reason };
+                }
+                Err(_) => break,
+            }
+        }
+        Received::Records(records)
+    }
+}
