@@ -1,0 +1,264 @@
+//! The `kafka` transport. The library resends within a link's life, which idempotence makes harmless.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use rdkafka::ClientContext;
+use rdkafka::error::KafkaError;
+use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
+use rdkafka::producer::{BaseRecord, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+use towline_connector::pattern::{Pattern, Place, is_placeholder_header};
+use towline_connector::{
+    Batch, Capabilities, Confirmation, Content, Destination, DestinationSettings, Failure, FailureKind, Link,
+    Message, Probe, Trace, TransportInfo, Unfit, async_trait,
+};
+use towline_net::server_settings;
+use towline_settings::SettingsError;
+
+use crate::PORTS;
+use crate::client::Client;
+use crate::cluster::{Cluster, Mechanism, check_topic};
+use crate::errors::{FatalError, library_failure};
+
+/// The header that has a message's id, by which a consumer can tell a duplicate.
+const ID_HEADER: &str = "towline-id";
+
+const PRODUCER_OPTIONS: [(&str, &str); 9] = [
+    ("enable.idempotence", "true"),
+    ("acks", "all"),
+    // Java's choice of partition for a key. Messages without one all go to one partition, and so keep their order.
+    ("partitioner", "murmur2"),
+    ("linger.ms", "1"),
+    // A broker's limit applies to a whole record batch, so a large one would have good messages refused.
+    ("batch.size", "65536"),
+    // Time limits are the node's, and size limits are the broker's.
+    ("message.timeout.ms", "0"),
+    ("message.max.bytes", "1000000000"),
+    ("queue.buffering.max.messages", "0"),
+    ("topic.metadata.propagation.max.ms", "0"),
+];
+
+server_settings! {
+    /// Produces to a Kafka topic, idempotently and with `acks=all`.
+    pub struct KafkaSettings {
+        /// The topic, which must exist.
+        topic: String,
+        /// Each record's key, which picks its partition. It can have placeholders. Without one, all go to one partition.
+        key: Option<String>,
+        /// Each record's headers, by name. Their values can have placeholders.
+        #[serde(default)]
+        headers: IndexMap<String, String>,
+        #[serde(default)]
+        mechanism: Mechanism,
+        #[serde(default)]
+        compression: Compression,
+    }
+}
+
+/// How batches of records are compressed.
+#[derive(Debug, Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Compression {
+    #[default]
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}
+
+impl Compression {
+    fn library_name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Gzip => "gzip",
+            Self::Snappy => "snappy",
+            Self::Lz4 => "lz4",
+            Self::Zstd => "zstd",
+        }
+    }
+}
+
+struct KafkaDestination {
+    config: Arc<Config>,
+    capabilities: Capabilities,
+}
+
+/// The checked settings, which the destination shares with its links.
+struct Config {
+    cluster: Cluster,
+    topic: String,
+    key: Option<Pattern>,
+    headers: Vec<(String, Pattern)>,
+    max_in_flight: usize,
+}
+
+struct KafkaLink {
+    config: Arc<Config>,
+    producer: Client<ThreadedProducer<DeliveryReports>>,
+    partitions: usize,
+}
+
+/// What the library's thread has heard from the cluster.
+#[derive(Default)]
+struct DeliveryReports {
+    fatal_error: FatalError,
+    /// Each record's index in its batch, and any error.
+    answers: Mutex<Vec<(usize, Option<KafkaError>)>>,
+    answered: Notify,
+}
+
+impl ClientContext for DeliveryReports {
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.fatal_error.note(&error, reason);
+    }
+}
+
+impl ProducerContext for DeliveryReports {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult, index: usize) {
+        self.answers.lock().push((index, result.as_ref().err().map(|(error, _)| error.clone())));
+        self.answered.notify_one();
+    }
+}
+
+impl DestinationSettings for KafkaSettings {
+    fn build(self, transport: &TransportInfo) -> Result<Box<dyn Destination>, SettingsError> {
+        check_topic(&self.topic)?;
+        let mut cluster =
+            Cluster::new(self.server(PORTS)?, self.tls.as_ref(), self.mechanism, &PRODUCER_OPTIONS)?;
+        cluster.config.set("compression.type", self.compression.library_name());
+        let pattern =
+            |text: &str, key: &str| Pattern::new(text, Place::Field).map_err(|error| error.under(key));
+        let key = self.key.as_deref().map(|key| pattern(key, "key")).transpose()?;
+        let mut headers = Vec::new();
+        for (name, value) in self.headers {
+            let value = pattern(&value, &name).map_err(|error| error.under("headers"))?;
+            headers.push((name, value));
+        }
+        // What is in flight behind a refused message would pass it.
+        let max_in_flight = if transport.is_strictly_ordered { 1 } else { usize::MAX };
+        let config = Config { cluster, topic: self.topic, key, headers, max_in_flight };
+        let placeholders = config.patterns().flat_map(Pattern::placeholders).map(Into::into).collect();
+        let capabilities = Capabilities { placeholders, ..Capabilities::PLAIN };
+        Ok(Box::new(KafkaDestination { config: Arc::new(config), capabilities }))
+    }
+}
+
+impl Config {
+    fn patterns(&self) -> impl Iterator<Item = &Pattern> {
+        self.key.iter().chain(self.headers.iter().map(|(_, value)| value))
+    }
+}
+
+#[async_trait]
+impl Destination for KafkaDestination {
+    fn addresses(&self) -> Vec<String> {
+        self.config.cluster.server.addresses(&self.config.topic)
+    }
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
+        self.config.patterns().try_for_each(|pattern| pattern.fill(headers).map(drop))
+    }
+
+    async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
+        let config = self.config.clone();
+        let client_config = config.cluster.reach(address, trace).await?;
+        let producer: Client<ThreadedProducer<DeliveryReports>> =
+            Client::new(client_config.create_with_context(DeliveryReports::default()))?;
+        let described = producer.partitions(&config.topic, |producer, topic, limit| {
+            producer.client().fetch_metadata(Some(topic), limit)
+        });
+        let partitions = tokio::select! {
+            partitions = described => partitions,
+            failure = producer.context().fatal_error.wait() => return Err(failure.before_sending()),
+        };
+        trace.pass(config.cluster.server.logged_in());
+        trace.begin("destination");
+        Ok(Box::new(KafkaLink { config, partitions: partitions?, producer }))
+    }
+}
+
+impl KafkaLink {
+    fn produce(&self, message: &Message, index: usize) -> Result<(), Failure> {
+        let values = message.attributes().headers;
+        let add = |headers: OwnedHeaders, key: &str, value: &str| {
+            headers.insert(Header { key, value: Some(value) })
+        };
+        let mut headers = add(OwnedHeaders::new_with_capacity(1), ID_HEADER, &message.id().to_string());
+        for (name, pattern) in &self.config.headers {
+            headers = add(headers, name, &pattern.fill(&values)?);
+        }
+        for (name, value) in values.iter().filter(|(name, _)| !is_placeholder_header(name)) {
+            headers = add(headers, name, value);
+        }
+        let key = self.config.key.as_ref().map(|key| key.fill(&values)).transpose()?;
+        // It is stamped with the time of sending. With its event's, a backlog could be past the topic's retention on arrival.
+        let record =
+            BaseRecord::with_opaque_to(&self.config.topic, index).payload(message.payload()).headers(headers);
+        self.producer
+            .send(BaseRecord { key: key.as_ref(), ..record })
+            .map_err(|(error, _)| library_failure(error))
+    }
+}
+
+#[async_trait]
+impl Link for KafkaLink {
+    /// After a failure it sends no more, but waits for the answers to what is in flight.
+    async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
+        let reports = self.producer.context();
+        let mut unsent = batch.messages().iter().enumerate();
+        let mut in_flight = 0;
+        let mut failures = Vec::new();
+        loop {
+            while failures.is_empty()
+                && in_flight < self.config.max_in_flight
+                && let Some((index, message)) = unsent.next()
+            {
+                match self.produce(message, index) {
+                    Ok(()) => in_flight += 1,
+                    Err(failure) => failures.push((index, failure)),
+                }
+            }
+            if in_flight == 0 {
+                break;
+            }
+            tokio::select! {
+                () = reports.answered.notified() => {}
+                failure = reports.fatal_error.wait() => return Err(Failure { kind: FailureKind::InDoubt, ..failure }),
+            }
+            for (index, error) in std::mem::take(&mut *reports.answers.lock()) {
+                in_flight -= 1;
+                match error {
+                    Some(error) => failures.push((index, library_failure(error))),
+                    None => batch.confirm(index),
+                }
+            }
+        }
+        match failures.into_iter().min_by_key(|(index, _)| *index) {
+            Some((index, failure)) => Err(failure.at_message(index)),
+            None => Ok(Confirmation::new("acknowledged")),
+        }
+    }
+
+    async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
+        trace.pass(format!("{} exists; partitions: {}", self.config.topic, self.partitions));
+        Ok(())
+    }
+}
+
+impl Drop for KafkaLink {
+    /// What the node has given up on must not be sent later.
+    fn drop(&mut self) {
+        self.producer.purge(PurgeConfig::default().queue().inflight().non_blocking());
+    }
+}

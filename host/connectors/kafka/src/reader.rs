@@ -1,0 +1,343 @@
+//! Reads the partitions that the group assigns, and keeps the offset that each has been stored up to.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::{Message, Offset};
+use tokio::sync::watch;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, sleep_until};
+use towline_connector::{Failure, FailureKind, Gap, Position, Record, Revoked, SourceContext};
+
+use crate::errors::{library_failure, topic_is_new};
+use crate::member::Member;
+use crate::offsets::{NextOffset, Offsets, is_same_topic};
+use crate::record::Batch;
+
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+/// A batch that takes longer than this pauses the partitions, so that the listener can go on answering its group.
+const PAUSE_AFTER: Duration = Duration::from_millis(500);
+/// Records are stored only if the topic's id was confirmed this recently. The library follows a name to a new topic.
+const MAX_ID_AGE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Reader {
+    pub member: Member,
+    context: SourceContext,
+    position_key: String,
+    /// When the last question was asked that confirmed the topic's id.
+    id_confirmed_at: watch::Receiver<Instant>,
+    /// Has an unseen change once the group has taken `partitions` away.
+    assignment: watch::Receiver<Option<Vec<i32>>>,
+    partitions: Vec<i32>,
+    state: State,
+    /// How far each partition is stored.
+    offsets: Offsets,
+    /// The offsets that the group was last told.
+    committed: Offsets,
+    commits: Interval,
+    /// The partitions that have given a record since fetching last began.
+    fetched: BTreeSet<i32>,
+    /// Each pending record's partition and offset.
+    pending: VecDeque<(i32, i64)>,
+    pending_since: Instant,
+}
+
+/// What is happening to the assigned partitions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// It is not yet known where each is read from.
+    Assigned,
+    /// One of them does not have its offset.
+    OutOfRange,
+    Paused,
+    Fetching,
+}
+
+/// Why fetching must begin again.
+enum Interruption {
+    /// A partition does not have the offset that was asked for.
+    OutOfRange,
+    Failed(Failure),
+}
+
+impl From<Failure> for Interruption {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+pub(crate) async fn stored_offsets(context: &SourceContext, key: &str) -> Option<Offsets> {
+    postcard::from_bytes(&context.position(key).await?).ok()
+}
+
+/// Passes over the errors that the library gets round by itself, as it reconnects and rejoins the group.
+fn check_error(error: KafkaError) -> Result<(), Interruption> {
+    let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
+    let code = error.rdkafka_error_code();
+    let failure = library_failure(error);
+    match code {
+        Some(Code::AutoOffsetReset) => Err(Interruption::OutOfRange),
+        // The library would go on behind the records that it cannot read.
+        Some(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => Err(failure
+            .hint("some records are damaged or unreadable; to skip them, reset the group's offsets")
+            .into()),
+        Some(Code::InvalidSessionTimeout) => {
+            Err(failure.hint("the brokers do not allow this `session_timeout`").into())
+        }
+        Some(Code::AllBrokersDown) => Err(failure.into()),
+        _ if is_fatal || failure.kind == FailureKind::Misconfigured => Err(failure.into()),
+        _ => {
+            tracing::warn!("Kafka: {failure}");
+            Ok(())
+        }
+    }
+}
+
+/// Serves the group while nothing is fetched. It ends only with a failure.
+async fn serve_group(member: &Member) -> Failure {
+    loop {
+        if let Err(error) = member.consumer.recv().await
+            && let Err(Interruption::Failed(failure)) = check_error(error)
+        {
+            return failure;
+        }
+    }
+}
+
+impl Reader {
+    pub fn new(
+        member: Member,
+        context: SourceContext,
+        position_key: String,
+        id_confirmed_at: watch::Receiver<Instant>,
+    ) -> Self {
+        let mut commits = interval(COMMIT_INTERVAL);
+        commits.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        Self {
+            assignment: member.group().assignment.subscribe(),
+            member,
+            context,
+            position_key,
+            id_confirmed_at,
+            partitions: Vec::new(),
+            state: State::Assigned,
+            offsets: Offsets::default(),
+            committed: Offsets::default(),
+            commits,
+            fetched: BTreeSet::new(),
+            pending: VecDeque::new(),
+            pending_since: Instant::now(),
+        }
+    }
+
+    /// Waits for the next records, through any rebalances.
+    pub async fn receive(&mut self) -> Result<Vec<Record>, Failure> {
+        loop {
+            let mut assignment = self.assignment.clone();
+            tokio::select! {
+                biased;
+                _ = assignment.changed() => {
+                    self.partitions = self.assignment.borrow_and_update().clone().unwrap_or_default();
+                    self.state = State::Assigned;
+                }
+                read = self.read() => match read {
+                    Ok(records) if records.is_empty() => {}
+                    Ok(records) => return Ok(records),
+                    Err(Interruption::OutOfRange) => self.stop_fetching(State::OutOfRange)?,
+                    Err(Interruption::Failed(failure)) => return Err(failure),
+                }
+            }
+        }
+    }
+
+    pub fn position_after(&self, count: usize) -> Position {
+        let mut offsets = self.offsets.clone();
+        for (partition, offset) in self.pending.iter().take(count) {
+            offsets.advance(*partition, offset + 1);
+        }
+        offsets.position(&self.position_key)
+    }
+
+    /// Notes that the first `count` pending records are stored.
+    pub fn advance(&mut self, count: usize) {
+        for (partition, offset) in self.pending.drain(..count) {
+            self.offsets.advance(partition, offset + 1);
+        }
+        self.member.note_stored(&self.partitions, &self.offsets);
+    }
+
+    /// Once the pending records are slow to be stored, pauses the partitions and serves the group until it rebalances.
+    pub async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
+        if self.state == State::Fetching {
+            sleep_until(self.pending_since + PAUSE_AFTER).await;
+            self.stop_fetching(State::Paused)?;
+        }
+        let mut assignment = self.assignment.clone();
+        // Rebalances happen within the first branch. The second must see one at once, before more records are stored.
+        tokio::select! {
+            biased;
+            failure = serve_group(&self.member) => Err(failure),
+            _ = assignment.changed() => Ok(Revoked),
+        }
+    }
+
+    fn stop_fetching(&mut self, state: State) -> Result<(), Failure> {
+        self.state = state;
+        self.member.fetch(&[], &self.offsets)
+    }
+
+    /// Reads a batch, which may have nothing to store. The caller drops the future at a rebalance.
+    async fn read(&mut self) -> Result<Vec<Record>, Interruption> {
+        if self.state != State::Fetching {
+            self.start_fetching().await?;
+        }
+        let batch = self.next_batch().await?;
+        // The partitions' next owner starts at the offsets that the rebalance has just committed.
+        if self.assignment.has_changed().unwrap_or(true) {
+            return Ok(Vec::new());
+        }
+        self.pending = batch.places.into();
+        self.pending_since = Instant::now();
+        let mut id_confirmed_at = self.id_confirmed_at.clone();
+        let is_same_topic = async { _ = id_confirmed_at.wait_for(|at| at.elapsed() < MAX_ID_AGE).await };
+        tokio::select! {
+            biased;
+            () = is_same_topic => Ok(batch.records),
+            revoked = self.keep_alive() => Ok(revoked.map(|Revoked| Vec::new())?),
+        }
+    }
+
+    /// Settles where the partitions are read from, and serves the group meanwhile.
+    async fn start_fetching(&mut self) -> Result<(), Failure> {
+        let member = self.member.clone();
+        let settle = async {
+            match self.state {
+                State::Assigned if self.partitions.is_empty() => std::future::pending().await,
+                State::Assigned => self.take_over().await,
+                State::OutOfRange => self.move_into_range().await,
+                State::Paused | State::Fetching => Ok(()),
+            }
+        };
+        tokio::select! {
+            biased;
+            settled = settle => settled?,
+            failure = serve_group(&member) => return Err(failure),
+        }
+        self.state = State::Fetching;
+        self.fetched.clear();
+        self.member.fetch(&self.partitions, &self.offsets)
+    }
+
+    /// Waits for a record, and takes those that have come behind it. Meanwhile it commits to the group now and then.
+    async fn next_batch(&mut self) -> Result<Batch, Interruption> {
+        let member = self.member.clone();
+        let first = loop {
+            tokio::select! {
+                first = member.consumer.recv() => break first,
+                _ = self.commits.tick() => {
+                    self.pass_markers();
+                    if self.committed != self.offsets {
+                        self.commit(&self.partitions.clone());
+                    }
+                }
+            }
+        };
+        let mut batch = Batch::default();
+        let mut next = Some(first);
+        while let Some(result) = next {
+            match result {
+                Ok(record) => {
+                    self.fetched.insert(record.partition());
+                    batch.add(&record);
+                }
+                Err(error) => check_error(error)?,
+            }
+            next = batch.has_room().then(|| member.consumer.recv().now_or_never()).flatten();
+        }
+        Ok(batch)
+    }
+
+    /// Tells the group how far these partitions are stored.
+    fn commit(&mut self, partitions: &[i32]) {
+        self.committed = self.offsets.clone();
+        self.member.note_stored(&self.partitions, &self.offsets);
+        self.member.commit(partitions, &self.offsets);
+    }
+
+    async fn take_over(&mut self) -> Result<(), Failure> {
+        // A rebalance can cut a commit short, so only the store knows how far the last assignment got.
+        self.offsets = stored_offsets(&self.context, &self.position_key).await.unwrap_or_default();
+        let known: BTreeSet<i32> = self.offsets.partitions.keys().chain(&self.partitions).copied().collect();
+        let committed = self.member.committed(&Vec::from_iter(known)).await?;
+        let before = self.offsets.clone();
+        for partition in &self.partitions {
+            self.offsets.take_over(*partition, committed.get(partition).copied());
+        }
+        if self.offsets != before {
+            self.context.save_position(self.offsets.position(&self.position_key)).await?;
+        }
+        // Other members' partitions get their start too, if the group has none for them.
+        let mut due = Vec::new();
+        for (partition, next) in &self.offsets.partitions {
+            let is_behind = committed.get(partition) != Some(&self.offsets.committed(*next));
+            if !committed.contains_key(partition) || (is_behind && self.partitions.contains(partition)) {
+                due.push(*partition);
+            }
+        }
+        self.commit(&due);
+        Ok(())
+    }
+
+    /// Moves past tombstones and transaction markers, so that their removal by retention is no gap.
+    /// Every record that the library has handed over must be stored by now.
+    fn pass_markers(&mut self) {
+        let Ok(positions) = self.member.consumer.position() else { return };
+        for each in positions.elements().iter().filter(|each| self.fetched.contains(&each.partition())) {
+            if let Offset::Offset(offset) = each.offset() {
+                self.offsets.advance(each.partition(), offset);
+            }
+        }
+    }
+
+    /// Records a gap for each partition that has lost our offset, and moves to its oldest record.
+    async fn move_into_range(&mut self) -> Result<(), Failure> {
+        let firsts = self.member.bounds(&self.partitions, Offset::Beginning).await?;
+        let ends = self.member.bounds(&self.partitions, Offset::End).await?;
+        if !is_same_topic(self.member.topic_id().await?, self.offsets.topic_id) {
+            return Err(topic_is_new());
+        }
+        let topic = &self.member.topic;
+        let mut has_moved = false;
+        for ((partition, first), end) in firsts.into_iter().zip(ends.into_values()) {
+            let Some(NextOffset { offset, epoch }) = self.offsets.partitions.get(&partition).copied() else {
+                continue;
+            };
+            let (size, epoch, what) = if offset < first {
+                let what = format!("offsets {offset} to {} were removed before they were read", first - 1);
+                (Some(first.abs_diff(offset)), epoch, what)
+            } else if offset > end {
+                let what =
+                    format!("it ends at {end}, before our offset {offset}, so it is read again from {first}");
+                (None, fastrand::u32(..), what)
+            } else {
+                continue;
+            };
+            self.offsets.partitions.insert(partition, NextOffset { offset: first, epoch });
+            let detail = format!("partition {partition} of {topic}: {what}");
+            let position = Some(self.offsets.position(&self.position_key));
+            self.context.record_gap(Gap { messages: size, detail: &detail, position }).await?;
+            has_moved = true;
+        }
+        if !has_moved {
+            let detail = format!(
+                "a partition of {topic} was cut back and has grown again, so some of its new records may be skipped"
+            );
+            self.context.record_gap(Gap { messages: None, detail: &detail, position: None }).await?;
+            sleep(COMMIT_INTERVAL).await;
+        }
+        self.commit(&self.partitions.clone());
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! The `kafka` listener: one member of a consumer group, which reads its partitions while it watches the cluster.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+use towline_connector::{
+    Failure, FailureKind, Gap, ListenerContext, Position, Received, Revoked, Source, SourceContext,
+    SourceSettings, Start, Subscription, Target, Trace, async_trait,
+};
+use towline_net::server_settings;
+use towline_settings::{Period, SettingsError};
+
+use crate::PORTS;
+use crate::client::Client;
+use crate::cluster::{Cluster, Mechanism, check_topic};
+use crate::errors::library_failure;
+use crate::member::{Group, Member};
+use crate::monitor::Monitor;
+use crate::offsets::{NextOffset, Offsets, is_same_topic};
+use crate::reader::{Reader, stored_offsets};
+
+/// How long `validate` waits for the group's coordinator.
+const COORDINATOR_LIMIT: Duration = Duration::from_secs(3);
+
+const CONSUMER_OPTIONS: [(&str, &str); 8] = [
+    ("check.crcs", "true"),
+    // The listener commits its offsets itself, and must hear of one that a partition no longer has.
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "error"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("fetch.queue.backoff.ms", "10"),
+    ("isolation.level", "read_committed"),
+    // This is how soon new partitions are noticed.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+];
+
+server_settings! {
+    /// Takes the records of a Kafka topic, as one member of a consumer group. Several nodes can share one.
+    pub struct KafkaListenerSettings {
+        /// The topic, which must exist.
+        topic: String,
+        /// The consumer group. Nodes of one group split the topic's partitions.
+        group: String,
+        /// The map or router that their events are for.
+        map: Option<String>,
+        /// In place of `map`, the transport that takes them as ready payloads.
+        transport: Option<String>,
+        /// Where a new group starts. A partition that is added later is always read from its beginning.
+        #[serde(default)]
+        start: Start,
+        /// How long the group waits for a node that has gone silent, before others take its partitions.
+        #[serde(default = "default_session_timeout")]
+        session_timeout: Period,
+        #[serde(default)]
+        mechanism: Mechanism,
+    }
+}
+
+fn default_session_timeout() -> Period {
+    Period::seconds(20)
+}
+
+struct KafkaSource {
+    cluster: Cluster,
+    topic: String,
+    target: Target,
+    start: Start,
+    session_timeout: Duration,
+    position_key: String,
+}
+
+struct KafkaSubscription {
+    reader: Reader,
+    /// The running [`Monitor`], which ends only with a failure.
+    monitor: Pin<Box<dyn Future<Output = Failure> + Send>>,
+}
+
+impl SourceSettings for KafkaListenerSettings {
+    fn build(self, context: &ListenerContext) -> Result<Box<dyn Source>, SettingsError> {
+        let target = Target::one_of(self.map.as_deref(), self.transport.as_deref())?;
+        check_topic(&self.topic)?;
+        if self.group.is_empty() {
+            return Err(SettingsError::new("this cannot be empty").under("group"));
+        }
+        let mut cluster =
+            Cluster::new(self.server(PORTS)?, self.tls.as_ref(), self.mechanism, &CONSUMER_OPTIONS)?;
+        let session_ms = self.session_timeout.0.as_millis();
+        cluster
+            .config
+            .set("group.id", &self.group)
+            .set("session.timeout.ms", session_ms.to_string())
+            .set("heartbeat.interval.ms", (session_ms / 6).to_string());
+        Ok(Box::new(KafkaSource {
+            cluster,
+            position_key: format!("kafka/{}/{}/{}", context.name, self.topic, self.group),
+            topic: self.topic,
+            target,
+            start: self.start,
+            session_timeout: self.session_timeout.0,
+        }))
+    }
+}
+
+#[async_trait]
+impl Source for KafkaSource {
+    fn addresses(&self) -> Vec<String> {
+        self.cluster.server.addresses(&self.topic)
+    }
+
+    fn target(&self) -> Target {
+        self.target.clone()
+    }
+
+    async fn open(&self, address: usize, context: &SourceContext) -> Result<Box<dyn Subscription>, Failure> {
+        let member = self.connect(address, &mut Trace::default()).await?;
+        let topic_id = member.unless_fatal(self.fix_start(&member, context)).await??;
+        member.consumer.subscribe(&[&self.topic]).map_err(library_failure)?;
+        let (id_confirmed, id_confirmed_at) = watch::channel(Instant::now());
+        let monitor = Monitor {
+            member: member.clone(),
+            context: context.clone(),
+            address: self.addresses().join(", "),
+            topic_id,
+            id_confirmed,
+            session_timeout: self.session_timeout,
+            problems: Default::default(),
+        };
+        let reader = Reader::new(member, context.clone(), self.position_key.clone(), id_confirmed_at);
+        Ok(Box::new(KafkaSubscription { reader, monitor: Box::pin(monitor.run()) }))
+    }
+
+    /// The consumer never subscribes, so it joins no group and causes no rebalance.
+    async fn probe(&self, address: usize, trace: &mut Trace) -> Result<(), Failure> {
+        let member = self.connect(address, trace).await?;
+        let partitions = member.unless_fatal(member.partitions()).await?;
+        trace.pass(self.cluster.server.logged_in());
+        trace.begin("source");
+        let partitions = partitions?;
+        // Reading the group's offsets shows that the user may use it. A new cluster can be slow to choose its coordinator.
+        if let Ok(Err(failure)) = timeout(COORDINATOR_LIMIT, member.committed(&partitions)).await
+            && failure.kind == FailureKind::Misconfigured
+        {
+            return Err(failure);
+        }
+        trace.pass(format!("{} exists; partitions: {}", self.topic, partitions.len()));
+        Ok(())
+    }
+}
+
+impl KafkaSource {
+    async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Member, Failure> {
+        let config = self.cluster.reach(address, trace).await?;
+        let consumer = Client::new(config.create_with_context(Group::default()))?;
+        Ok(Member { consumer, topic: self.topic.clone() })
+    }
+
+    /// Makes sure that the node has offsets stored for the topic as it is now, and gives the topic's id.
+    async fn fix_start(&self, member: &Member, context: &SourceContext) -> Result<u128, Failure> {
+        let key = &self.position_key;
+        let mut partitions = member.partitions().await?;
+        let topic_id = member.topic_id().await?;
+        let mut offsets = Offsets { topic_id, ..Offsets::default() };
+        match stored_offsets(context, key).await {
+            Some(stored) if stored.topic_id == topic_id => {}
+            Some(stored) if is_same_topic(stored.topic_id, topic_id) => {
+                context.save_position(Offsets { topic_id, ..stored }.position(key)).await?;
+            }
+            Some(_) => {
+                offsets
+                    .partitions
+                    .extend(partitions.iter().map(|partition| (*partition, NextOffset::first(0))));
+                let detail = format!(
+                    "topic {} was deleted and made again; whatever was unread in the old one is lost",
+                    self.topic
+                );
+                context
+                    .record_gap(Gap {
+                        messages: None,
+                        detail: &detail,
+                        position: Some(offsets.position(key)),
+                    })
+                    .await?;
+            }
+            None => {
+                let committed = member.committed(&partitions).await?;
+                // Once a group has begun, a partition that it has no offset for may hold records from since then.
+                let starts_at_end = self.start == Start::Latest && committed.is_empty();
+                let side = if starts_at_end { Offset::End } else { Offset::Beginning };
+                partitions.retain(|partition| !committed.contains_key(partition));
+                for (partition, offset) in member.bounds(&partitions, side).await? {
+                    offsets.partitions.insert(partition, NextOffset::first(offset));
+                }
+                context.save_position(offsets.position(key)).await?;
+            }
+        }
+        Ok(topic_id)
+    }
+}
+
+#[async_trait]
+impl Subscription for KafkaSubscription {
+    async fn receive(&mut self) -> Result<Received, Failure> {
+        tokio::select! {
+            records = self.reader.receive() => records.map(Received::Records),
+            failure = &mut self.monitor => Err(failure),
+        }
+    }
+
+    fn position_after(&self, count: usize) -> Option<Position> {
+        Some(self.reader.position_after(count))
+    }
+
+    async fn acknowledge(&mut self, count: usize) -> Result<(), Failure> {
+        self.reader.advance(count);
+        Ok(())
+    }
+
+    async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
+        tokio::select! {
+            ended = self.reader.keep_alive() => ended,
+            failure = &mut self.monitor => Err(failure),
+        }
+    }
+
+    /// Closing the consumer commits the offsets and leaves the group.
+    async fn close(self: Box<Self>, _has_failed: bool) {
+        let consumer = self.reader.member.consumer.clone();
+        drop(self);
+        consumer.close().await;
+    }
+}
