@@ -1,0 +1,336 @@
+//! The `wmq` destination: each batch is one unit of work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use libmqm_sys as mq;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use towline_connector::{
+    Attribute, AttributeSettings, Batch, BatchMark, Capabilities, Confirmation, Content, Destination,
+    DestinationSettings, ExactlyOnce, Failure, FailureKind, LastCommit, Link, Message, MessageId, OnDoubt,
+    Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit, UnitOfWork, async_trait, excerpt,
+};
+use towline_settings::{Period, SettingsError};
+
+use crate::attributes::MqAttributes;
+use crate::call::{Answer, Call, GET_OPTIONS, Id, MqMessage, PUT_OPTIONS, Value};
+use crate::client::Client;
+use crate::connection::QueueManager;
+use crate::names::name_setting;
+use crate::settings::connection_settings;
+use crate::state::{StateQueue, state_failure};
+use crate::{headers, probe, reasons};
+
+connection_settings! {
+    /// Puts payloads on an IBM MQ queue, through IBM's client library.
+    pub struct WmqSettings {
+        /// A local queue on the same queue manager, for this transport alone. It makes delivery exactly once.
+        state_queue: Option<String>,
+        #[serde(default)]
+        in_doubt: InDoubt,
+        /// For a map with `outputs`, the local queue on which replies come. A reply has its request's MsgId as its CorrelId.
+        reply_queue: Option<String>,
+        /// Put an MQRFH2 header in front of every message, as a JMS client would. One with properties always has it.
+        #[serde(default)]
+        rfh2: bool,
+        /// MQMD fields, put options and JMS properties, by name. A map's own attributes replace these.
+        attributes: Option<AttributeSettings>,
+    }
+}
+
+/// Without a state queue, what to do with a batch whose commit had no answer.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum InDoubt {
+    /// Send it again under the same message ids.
+    #[default]
+    Resend,
+    /// Stop until `towline transport resolve`.
+    Hold,
+}
+
+struct WmqDestination {
+    config: Arc<Config>,
+    capabilities: Capabilities,
+}
+
+/// The checked settings, which the destination shares with its links.
+struct Config {
+    manager: QueueManager,
+    queue: String,
+    state_queue: Option<String>,
+    reply_queue: Option<String>,
+    /// How long the node waits for a reply.
+    reply_timeout: Duration,
+    rfh2: bool,
+    /// The constants among the attributes.
+    attributes: MqAttributes,
+}
+
+struct WmqLink {
+    config: Arc<Config>,
+    client: Client,
+    /// The handle of the transport's queue.
+    queue: i32,
+    state_queue: Option<StateQueue>,
+    /// The handle of the reply queue, once it has been needed.
+    reply_queue: Option<i32>,
+}
+
+/// What an MQ message is made from.
+struct Outgoing<'a> {
+    id: MessageId,
+    /// How much of its expiry is used up.
+    age: Duration,
+    event_time_us: i64,
+    payload: &'a [u8],
+    content: Content,
+    headers: &'a [(String, String)],
+}
+
+impl<'a> Outgoing<'a> {
+    fn new(message: &'a Message, headers: &'a [(String, String)]) -> Self {
+        Self {
+            id: message.id(),
+            age: message.age(),
+            event_time_us: message.event_time_us(),
+            payload: message.payload(),
+            content: message.content(),
+            headers,
+        }
+    }
+}
+
+impl DestinationSettings for WmqSettings {
+    fn build(self, transport: &TransportInfo) -> Result<Box<dyn Destination>, SettingsError> {
+        let state_queue =
+            self.state_queue.as_ref().map(|name| name_setting("state_queue", name)).transpose()?;
+        if state_queue.as_ref() == Some(&self.queue) {
+            return Err(SettingsError::new("this must be another queue than `queue`").under("state_queue"));
+        }
+        let reply_queue =
+            self.reply_queue.as_ref().map(|name| name_setting("reply_queue", name)).transpose()?;
+        if reply_queue.as_ref().is_some_and(|name| *name == self.queue || reply_queue == state_queue) {
+            let error = SettingsError::new("this must be another queue than `queue` and `state_queue`");
+            return Err(error.under("reply_queue"));
+        }
+        let on_doubt = match (&state_queue, self.in_doubt) {
+            (Some(_), InDoubt::Hold) => {
+                let error = SettingsError::new("with a `state_queue`, a batch in doubt resolves itself");
+                return Err(error.help("remove one of the two").under("in_doubt"));
+            }
+            (Some(_), InDoubt::Resend) => OnDoubt::Ask,
+            (None, InDoubt::Hold) => OnDoubt::Hold,
+            (None, InDoubt::Resend) => OnDoubt::Resend,
+        };
+        let manager = self.queue_manager()?;
+        let attributes = self.attributes.unwrap_or_default();
+        let config = Config {
+            manager,
+            queue: self.queue,
+            state_queue,
+            reply_queue,
+            reply_timeout: transport.execution_timeout,
+            rfh2: self.rfh2,
+            attributes: MqAttributes::from_settings(&attributes)?,
+        };
+        let has_replies = config.reply_queue.is_some();
+        let capabilities = Capabilities {
+            takes_pairs: true,
+            attributes: Some(attributes),
+            replies: if has_replies { Replies::Given } else { Replies::NotAsSet("it needs a `reply_queue`") },
+            round_trips: true,
+            may_quote_messages: false,
+            on_doubt,
+            ..Capabilities::PLAIN
+        };
+        Ok(Box::new(WmqDestination { config: Arc::new(config), capabilities }))
+    }
+}
+
+impl Config {
+    /// Gives the MQ message, and its own put options.
+    fn encode(&self, outgoing: &Outgoing) -> Result<(MqMessage, i32), Unfit> {
+        let Outgoing { id, age, event_time_us, payload, content, headers } = *outgoing;
+        let attributes = self.attributes.with(headers)?;
+        let map = (content == Content::Fields).then(|| headers::jms_map(payload)).transpose()?;
+        let mut message =
+            attributes.message(id, age, map.as_ref().map_or(payload, String::as_bytes), content)?;
+        if self.rfh2 || map.is_some() || !attributes.properties.is_empty() {
+            headers::add_rfh2(
+                &mut message,
+                &self.queue,
+                map.is_some(),
+                event_time_us / 1000,
+                &attributes.properties,
+            )?;
+        }
+        Ok((message, attributes.put_options))
+    }
+}
+
+#[async_trait]
+impl Destination for WmqDestination {
+    fn addresses(&self) -> Vec<String> {
+        let Config { manager, queue, .. } = &*self.config;
+        manager.addresses().iter().map(|address| format!("{queue} on {address}")).collect()
+    }
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn check_attribute(&self, name: &str, attribute: &Attribute) -> Result<(), Unfit> {
+        MqAttributes::default().set_attribute(name, attribute)
+    }
+
+    fn check_message(
+        &self,
+        payload: &[u8],
+        content: Content,
+        headers: &[(String, String)],
+    ) -> Result<(), Unfit> {
+        let outgoing =
+            Outgoing { id: MessageId(0), age: Duration::ZERO, event_time_us: 0, payload, content, headers };
+        self.config.encode(&outgoing).map(drop)
+    }
+
+    async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
+        let config = self.config.clone();
+        let mut client = config.manager.connect(address, trace).await?;
+        trace.begin("open");
+        let queue = client.open(&config.queue, mq::MQOO_OUTPUT).await?;
+        trace.pass(format!("{} is open for output", config.queue));
+        Ok(Box::new(WmqLink { config, client, queue, state_queue: None, reply_queue: None }))
+    }
+}
+
+#[async_trait]
+impl Link for WmqLink {
+    async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
+        let messages = batch.messages();
+        let mut calls =
+            Vec::from_iter(self.state_queue.into_iter().flat_map(|queue| queue.replace(batch.mark)));
+        let first_put = calls.len();
+        for (index, message) in messages.iter().enumerate() {
+            let encoded = self.config.encode(&Outgoing::new(message, &message.attributes().headers));
+            let (message, options) = encoded.map_err(|unfit| Failure::from(unfit).at_message(index))?;
+            // A lone put waits for its own answer, which is how a bad message is found for certain.
+            let waits = messages.len() == 1 || options & mq::MQPMO_SYNC_RESPONSE != 0;
+            let response = if waits { mq::MQPMO_SYNC_RESPONSE } else { mq::MQPMO_ASYNC_RESPONSE };
+            calls.push(Call::Put { queue: self.queue, options: PUT_OPTIONS | options | response, message });
+        }
+        // A commit does not report a failed asynchronous put of a non-persistent message, so ask first.
+        if messages.len() > 1 {
+            calls.push(Call::CheckPuts);
+        }
+        let commit = calls.len();
+        calls.push(Call::Commit);
+
+        let Answer { values, failure: Some(reason) } = self.client.run(calls).await? else {
+            return Ok(Confirmation::new("committed"));
+        };
+        let failed_call = values.len().saturating_sub(1);
+        let failure = if failed_call == commit {
+            reasons::commit_failure(reason)
+        } else if failed_call < first_put {
+            state_failure(reason)
+        } else {
+            let good = match values.last() {
+                Some(Value::Count(count)) => *count as usize,
+                _ => failed_call - first_put,
+            };
+            put_failure(&self.config.queue, reason, good.min(messages.len() - 1))
+        };
+        self.client.back_out().await;
+        // Reading the errors clears them, and they must not be put down to the next batch.
+        _ = self.client.run(vec![Call::CheckPuts]).await;
+        Err(failure)
+    }
+
+    async fn probe(&mut self, probe: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
+        probe::inquire(&mut self.client, &self.config.queue, self.config.state_queue.as_deref(), trace)
+            .await?;
+        if let Some(queue) = probe.round_trip {
+            probe::round_trip(&mut self.client, queue, trace).await?;
+        }
+        Ok(())
+    }
+
+    async fn close(&mut self) {
+        self.client.disconnect().await;
+    }
+
+    fn exactly_once(&mut self) -> Option<&mut dyn ExactlyOnce> {
+        self.config.state_queue.is_some().then_some(self)
+    }
+
+    fn request_reply(&mut self) -> Option<&mut dyn RequestReply> {
+        self.config.reply_queue.is_some().then_some(self)
+    }
+}
+
+#[async_trait]
+impl ExactlyOnce for WmqLink {
+    async fn last_commit(&mut self, mark: &BatchMark, _: Duration) -> Result<LastCommit, Failure> {
+        let name = self.config.state_queue.as_deref().unwrap_or_default();
+        let (queue, number) = StateQueue::open(&mut self.client, name, mark).await?;
+        self.state_queue = Some(queue);
+        Ok(LastCommit { receiver_store: 0, unit: UnitOfWork { number, id: 0 } })
+    }
+}
+
+#[async_trait]
+impl RequestReply for WmqLink {
+    async fn request(&mut self, message: &Message) -> Result<(Confirmation, Vec<u8>), Failure> {
+        let name = self.config.reply_queue.clone().unwrap_or_default();
+        let reply_queue = match self.reply_queue {
+            Some(handle) => handle,
+            None => *self.reply_queue.insert(self.client.open(&name, mq::MQOO_INPUT_SHARED).await?),
+        };
+        let mut headers = vec![
+            ("message_type".into(), "request".into()),
+            // A request that nobody waits for any longer must not be acted on, so it expires.
+            ("expiry".into(), Period(self.config.reply_timeout).to_string()),
+            ("reply_to_queue".into(), name),
+        ];
+        headers.extend(message.attributes().headers);
+        let outgoing = Outgoing { age: Duration::ZERO, ..Outgoing::new(message, &headers) };
+        let (request, options) = self.config.encode(&outgoing)?;
+        let request_id = request.descriptor.message_id;
+        let options = PUT_OPTIONS | options & !mq::MQPMO_NEW_MSG_ID | mq::MQPMO_SYNC_RESPONSE;
+        let put = Call::Put { queue: self.queue, options, message: request };
+        self.client.call(&format!("MQPUT {}", self.config.queue), put).await?;
+        self.client.commit().await?;
+        // The request has been committed, so no failure now may pass for one that lets it be sent again.
+        let in_doubt = |failure| Failure { kind: FailureKind::InDoubt, ..failure };
+        let reply = wait_for_reply(&mut self.client, reply_queue, request_id).await.map_err(in_doubt)?;
+        Ok((Confirmation::new(format!("replied: {}", excerpt(&reply))), reply))
+    }
+}
+
+async fn wait_for_reply(client: &mut Client, queue: i32, request_id: Id) -> Result<Vec<u8>, Failure> {
+    let correlation_id = Some(request_id);
+    loop {
+        let get = Call::Get { queue, options: GET_OPTIONS, wait_ms: 1000, correlation_id, needed: false };
+        if let Some(reply) = client.get(get).await? {
+            client.commit().await?;
+            let unreadable =
+                |unfit| Failure::new(FailureKind::InDoubt, format!("the reply is unreadable: {unfit}"));
+            return Ok(headers::decode(&reply).map_err(unreadable)?.payload);
+        }
+    }
+}
+
+/// `good` puts of the batch succeeded. When the queue or the unit of work filled up, that many will fit.
+fn put_failure(queue: &str, reason: i32, good: usize) -> Failure {
+    let failure = reasons::failure(&format!("MQPUT {queue}"), reason);
+    match reason {
+        mq::MQRC_SYNCPOINT_LIMIT_REACHED if good > 0 => {
+            Failure { kind: FailureKind::NotNow, shortfall: Some(Shortfall::Always(good)), ..failure }
+        }
+        mq::MQRC_Q_FULL => failure.at_message(good),
+        _ => failure,
+    }
+}
