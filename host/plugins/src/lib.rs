@@ -13,6 +13,7 @@ mod reply;
 mod request;
 mod settings;
 mod transform;
+#[cfg_attr(not(feature = "wasm"), path = "wasm/disabled.rs")]
 mod wasm;
 
 pub use error::{Failed, Fault};

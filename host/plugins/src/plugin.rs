@@ -232,7 +232,7 @@ impl Plugin {
         log: &Log,
     ) -> Result<Box<dyn Instance>, Fault> {
         Ok(match (&self.code, isolation) {
-            (Code::Wasm(compiled), _) => Box::new(compiled.instantiate(limits, log)?),
+            (Code::Wasm(compiled), _) => compiled.instantiate(limits, log)?,
             (Code::Native(bytes), Isolation::Process) => {
                 Box::new(native::Isolated::start(bytes, limits, log)?)
             }

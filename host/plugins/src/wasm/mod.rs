@@ -13,6 +13,7 @@ use wasmtime::{Config, Engine, InstancePre, Module};
 
 use self::instance::{Guest, WasmInstance};
 use crate::Fault;
+use crate::instance::Instance;
 use crate::log::Log;
 use crate::settings::Limits;
 
@@ -49,7 +50,7 @@ impl Compiled {
         names
     }
 
-    pub fn instantiate(&self, limits: Limits, log: &Log) -> Result<WasmInstance, Fault> {
-        WasmInstance::new(&self.linked, limits, log)
+    pub fn instantiate(&self, limits: Limits, log: &Log) -> Result<Box<dyn Instance>, Fault> {
+        Ok(Box::new(WasmInstance::new(&self.linked, limits, log)?))
     }
 }
