@@ -27,7 +27,7 @@ pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
 pub use json_events::{JsonEvents, MAX_NESTING, Next};
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{InputFormat, JsonStream, MAX_EVENT_BYTES, ReadSettings, Routing, Source};
-pub use time::Zone;
+pub use towline_settings::Zone;
 pub use trigger::{Memory, OnChangeSettings, Trigger};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,

@@ -7,7 +7,7 @@ use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::{Disambiguation, Offset, TimeZone};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_settings::SettingsError;
+use towline_settings::{SettingsError, Zone};
 
 use crate::number::{drop_exponent, set_decimals};
 
@@ -29,21 +29,6 @@ const NO_ZONE: &str = "has no zone; name one in the map's `read.time_zone`";
 const NO_ORDER: &str = "could be more than one date; say which in the map's `read.date_order`";
 const CLOCK_CHANGE: &str =
     "falls in a change of the clocks; say which moment in the map's `read.clock_change`";
-
-/// A time zone: a name such as `Europe/Berlin` or `UTC`, or an offset such as `+01:00`.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-#[schemars(inline, description = "")]
-pub struct Zone(#[schemars(with = "String")] pub TimeZone);
-
-impl TryFrom<String> for Zone {
-    type Error = &'static str;
-
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        let zone = DateTimeParser::new().parse_time_zone(name.trim());
-        zone.map(Self).or(Err("expected a zone that this machine knows, such as Europe/Berlin or UTC, or an offset such as +01:00"))
-    }
-}
 
 /// The order of a date's numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

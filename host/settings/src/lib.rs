@@ -19,4 +19,4 @@ pub use error::{SettingsError, suggest};
 pub use secrets::{MIN_SECRET_LENGTH, Secret, mask};
 pub use shorthand::{Piece, Shorthand, pieces};
 pub use tree::Tree;
-pub use values::{Count, FilePath, MAX_TIME, Marker, Megabytes, Period, Size};
+pub use values::{Count, FilePath, MAX_TIME, Marker, Megabytes, Period, Size, Zone};

@@ -5,6 +5,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use jiff::fmt::temporal::DateTimeParser;
+use jiff::tz::TimeZone;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -165,6 +167,21 @@ impl fmt::Display for Count {
             Some(count) => count.fmt(f),
             None => f.write_str("unlimited"),
         }
+    }
+}
+
+/// A time zone: a name such as `Europe/Berlin` or `UTC`, or an offset such as `+01:00`.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(inline, description = "")]
+pub struct Zone(#[schemars(with = "String")] pub TimeZone);
+
+impl TryFrom<String> for Zone {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        let zone = DateTimeParser::new().parse_time_zone(name.trim());
+        zone.map(Self).or(Err("expected a zone that this machine knows, such as Europe/Berlin or UTC, or an offset such as +01:00"))
     }
 }
 
