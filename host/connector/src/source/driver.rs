@@ -91,7 +91,7 @@ pub(super) async fn run(source: Arc<dyn Source>, context: SourceContext, mut sto
         context.set_problem(Concern::Silence, None);
         last_message = failure.message;
 
-        let has_worked = std::mem::take(&mut writer.has_acknowledged) || began.elapsed() > LONGEST_PAUSE;
+        let has_worked = std::mem::take(&mut writer.has_worked) || began.elapsed() > LONGEST_PAUSE;
         pause = if has_worked { RETRY_INTERVAL } else { (2 * pause).min(LONGEST_PAUSE) };
         if timeout(pause, stop.changed()).await.is_ok() {
             return;

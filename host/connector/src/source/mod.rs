@@ -54,7 +54,8 @@ pub trait Source: Send + Sync {
 /// An open connection to a source.
 ///
 /// The records of the last [`Self::receive`] are "pending" until they are acknowledged or revoked, and the driver asks for
-/// no more until then. After an error, and when the node stops, it calls [`Self::close`].
+/// no more until then. After an error, and when the node stops, it calls [`Self::close`]. If [`Self::keep_alive`] fails
+/// during a commit, that commit is still acknowledged first.
 #[async_trait]
 pub trait Subscription: Send {
     /// Waits for the next records. The driver drops the future only to close the subscription.

@@ -49,13 +49,13 @@ pub(super) struct Writer<'a> {
     batch_limit: usize,
     /// The key of the last bad record that its source kept. That record comes again and again, and must count only once.
     last_rejected: Option<Vec<u8>>,
-    /// True if a record has been acknowledged since the driver last reset this.
-    pub has_acknowledged: bool,
+    /// True if all the records of some `receive` have been acknowledged since the driver last reset this.
+    pub has_worked: bool,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(context: &'a SourceContext) -> Self {
-        Self { context, batch_limit: usize::MAX, last_rejected: None, has_acknowledged: false }
+        Self { context, batch_limit: usize::MAX, last_rejected: None, has_worked: false }
     }
 
     /// Runs until the subscription fails or `stop` changes.
@@ -80,8 +80,13 @@ impl<'a> Writer<'a> {
                 taken = self.take(subscription, received) => taken,
                 () = &mut deadline => return Ok(()),
             };
-            if let Err(Interruption::Failed(failure)) = taken {
-                return Err(failure);
+            match taken {
+                Ok(()) => {
+                    self.has_worked = true;
+                    self.context.set_problem(Concern::Link, None);
+                }
+                Err(Interruption::Revoked) => {}
+                Err(Interruption::Failed(failure)) => return Err(failure),
             }
         }
     }
@@ -93,7 +98,6 @@ impl<'a> Writer<'a> {
     ) -> Result<(), Interruption> {
         match received {
             Received::Records(records) if records.is_empty() => {
-                self.context.set_problem(Concern::Link, None);
                 sleep(IDLE_PAUSE).await;
                 Ok(())
             }
@@ -132,7 +136,7 @@ impl<'a> Writer<'a> {
             let keyless = pending.iter().take(self.batch_limit).take_while(|record| record.key.is_none());
             let count = keyless.count().max(1);
             let commit = offer(context, &pending[..count], subscription.position_after(count));
-            match self.commit(subscription, commit, &mut wait).await? {
+            match run_commit(subscription, commit, &mut wait).await? {
                 Outcome::Stored(count) => return Ok(count),
                 // Halving finds a bad record, or the number that there is room for.
                 Outcome::TooMany => self.batch_limit = count / 2,
@@ -159,7 +163,7 @@ impl<'a> Writer<'a> {
         }
         match decision? {
             BadRecord::DeadLetter => self.dead_letter(subscription, record, reason).await,
-            BadRecord::Moved => Ok(self.acknowledge(subscription, 1).await?),
+            BadRecord::Moved => Ok(subscription.acknowledge(1).await?),
             BadRecord::Revoked => Err(Interruption::Revoked),
         }
     }
@@ -182,7 +186,7 @@ impl<'a> Writer<'a> {
                     Err(rejection) => Outcome::NotNow(rejection.error),
                 }
             };
-            let Outcome::NotNow(cause) = self.commit(subscription, commit, &mut wait).await? else {
+            let Outcome::NotNow(cause) = run_commit(subscription, commit, &mut wait).await? else {
                 return Ok(());
             };
             pause(subscription, &mut wait, cause).await?;
@@ -196,56 +200,6 @@ impl<'a> Writer<'a> {
             intake.log_refusal(queue_name.as_ref().unwrap_or(address), target.map(), &record.body, reason);
         }
         self.last_rejected = key;
-    }
-
-    /// Runs a commit while the subscription keeps itself alive, and acknowledges what it has stored.
-    async fn commit(
-        &mut self,
-        subscription: &mut dyn Subscription,
-        commit: impl Future<Output = Outcome>,
-        wait: &mut RoomWait<'_>,
-    ) -> Result<Outcome, Interruption> {
-        let mut commit = pin!(commit);
-        let ended = loop {
-            tokio::select! {
-                biased;
-                outcome = &mut commit => break Ok(outcome),
-                ended = subscription.keep_alive() => match ended {
-                    Ok(Revoked) => return Err(Interruption::Revoked),
-                    Err(failure) => break Err(failure),
-                },
-                () = sleep(LONG_WAIT) => wait.report(),
-            }
-        };
-        match ended {
-            Ok(outcome) => {
-                if let Outcome::Stored(count) = outcome {
-                    self.acknowledge(subscription, count).await?;
-                }
-                Ok(outcome)
-            }
-            Err(failure) => {
-                // The subscription must hear of this commit, or it would give the same records up as unrepeatable.
-                let finish = async {
-                    if let Outcome::Stored(count) = commit.await {
-                        _ = self.acknowledge(subscription, count).await;
-                    }
-                };
-                _ = timeout(STOP_LIMIT, finish).await;
-                Err(failure.into())
-            }
-        }
-    }
-
-    async fn acknowledge(
-        &mut self,
-        subscription: &mut dyn Subscription,
-        count: usize,
-    ) -> Result<(), Failure> {
-        subscription.acknowledge(count).await?;
-        self.has_acknowledged = true;
-        self.context.set_problem(Concern::Link, None);
-        Ok(())
     }
 }
 
@@ -263,6 +217,36 @@ async fn offer(context: &SourceContext, records: &[Record], position: Option<Pos
         Err(rejection) if rejection.kind == RejectionKind::Unavailable => Outcome::NotNow(rejection.error),
         Err(rejection) => Outcome::Bad(rejection.error),
     }
+}
+
+/// Runs a commit while the subscription keeps itself alive, and acknowledges what it has stored.
+async fn run_commit(
+    subscription: &mut dyn Subscription,
+    commit: impl Future<Output = Outcome>,
+    wait: &mut RoomWait<'_>,
+) -> Result<Outcome, Interruption> {
+    let mut commit = pin!(commit);
+    let failure = loop {
+        tokio::select! {
+            biased;
+            outcome = &mut commit => return Ok(acknowledge(subscription, outcome).await?),
+            ended = subscription.keep_alive() => match ended {
+                Ok(Revoked) => return Err(Interruption::Revoked),
+                Err(failure) => break failure,
+            },
+            () = sleep(LONG_WAIT) => wait.report(),
+        }
+    };
+    // The subscription must hear of this commit, or it would give the same records up as unrepeatable.
+    _ = timeout(STOP_LIMIT, async { acknowledge(subscription, commit.await).await }).await;
+    Err(failure.into())
+}
+
+async fn acknowledge(subscription: &mut dyn Subscription, outcome: Outcome) -> Result<Outcome, Failure> {
+    if let Outcome::Stored(count) = outcome {
+        subscription.acknowledge(count).await?;
+    }
+    Ok(outcome)
 }
 
 /// Waits a little for a full node, while the subscription keeps itself alive.
