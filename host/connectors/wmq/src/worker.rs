@@ -9,14 +9,13 @@ use libmqm_sys::{self as mq, Mqi};
 use towline_worker::Parent;
 
 use crate::call::{Answer, Call, Login, MqMessage, Value};
+use crate::names::MAX_NAME_LENGTH;
 use crate::structures::{from_mqmd, get_options, padded, to_mqmd, trimmed, with_connect_options};
 
 /// What an MQ worker is started as.
 pub(crate) const ROLE: &str = "wmq";
 /// The buffer for gets grows to fit, since one beyond the length that the channel agreed can fail a get.
 const FIRST_BUFFER_SIZE: usize = 4096;
-/// The longest name that is ever inquired.
-const NAME_LENGTH: usize = 48;
 
 /// A call's value, and its reason code if it failed.
 type CallResult = (Value, Option<i32>);
@@ -117,11 +116,15 @@ impl Connection<'_> {
     fn get(
         &self,
         queue: i32,
-        wanted: (mq::MQMD, mq::MQGMO),
+        md: mq::MQMD,
+        gmo: mq::MQGMO,
         buffer: &mut GetBuffer,
         needed: bool,
     ) -> CallResult {
-        let (mut md, mut gmo) = wanted;
+        // The call overwrites both structures, and a retry needs them as they were.
+        let mut found = md;
+        let mut options = gmo;
+        let md_out = (&raw mut found).cast();
         let room = buffer.bytes.len() as i32;
         let body = buffer.bytes.as_mut_ptr().cast();
         let mut length = 0;
@@ -130,8 +133,8 @@ impl Connection<'_> {
             self.library.MQGET(
                 self.handle,
                 queue,
-                (&raw mut md).cast(),
-                &mut gmo,
+                md_out,
+                &mut options,
                 room,
                 body,
                 &mut length,
@@ -143,20 +146,21 @@ impl Connection<'_> {
             (Codes(_, mq::MQRC_NO_MSG_AVAILABLE), _) if !needed => (Value::None, None),
             (Codes(_, mq::MQRC_TRUNCATED_MSG_FAILED), None) if length as usize <= buffer.max_length => {
                 buffer.bytes.resize(length as usize, 0);
-                self.get(queue, wanted, buffer, needed)
+                self.get(queue, md, gmo, buffer, needed)
             }
             // A message that was cut short comes with a mere warning, and stays on its queue.
             (Codes(mq::MQCC_FAILED, reason) | Codes(_, reason @ mq::MQRC_TRUNCATED_MSG_FAILED), _)
             | (Codes(_, reason), None) => (Value::None, Some(reason)),
-            (_, Some(body)) => {
-                (Value::Message(Box::new(MqMessage { descriptor: from_mqmd(&md), body: body.into() })), None)
-            }
+            (_, Some(body)) => (
+                Value::Message(Box::new(MqMessage { descriptor: from_mqmd(&found), body: body.into() })),
+                None,
+            ),
         }
     }
 
     fn inquire(&self, object: i32, mut selectors: Vec<i32>) -> CallResult {
         let mut numbers = vec![0; selectors.len()];
-        let mut name = padded::<NAME_LENGTH>("");
+        let mut name = padded::<MAX_NAME_LENGTH>("");
         let count = selectors.len() as i32;
         // SAFETY: see `Connection`.
         let codes = Codes::of(|code, reason| unsafe {
@@ -167,7 +171,7 @@ impl Connection<'_> {
                 selectors.as_mut_ptr(),
                 count,
                 numbers.as_mut_ptr(),
-                NAME_LENGTH as i32,
+                MAX_NAME_LENGTH as i32,
                 name.as_mut_ptr(),
                 code,
                 reason,
@@ -226,7 +230,8 @@ impl State {
             Call::Open { name, options } => connection.open(&name, options),
             Call::Put { queue, options, message } => connection.put(queue, options, message),
             Call::Get { queue, options, wait_ms, correlation_id, needed } => {
-                connection.get(queue, get_options(options, wait_ms, correlation_id), &mut self.buffer, needed)
+                let (md, gmo) = get_options(options, wait_ms, correlation_id);
+                connection.get(queue, md, gmo, &mut self.buffer, needed)
             }
             Call::Inquire { object, selectors } => connection.inquire(object, selectors),
             Call::CheckPuts => connection.check_puts(),
@@ -250,7 +255,7 @@ impl State {
                 Err(error) => errors.push(error.to_string()),
             }
         }
-        // A library that is there but will not load has more to say than those that are missing.
+        // A library that is there but will not load has more to say than those that are missing. `dlopen` gives only text.
         let best = errors.iter().find(|error| !error.contains("No such file")).or(errors.first());
         (Value::Text(best.cloned().unwrap_or_default()), Some(mq::MQRC_ENVIRONMENT_ERROR))
     }
