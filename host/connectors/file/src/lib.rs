@@ -1,1 +1,13 @@
-//! The file destination and the drop folder.
+//! The `file` destination, which appends payloads to files, and the `file` listener, which takes the files that are
+//! dropped into a folder.
+
+mod destination;
+mod listener;
+
+use towline_connector::Registry;
+
+/// Adds the `file` destination and listener.
+pub fn register(registry: &mut Registry) {
+    registry.add_destination::<destination::FileSettings>("file");
+    registry.add_listener::<listener::FileListenerSettings>("file");
+}
