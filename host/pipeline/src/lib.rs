@@ -1,1 +1,35 @@
 //! Takes a submission through its map to one commit.
+//!
+//! Each module depends only on those below it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `intake` | the [`Pipeline`], which turns records into a [`Commit`], and each listener's handle on it |
+//! | `commit` | syncs a [`Commit`] or delivers it directly, with its idempotency key and its share of memory |
+//! | `routing` | the running transports and the maps that feed them, which a reload replaces |
+//! | `health` | the node's events and incidents, and each listener's counts |
+//! | `convert` | runs maps, routers and plugins; it stores nothing, so commands use it with no node |
+//! | `config` | the settings of maps and routers, and their checks against the transports |
+
+mod commit;
+mod config;
+mod convert;
+mod health;
+mod intake;
+mod routing;
+#[cfg(test)]
+mod tests;
+
+pub use commit::{Commit, FileClaim, FileOffsets, FileProgress, MemoryLease, QueueWrite};
+pub use config::{ConverterConfig, MapConfig, MapSettings, OnOverflow, RouterSettings, TransportConfig};
+pub use convert::{
+    Arrival, Converter, Converters, MapTransport, Mapper, Product, Provenance, Upload, decode_text,
+    empty_body,
+};
+pub use health::{
+    EVENT_QUEUE, EventKind, EventWriter, Events, IncidentKind, IncidentReport, Incidents, KEYS_QUEUE,
+    ListenerState, QueueLevels, RejectionStreak,
+};
+pub use intake::{ListenerIntake, MapCounts, Pipeline, Rejected, Replayed, record_of_dead_letter};
+pub use routing::{Route, RoutedMap, RoutingTable};
+pub use towline_connector::files::Chunk;

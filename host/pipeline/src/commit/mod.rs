@@ -1,0 +1,19 @@
+//! One commit: a submission's messages, and all that must be synced with them or not at all.
+
+mod abandoned;
+mod committer;
+mod contents;
+mod direct;
+mod keys;
+mod memory;
+mod offsets;
+mod write;
+
+pub(crate) use self::committer::Committer;
+pub use self::contents::Commit;
+pub(crate) use self::contents::{MapEffects, MessageSource, map_counter, position_key};
+pub(crate) use self::keys::{Keys, Lookup};
+pub use self::memory::MemoryLease;
+pub(crate) use self::memory::MemoryPool;
+pub use self::offsets::{FileClaim, FileOffsets, FileProgress};
+pub use self::write::QueueWrite;

@@ -1,0 +1,55 @@
+//! The circumstances in which a submission came in.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jiff::Timestamp;
+use towline_connector::{IdSource, MessageId, Rejection};
+
+/// When and how a submission came in.
+#[derive(Clone, Copy)]
+pub struct Arrival<'a> {
+    /// Where its messages get their ids.
+    pub ids: &'a IdSource,
+    /// When it came in.
+    pub time: Timestamp,
+    /// The headers that it came with.
+    pub headers: &'a [(String, String)],
+    /// Set when its sender has gone, so that no more work is done for it.
+    pub abandoned: Option<&'a AtomicBool>,
+    /// For an event from the mapping log, the id of its message and the sequence number that it had.
+    pub replay: Option<(MessageId, u64)>,
+}
+
+impl<'a> Arrival<'a> {
+    /// An arrival at this moment, with no headers.
+    pub fn now(ids: &'a IdSource) -> Self {
+        // Messages and logs keep only microseconds.
+        let now = Timestamp::now();
+        let time = Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now);
+        Self { ids, time, headers: &[], abandoned: None, replay: None }
+    }
+
+    pub(super) fn check_not_abandoned(&self) -> Result<(), Rejection> {
+        if self.abandoned.is_some_and(|abandoned| abandoned.load(Ordering::Relaxed)) {
+            return Err(Rejection::unavailable("the sender has gone"));
+        }
+        Ok(())
+    }
+}
+
+/// Sets a flag for [`Arrival::abandoned`] when the future that waits for another thread's work is dropped.
+#[derive(Default)]
+pub(crate) struct AbandonOnDrop(Arc<AtomicBool>);
+
+impl AbandonOnDrop {
+    pub fn flag(&self) -> Arc<AtomicBool> {
+        self.0.clone()
+    }
+}
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}

@@ -1,0 +1,126 @@
+//! A map or a router, ready for events.
+
+use std::convert::Infallible;
+use std::io::{Cursor, Read};
+use std::sync::Arc;
+
+use towline_connector::{Rejection, RejectionKind};
+use towline_mapping::{Event, InputFormat, JsonEvents, JsonStream, MAX_EVENT_BYTES, Source};
+use towline_plugins::{Failed, Occasion, Transform};
+use towline_settings::SettingsError;
+
+use super::pieces::for_each_piece;
+use super::rejections::plugin_fault;
+use super::run::Run;
+use super::{Arrival, MapStates, Mapper, Product};
+
+/// A map or a router, ready for events.
+pub struct Converter {
+    /// Its name.
+    pub name: String,
+    /// Reads its input, and says which maps each event is for.
+    pub source: Arc<Source>,
+    /// The plugin that turns callers' bytes into JSON events, in place of an input format.
+    pub decoder: Option<Arc<Transform>>,
+    /// Its maps, as the source numbers them.
+    pub mappers: Vec<Arc<Mapper>>,
+}
+
+impl Converter {
+    /// The converter of one map, with no decoder.
+    pub fn of(mapper: Arc<Mapper>) -> Result<Self, SettingsError> {
+        let source = Arc::new(Source::of(mapper.map.clone())?);
+        Ok(Self { name: mapper.name.clone(), source, decoder: None, mappers: vec![mapper] })
+    }
+
+    /// True if it calls a plugin, and so may block.
+    pub fn has_plugin(&self) -> bool {
+        let mut transports = self.mappers.iter().flat_map(|mapper| &mapper.transports);
+        self.decoder.is_some() || transports.any(|transport| transport.transform.is_some())
+    }
+
+    /// Turns what a caller sent into JSON events, one on each line, if there is a decoder.
+    pub fn decode(&self, body: &[u8], arrival: &Arrival) -> Result<Option<Vec<u8>>, Rejection> {
+        let Some(decoder) = &self.decoder else { return Ok(None) };
+        let occasion = Occasion::new(&self.name, std::iter::empty(), arrival.time, arrival.headers);
+        let mut requests = decoder.batch();
+        requests.push(&occasion, &arrival.ids.series().take().hex(), body, &Event::default());
+        let mut events = Vec::new();
+        let decoded = decoder.run(requests, |_, reply| {
+            for payload in reply {
+                events.extend_from_slice(payload.bytes);
+                events.push(b'\n');
+            }
+            Ok::<_, Infallible>(())
+        });
+        match decoded {
+            Ok(()) => Ok(Some(events)),
+            Err(Failed::Plugin(_, fault)) => Err(plugin_fault(decoder, &fault)),
+        }
+    }
+
+    /// Opens input of any length as a stream of JSON events. A decoder takes all of it at once.
+    pub fn open<'a>(
+        &'a self,
+        format: InputFormat,
+        input: impl Read + Send + 'a,
+        arrival: &Arrival,
+    ) -> Result<JsonStream<'a>, Rejection> {
+        if self.decoder.is_none() {
+            return self.source.stream(format, input).map_err(|error| self.reject_read(error));
+        }
+        let mut bytes = Vec::new();
+        let read = input.take(MAX_EVENT_BYTES as u64 + 1).read_to_end(&mut bytes);
+        if read.map_err(|error| self.reject_read(error.into()))? > MAX_EVENT_BYTES {
+            return Err(Rejection::new(RejectionKind::TooLarge, "a decoder takes at most 100MB"));
+        }
+        Ok(JsonStream::ready(Cursor::new(self.decode(&bytes, arrival)?.unwrap_or_default())))
+    }
+
+    /// Converts some JSON events as if the maps had seen none before, and changes nothing.
+    /// Each transport's products reach `take` in order.
+    pub fn convert(
+        &self,
+        json: &[u8],
+        arrival: &Arrival,
+        mut take: impl FnMut(Product),
+    ) -> Result<(), Rejection> {
+        // With no state, a replayed event that had no sequence number is given none.
+        let mut states = if arrival.replay.is_some() { MapStates::default() } else { MapStates::blank(self) };
+        self.convert_with(json, arrival, &mut states, |product| {
+            take(product);
+            Ok(())
+        })
+    }
+
+    /// Converts some JSON events with the maps' `states`, and ends as soon as `take` fails.
+    pub(crate) fn convert_with(
+        &self,
+        json: &[u8],
+        arrival: &Arrival,
+        states: &mut MapStates,
+        take: impl FnMut(Product) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        Run::new(self, json, arrival, states, take).convert(&mut JsonEvents::default(), true)
+    }
+
+    /// Like [`Self::convert`], for a stream of any length. It needs constant memory.
+    pub fn rehearse(
+        &self,
+        stream: JsonStream,
+        arrival: &Arrival,
+        mut take: impl FnMut(Product),
+    ) -> Result<(), Rejection> {
+        let mut states = MapStates::blank(self);
+        for_each_piece(self, stream, |events, json, is_last| {
+            arrival.check_not_abandoned()?;
+            let take = |product: Product| {
+                take(product);
+                Ok(())
+            };
+            Run::new(self, json, arrival, &mut states, take).convert(events, is_last)?;
+            states.keep();
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! Builds the converter of each map and router, and loads the plugins that it needs.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use tokio::sync::Mutex;
+use towline_connector::Charset;
+use towline_connector::content_type::CONTENT_TYPE;
+use towline_mapping::{Map, Memory, PayloadKind};
+use towline_plugins::{PluginSettings, Plugins, Transform};
+use towline_settings::SettingsError;
+
+use super::{Converter, MapTransport, Mapper};
+use crate::config::{ConverterConfig, HeaderSource, MapConfig, TransportConfig};
+
+type Transports = IndexMap<String, TransportConfig>;
+
+/// The maps and routers that a node can take events for.
+#[derive(Clone)]
+pub struct Converters {
+    pub(crate) by_name: IndexMap<String, Arc<Converter>>,
+    /// Each map once, however many routers share it.
+    pub(crate) mappers: HashMap<String, Arc<Mapper>>,
+    plugins: Plugins,
+}
+
+struct Loader<'a> {
+    loaded: Converters,
+    transports: &'a Transports,
+    /// The maps whose events can have secrets: their own, or those of another map of the same router.
+    given_secrets: HashSet<&'a str>,
+    /// The states that the maps had before a reload, by name.
+    states: HashMap<String, Arc<Mutex<Memory>>>,
+}
+
+impl Converters {
+    /// No converters, for a command that only looks or controls. A broken plugin then does not stand in its way.
+    pub fn none(plugins: Plugins) -> Self {
+        Self { by_name: IndexMap::new(), mappers: HashMap::new(), plugins }
+    }
+
+    /// Builds all converters. Every plugin that the configuration names is loaded, and given its config.
+    pub fn all(
+        plugins: Plugins,
+        configs: &IndexMap<String, ConverterConfig>,
+        transports: &Transports,
+    ) -> Result<Self, SettingsError> {
+        Loader::new(plugins, configs.values(), transports).load_all(configs)
+    }
+
+    /// Like [`Self::all`], but each map keeps its state, and plugins that have not changed stay loaded.
+    pub fn reload(
+        &self,
+        configs: &IndexMap<String, ConverterConfig>,
+        transports: &Transports,
+    ) -> Result<Self, SettingsError> {
+        let mut loader = Loader::new(self.plugins.successor(), configs.values(), transports);
+        for (name, mapper) in &self.mappers {
+            loader.states.extend(mapper.state.clone().map(|state| (name.clone(), state)));
+        }
+        loader.load_all(configs)
+    }
+
+    /// Builds just one converter. It can tell a bad event even if its transports are missing from `transports`.
+    pub fn one(
+        plugins: Plugins,
+        name: &str,
+        config: &ConverterConfig,
+        transports: &Transports,
+    ) -> Result<(Self, Arc<Converter>), SettingsError> {
+        let mut loader = Loader::new(plugins, [config], transports);
+        let converter = loader.converter(name, config)?;
+        Ok((loader.loaded, converter))
+    }
+
+    /// The map or router of this name, if it has been loaded.
+    pub fn get(&self, name: &str) -> Option<&Arc<Converter>> {
+        self.by_name.get(name)
+    }
+
+    /// The plugins that have been loaded.
+    pub fn plugins(&self) -> &Plugins {
+        &self.plugins
+    }
+}
+
+impl<'a> Loader<'a> {
+    fn new(
+        plugins: Plugins,
+        configs: impl IntoIterator<Item = &'a ConverterConfig>,
+        transports: &'a Transports,
+    ) -> Self {
+        // A router gives each of its maps the whole event, so this must be known before any map is built.
+        let with_secrets = configs.into_iter().filter(|config| config.source.has_secrets());
+        let given_secrets =
+            with_secrets.flat_map(|config| &config.maps).map(|map| map.name.as_str()).collect();
+        Self { loaded: Converters::none(plugins), transports, given_secrets, states: HashMap::new() }
+    }
+
+    fn load_all(mut self, configs: &IndexMap<String, ConverterConfig>) -> Result<Converters, SettingsError> {
+        for (name, config) in configs {
+            self.converter(name, config)?;
+        }
+        for (name, transport) in self.transports {
+            let Some(settings) = &transport.custom_payload else { continue };
+            if settings.transform.is_some() {
+                self.shared_transform(name, settings, false)?;
+            } else {
+                // The transport may leave the choice of a transform to its maps, but its plugin must still load.
+                self.loaded.plugins.inspect(settings).map_err(|error| in_transport(error, name))?;
+            }
+        }
+        self.loaded.plugins.drop_inherited();
+        Ok(self.loaded)
+    }
+
+    fn converter(&mut self, name: &str, config: &ConverterConfig) -> Result<Arc<Converter>, SettingsError> {
+        let mappers = config.maps.iter().map(|map| self.mapper(map)).collect::<Result<_, _>>()?;
+        let source = config.source.clone();
+        let load_decoder = |settings| {
+            self.loaded.plugins.transform_for(&format!("decoder {name}"), settings, source.has_secrets())
+        };
+        let decoder = config.decoder.as_ref().map(load_decoder).transpose();
+        let decoder = decoder.map_err(|error| error.under("decoder").under(name).under(config.section))?;
+        let converter = Arc::new(Converter { name: name.into(), source, decoder, mappers });
+        self.loaded.by_name.insert(name.into(), converter.clone());
+        Ok(converter)
+    }
+
+    fn mapper(&mut self, config: &MapConfig) -> Result<Arc<Mapper>, SettingsError> {
+        if let Some(mapper) = self.loaded.mappers.get(&config.name) {
+            return Ok(mapper.clone());
+        }
+        let transports = config.transports.iter().map(|name| self.map_transport(config, name));
+        let mut mapper = Mapper::new(&config.name, config.map.clone(), transports.collect::<Result<_, _>>()?);
+        mapper.reply.clone_from(&config.reply);
+        mapper.state = mapper.state.map(|fresh| self.states.remove(&config.name).unwrap_or(fresh));
+        let mapper = Arc::new(mapper);
+        self.loaded.mappers.insert(config.name.clone(), mapper.clone());
+        Ok(mapper)
+    }
+
+    fn map_transport(&mut self, map: &MapConfig, name: &str) -> Result<MapTransport, SettingsError> {
+        let Some(transport) = self.transports.get(name) else {
+            return Ok(MapTransport { name: name.into(), ..MapTransport::default() });
+        };
+        let in_map = |error: SettingsError| error.under(&map.name).under("maps");
+        let has_secrets = self.given_secrets.contains(map.name.as_str());
+        let transform = match (&map.custom, &transport.custom_payload) {
+            (Some(custom), inherited) => {
+                let user = format!("map {} {name}", map.name);
+                let settings = custom.clone().or(inherited.as_ref());
+                let loaded = self.loaded.plugins.transform_for(&user, &settings, has_secrets);
+                Some(loaded.map_err(|error| in_map(error.under("custom").under("payload")))?)
+            }
+            (None, Some(settings)) => Some(self.shared_transform(name, settings, has_secrets)?),
+            (None, None) => None,
+        };
+        let mut headers = map.headers_for(&*transport.destination).map_err(in_map)?;
+        if let Some(value) = content_type(&map.map).filter(|_| transform.is_none()) {
+            headers.push((CONTENT_TYPE.into(), HeaderSource::Constant(value)));
+        }
+        let destination = Some(transport.destination.clone());
+        Ok(MapTransport { name: name.into(), destination, transform, headers, has_secrets })
+    }
+
+    /// Loads a transport's `custom_payload`, which its maps share.
+    fn shared_transform(
+        &mut self,
+        transport: &str,
+        settings: &PluginSettings,
+        has_secrets: bool,
+    ) -> Result<Arc<Transform>, SettingsError> {
+        let loaded =
+            self.loaded.plugins.transform_for(&format!("transport {transport}"), settings, has_secrets);
+        loaded.map_err(|error| in_transport(error, transport))
+    }
+}
+
+/// The content type of a map's payloads, where their kind of content does not say enough.
+fn content_type(map: &Map) -> Option<String> {
+    let kind = match map.kind {
+        PayloadKind::Xml => "application/xml",
+        _ if map.charset() == Charset::Utf8 => return None,
+        PayloadKind::Json | PayloadKind::Pairs => "application/json",
+        PayloadKind::Text => "text/plain",
+    };
+    Some(format!("{kind}; charset={}", map.charset().name()))
+}
+
+fn in_transport(error: SettingsError, transport: &str) -> SettingsError {
+    error.under("custom_payload").under(transport).under("transports")
+}

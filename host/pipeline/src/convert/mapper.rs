@@ -1,0 +1,116 @@
+//! A map with its plugins loaded, and what its payloads must carry and suit for each of its transports.
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+use tokio::sync::Mutex;
+use towline_connector::content_type::charset_in;
+use towline_connector::{Charset, Content, Destination, Rejection, RejectionKind, Unfit};
+use towline_mapping::{Event, Fault, Macros, Map, Memory, Source, Value};
+use towline_plugins::Transform;
+
+use super::rejections::NO_MORE_IS_SHOWN;
+use crate::config::HeaderSource;
+
+pub(super) type Headers = Vec<(String, String)>;
+
+/// A map, and where its payloads go.
+pub struct Mapper {
+    /// The map's name.
+    pub name: String,
+    /// Its inputs, conditions and format.
+    pub map: Arc<Map>,
+    /// Its transports.
+    pub transports: Vec<MapTransport>,
+    /// Reads its outputs from a destination's reply, if it has any.
+    pub(crate) reply: Option<Arc<Source>>,
+    /// What it remembers between events. It has this only if it numbers or compares them.
+    pub(super) state: Option<Arc<Mutex<Memory>>>,
+}
+
+/// One of a map's transports.
+#[derive(Default)]
+pub struct MapTransport {
+    /// The transport's name.
+    pub name: String,
+    /// The destination that the payloads must suit, if it is known.
+    pub destination: Option<Arc<dyn Destination>>,
+    /// The plugin that makes the payloads, if one does.
+    pub transform: Option<Arc<Transform>>,
+    /// The headers that the payloads carry.
+    pub headers: Vec<(String, HeaderSource)>,
+    /// True if the events can have secrets, which the destination's objections must then not quote.
+    pub has_secrets: bool,
+}
+
+impl Mapper {
+    /// A mapper with no outputs, which has seen no event.
+    pub fn new(name: &str, map: Arc<Map>, transports: Vec<MapTransport>) -> Self {
+        let state = (map.uses_sequence() || map.trigger.remembers()).then(Arc::default);
+        Self { name: name.into(), map, transports, reply: None, state }
+    }
+
+    /// The outputs in a destination's reply, as a JSON object.
+    pub(crate) fn outputs(&self, reply: &[u8]) -> Result<Option<Box<RawValue>>, Rejection> {
+        self.reply.as_ref().map(|source| source.outputs(reply)).transpose().map_err(|error| {
+            let error = format!("it was delivered, but its reply does not have the map's outputs: {error}");
+            Rejection::new(RejectionKind::BadReply, error)
+        })
+    }
+}
+
+impl MapTransport {
+    #[inline]
+    pub(super) fn headers_of(&self, event: &Event, macros: &Macros) -> Result<Headers, Fault> {
+        let mut headers = Vec::new();
+        for (name, source) in &self.headers {
+            let mut text = Vec::new();
+            match source {
+                HeaderSource::Constant(value) => text.extend_from_slice(value.as_bytes()),
+                HeaderSource::Field(field) => match field.value(event, macros) {
+                    Value::Absent => continue,
+                    value => field.write(value, &mut text)?,
+                },
+            }
+            headers.push((name.clone(), String::from_utf8(text).unwrap_or_default()));
+        }
+        Ok(headers)
+    }
+
+    #[inline]
+    pub(super) fn check(
+        &self,
+        payload: &[u8],
+        content: Content,
+        headers: &[(String, String)],
+    ) -> Result<(), Rejection> {
+        let Some(destination) = self.destination.as_deref() else { return Ok(()) };
+        check_payload(&self.name, destination, payload, content, headers).map_err(|rejection| {
+            if !self.has_secrets {
+                return rejection;
+            }
+            let error = format!(
+                "transport {} cannot take this payload, or a value for its address or attributes; {NO_MORE_IS_SHOWN}",
+                self.name
+            );
+            Rejection { error, ..rejection }
+        })
+    }
+}
+
+/// Rejects a payload that a transport could never deliver, while its sender can still be told.
+#[inline]
+pub(crate) fn check_payload(
+    transport: &str,
+    destination: &dyn Destination,
+    payload: &[u8],
+    content: Content,
+    headers: &[(String, String)],
+) -> Result<(), Rejection> {
+    let reject = |reason: Unfit| {
+        Rejection::new(RejectionKind::Invalid, format!("transport {transport} cannot take this: {reason}"))
+    };
+    let charset = if content == Content::Bytes { charset_in(headers) } else { Charset::Utf8 };
+    destination.check_payload(payload, charset).map_err(reject)?;
+    destination.check_message(payload, content, headers).map_err(reject)
+}

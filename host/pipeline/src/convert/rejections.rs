@@ -1,0 +1,63 @@
+//! Words the rejection of bad input. Where a map has a secret, the words quote nothing of the input.
+
+use towline_connector::{Rejection, RejectionKind};
+use towline_mapping::{EventError, Fault, ReadError};
+use towline_plugins::Transform;
+
+use super::Converter;
+
+pub(super) const NO_MORE_IS_SHOWN: &str = "no more is shown, as the map has a secret";
+
+/// The rejection of a body with nothing in it.
+pub fn empty_body() -> Rejection {
+    Rejection::new(RejectionKind::Malformed, "the body is empty")
+}
+
+/// Adds the line of the input that is at fault.
+pub(super) fn at_line(line: u64, rejection: Rejection) -> Rejection {
+    Rejection { line: Some(line), error: format!("line {line}: {rejection}"), ..rejection }
+}
+
+pub(super) fn plugin_fault(transform: &Transform, fault: &towline_plugins::Fault) -> Rejection {
+    let is_passing = matches!(fault, towline_plugins::Fault::Unavailable(_));
+    let kind = if is_passing { RejectionKind::Unavailable } else { RejectionKind::Invalid };
+    Rejection::new(kind, format!("plugin {}, transform {}: {fault}", transform.plugin.name, transform.name))
+}
+
+impl Converter {
+    pub(super) fn reject_read(&self, error: ReadError) -> Rejection {
+        match error {
+            ReadError::Event(error) => self.reject_event(&error),
+            ReadError::Io(error) => {
+                Rejection::new(RejectionKind::Malformed, format!("it cannot be read: {error}"))
+            }
+        }
+    }
+
+    pub(super) fn reject_event(&self, error: &EventError) -> Rejection {
+        at_line(error.line, self.reject_fault(&error.fault))
+    }
+
+    pub(super) fn reject_fault(&self, fault: &Fault) -> Rejection {
+        let kind = if fault.is_malformed() { RejectionKind::Malformed } else { RejectionKind::Invalid };
+        let error = self.without_input(fault).unwrap_or_else(|| fault.to_string());
+        Rejection { kind, error, line: None, field: fault.field().map(Into::into) }
+    }
+
+    /// Other words for a fault that quotes the input, if that may have secrets. A secret can turn up in any field of a
+    /// bad event, and a router's events have the secrets of all of its maps.
+    fn without_input(&self, fault: &Fault) -> Option<String> {
+        if !self.source.has_secrets() {
+            return None;
+        }
+        if let Fault::Syntax(format, _) = fault {
+            return Some(format!("malformed {format}; {NO_MORE_IS_SHOWN}"));
+        }
+        let field = fault.field()?;
+        let expected = self.mappers.iter().find_map(|mapper| mapper.map.inputs().expectation(field));
+        let expected = expected.as_deref().unwrap_or("of its type");
+        Some(format!(
+            "field `{field}` must be given once, be {expected}, and suit the payload; {NO_MORE_IS_SHOWN}"
+        ))
+    }
+}

@@ -1,0 +1,163 @@
+//! Reads a file of any size twice: first to check all of it, and then to cut it into chunks.
+
+use std::io::{self, Cursor, Read, Seek};
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use towline_connector::files::Chunk;
+use towline_connector::{IdSource, Rejection};
+use towline_mapping::{Event, InputFormat, Inputs, Next};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::growth::Growth;
+use super::pieces::for_each_piece;
+use super::{Arrival, Converter};
+
+const BLOCK_BYTES: u64 = 1 << 20;
+
+/// A file whose events have all been checked.
+pub struct Upload<R> {
+    file: R,
+    format: InputFormat,
+    converter: Arc<Converter>,
+    digests: Vec<Digest>,
+    growth: Growth,
+    /// How many events it has.
+    pub events: u64,
+}
+
+impl<R: Read + Seek + Send + 'static> Upload<R> {
+    /// Maps all of `file`, and stores nothing. `progress` is told the size of each block that has been read.
+    pub fn check(
+        mut file: R,
+        format: InputFormat,
+        converter: &Arc<Converter>,
+        arrival: &Arrival,
+        mut progress: impl FnMut(u64) + Send,
+    ) -> Result<Self, Rejection> {
+        let mut digests = Vec::new();
+        let reader = BlockReader::new(|block: &mut Vec<u8>| {
+            let digest = read_block(&mut file, BLOCK_BYTES, block)?;
+            if digest.length > 0 {
+                digests.push(digest);
+            }
+            progress(digest.length);
+            Ok(())
+        });
+        let mut growth = Growth::default();
+        converter
+            .rehearse(converter.open(format, reader, arrival)?, arrival, |product| growth.note(&product))?;
+        let events = growth.events;
+        Ok(Self { file, format, converter: converter.clone(), digests, growth, events })
+    }
+
+    /// A name that is the same for the same content and map, so that an interrupted send can resume.
+    pub fn identity(&self) -> String {
+        let hashes: Vec<u8> = self.digests.iter().flat_map(|digest| digest.hash.to_le_bytes()).collect();
+        format!("{}/{:032x}/{}", self.converter.name, xxh3_128(&hashes), self.events)
+    }
+
+    /// The events after the first `skipped`, read ahead on another thread. A chunk's payloads fit a queue of `queue_bytes`.
+    pub fn chunks(self, skipped: u64, queue_bytes: u64) -> mpsc::Receiver<Result<Chunk, Rejection>> {
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::task::spawn_blocking(move || {
+            let send = |chunk| sender.blocking_send(Ok(chunk)).map_err(Rejection::unavailable);
+            let size = self.growth.chunk_bytes(queue_bytes, self.converter.has_plugin());
+            if let Err(rejection) = self.cut(skipped, size as usize, send) {
+                _ = sender.blocking_send(Err(rejection));
+            }
+        });
+        receiver
+    }
+
+    fn cut(
+        self,
+        skipped: u64,
+        size: usize,
+        send: impl Fn(Chunk) -> Result<(), Rejection>,
+    ) -> Result<(), Rejection> {
+        let Self { mut file, format, converter, digests, events: total, .. } = self;
+        file.rewind().map_err(Rejection::unavailable)?;
+        let ids = IdSource::new().map_err(Rejection::unavailable)?;
+        let stream = converter.open(format, unchanged_blocks(file, digests), &Arrival::now(&ids))?;
+        let no_inputs = Inputs::default();
+        let mut event = Event::default();
+        let mut body = Vec::new();
+        let mut from = skipped;
+        let mut seen = 0;
+        for_each_piece(&converter, stream, |events, text, is_last| {
+            while let Next::Event(json) = events
+                .next(text, is_last, &no_inputs, &mut event)
+                .map_err(|error| converter.reject_event(&error))?
+            {
+                seen += 1;
+                if seen <= skipped {
+                    continue;
+                }
+                body.extend_from_slice(json);
+                body.push(b'\n');
+                if body.len() > size || seen == total {
+                    let full = std::mem::replace(&mut body, Vec::with_capacity(size + 1024));
+                    send(Chunk { body: full.into(), from, to: seen })?;
+                    from = seen;
+                }
+            }
+            Ok(())
+        })?;
+        if seen != total {
+            return Err(Rejection::unavailable(
+                "its decoder has made other events of it than it did at first",
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// What the first reading saw of one block of the file.
+#[derive(Clone, Copy, PartialEq)]
+struct Digest {
+    length: u64,
+    hash: u64,
+}
+
+fn read_block(file: &mut impl Read, length: u64, block: &mut Vec<u8>) -> io::Result<Digest> {
+    file.take(length).read_to_end(block)?;
+    Ok(Digest { length: block.len() as u64, hash: xxh3_64(block) })
+}
+
+/// Reads a file again, and gives only blocks that are as they were checked. What has been appended since is left out.
+fn unchanged_blocks(mut file: impl Read, digests: Vec<Digest>) -> impl Read {
+    let mut next = 0;
+    BlockReader::new(move |block: &mut Vec<u8>| {
+        let Some(&checked) = digests.get(next) else { return Ok(()) };
+        if read_block(&mut file, checked.length, block)? != checked {
+            return Err(io::Error::other("it has changed since it was checked"));
+        }
+        next += 1;
+        Ok(())
+    })
+}
+
+/// Reads the blocks that a function gives. An empty block ends the input.
+struct BlockReader<F> {
+    next_block: F,
+    block: Cursor<Vec<u8>>,
+}
+
+impl<F> BlockReader<F> {
+    fn new(next_block: F) -> Self {
+        Self { next_block, block: Cursor::default() }
+    }
+}
+
+impl<F: FnMut(&mut Vec<u8>) -> io::Result<()>> Read for BlockReader<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.block.position() == self.block.get_ref().len() as u64 {
+            self.block.set_position(0);
+            let block = self.block.get_mut();
+            block.clear();
+            (self.next_block)(block).inspect_err(|_| block.clear())?;
+        }
+        self.block.read(buffer)
+    }
+}

@@ -1,0 +1,129 @@
+//! Takes whole files from a listener.
+
+use std::io::Read;
+use std::path::Path;
+
+use towline_connector::files::{CheckedFile, Chunk, FileIntake, OpenFile, RecordEnd, UnfinishedFile};
+use towline_connector::{MessageId, Rejection, async_trait};
+use towline_mapping::InputFormat;
+use towline_store::Transaction;
+
+use super::ListenerIntake;
+use super::collector::MapInput;
+use crate::commit::{Commit, FileOffsets, FileProgress};
+use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload};
+use crate::health::IncidentKind;
+
+/// The store's key for the mark that a file's failure has been recorded.
+fn failure_key(file: &str) -> String {
+    format!("failed/{file}")
+}
+
+impl ListenerIntake {
+    /// The format in which a file is read. A decoder takes its bytes as they are.
+    fn format_of(&self, converter: &Converter, path: &Path) -> InputFormat {
+        if converter.decoder.is_some() {
+            return InputFormat::Raw;
+        }
+        self.format.unwrap_or_else(|| converter.source.read.format_of(InputFormat::of_file(path)))
+    }
+
+    fn unfinished_key(&self) -> String {
+        format!("unfinished/{}", self.state.name)
+    }
+}
+
+#[async_trait]
+impl FileIntake for ListenerIntake {
+    fn new_id(&self) -> MessageId {
+        self.pipeline.ids().series().take()
+    }
+
+    fn record_end(&self, map: &str, path: &Path) -> RecordEnd {
+        match self.pipeline.routing().maps.get(map).map(|map| self.format_of(&map.converter, path)) {
+            None | Some(InputFormat::Raw) => RecordEnd::Unmarked,
+            Some(InputFormat::Csv | InputFormat::Delimited) => RecordEnd::Line,
+            Some(InputFormat::Json | InputFormat::Jsonl | InputFormat::Xml) => RecordEnd::Bracket,
+        }
+    }
+
+    async fn check(&self, map: &str, file: OpenFile) -> Result<CheckedFile, Rejection> {
+        let OpenFile { file, path, length, skipped } = file;
+        let map = self.pipeline.routing().map(map)?.clone();
+        let queue_bytes = map.smallest_queue_bytes();
+        let format = self.format_of(&map.converter, &path);
+        let pipeline = self.pipeline.clone();
+        let caller = AbandonOnDrop::default();
+        let abandoned = caller.flag();
+        let checking = tokio::task::spawn_blocking(move || {
+            let arrival = Arrival { abandoned: Some(&abandoned), ..Arrival::now(pipeline.ids()) };
+            Upload::check(file.take(length), format, &map.converter, &arrival, |_| {})
+        });
+        let upload = checking.await.map_err(Rejection::unavailable)??;
+        Ok(CheckedFile { events: upload.events, chunks: upload.chunks(skipped, queue_bytes) })
+    }
+
+    async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection> {
+        let Chunk { body, from, to } = chunk;
+        let mut commit = self.pipeline.prepare_events(map, MapInput::Chunk(body)).await?;
+        commit.will_retry = true;
+        let accepted = self.pipeline.admit_chunk(commit, FileProgress { file: key.into(), from, to }).await?;
+        self.state.count_accepted(accepted.accepted);
+        Ok(())
+    }
+
+    async fn accepted_events(&self, key: &str) -> u64 {
+        self.pipeline.files().settled(key).await
+    }
+
+    async fn skip(&self, key: &str, events: u64) -> Result<(), Rejection> {
+        self.pipeline.files().skip(key, events).await
+    }
+
+    async fn record_failure(
+        &self,
+        map: &str,
+        key: &str,
+        rejection: &Rejection,
+        detail: &str,
+    ) -> Result<bool, Rejection> {
+        let mark = failure_key(key);
+        if self.pipeline.store().value(&mark).is_some() {
+            return Ok(false);
+        }
+        let mut commit = Commit::default();
+        commit.set(mark, Some(vec![1]));
+        self.record_incident(IncidentKind::FileFailed, None, detail, commit).await?;
+        self.pipeline.count_failed(map, rejection);
+        Ok(true)
+    }
+
+    fn forget(&self, key: &str) {
+        let store = self.pipeline.store();
+        let mut transaction = FileOffsets::forgetting(key);
+        let mark = failure_key(key);
+        if store.value(&mark).is_some() {
+            transaction.set(mark, None);
+        }
+        store.commit_later(transaction);
+    }
+
+    fn unfinished(&self) -> Option<UnfinishedFile> {
+        serde_json::from_slice(&self.pipeline.store().value(&self.unfinished_key())?).ok()
+    }
+
+    fn set_unfinished(&self, file: &UnfinishedFile) {
+        let mut transaction = Transaction::default();
+        transaction.set(self.unfinished_key(), serde_json::to_vec(file).ok());
+        self.pipeline.store().commit_later(transaction);
+    }
+
+    async fn clear_unfinished(&self, gap: Option<&str>) -> Result<(), Rejection> {
+        let mut commit = Commit::default();
+        commit.set(self.unfinished_key(), None);
+        match gap {
+            Some(detail) => self.record_incident(IncidentKind::Gap, None, detail, commit).await,
+            None => self.commit_now(commit, Transaction::default()).await,
+        }
+    }
+}

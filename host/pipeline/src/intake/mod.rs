@@ -1,0 +1,12 @@
+//! Takes submissions in: maps them, commits them, logs them, and only then says yes.
+
+mod collector;
+mod dead_letter;
+mod files;
+mod listener;
+mod pipeline;
+
+pub use self::collector::Replayed;
+pub use self::dead_letter::record_of_dead_letter;
+pub use self::listener::{ListenerIntake, Rejected};
+pub use self::pipeline::{MapCounts, Pipeline};
