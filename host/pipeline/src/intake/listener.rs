@@ -129,23 +129,16 @@ impl Intake for ListenerIntake {
         message.attributes.headers = dead_letter::headers_of(&letter, self.format, is_secret);
         let queue = QueueId::of(DEAD_LETTER_QUEUE);
         let mut write = QueueWrite::local(queue, record.body.len());
-        if !write
-            .add_within(&message.into_dead_letter(&self.state.name, reason), pipeline.store().room(queue))
-        {
+        let message = message.into_dead_letter(&self.state.name, reason);
+        if !write.add_within(&message, pipeline.store().room(queue)) {
             pipeline.events().overflowed(queue);
             return Err(Rejection::unavailable(format!("{reason}, and {DEAD_LETTER_QUEUE} is full")));
         }
         self.commit_now(Commit::of([write]).at(letter.position), Transaction::default()).await?;
         pipeline.events().dead_lettered(&self.state.name, 1, reason);
         let reason = &format!("{reason}; it is kept on {DEAD_LETTER_QUEUE}");
-        self.log_rejected(Rejected {
-            id,
-            caller: source,
-            map: target.map(),
-            body: &record.body,
-            is_secret,
-            reason,
-        });
+        let map = target.map();
+        self.log_rejected(Rejected { id, caller: source, map, body: &record.body, is_secret, reason });
         Ok(())
     }
 
