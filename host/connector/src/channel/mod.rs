@@ -1,8 +1,15 @@
-//! The data that a node keeps and shows about a channel: a transport whose destination is another queue manager.
+//! Channels, which carry messages from a transport to another queue manager: what a node shows of them, and what their
+//! listeners can ask of it.
+
+mod host;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_message::Message;
+
+pub use self::host::{
+    ChannelHost, InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, SendingEnd, UnreadableReceipt,
+};
 
 /// The sending end of a channel.
 #[derive(Debug, Clone)]

@@ -1,45 +1,14 @@
-//! The node's queue manager, as listeners see it.
+//! What an application can ask of a queue, and the answers. The doc comments of these types are also the HTTP API's.
 
-use std::any::Any;
 use std::num::NonZeroU32;
 
-use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_message::{Content, MessageId};
 use towline_settings::Period;
 
-use crate::{Accepted, Record, Rejection, RejectionKind};
-
-/// Parts a temporary queue's name from its model's. No declared name has it.
-pub const TEMPORARY_MARK: char = '~';
-
-/// The declared queue that a name stands for: itself, or a temporary queue's model.
-pub fn definition_of(queue: &str) -> &str {
-    queue.split_once(TEMPORARY_MARK).map_or(queue, |(model, _)| model)
-}
-
-/// A node's queues, as one listener reaches them.
-#[async_trait]
-pub trait QueueManager: Any + Send + Sync {
-    /// Puts the messages in a record's body on a queue. Success means that they are synced.
-    async fn put(&self, queue: &str, put: Put, record: Record) -> Result<Accepted, Rejection>;
-
-    /// Answers an application's call on a queue.
-    async fn call(&self, queue: &str, call: QueueCall) -> Result<Reply, Rejection>;
-}
-
-/// Why a message cannot be put on a queue.
-#[derive(Debug, thiserror::Error)]
-pub enum Obstacle {
-    /// The queue of this name has no room now.
-    #[error("queue {0} is full")]
-    Full(String),
-    /// Waiting for room would not help.
-    #[error("{0}")]
-    Unfit(String),
-}
+use crate::{Rejection, RejectionKind};
 
 /// What a put's body is, and what all of its messages have in common.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -96,7 +65,7 @@ pub enum QueueCall {
 
 /// The answer to a [`QueueCall`].
 pub enum Reply {
-    /// The usual kind.
+    /// A JSON document, which is the answer to most calls.
     Json(Box<RawValue>),
     /// Bare payloads, for a get that asked for those.
     Payloads {
@@ -107,12 +76,12 @@ pub enum Reply {
         /// One payload, or one on each line.
         body: Vec<u8>,
     },
-    /// Such a get found no message.
+    /// A get that asked for bare payloads found no message.
     Nothing,
 }
 
 impl Reply {
-    /// For a caller that takes nothing but JSON.
+    /// Gives the JSON document, and rejects any other kind of answer.
     pub fn into_json(self) -> Result<Box<RawValue>, Rejection> {
         let Self::Json(json) = self else {
             return Err(Rejection::new(RejectionKind::Invalid, "only JSON can be given here"));
@@ -177,4 +146,20 @@ pub struct Get {
     pub exclusive: bool,
     /// The caller's name, under which exclusive use lasts from one get to the next.
     pub consumer: Option<String>,
+}
+
+/// The query that ends a lease.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lease {
+    /// What the get gave.
+    pub lease: String,
+}
+
+/// The query that gives up exclusive use.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Consumer {
+    /// The name that the gets gave.
+    pub consumer: String,
 }
