@@ -1,7 +1,5 @@
 //! The `amqp` transport.
 
-use std::sync::Arc;
-
 use fe2o3_amqp::Sender;
 use fe2o3_amqp::link::SendError;
 use fe2o3_amqp::types::definitions::SenderSettleMode;
@@ -22,6 +20,7 @@ use crate::message::Sections;
 
 server_settings! {
     /// Sends durable messages over AMQP 1.0, as JMS consumers expect them.
+    #[derive(Clone)]
     pub struct AmqpSettings {
         /// The queue. RabbitMQ's are written `/queues/NAME`.
         address: String,
@@ -36,24 +35,18 @@ server_settings! {
     }
 }
 
+/// Each link has a copy of this.
+#[derive(Clone)]
 struct AmqpDestination {
-    config: Arc<Config>,
+    settings: AmqpSettings,
+    server: Server,
+    /// The constants among the attributes.
+    sections: Sections,
     capabilities: Capabilities,
 }
 
-/// The checked settings, which the destination shares with its links.
-struct Config {
-    server: Server,
-    address: String,
-    /// Says whether the address is a queue or a topic.
-    terminus_capability: &'static str,
-    virtual_host: Option<String>,
-    /// The constants among the attributes.
-    sections: Sections,
-}
-
 struct AmqpLink {
-    config: Arc<Config>,
+    destination: AmqpDestination,
     address: usize,
     is_detached: bool,
     sender: Sender,
@@ -68,28 +61,21 @@ impl DestinationSettings for AmqpSettings {
             let set = sections.set_attribute(name, attribute);
             set.map_err(|unfit| SettingsError::new(unfit).under(name).under("attributes"))?;
         }
-        let config = Config {
-            server: self.server(PORTS)?,
-            address: self.address,
-            terminus_capability: if self.is_topic { "topic" } else { QUEUE_CAPABILITY },
-            virtual_host: self.virtual_host,
-            sections,
-        };
         let capabilities = Capabilities {
             // What is in flight behind a refused message would pass it.
             one_at_a_time: transport.is_strictly_ordered,
             takes_pairs: true,
-            attributes: Some(self.attributes),
+            attributes: Some(self.attributes.clone()),
             ..Capabilities::PLAIN
         };
-        Ok(Box::new(AmqpDestination { config: Arc::new(config), capabilities }))
+        Ok(Box::new(AmqpDestination { server: self.server(PORTS)?, settings: self, sections, capabilities }))
     }
 }
 
 #[async_trait]
 impl Destination for AmqpDestination {
     fn addresses(&self) -> Vec<String> {
-        self.config.server.addresses(&self.config.address)
+        self.server.addresses(&self.settings.address)
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -105,22 +91,24 @@ impl Destination for AmqpDestination {
     }
 
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
-        Ok(Box::new(AmqpLink::open(self.config.clone(), address, trace).await?))
+        Ok(Box::new(AmqpLink::open(self.clone(), address, trace).await?))
     }
 }
 
 impl AmqpLink {
-    async fn open(config: Arc<Config>, address: usize, trace: &mut Trace) -> Result<Self, Failure> {
+    async fn open(destination: AmqpDestination, address: usize, trace: &mut Trace) -> Result<Self, Failure> {
+        let AmqpDestination { settings, server, .. } = &destination;
         let mut connection =
-            Connection::open(&config.server, address, config.virtual_host.as_deref(), trace).await?;
+            Connection::open(server, address, settings.virtual_host.as_deref(), trace).await?;
         trace.begin("destination");
-        let capabilities = vec![config.terminus_capability.into()];
-        let target = Target::builder().address(&config.address).capabilities(capabilities).build();
+        let capability = if settings.is_topic { "topic" } else { QUEUE_CAPABILITY };
+        let target =
+            Target::builder().address(&settings.address).capabilities(vec![capability.into()]).build();
         let builder =
             Sender::builder().name("towline").target(target).sender_settle_mode(SenderSettleMode::Unsettled);
         let attached = builder.attach(&mut connection.session).await;
         let sender = attached.map_err(|error| link_failure(error).before_sending())?;
-        Ok(Self { config, address, sender, connection, is_detached: false })
+        Ok(Self { destination, address, sender, connection, is_detached: false })
     }
 
     /// Sends a batch, and takes in outcomes while later messages still wait for credit.
@@ -132,7 +120,7 @@ impl AmqpLink {
             let started = started;
             for (index, message) in messages.iter().enumerate() {
                 let refused = |unfit: Unfit| Ok(Some(Failure::from(unfit).at_message(index)));
-                let sent = match self.config.sections.clone().into_message(message) {
+                let sent = match self.destination.sections.clone().into_message(message) {
                     Ok(message) => self.sender.send_batchable(message).await,
                     Err(unfit) => return refused(unfit),
                 };
@@ -177,14 +165,14 @@ impl AmqpLink {
 impl Link for AmqpLink {
     async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
         if self.is_detached || self.connection.has_ended() {
-            *self = Self::open(self.config.clone(), self.address, &mut Trace::default()).await?;
+            *self = Self::open(self.destination.clone(), self.address, &mut Trace::default()).await?;
         }
         self.transfer(batch).await?;
         Ok(Confirmation::new("accepted"))
     }
 
     async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
-        trace.pass(format!("a link to {} is attached", self.config.address));
+        trace.pass(format!("a link to {} is attached", self.destination.settings.address));
         Ok(())
     }
 

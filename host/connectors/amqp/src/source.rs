@@ -12,7 +12,7 @@ use towline_settings::SettingsError;
 
 use crate::PORTS;
 use crate::connection::Connection;
-use crate::stream::{self, Cursor};
+use crate::stream::Cursor;
 use crate::subscription::{AmqpSubscription, attach};
 
 server_settings! {
@@ -74,17 +74,9 @@ impl Source for AmqpSource {
 
     async fn open(&self, address: usize, context: &SourceContext) -> Result<Box<dyn Subscription>, Failure> {
         let AmqpListenerSettings { address: queue, start, credit, .. } = &self.settings;
-        let mut connection = self.connect(address, &mut Trace::default()).await?;
-        let cursor = Cursor::load(&self.position_key, context).await;
-        let is_rabbitmq = connection.captured.lock().rabbitmq_version.is_some();
-        let receiver =
-            attach(&mut connection, "towline", queue, is_rabbitmq.then(|| cursor.filter(*start))).await?;
-        let may_be_stream = stream::may_be_stream(&connection.captured.lock());
-        if may_be_stream {
-            cursor.begin(context).await?;
-        }
-        let cursor = may_be_stream.then_some(cursor);
-        Ok(Box::new(AmqpSubscription::new(receiver, connection, queue, cursor, *credit, context)))
+        let connection = self.connect(address, &mut Trace::default()).await?;
+        let cursor = Cursor::load(&self.position_key, *start, context).await;
+        Ok(Box::new(AmqpSubscription::open(connection, queue, cursor, *credit).await?))
     }
 
     async fn probe(&self, address: usize, trace: &mut Trace) -> Result<(), Failure> {

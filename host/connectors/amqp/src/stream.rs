@@ -34,7 +34,9 @@ enum Progress {
 
 /// A listener's place in a stream.
 pub(crate) struct Cursor {
+    pub context: SourceContext,
     key: String,
+    start: Start,
     progress: Option<Progress>,
     /// The last stored message, which a resumed link should bring first. It is cleared once the link has brought any.
     pub awaited: Option<Place>,
@@ -65,18 +67,18 @@ impl Place {
 }
 
 impl Cursor {
-    pub async fn load(key: &str, context: &SourceContext) -> Self {
+    pub async fn load(key: &str, start: Start, context: &SourceContext) -> Self {
         let progress = context
             .position(key)
             .await
             .map(|stored| postcard::from_bytes(&stored).unwrap_or(Progress::Beginning));
         let awaited = if let Some(Progress::After(place)) = progress { Some(place) } else { None };
-        Self { key: key.into(), progress, awaited }
+        Self { context: context.clone(), key: key.into(), start, progress, awaited }
     }
 
     /// The filter that a link resumes with. RabbitMQ ignores it on other queues.
-    pub fn filter(&self, start: Start) -> Described<Value> {
-        match (self.progress, start) {
+    pub fn filter(&self) -> Described<Value> {
+        match (self.progress, self.start) {
             (Some(Progress::After(place)), _) => offset_filter(Value::Ulong(place.offset)),
             // Unlike "next", this brings a message at once, which fixes the place.
             (None, Start::Latest) => offset_filter(Value::String("last".into())),
@@ -85,9 +87,9 @@ impl Cursor {
     }
 
     /// Stores that the listener has begun, so that the `start` setting counts only once.
-    pub async fn begin(&self, context: &SourceContext) -> Result<(), Failure> {
+    pub async fn begin(&self) -> Result<(), Failure> {
         if self.progress.is_none() {
-            context.save_position(self.encode(Progress::Beginning)).await?;
+            self.context.save_position(self.encode(Progress::Beginning)).await?;
         }
         Ok(())
     }
@@ -114,7 +116,7 @@ impl Cursor {
     }
 
     /// Records that retention has removed everything before `first_kept`, if any of that was unread.
-    pub async fn note_retention(&self, first_kept: u64, context: &SourceContext) -> Result<(), Failure> {
+    pub async fn note_retention(&self, first_kept: u64) -> Result<(), Failure> {
         let Some(next) = self.next_offset().filter(|next| *next < first_kept) else { return Ok(()) };
         let detail = format!(
             "the stream's retention removed offsets {next} to {} before they were read",
@@ -122,16 +124,15 @@ impl Cursor {
         );
         // Retention has removed the message before `first_kept`, so its hash is never compared.
         let position = self.position_after(Place { offset: first_kept - 1, hash: 0 });
-        context
-            .record_gap(Gap { messages: Some(first_kept - next), detail: &detail, position: Some(position) })
-            .await
+        let gap = Gap { messages: Some(first_kept - next), detail: &detail, position: Some(position) };
+        self.context.record_gap(gap).await
     }
 
     /// Records that the stream is a new one, and gives the failure that has the next link start at its beginning.
-    pub async fn start_again(&self, context: &SourceContext) -> Failure {
+    pub async fn start_again(&self) -> Failure {
         let detail = "the stream was deleted and made again; whatever was unread in the old one is lost";
         let position = Some(self.encode(Progress::Beginning));
-        let recorded = context.record_gap(Gap { messages: None, detail, position }).await;
+        let recorded = self.context.record_gap(Gap { messages: None, detail, position }).await;
         recorded.err().unwrap_or_else(|| {
             Failure::new(FailureKind::NotNow, "the stream is a new one, and will be read from its start")
         })

@@ -15,9 +15,7 @@ use futures_util::FutureExt;
 use serde_amqp::described::Described;
 use tokio::task::coop;
 use tokio::time::{sleep, timeout};
-use towline_connector::{
-    Failure, FailureKind, Position, Received, Record, SourceContext, Subscription, async_trait,
-};
+use towline_connector::{Failure, FailureKind, Position, Received, Record, Subscription, async_trait};
 
 use crate::connection::{Connection, QUEUE_CAPABILITY};
 use crate::decode::decode;
@@ -36,9 +34,9 @@ pub(crate) struct AmqpSubscription {
     receiver: Receiver,
     connection: Connection,
     address: String,
-    context: SourceContext,
-    /// The listener's place, if the source may be a stream.
-    cursor: Option<Cursor>,
+    /// The listener's place. Only the messages of a stream move it.
+    cursor: Cursor,
+    may_be_stream: bool,
     /// The credit that the link should have. It is None until the first is granted.
     window: Option<usize>,
     max_credit: usize,
@@ -118,14 +116,12 @@ impl Subscription for AmqpSubscription {
     }
 
     fn position_after(&self, count: usize) -> Option<Position> {
-        Some(self.cursor.as_ref()?.position_after(self.unsettled[count - 1].place?))
+        Some(self.cursor.position_after(self.unsettled[count - 1].place?))
     }
 
     async fn acknowledge(&mut self, count: usize) -> Result<(), Failure> {
-        if let Some(cursor) = &mut self.cursor
-            && let Some(place) = self.unsettled[count - 1].place
-        {
-            cursor.advance(place);
+        if let Some(place) = self.unsettled[count - 1].place {
+            self.cursor.advance(place);
         }
         let stored = Vec::from_iter(self.unsettled.drain(..count).map(|delivery| delivery.info));
         self.receiver.accept_all(stored).await.map_err(link_failure)
@@ -141,32 +137,38 @@ impl Subscription for AmqpSubscription {
 }
 
 impl AmqpSubscription {
-    pub fn new(
-        receiver: Receiver,
-        connection: Connection,
+    pub async fn open(
+        mut connection: Connection,
         address: &str,
-        cursor: Option<Cursor>,
+        cursor: Cursor,
         max_credit: NonZeroU16,
-        context: &SourceContext,
-    ) -> Self {
-        Self {
+    ) -> Result<Self, Failure> {
+        let is_rabbitmq = connection.captured.lock().rabbitmq_version.is_some();
+        let receiver =
+            attach(&mut connection, "towline", address, is_rabbitmq.then(|| cursor.filter())).await?;
+        let may_be_stream = stream::may_be_stream(&connection.captured.lock());
+        if may_be_stream {
+            cursor.begin().await?;
+        }
+        Ok(Self {
             receiver,
             connection,
             address: address.into(),
-            context: context.clone(),
             cursor,
+            may_be_stream,
             window: None,
             max_credit: max_credit.get().into(),
             unsettled: VecDeque::new(),
-        }
+        })
     }
 
     /// Grants credit, waits for a message, and takes all that have come behind it.
     async fn fetch(&mut self) -> Result<(), Failure> {
         // A broker counts each delivery that is not accepted, and RabbitMQ drops a message after 20. So a node that restarts
         // with a full queue must not take messages only to give them back. A stream has no such limit.
-        if self.window.is_none() && self.cursor.as_ref().and_then(Cursor::next_offset).is_none() {
-            self.context.wait_for_room().await;
+        let is_stream = self.may_be_stream && self.cursor.next_offset().is_some();
+        if self.window.is_none() && !is_stream {
+            self.cursor.context.wait_for_room().await;
         }
         let window = self.window.unwrap_or(FIRST_CREDIT.min(self.max_credit));
         // Credit is never lowered, since the library ends the link over a transfer that was already on its way.
@@ -176,7 +178,7 @@ impl AmqpSubscription {
         let mut next = Some(self.wait_for_delivery().await);
         while let Some(delivery) = next {
             self.unsettled.push_back(delivery?);
-            let more = next_delivery(&mut self.receiver, &self.connection, self.cursor.is_some());
+            let more = next_delivery(&mut self.receiver, &self.connection, self.may_be_stream);
             next = coop::unconstrained(more).now_or_never();
         }
         let largest = self.unsettled.iter().map(|delivery| delivery.message.bytes.len()).max().unwrap_or(0);
@@ -186,19 +188,17 @@ impl AmqpSubscription {
 
     /// Waits for a message, and notices a stream that can never send the one at which the link resumed.
     async fn wait_for_delivery(&mut self) -> Result<Delivery, Failure> {
-        let awaited = self.cursor.as_ref().and_then(|cursor| cursor.awaited);
+        let awaited = self.cursor.awaited.filter(|_| self.may_be_stream);
         let mut first_kept = None;
         loop {
             tokio::select! {
                 biased;
-                delivery = next_delivery(&mut self.receiver, &self.connection, self.cursor.is_some()) => return delivery,
+                delivery = next_delivery(&mut self.receiver, &self.connection, self.may_be_stream) => return delivery,
                 () = sleep(STREAM_WAIT), if awaited.is_some() => {}
             }
             // The stream has older offsets but not ours, so it is a new and shorter one.
-            if let (Some(cursor), Some(awaited), Some(first_kept)) = (&self.cursor, awaited, first_kept)
-                && first_kept <= awaited.offset
-            {
-                return Err(cursor.start_again(&self.context).await);
+            if awaited.zip(first_kept).is_some_and(|(awaited, first_kept)| first_kept <= awaited.offset) {
+                return Err(self.cursor.start_again().await);
             }
             first_kept = self.first_kept().await?;
         }
@@ -216,23 +216,22 @@ impl AmqpSubscription {
 
     /// Records any gap before a stream's next message. Gives true if that message is already stored.
     async fn check_place(&mut self, place: Option<Place>) -> Result<bool, Failure> {
-        let Some(cursor) = &mut self.cursor else { return Ok(false) };
-        let awaited = cursor.awaited.take();
+        let awaited = self.cursor.awaited.take();
         let Some(place) = place else { return Ok(false) };
         let first_kept = match awaited {
             Some(awaited) if awaited == place => return Ok(true),
             Some(awaited) if place.offset <= awaited.offset => {
-                return Err(cursor.start_again(&self.context).await);
+                return Err(self.cursor.start_again().await);
             }
             Some(_) => place.offset,
             // RabbitMQ's own records have offsets too, such as the one that opens each segment. Retention that overtakes a
             // link leaves a larger hole, and so may the offsets that other consumers store in the stream.
-            None if cursor.next_offset().is_none_or(|next| place.offset <= next + 1) => return Ok(false),
+            None if self.cursor.next_offset().is_none_or(|next| place.offset <= next + 1) => {
+                return Ok(false);
+            }
             None => self.first_kept().await?.map_or(place.offset, |first| first.min(place.offset)),
         };
-        if let Some(cursor) = &self.cursor {
-            cursor.note_retention(first_kept, &self.context).await?;
-        }
+        self.cursor.note_retention(first_kept).await?;
         Ok(false)
     }
 

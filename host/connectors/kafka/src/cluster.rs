@@ -19,6 +19,7 @@ pub(crate) enum Mechanism {
     ScramSha512,
 }
 
+#[derive(Clone)]
 pub(crate) struct Cluster {
     pub server: Server,
     pub config: ClientConfig,

@@ -1,7 +1,5 @@
 //! The `kafka` transport. The library resends within a link's life, which idempotence makes harmless.
 
-use std::sync::Arc;
-
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -10,6 +8,7 @@ use rdkafka::message::{DeliveryResult, Header, OwnedHeaders};
 use rdkafka::producer::{BaseRecord, Producer, ProducerContext, PurgeConfig, ThreadedProducer};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::Notify;
 use towline_connector::pattern::{Pattern, Place, is_placeholder_header};
 use towline_connector::{
@@ -71,34 +70,19 @@ enum Compression {
     Zstd,
 }
 
-impl Compression {
-    fn library_name(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Gzip => "gzip",
-            Self::Snappy => "snappy",
-            Self::Lz4 => "lz4",
-            Self::Zstd => "zstd",
-        }
-    }
-}
-
+/// Each link has a copy of this.
+#[derive(Clone)]
 struct KafkaDestination {
-    config: Arc<Config>,
-    capabilities: Capabilities,
-}
-
-/// The checked settings, which the destination shares with its links.
-struct Config {
     cluster: Cluster,
     topic: String,
     key: Option<Pattern>,
     headers: Vec<(String, Pattern)>,
     max_in_flight: usize,
+    capabilities: Capabilities,
 }
 
 struct KafkaLink {
-    config: Arc<Config>,
+    destination: KafkaDestination,
     producer: Client<ThreadedProducer<DeliveryReports>>,
     partitions: usize,
 }
@@ -132,7 +116,8 @@ impl DestinationSettings for KafkaSettings {
         check_topic(&self.topic)?;
         let mut cluster =
             Cluster::new(self.server(PORTS)?, self.tls.as_ref(), self.mechanism, &PRODUCER_OPTIONS)?;
-        cluster.config.set("compression.type", self.compression.library_name());
+        // librdkafka has the same names for these.
+        cluster.config.set("compression.type", json!(self.compression).as_str().unwrap_or_default());
         let pattern =
             |text: &str, key: &str| Pattern::new(text, Place::Field).map_err(|error| error.under(key));
         let key = self.key.as_deref().map(|key| pattern(key, "key")).transpose()?;
@@ -143,14 +128,16 @@ impl DestinationSettings for KafkaSettings {
         }
         // What is in flight behind a refused message would pass it.
         let max_in_flight = if transport.is_strictly_ordered { 1 } else { usize::MAX };
-        let config = Config { cluster, topic: self.topic, key, headers, max_in_flight };
-        let placeholders = config.patterns().flat_map(Pattern::placeholders).map(Into::into).collect();
-        let capabilities = Capabilities { placeholders, ..Capabilities::PLAIN };
-        Ok(Box::new(KafkaDestination { config: Arc::new(config), capabilities }))
+        let capabilities = Capabilities::PLAIN;
+        let mut destination =
+            KafkaDestination { cluster, topic: self.topic, key, headers, max_in_flight, capabilities };
+        destination.capabilities.placeholders =
+            destination.patterns().flat_map(Pattern::placeholders).map(Into::into).collect();
+        Ok(Box::new(destination))
     }
 }
 
-impl Config {
+impl KafkaDestination {
     fn patterns(&self) -> impl Iterator<Item = &Pattern> {
         self.key.iter().chain(self.headers.iter().map(|(_, value)| value))
     }
@@ -159,7 +146,7 @@ impl Config {
 #[async_trait]
 impl Destination for KafkaDestination {
     fn addresses(&self) -> Vec<String> {
-        self.config.cluster.server.addresses(&self.config.topic)
+        self.cluster.server.addresses(&self.topic)
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -167,24 +154,23 @@ impl Destination for KafkaDestination {
     }
 
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
-        self.config.patterns().try_for_each(|pattern| pattern.fill(headers).map(drop))
+        self.patterns().try_for_each(|pattern| pattern.fill(headers).map(drop))
     }
 
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
-        let config = self.config.clone();
-        let client_config = config.cluster.reach(address, trace).await?;
+        let config = self.cluster.reach(address, trace).await?;
         let producer: Client<ThreadedProducer<DeliveryReports>> =
-            Client::new(client_config.create_with_context(DeliveryReports::default()))?;
-        let described = producer.partitions(&config.topic, |producer, topic, limit| {
+            Client::new(config.create_with_context(DeliveryReports::default()))?;
+        let described = producer.partitions(&self.topic, |producer, topic, limit| {
             producer.client().fetch_metadata(Some(topic), limit)
         });
         let partitions = tokio::select! {
             partitions = described => partitions,
             failure = producer.context().fatal_error.wait() => return Err(failure.before_sending()),
         };
-        trace.pass(config.cluster.server.logged_in());
+        trace.pass(self.cluster.server.logged_in());
         trace.begin("destination");
-        Ok(Box::new(KafkaLink { config, partitions: partitions?, producer }))
+        Ok(Box::new(KafkaLink { destination: self.clone(), partitions: partitions?, producer }))
     }
 }
 
@@ -195,16 +181,17 @@ impl KafkaLink {
             headers.insert(Header { key, value: Some(value) })
         };
         let mut headers = add(OwnedHeaders::new_with_capacity(1), ID_HEADER, &message.id().to_string());
-        for (name, pattern) in &self.config.headers {
+        for (name, pattern) in &self.destination.headers {
             headers = add(headers, name, &pattern.fill(&values)?);
         }
         for (name, value) in values.iter().filter(|(name, _)| !is_placeholder_header(name)) {
             headers = add(headers, name, value);
         }
-        let key = self.config.key.as_ref().map(|key| key.fill(&values)).transpose()?;
+        let key = self.destination.key.as_ref().map(|key| key.fill(&values)).transpose()?;
         // It is stamped with the time of sending. With its event's, a backlog could be past the topic's retention on arrival.
-        let record =
-            BaseRecord::with_opaque_to(&self.config.topic, index).payload(message.payload()).headers(headers);
+        let record = BaseRecord::with_opaque_to(&self.destination.topic, index)
+            .payload(message.payload())
+            .headers(headers);
         self.producer
             .send(BaseRecord { key: key.as_ref(), ..record })
             .map_err(|(error, _)| library_failure(error))
@@ -221,7 +208,7 @@ impl Link for KafkaLink {
         let mut failures = Vec::new();
         loop {
             while failures.is_empty()
-                && in_flight < self.config.max_in_flight
+                && in_flight < self.destination.max_in_flight
                 && let Some((index, message)) = unsent.next()
             {
                 match self.produce(message, index) {
@@ -251,7 +238,7 @@ impl Link for KafkaLink {
     }
 
     async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
-        trace.pass(format!("{} exists; partitions: {}", self.config.topic, self.partitions));
+        trace.pass(format!("{} exists; partitions: {}", self.destination.topic, self.partitions));
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use towline_connector::{Failure, FailureKind, excerpt};
 
 /// The last error that has made the client useless. The library works round the others by itself.
 #[derive(Default)]
-pub(crate) struct FatalError(watch::Sender<Option<Failure>>);
+pub(crate) struct FatalError(pub watch::Sender<Option<Failure>>);
 
 impl FatalError {
     /// Keeps an error from the library's callback, if it is fatal.
@@ -67,4 +67,29 @@ pub(crate) fn library_failure(error: KafkaError) -> Failure {
 
 pub(crate) fn topic_is_new() -> Failure {
     Failure::new(FailureKind::NotNow, "the topic is a new one, and will be read from its start")
+}
+
+/// Passes over the errors that a consumer gets round by itself, as it reconnects and rejoins the group.
+pub(crate) fn check_consumer_error(error: KafkaError) -> Result<(), Failure> {
+    let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
+    let code = error.rdkafka_error_code();
+    let failure = library_failure(error);
+    match code {
+        // An offset that is out of range is dealt with when its partition is next fetched.
+        Some(Code::AutoOffsetReset) => Ok(()),
+        // The library would go on behind the records that it cannot read.
+        Some(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => {
+            Err(failure
+                .hint("some records are damaged or unreadable; to skip them, reset the group's offsets"))
+        }
+        Some(Code::InvalidSessionTimeout) => {
+            Err(failure.hint("the brokers do not allow this `session_timeout`"))
+        }
+        Some(Code::AllBrokersDown) => Err(failure),
+        _ if is_fatal || failure.kind == FailureKind::Misconfigured => Err(failure),
+        _ => {
+            tracing::warn!("Kafka: {failure}");
+            Ok(())
+        }
+    }
 }

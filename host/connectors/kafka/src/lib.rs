@@ -7,9 +7,9 @@ mod errors;
 mod member;
 mod monitor;
 mod offsets;
-mod reader;
 mod record;
 mod source;
+mod subscription;
 mod topic_id;
 
 use towline_connector::Registry;

@@ -36,13 +36,13 @@ enum Check {
 }
 
 impl Monitor {
-    /// Runs until the topic has gone, or the client has become useless.
-    pub async fn run(self) -> Failure {
-        tokio::select! {
+    /// Runs until the topic has gone, which is a fatal error of the member's.
+    pub async fn run(self) {
+        let failure = tokio::select! {
             failure = self.watch_topic() => failure,
             never = self.watch_group() => never,
-            failure = self.member.group().fatal_error.wait() => failure,
-        }
+        };
+        self.member.group().fatal_error.0.send_replace(Some(failure));
     }
 
     fn report(&self, check: Check, failure: Option<Failure>) {

@@ -1,6 +1,5 @@
 //! The `kafka` listener: one member of a consumer group, which reads its partitions while it watches the cluster.
 
-use std::pin::Pin;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -8,8 +7,8 @@ use rdkafka::consumer::Consumer;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use towline_connector::{
-    Failure, FailureKind, Gap, ListenerContext, Position, Received, Revoked, Source, SourceContext,
-    SourceSettings, Start, Subscription, Target, Trace, async_trait,
+    Failure, FailureKind, Gap, ListenerContext, Source, SourceContext, SourceSettings, Start, Subscription,
+    Target, Trace, async_trait,
 };
 use towline_net::server_settings;
 use towline_settings::{Period, SettingsError};
@@ -21,7 +20,7 @@ use crate::errors::library_failure;
 use crate::member::{Group, Member};
 use crate::monitor::Monitor;
 use crate::offsets::{NextOffset, Offsets, is_same_topic};
-use crate::reader::{Reader, stored_offsets};
+use crate::subscription::{KafkaSubscription, stored_offsets};
 
 /// How long `validate` waits for the group's coordinator.
 const COORDINATOR_LIMIT: Duration = Duration::from_secs(3);
@@ -66,18 +65,10 @@ fn default_session_timeout() -> Period {
 }
 
 struct KafkaSource {
+    settings: KafkaListenerSettings,
     cluster: Cluster,
-    topic: String,
     target: Target,
-    start: Start,
-    session_timeout: Duration,
     position_key: String,
-}
-
-struct KafkaSubscription {
-    reader: Reader,
-    /// The running [`Monitor`], which ends only with a failure.
-    monitor: Pin<Box<dyn Future<Output = Failure> + Send>>,
 }
 
 impl SourceSettings for KafkaListenerSettings {
@@ -95,21 +86,15 @@ impl SourceSettings for KafkaListenerSettings {
             .set("group.id", &self.group)
             .set("session.timeout.ms", session_ms.to_string())
             .set("heartbeat.interval.ms", (session_ms / 6).to_string());
-        Ok(Box::new(KafkaSource {
-            cluster,
-            position_key: format!("kafka/{}/{}/{}", context.name, self.topic, self.group),
-            topic: self.topic,
-            target,
-            start: self.start,
-            session_timeout: self.session_timeout.0,
-        }))
+        let position_key = format!("kafka/{}/{}/{}", context.name, self.topic, self.group);
+        Ok(Box::new(KafkaSource { settings: self, cluster, target, position_key }))
     }
 }
 
 #[async_trait]
 impl Source for KafkaSource {
     fn addresses(&self) -> Vec<String> {
-        self.cluster.server.addresses(&self.topic)
+        self.cluster.server.addresses(&self.settings.topic)
     }
 
     fn target(&self) -> Target {
@@ -119,19 +104,17 @@ impl Source for KafkaSource {
     async fn open(&self, address: usize, context: &SourceContext) -> Result<Box<dyn Subscription>, Failure> {
         let member = self.connect(address, &mut Trace::default()).await?;
         let topic_id = member.unless_fatal(self.fix_start(&member, context)).await??;
-        member.consumer.subscribe(&[&self.topic]).map_err(library_failure)?;
-        let (id_confirmed, id_confirmed_at) = watch::channel(Instant::now());
+        member.consumer.subscribe(&[&self.settings.topic]).map_err(library_failure)?;
         let monitor = Monitor {
-            member: member.clone(),
+            member,
             context: context.clone(),
             address: self.addresses().join(", "),
             topic_id,
-            id_confirmed,
-            session_timeout: self.session_timeout,
+            id_confirmed: watch::Sender::new(Instant::now()),
+            session_timeout: self.settings.session_timeout.0,
             problems: Default::default(),
         };
-        let reader = Reader::new(member, context.clone(), self.position_key.clone(), id_confirmed_at);
-        Ok(Box::new(KafkaSubscription { reader, monitor: Box::pin(monitor.run()) }))
+        Ok(Box::new(KafkaSubscription::start(monitor, &self.position_key)))
     }
 
     /// The consumer never subscribes, so it joins no group and causes no rebalance.
@@ -147,7 +130,7 @@ impl Source for KafkaSource {
         {
             return Err(failure);
         }
-        trace.pass(format!("{} exists; partitions: {}", self.topic, partitions.len()));
+        trace.pass(format!("{} exists; partitions: {}", self.settings.topic, partitions.len()));
         Ok(())
     }
 }
@@ -156,7 +139,7 @@ impl KafkaSource {
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Member, Failure> {
         let config = self.cluster.reach(address, trace).await?;
         let consumer = Client::new(config.create_with_context(Group::default()))?;
-        Ok(Member { consumer, topic: self.topic.clone() })
+        Ok(Member { consumer, topic: self.settings.topic.clone() })
     }
 
     /// Makes sure that the node has offsets stored for the topic as it is now, and gives the topic's id.
@@ -176,7 +159,7 @@ impl KafkaSource {
                     .extend(partitions.iter().map(|partition| (*partition, NextOffset::first(0))));
                 let detail = format!(
                     "topic {} was deleted and made again; whatever was unread in the old one is lost",
-                    self.topic
+                    self.settings.topic
                 );
                 context
                     .record_gap(Gap {
@@ -189,7 +172,7 @@ impl KafkaSource {
             None => {
                 let committed = member.committed(&partitions).await?;
                 // Once a group has begun, a partition that it has no offset for may hold records from since then.
-                let starts_at_end = self.start == Start::Latest && committed.is_empty();
+                let starts_at_end = self.settings.start == Start::Latest && committed.is_empty();
                 let side = if starts_at_end { Offset::End } else { Offset::Beginning };
                 partitions.retain(|partition| !committed.contains_key(partition));
                 for (partition, offset) in member.bounds(&partitions, side).await? {
@@ -199,38 +182,5 @@ impl KafkaSource {
             }
         }
         Ok(topic_id)
-    }
-}
-
-#[async_trait]
-impl Subscription for KafkaSubscription {
-    async fn receive(&mut self) -> Result<Received, Failure> {
-        tokio::select! {
-            records = self.reader.receive() => records.map(Received::Records),
-            failure = &mut self.monitor => Err(failure),
-        }
-    }
-
-    fn position_after(&self, count: usize) -> Option<Position> {
-        Some(self.reader.position_after(count))
-    }
-
-    async fn acknowledge(&mut self, count: usize) -> Result<(), Failure> {
-        self.reader.advance(count);
-        Ok(())
-    }
-
-    async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
-        tokio::select! {
-            ended = self.reader.keep_alive() => ended,
-            failure = &mut self.monitor => Err(failure),
-        }
-    }
-
-    /// Closing the consumer commits the offsets and leaves the group.
-    async fn close(self: Box<Self>, _has_failed: bool) {
-        let consumer = self.reader.member.consumer.clone();
-        drop(self);
-        consumer.close().await;
     }
 }

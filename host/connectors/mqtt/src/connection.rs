@@ -17,6 +17,7 @@ const READ_SIZE: usize = 64 * 1024;
 const READ_AFTER_WRITE_ERROR: Duration = Duration::from_millis(200);
 
 /// The checked settings for connecting.
+#[derive(Clone)]
 pub(crate) struct Broker {
     pub server: Server,
     pub version: Version,

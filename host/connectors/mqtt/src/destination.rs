@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::num::NonZeroU16;
-use std::sync::Arc;
 
 use tokio::time::Instant;
 use towline_connector::pattern::{Pattern, Place, check_no_placeholder, is_placeholder_header};
@@ -23,6 +22,7 @@ const ID_PROPERTY: &str = "towline-id";
 
 server_settings! {
     /// Publishes to an MQTT broker.
+    #[derive(Clone)]
     pub struct MqttSettings {
         /// The topic. It can have placeholders.
         topic: String,
@@ -53,25 +53,18 @@ fn default_max_in_flight() -> NonZeroU16 {
     const { NonZeroU16::new(100).unwrap() }
 }
 
+/// Each link has a copy of this.
+#[derive(Clone)]
 struct MqttDestination {
-    config: Arc<Config>,
-    addresses: Vec<String>,
+    settings: MqttSettings,
+    broker: Broker,
+    topic: Pattern,
+    max_in_flight: u16,
     capabilities: Capabilities,
 }
 
-/// The checked settings, which the destination shares with its links.
-struct Config {
-    broker: Broker,
-    client_id: Option<String>,
-    topic: Pattern,
-    /// True at QoS 1.
-    is_confirmed: bool,
-    retain: bool,
-    max_in_flight: u16,
-}
-
 struct MqttLink {
-    config: Arc<Config>,
+    destination: MqttDestination,
     address: usize,
     connection: Connection,
     last_id: u16,
@@ -93,22 +86,14 @@ impl DestinationSettings for MqttSettings {
             return Err(error.under("client_id"));
         }
         let broker = Broker::new(self.server(PORTS)?, self.version, self.keep_alive)?;
-        let addresses = broker.server.addresses(&self.topic);
         let capabilities = Capabilities {
             placeholders: topic.placeholders().map(Into::into).collect(),
             client_id: self.client_id.clone().map(|id| broker.server.client_id(id)),
             ..Capabilities::PLAIN
         };
-        let config = Config {
-            broker,
-            client_id: self.client_id,
-            topic,
-            is_confirmed: self.qos == 1,
-            retain: self.retain,
-            // What is in flight behind a refused message would pass it.
-            max_in_flight: if transport.is_strictly_ordered { 1 } else { self.max_in_flight.get() },
-        };
-        Ok(Box::new(MqttDestination { config: Arc::new(config), addresses, capabilities }))
+        // What is in flight behind a refused message would pass it.
+        let max_in_flight = if transport.is_strictly_ordered { 1 } else { self.max_in_flight.get() };
+        Ok(Box::new(MqttDestination { settings: self, broker, topic, max_in_flight, capabilities }))
     }
 }
 
@@ -132,13 +117,17 @@ fn check_text(text: &str) -> Result<(), Unfit> {
     Ok(())
 }
 
-impl Config {
-    async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Connection, Failure> {
-        let client_id = self.client_id.clone().unwrap_or_else(random_client_id);
+impl MqttDestination {
+    fn is_confirmed(&self) -> bool {
+        self.settings.qos == 1
+    }
+
+    async fn log_in(&self, address: usize, trace: &mut Trace) -> Result<Connection, Failure> {
+        let client_id = self.settings.client_id.clone().unwrap_or_else(random_client_id);
         let connection = self.broker.connect(address, &client_id, None, trace).await?;
         trace.begin("destination");
         let terms = &connection.terms;
-        if (self.is_confirmed && terms.lacks_qos_1) || (self.retain && terms.lacks_retain) {
+        if (self.is_confirmed() && terms.lacks_qos_1) || (self.settings.retain && terms.lacks_retain) {
             return Err(Failure::new(
                 FailureKind::Misconfigured,
                 "the broker does not offer this `qos` or `retain`",
@@ -162,7 +151,7 @@ impl Config {
 #[async_trait]
 impl Destination for MqttDestination {
     fn addresses(&self) -> Vec<String> {
-        self.addresses.clone()
+        self.broker.server.addresses(&self.settings.topic)
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -170,16 +159,16 @@ impl Destination for MqttDestination {
     }
 
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
-        if headers.is_empty() && self.config.topic.is_fixed() {
+        if headers.is_empty() && self.topic.is_fixed() {
             return Ok(());
         }
-        self.config.topic_for(headers).map(drop)
+        self.topic_for(headers).map(drop)
     }
 
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
-        let connection = self.config.connect(address, trace).await?;
-        let config = self.config.clone();
-        Ok(Box::new(MqttLink { config, address, connection, last_id: 0, used_at: Instant::now() }))
+        let connection = self.log_in(address, trace).await?;
+        let destination = self.clone();
+        Ok(Box::new(MqttLink { destination, address, connection, last_id: 0, used_at: Instant::now() }))
     }
 }
 
@@ -187,15 +176,15 @@ impl MqttLink {
     /// Adds a message to what is to be written, and gives its packet id, which is 0 at QoS 0.
     fn write(&mut self, message: &Message) -> Result<u16, Unfit> {
         let mut properties = message.attributes().headers;
-        let topic = self.config.topic_for(&properties)?;
+        let topic = self.destination.topic_for(&properties)?;
         properties.retain(|(name, _)| !is_placeholder_header(name));
         properties.push((ID_PROPERTY.into(), message.id().to_string()));
-        self.last_id = if self.config.is_confirmed { self.last_id % u16::MAX + 1 } else { 0 };
+        self.last_id = if self.destination.is_confirmed() { self.last_id % u16::MAX + 1 } else { 0 };
         let publication = Publication {
             topic,
             payload: Bytes::copy_from_slice(message.payload()),
             id: self.last_id,
-            retain: self.config.retain,
+            retain: self.destination.settings.retain,
             is_repeat: false,
             properties,
         };
@@ -215,7 +204,7 @@ impl MqttLink {
     async fn publish(&mut self, batch: &mut Batch<'_>) -> Result<(), Failure> {
         let messages = batch.messages();
         let granted = self.connection.terms.receive_maximum.unwrap_or(u16::MAX);
-        let window = usize::from(self.config.max_in_flight.min(granted).max(1));
+        let window = usize::from(self.destination.max_in_flight.min(granted).max(1));
         let mut in_flight = HashMap::new();
         let mut written = 0;
         let mut failure = None;
@@ -242,14 +231,14 @@ impl MqttLink {
             if let Incoming::PubAck { id, code } = packet
                 && let Some(index) = in_flight.remove(&id)
             {
-                match publish_failure(code, !self.config.topic.is_fixed()) {
+                match publish_failure(code, !self.destination.topic.is_fixed()) {
                     Some(refusal) => _ = failure.get_or_insert(refusal.at_message(index)),
                     None => batch.confirm(index),
                 }
             }
         }
         self.connection.flush().await?;
-        if !self.config.is_confirmed {
+        if !self.destination.is_confirmed() {
             for index in 0..written {
                 batch.confirm(index);
             }
@@ -269,12 +258,12 @@ impl Link for MqttLink {
         };
         // An idle connection sends no pings, and its end is no outage.
         if has_ended || self.used_at.elapsed() > self.connection.keep_alive {
-            self.connection = self.config.connect(self.address, &mut Trace::default()).await?;
+            self.connection = self.destination.log_in(self.address, &mut Trace::default()).await?;
         }
         let published = self.publish(batch).await;
         self.used_at = Instant::now();
         published?;
-        Ok(Confirmation::new(if self.config.is_confirmed { "acknowledged" } else { "written" }))
+        Ok(Confirmation::new(if self.destination.is_confirmed() { "acknowledged" } else { "written" }))
     }
 
     async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {

@@ -11,7 +11,7 @@ use crate::headers;
 
 /// What a queue manager says to do with the bad messages of one queue.
 pub(crate) struct Backout {
-    queue: String,
+    pub queue: String,
     manager: String,
     threshold: i32,
     backout_queue: String,

@@ -22,6 +22,7 @@ async fn host_to_dial(address: &Address, first_ip: usize) -> String {
 }
 
 /// A queue manager, and the checked settings for reaching it.
+#[derive(Clone)]
 pub(crate) struct QueueManager {
     pub login: Login,
     /// There are none with a CCDT.

@@ -1,6 +1,5 @@
 //! The `wmq` destination: each batch is one unit of work.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use libmqm_sys as mq;
@@ -8,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_connector::{
     Attribute, AttributeSettings, Batch, BatchMark, Capabilities, Confirmation, Content, Destination,
-    DestinationSettings, ExactlyOnce, Failure, FailureKind, LastCommit, Link, Message, MessageId, OnDoubt,
-    Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit, UnitOfWork, async_trait, excerpt,
+    DestinationSettings, Envelope, ExactlyOnce, Failure, FailureKind, LastCommit, Link, Message, MessageId,
+    OnDoubt, Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit, UnitOfWork, async_trait,
+    excerpt,
 };
 use towline_settings::{Period, SettingsError};
 
@@ -24,6 +24,7 @@ use crate::{headers, probe, reasons};
 
 connection_settings! {
     /// Puts payloads on an IBM MQ queue, through IBM's client library.
+    #[derive(Clone)]
     pub struct WmqSettings {
         /// A local queue on the same queue manager, for this transport alone. It makes delivery exactly once.
         state_queue: Option<String>,
@@ -50,26 +51,20 @@ enum InDoubt {
     Hold,
 }
 
+/// Each link has a copy of this.
+#[derive(Clone)]
 struct WmqDestination {
-    config: Arc<Config>,
+    settings: WmqSettings,
+    manager: QueueManager,
+    /// How long the node waits for a reply.
+    reply_timeout: Duration,
+    /// The constants among the attributes.
+    attributes: MqAttributes,
     capabilities: Capabilities,
 }
 
-/// The checked settings, which the destination shares with its links.
-struct Config {
-    manager: QueueManager,
-    queue: String,
-    state_queue: Option<String>,
-    reply_queue: Option<String>,
-    /// How long the node waits for a reply.
-    reply_timeout: Duration,
-    rfh2: bool,
-    /// The constants among the attributes.
-    attributes: MqAttributes,
-}
-
 struct WmqLink {
-    config: Arc<Config>,
+    destination: WmqDestination,
     client: Client,
     /// The handle of the transport's queue.
     queue: i32,
@@ -78,44 +73,24 @@ struct WmqLink {
     reply_queue: Option<i32>,
 }
 
-/// What an MQ message is made from.
-struct Outgoing<'a> {
-    id: MessageId,
-    /// How much of its expiry is used up.
-    age: Duration,
-    event_time_us: i64,
-    payload: &'a [u8],
-    content: Content,
-    headers: &'a [(String, String)],
-}
-
-impl<'a> Outgoing<'a> {
-    fn new(message: &'a Message, headers: &'a [(String, String)]) -> Self {
-        Self {
-            id: message.id(),
-            age: message.age(),
-            event_time_us: message.event_time_us(),
-            payload: message.payload(),
-            content: message.content(),
-            headers,
-        }
-    }
-}
-
 impl DestinationSettings for WmqSettings {
     fn build(self, transport: &TransportInfo) -> Result<Box<dyn Destination>, SettingsError> {
-        let state_queue =
-            self.state_queue.as_ref().map(|name| name_setting("state_queue", name)).transpose()?;
-        if state_queue.as_ref() == Some(&self.queue) {
+        let names = [("state_queue", &self.state_queue), ("reply_queue", &self.reply_queue)];
+        for (key, name) in names {
+            name.as_ref().map(|name| name_setting(key, name)).transpose()?;
+        }
+        if self.state_queue.as_ref() == Some(&self.queue) {
             return Err(SettingsError::new("this must be another queue than `queue`").under("state_queue"));
         }
-        let reply_queue =
-            self.reply_queue.as_ref().map(|name| name_setting("reply_queue", name)).transpose()?;
-        if reply_queue.as_ref().is_some_and(|name| *name == self.queue || reply_queue == state_queue) {
+        if self
+            .reply_queue
+            .as_ref()
+            .is_some_and(|name| *name == self.queue || self.reply_queue == self.state_queue)
+        {
             let error = SettingsError::new("this must be another queue than `queue` and `state_queue`");
             return Err(error.under("reply_queue"));
         }
-        let on_doubt = match (&state_queue, self.in_doubt) {
+        let on_doubt = match (&self.state_queue, self.in_doubt) {
             (Some(_), InDoubt::Hold) => {
                 let error = SettingsError::new("with a `state_queue`, a batch in doubt resolves itself");
                 return Err(error.help("remove one of the two").under("in_doubt"));
@@ -125,46 +100,40 @@ impl DestinationSettings for WmqSettings {
             (None, InDoubt::Resend) => OnDoubt::Resend,
         };
         let manager = self.queue_manager()?;
-        let attributes = self.attributes.unwrap_or_default();
-        let config = Config {
-            manager,
-            queue: self.queue,
-            state_queue,
-            reply_queue,
-            reply_timeout: transport.execution_timeout,
-            rfh2: self.rfh2,
-            attributes: MqAttributes::from_settings(&attributes)?,
-        };
-        let has_replies = config.reply_queue.is_some();
+        let settings = self.attributes.clone().unwrap_or_default();
+        let attributes = MqAttributes::from_settings(&settings)?;
+        let has_replies = self.reply_queue.is_some();
         let capabilities = Capabilities {
             takes_pairs: true,
-            attributes: Some(attributes),
+            attributes: Some(settings),
             replies: if has_replies { Replies::Given } else { Replies::NotAsSet("it needs a `reply_queue`") },
             round_trips: true,
             may_quote_messages: false,
             on_doubt,
             ..Capabilities::PLAIN
         };
-        Ok(Box::new(WmqDestination { config: Arc::new(config), capabilities }))
+        let reply_timeout = transport.execution_timeout;
+        Ok(Box::new(WmqDestination { settings: self, manager, reply_timeout, attributes, capabilities }))
     }
 }
 
-impl Config {
-    /// Gives the MQ message, and its own put options.
-    fn encode(&self, outgoing: &Outgoing) -> Result<(MqMessage, i32), Unfit> {
-        let Outgoing { id, age, event_time_us, payload, content, headers } = *outgoing;
+impl WmqDestination {
+    /// Gives the MQ message, and its own put options. `age` is how much of its expiry is used up.
+    fn encode(
+        &self,
+        envelope: &Envelope,
+        headers: &[(String, String)],
+        age: Duration,
+    ) -> Result<(MqMessage, i32), Unfit> {
+        let Envelope { id, event_time_us, payload, content, .. } = *envelope;
         let attributes = self.attributes.with(headers)?;
         let map = (content == Content::Fields).then(|| headers::jms_map(payload)).transpose()?;
         let mut message =
             attributes.message(id, age, map.as_ref().map_or(payload, String::as_bytes), content)?;
-        if self.rfh2 || map.is_some() || !attributes.properties.is_empty() {
-            headers::add_rfh2(
-                &mut message,
-                &self.queue,
-                map.is_some(),
-                event_time_us / 1000,
-                &attributes.properties,
-            )?;
+        if self.settings.rfh2 || map.is_some() || !attributes.properties.is_empty() {
+            let time_ms = event_time_us / 1000;
+            let queue = &self.settings.queue;
+            headers::add_rfh2(&mut message, queue, map.is_some(), time_ms, &attributes.properties)?;
         }
         Ok((message, attributes.put_options))
     }
@@ -173,8 +142,8 @@ impl Config {
 #[async_trait]
 impl Destination for WmqDestination {
     fn addresses(&self) -> Vec<String> {
-        let Config { manager, queue, .. } = &*self.config;
-        manager.addresses().iter().map(|address| format!("{queue} on {address}")).collect()
+        let queue = &self.settings.queue;
+        self.manager.addresses().iter().map(|address| format!("{queue} on {address}")).collect()
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -191,18 +160,21 @@ impl Destination for WmqDestination {
         content: Content,
         headers: &[(String, String)],
     ) -> Result<(), Unfit> {
-        let outgoing =
-            Outgoing { id: MessageId(0), age: Duration::ZERO, event_time_us: 0, payload, content, headers };
-        self.config.encode(&outgoing).map(drop)
+        self.encode(&Envelope::new(MessageId(0), 0, content, payload), headers, Duration::ZERO).map(drop)
     }
 
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
-        let config = self.config.clone();
-        let mut client = config.manager.connect(address, trace).await?;
+        let mut client = self.manager.connect(address, trace).await?;
         trace.begin("open");
-        let queue = client.open(&config.queue, mq::MQOO_OUTPUT).await?;
-        trace.pass(format!("{} is open for output", config.queue));
-        Ok(Box::new(WmqLink { config, client, queue, state_queue: None, reply_queue: None }))
+        let queue = client.open(&self.settings.queue, mq::MQOO_OUTPUT).await?;
+        trace.pass(format!("{} is open for output", self.settings.queue));
+        Ok(Box::new(WmqLink {
+            destination: self.clone(),
+            client,
+            queue,
+            state_queue: None,
+            reply_queue: None,
+        }))
     }
 }
 
@@ -214,7 +186,8 @@ impl Link for WmqLink {
             Vec::from_iter(self.state_queue.into_iter().flat_map(|queue| queue.replace(batch.mark)));
         let first_put = calls.len();
         for (index, message) in messages.iter().enumerate() {
-            let encoded = self.config.encode(&Outgoing::new(message, &message.attributes().headers));
+            let envelope = Envelope::of(message);
+            let encoded = self.destination.encode(&envelope, &envelope.attributes.headers, message.age());
             let (message, options) = encoded.map_err(|unfit| Failure::from(unfit).at_message(index))?;
             // A lone put waits for its own answer, which is how a bad message is found for certain.
             let waits = messages.len() == 1 || options & mq::MQPMO_SYNC_RESPONSE != 0;
@@ -241,7 +214,7 @@ impl Link for WmqLink {
                 Some(Value::Count(count)) => *count as usize,
                 _ => failed_call - first_put,
             };
-            put_failure(&self.config.queue, reason, good.min(messages.len() - 1))
+            put_failure(&self.destination.settings.queue, reason, good.min(messages.len() - 1))
         };
         self.client.back_out().await;
         // Reading the errors clears them, and they must not be put down to the next batch.
@@ -250,8 +223,8 @@ impl Link for WmqLink {
     }
 
     async fn probe(&mut self, probe: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
-        probe::inquire(&mut self.client, &self.config.queue, self.config.state_queue.as_deref(), trace)
-            .await?;
+        let WmqSettings { queue, state_queue, .. } = &self.destination.settings;
+        probe::inquire(&mut self.client, queue, state_queue.as_deref(), trace).await?;
         if let Some(queue) = probe.round_trip {
             probe::round_trip(&mut self.client, queue, trace).await?;
         }
@@ -263,18 +236,18 @@ impl Link for WmqLink {
     }
 
     fn exactly_once(&mut self) -> Option<&mut dyn ExactlyOnce> {
-        self.config.state_queue.is_some().then_some(self)
+        self.destination.settings.state_queue.is_some().then_some(self)
     }
 
     fn request_reply(&mut self) -> Option<&mut dyn RequestReply> {
-        self.config.reply_queue.is_some().then_some(self)
+        self.destination.settings.reply_queue.is_some().then_some(self)
     }
 }
 
 #[async_trait]
 impl ExactlyOnce for WmqLink {
     async fn last_commit(&mut self, mark: &BatchMark, _: Duration) -> Result<LastCommit, Failure> {
-        let name = self.config.state_queue.as_deref().unwrap_or_default();
+        let name = self.destination.settings.state_queue.as_deref().unwrap_or_default();
         let (queue, number) = StateQueue::open(&mut self.client, name, mark).await?;
         self.state_queue = Some(queue);
         Ok(LastCommit { receiver_store: 0, unit: UnitOfWork { number, id: 0 } })
@@ -284,7 +257,7 @@ impl ExactlyOnce for WmqLink {
 #[async_trait]
 impl RequestReply for WmqLink {
     async fn request(&mut self, message: &Message) -> Result<(Confirmation, Vec<u8>), Failure> {
-        let name = self.config.reply_queue.clone().unwrap_or_default();
+        let name = self.destination.settings.reply_queue.clone().unwrap_or_default();
         let reply_queue = match self.reply_queue {
             Some(handle) => handle,
             None => *self.reply_queue.insert(self.client.open(&name, mq::MQOO_INPUT_SHARED).await?),
@@ -292,16 +265,15 @@ impl RequestReply for WmqLink {
         let mut headers = vec![
             ("message_type".into(), "request".into()),
             // A request that nobody waits for any longer must not be acted on, so it expires.
-            ("expiry".into(), Period(self.config.reply_timeout).to_string()),
+            ("expiry".into(), Period(self.destination.reply_timeout).to_string()),
             ("reply_to_queue".into(), name),
         ];
         headers.extend(message.attributes().headers);
-        let outgoing = Outgoing { age: Duration::ZERO, ..Outgoing::new(message, &headers) };
-        let (request, options) = self.config.encode(&outgoing)?;
+        let (request, options) = self.destination.encode(&Envelope::of(message), &headers, Duration::ZERO)?;
         let request_id = request.descriptor.message_id;
         let options = PUT_OPTIONS | options & !mq::MQPMO_NEW_MSG_ID | mq::MQPMO_SYNC_RESPONSE;
         let put = Call::Put { queue: self.queue, options, message: request };
-        self.client.call(&format!("MQPUT {}", self.config.queue), put).await?;
+        self.client.call(&format!("MQPUT {}", self.destination.settings.queue), put).await?;
         self.client.commit().await?;
         // The request has been committed, so no failure now may pass for one that lets it be sent again.
         let in_doubt = |failure| Failure { kind: FailureKind::InDoubt, ..failure };

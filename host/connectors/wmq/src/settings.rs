@@ -80,7 +80,7 @@ macro_rules! connection_settings {
 pub(crate) use connection_settings;
 
 /// TLS as IBM's client does it, with a key repository rather than PEM files.
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct WmqTls {
     /// The CipherSpec. Without this, ANY_TLS12_OR_HIGHER, or what a CCDT says.

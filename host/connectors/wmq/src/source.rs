@@ -9,7 +9,6 @@ use towline_connector::{
 };
 use towline_settings::SettingsError;
 
-use crate::backout::Backout;
 use crate::connection::QueueManager;
 use crate::probe;
 use crate::settings::connection_settings;
@@ -33,9 +32,8 @@ connection_settings! {
 }
 
 struct WmqSource {
+    settings: WmqListenerSettings,
     manager: QueueManager,
-    queue: String,
-    is_exclusive: bool,
     target: Target,
     history: Arc<Mutex<History>>,
 }
@@ -43,15 +41,11 @@ struct WmqSource {
 impl SourceSettings for WmqListenerSettings {
     fn build(self, _: &ListenerContext) -> Result<Box<dyn Source>, SettingsError> {
         let manager = self.queue_manager()?;
-        let max_batch =
-            MAX_BATCH.min(MAX_BATCH_BYTES / self.max_message_length.map_or(1, |size| size.0.max(1)));
-        Ok(Box::new(WmqSource {
-            manager,
-            target: Target::one_of(self.map.as_deref(), self.transport.as_deref())?,
-            queue: self.queue,
-            is_exclusive: self.exclusive,
-            history: Arc::new(Mutex::new(History::new(max_batch as usize))),
-        }))
+        let target = Target::one_of(self.map.as_deref(), self.transport.as_deref())?;
+        let longest = self.max_message_length.map_or(1, |size| size.0.max(1));
+        let max_batch = MAX_BATCH.min(MAX_BATCH_BYTES / longest) as usize;
+        let history = History { max_batch, next_batch: max_batch, committed: Default::default() };
+        Ok(Box::new(WmqSource { settings: self, manager, target, history: Arc::new(Mutex::new(history)) }))
     }
 }
 
@@ -62,7 +56,7 @@ impl Source for WmqSource {
     }
 
     fn queue_name(&self) -> Option<&str> {
-        Some(&self.queue)
+        Some(&self.settings.queue)
     }
 
     fn target(&self) -> Target {
@@ -70,16 +64,16 @@ impl Source for WmqSource {
     }
 
     async fn open(&self, address: usize, _: &SourceContext) -> Result<Box<dyn Subscription>, Failure> {
-        let mut client = self.manager.connect(address, &mut Trace::default()).await?;
-        let input = if self.is_exclusive { mq::MQOO_INPUT_EXCLUSIVE } else { mq::MQOO_INPUT_SHARED };
-        let handle = client.open(&self.queue, input).await?;
-        let backout = Backout::inquire(&mut client, &self.queue, &self.manager.login.manager).await;
-        Ok(Box::new(WmqSubscription::new(client, &self.queue, handle, backout, self.history.clone())))
+        let WmqListenerSettings { queue, exclusive, manager, .. } = &self.settings;
+        let client = self.manager.connect(address, &mut Trace::default()).await?;
+        let input = if *exclusive { mq::MQOO_INPUT_EXCLUSIVE } else { mq::MQOO_INPUT_SHARED };
+        Ok(Box::new(WmqSubscription::open(client, queue, input, manager, self.history.clone()).await?))
     }
 
     async fn probe(&self, address: usize, trace: &mut Trace) -> Result<(), Failure> {
         let mut client = self.manager.connect(address, trace).await?;
-        let checked = probe::check_input(&mut client, &self.queue, self.is_exclusive, trace).await;
+        let checked =
+            probe::check_input(&mut client, &self.settings.queue, self.settings.exclusive, trace).await;
         client.disconnect().await;
         checked
     }

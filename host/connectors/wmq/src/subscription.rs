@@ -35,16 +35,10 @@ type TwinCounts = HashMap<u128, u32>;
 
 /// What a listener remembers from one connection to the next.
 pub(crate) struct History {
-    max_batch: usize,
+    pub max_batch: usize,
     /// The size of the next batch. It is small after a back-out, and then doubles up to `max_batch`.
-    next_batch: usize,
-    committed: TwinCounts,
-}
-
-impl History {
-    pub fn new(max_batch: usize) -> Self {
-        Self { max_batch, next_batch: max_batch, committed: TwinCounts::new() }
-    }
+    pub next_batch: usize,
+    pub committed: TwinCounts,
 }
 
 /// The messages of the open unit of work.
@@ -68,7 +62,6 @@ pub(crate) struct WmqSubscription {
     client: Client,
     /// Gets in progress are kept here, so that a stop can wait for them and disconnect. Dropping them would kill the worker.
     gets: Option<Gets>,
-    queue: String,
     handle: i32,
     backout: Backout,
     history: Arc<Mutex<History>>,
@@ -138,22 +131,17 @@ impl OpenBatch {
 }
 
 impl WmqSubscription {
-    pub fn new(
-        client: Client,
+    /// Opens `queue` with these options for input.
+    pub async fn open(
+        mut client: Client,
         queue: &str,
-        handle: i32,
-        backout: Backout,
+        input: i32,
+        manager: &str,
         history: Arc<Mutex<History>>,
-    ) -> Self {
-        Self {
-            client,
-            gets: None,
-            queue: queue.into(),
-            handle,
-            backout,
-            history,
-            batch: OpenBatch::default(),
-        }
+    ) -> Result<Self, Failure> {
+        let handle = client.open(queue, input).await?;
+        let backout = Backout::inquire(&mut client, queue, manager).await;
+        Ok(Self { client, gets: None, handle, backout, history, batch: OpenBatch::default() })
     }
 
     /// Gets up to a batch of messages, waiting a little for the first. Gives None if it had to back them out.
@@ -216,7 +204,7 @@ impl Subscription for WmqSubscription {
         }
         while self.batch.unread.is_empty() {
             if let Some(messages) = self.get_batch().await? {
-                self.batch = OpenBatch::new(&self.queue, messages, &self.history.lock().committed);
+                self.batch = OpenBatch::new(&self.backout.queue, messages, &self.history.lock().committed);
                 break;
             }
         }

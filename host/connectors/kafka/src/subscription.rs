@@ -5,14 +5,18 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Message, Offset};
 use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep, sleep_until};
-use towline_connector::{Failure, FailureKind, Gap, Position, Record, Revoked, SourceContext};
+use towline_connector::{
+    Failure, Gap, Position, Received, Record, Revoked, SourceContext, Subscription, async_trait,
+};
 
-use crate::errors::{library_failure, topic_is_new};
+use crate::errors::{check_consumer_error, topic_is_new};
 use crate::member::Member;
+use crate::monitor::Monitor;
 use crate::offsets::{NextOffset, Offsets, is_same_topic};
 use crate::record::Batch;
 
@@ -22,8 +26,10 @@ const PAUSE_AFTER: Duration = Duration::from_millis(500);
 /// Records are stored only if the topic's id was confirmed this recently. The library follows a name to a new topic.
 const MAX_ID_AGE: Duration = Duration::from_secs(5);
 
-pub(crate) struct Reader {
-    pub member: Member,
+pub(crate) struct KafkaSubscription {
+    member: Member,
+    /// The task that runs the [`Monitor`].
+    monitor: JoinSet<()>,
     context: SourceContext,
     position_key: String,
     /// When the last question was asked that confirmed the topic's id.
@@ -55,72 +61,90 @@ enum State {
     Fetching,
 }
 
-/// Why fetching must begin again.
-enum Interruption {
-    /// A partition does not have the offset that was asked for.
-    OutOfRange,
-    Failed(Failure),
-}
-
-impl From<Failure> for Interruption {
-    fn from(failure: Failure) -> Self {
-        Self::Failed(failure)
-    }
-}
-
 pub(crate) async fn stored_offsets(context: &SourceContext, key: &str) -> Option<Offsets> {
     postcard::from_bytes(&context.position(key).await?).ok()
-}
-
-/// Passes over the errors that the library gets round by itself, as it reconnects and rejoins the group.
-fn check_error(error: KafkaError) -> Result<(), Interruption> {
-    let is_fatal = matches!(error, KafkaError::MessageConsumptionFatal(_));
-    let code = error.rdkafka_error_code();
-    let failure = library_failure(error);
-    match code {
-        Some(Code::AutoOffsetReset) => Err(Interruption::OutOfRange),
-        // The library would go on behind the records that it cannot read.
-        Some(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => Err(failure
-            .hint("some records are damaged or unreadable; to skip them, reset the group's offsets")
-            .into()),
-        Some(Code::InvalidSessionTimeout) => {
-            Err(failure.hint("the brokers do not allow this `session_timeout`").into())
-        }
-        Some(Code::AllBrokersDown) => Err(failure.into()),
-        _ if is_fatal || failure.kind == FailureKind::Misconfigured => Err(failure.into()),
-        _ => {
-            tracing::warn!("Kafka: {failure}");
-            Ok(())
-        }
-    }
 }
 
 /// Serves the group while nothing is fetched. It ends only with a failure.
 async fn serve_group(member: &Member) -> Failure {
     loop {
-        if let Err(error) = member.consumer.recv().await
-            && let Err(Interruption::Failed(failure)) = check_error(error)
-        {
+        if let Err(failure) = member.consumer.recv().await.map(drop).or_else(check_consumer_error) {
             return failure;
         }
     }
 }
 
-impl Reader {
-    pub fn new(
-        member: Member,
-        context: SourceContext,
-        position_key: String,
-        id_confirmed_at: watch::Receiver<Instant>,
-    ) -> Self {
+#[async_trait]
+impl Subscription for KafkaSubscription {
+    async fn receive(&mut self) -> Result<Received, Failure> {
+        let member = self.member.clone();
+        loop {
+            let mut assignment = self.assignment.clone();
+            tokio::select! {
+                biased;
+                failure = member.group().fatal_error.wait() => return Err(failure),
+                _ = assignment.changed() => {
+                    self.partitions = self.assignment.borrow_and_update().clone().unwrap_or_default();
+                    self.state = State::Assigned;
+                }
+                records = self.read() => match records? {
+                    records if records.is_empty() => {}
+                    records => return Ok(Received::Records(records)),
+                }
+            }
+        }
+    }
+
+    fn position_after(&self, count: usize) -> Option<Position> {
+        let mut offsets = self.offsets.clone();
+        for (partition, offset) in self.pending.iter().take(count) {
+            offsets.advance(*partition, offset + 1);
+        }
+        Some(offsets.position(&self.position_key))
+    }
+
+    async fn acknowledge(&mut self, count: usize) -> Result<(), Failure> {
+        for (partition, offset) in self.pending.drain(..count) {
+            self.offsets.advance(partition, offset + 1);
+        }
+        self.member.note_stored(&self.partitions, &self.offsets);
+        Ok(())
+    }
+
+    /// Once the pending records are slow to be stored, pauses the partitions and serves the group until it rebalances.
+    async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
+        if self.state == State::Fetching {
+            sleep_until(self.pending_since + PAUSE_AFTER).await;
+            self.stop_fetching(State::Paused)?;
+        }
+        let mut assignment = self.assignment.clone();
+        // Rebalances happen within the first branch. The second must see one at once, before more records are stored.
+        tokio::select! {
+            biased;
+            failure = serve_group(&self.member) => Err(failure),
+            _ = assignment.changed() => Ok(Revoked),
+            failure = self.member.group().fatal_error.wait() => Err(failure),
+        }
+    }
+
+    /// Closing the consumer commits the offsets and leaves the group.
+    async fn close(mut self: Box<Self>, _has_failed: bool) {
+        self.monitor.shutdown().await;
+        self.member.consumer.close().await;
+    }
+}
+
+impl KafkaSubscription {
+    pub fn start(monitor: Monitor, position_key: &str) -> Self {
         let mut commits = interval(COMMIT_INTERVAL);
         commits.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Self {
-            assignment: member.group().assignment.subscribe(),
-            member,
-            context,
-            position_key,
-            id_confirmed_at,
+            member: monitor.member.clone(),
+            context: monitor.context.clone(),
+            position_key: position_key.into(),
+            id_confirmed_at: monitor.id_confirmed.subscribe(),
+            assignment: monitor.member.group().assignment.subscribe(),
+            monitor: JoinSet::from_iter([monitor.run()]),
             partitions: Vec::new(),
             state: State::Assigned,
             offsets: Offsets::default(),
@@ -132,64 +156,13 @@ impl Reader {
         }
     }
 
-    /// Waits for the next records, through any rebalances.
-    pub async fn receive(&mut self) -> Result<Vec<Record>, Failure> {
-        loop {
-            let mut assignment = self.assignment.clone();
-            tokio::select! {
-                biased;
-                _ = assignment.changed() => {
-                    self.partitions = self.assignment.borrow_and_update().clone().unwrap_or_default();
-                    self.state = State::Assigned;
-                }
-                read = self.read() => match read {
-                    Ok(records) if records.is_empty() => {}
-                    Ok(records) => return Ok(records),
-                    Err(Interruption::OutOfRange) => self.stop_fetching(State::OutOfRange)?,
-                    Err(Interruption::Failed(failure)) => return Err(failure),
-                }
-            }
-        }
-    }
-
-    pub fn position_after(&self, count: usize) -> Position {
-        let mut offsets = self.offsets.clone();
-        for (partition, offset) in self.pending.iter().take(count) {
-            offsets.advance(*partition, offset + 1);
-        }
-        offsets.position(&self.position_key)
-    }
-
-    /// Notes that the first `count` pending records are stored.
-    pub fn advance(&mut self, count: usize) {
-        for (partition, offset) in self.pending.drain(..count) {
-            self.offsets.advance(partition, offset + 1);
-        }
-        self.member.note_stored(&self.partitions, &self.offsets);
-    }
-
-    /// Once the pending records are slow to be stored, pauses the partitions and serves the group until it rebalances.
-    pub async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
-        if self.state == State::Fetching {
-            sleep_until(self.pending_since + PAUSE_AFTER).await;
-            self.stop_fetching(State::Paused)?;
-        }
-        let mut assignment = self.assignment.clone();
-        // Rebalances happen within the first branch. The second must see one at once, before more records are stored.
-        tokio::select! {
-            biased;
-            failure = serve_group(&self.member) => Err(failure),
-            _ = assignment.changed() => Ok(Revoked),
-        }
-    }
-
     fn stop_fetching(&mut self, state: State) -> Result<(), Failure> {
         self.state = state;
         self.member.fetch(&[], &self.offsets)
     }
 
     /// Reads a batch, which may have nothing to store. The caller drops the future at a rebalance.
-    async fn read(&mut self) -> Result<Vec<Record>, Interruption> {
+    async fn read(&mut self) -> Result<Vec<Record>, Failure> {
         if self.state != State::Fetching {
             self.start_fetching().await?;
         }
@@ -201,11 +174,12 @@ impl Reader {
         self.pending = batch.places.into();
         self.pending_since = Instant::now();
         let mut id_confirmed_at = self.id_confirmed_at.clone();
-        let is_same_topic = async { _ = id_confirmed_at.wait_for(|at| at.elapsed() < MAX_ID_AGE).await };
+        // A monitor that has ended confirms nothing, and `keep_alive` then gives its failure.
+        let is_same_topic = async { id_confirmed_at.wait_for(|at| at.elapsed() < MAX_ID_AGE).await.is_ok() };
         tokio::select! {
             biased;
-            () = is_same_topic => Ok(batch.records),
-            revoked = self.keep_alive() => Ok(revoked.map(|Revoked| Vec::new())?),
+            true = is_same_topic => Ok(batch.records),
+            revoked = self.keep_alive() => revoked.map(|Revoked| Vec::new()),
         }
     }
 
@@ -231,7 +205,7 @@ impl Reader {
     }
 
     /// Waits for a record, and takes those that have come behind it. Meanwhile it commits to the group now and then.
-    async fn next_batch(&mut self) -> Result<Batch, Interruption> {
+    async fn next_batch(&mut self) -> Result<Batch, Failure> {
         let member = self.member.clone();
         let first = loop {
             tokio::select! {
@@ -252,7 +226,11 @@ impl Reader {
                     self.fetched.insert(record.partition());
                     batch.add(&record);
                 }
-                Err(error) => check_error(error)?,
+                Err(error) if error.rdkafka_error_code() == Some(Code::AutoOffsetReset) => {
+                    self.stop_fetching(State::OutOfRange)?;
+                    return Ok(Batch::default());
+                }
+                Err(error) => check_consumer_error(error)?,
             }
             next = batch.has_room().then(|| member.consumer.recv().now_or_never()).flatten();
         }
