@@ -109,8 +109,8 @@ impl Listener for FileListener {
         Ok(Listening { address, task: tokio::spawn(run) })
     }
 
-    async fn validate(&self, is_running: bool) -> Vec<Validation> {
-        vec![validate::validate(&self.folder, is_running).await]
+    async fn validate(&self, _is_running: bool) -> Vec<Validation> {
+        vec![validate::validate(&self.folder).await]
     }
 }
 

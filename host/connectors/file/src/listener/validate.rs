@@ -1,6 +1,7 @@
-//! `validate` for a drop folder. It takes no file and leaves none behind.
+//! `validate` for a drop folder. It takes no file and leaves none behind. Nor does it try the folder's lock, which
+//! could fail a listener that starts at that moment.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -12,15 +13,11 @@ use towline_connector::{Failure, FailureKind, Trace, Validation};
 
 const STAGE_LIMIT: Duration = Duration::from_secs(5);
 
-pub(super) async fn validate(folder: &Path, is_running: bool) -> Validation {
+pub(super) async fn validate(folder: &Path) -> Validation {
     let mut trace = Trace::for_validation();
     let attempt = async {
         run_stage(&mut trace, "list", folder, list).await?;
-        run_stage(&mut trace, "write", folder, write).await?;
-        if !is_running {
-            run_stage(&mut trace, "lock", folder, check_unlocked).await?;
-        }
-        Ok(())
+        run_stage(&mut trace, "write", folder, write).await
     };
     let result = attempt.await;
     trace.finish(&folder.display().to_string(), result)
@@ -67,21 +64,11 @@ fn write(folder: &Path) -> io::Result<String> {
     Ok("a file can be made and removed".into())
 }
 
-fn check_unlocked(folder: &Path) -> io::Result<String> {
-    let working = folder.join(".working");
-    // Opening anything but a folder could block, as it does on a pipe.
-    if working.is_dir() && matches!(File::open(working)?.try_lock_shared(), Err(TryLockError::WouldBlock)) {
-        return Err(io::Error::new(io::ErrorKind::WouldBlock, "another listener has it"));
-    }
-    Ok("no other listener has it".into())
-}
-
 fn failure(error: io::Error) -> Failure {
-    use io::ErrorKind::{NotADirectory, PermissionDenied, ReadOnlyFilesystem, WouldBlock};
+    use io::ErrorKind::{NotADirectory, PermissionDenied, ReadOnlyFilesystem};
     let hint = match error.kind() {
         PermissionDenied | ReadOnlyFilesystem => "Towline's user must be able to read and write the folder",
         NotADirectory => "`folder` must name a folder",
-        WouldBlock => "each listener needs a folder of its own",
         _ => "the disk or the file server is failing",
     };
     Failure::new(FailureKind::Misconfigured, error).hint(hint)
@@ -89,29 +76,20 @@ fn failure(error: io::Error) -> Failure {
 
 #[cfg(test)]
 mod tests {
-    use super::super::folder::Folder;
     use super::*;
 
     #[tokio::test]
     async fn a_usable_folder_passes_and_is_left_as_it_was() {
         let temporary = tempfile::tempdir().unwrap();
-        assert!(validate(temporary.path(), false).await.ok);
-        assert!(validate(&temporary.path().join("not/yet"), false).await.ok);
+        assert!(validate(temporary.path()).await.ok);
+        assert!(validate(&temporary.path().join("not/yet")).await.ok);
         assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
     }
 
     #[tokio::test]
     async fn a_file_in_place_of_the_folder_fails() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        let validation = validate(file.path(), false).await;
+        let validation = validate(file.path()).await;
         assert_eq!((validation.ok, validation.stages[0].stage.as_str()), (false, "list"));
-    }
-
-    #[tokio::test]
-    async fn a_locked_folder_passes_only_for_the_listener_that_is_running() {
-        let temporary = tempfile::tempdir().unwrap();
-        let _lock = Folder { path: temporary.path().into() }.lock("id").unwrap();
-        assert!(validate(temporary.path(), true).await.ok);
-        assert!(!validate(temporary.path(), false).await.ok);
     }
 }
