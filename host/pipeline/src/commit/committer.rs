@@ -18,7 +18,7 @@ use crate::health::Events;
 
 /// A listener that will offer a submission again hears this soon that there is no room, so that it can report
 /// the wait and notice a stop.
-const RETRYING_PATIENCE: Duration = Duration::from_secs(1);
+const MAX_WAIT_BEFORE_RETRY: Duration = Duration::from_secs(1);
 
 /// The one way by which submissions reach the store.
 pub(crate) struct Committer {
@@ -52,7 +52,7 @@ impl Committer {
                 let since = *waiting_since.get_or_insert_with(Instant::now);
                 tokio::select! {
                     has_room = self.wait_for_room(&commit, QueueId::of(queue)) => if has_room { continue },
-                    () = self.out_of_patience(&commit, since) => {}
+                    () = self.wait_is_over(&commit, since) => {}
                 }
             }
             if let CommitError::TooLarge { .. } = error {
@@ -125,7 +125,7 @@ impl Committer {
     }
 
     /// Ends when a submission that has waited for room `since` then must stop waiting.
-    async fn out_of_patience(&self, commit: &Commit, since: Instant) {
+    async fn wait_is_over(&self, commit: &Commit, since: Instant) {
         let mut stop = self.stop.clone();
         let memory_is_wanted = async {
             match &commit.memory {
@@ -135,7 +135,7 @@ impl Committer {
         };
         tokio::select! {
             _ = stop.changed() => {}
-            () = sleep_until(since + RETRYING_PATIENCE), if commit.will_retry => {}
+            () = sleep_until(since + MAX_WAIT_BEFORE_RETRY), if commit.will_retry => {}
             () = memory_is_wanted => {}
         }
     }

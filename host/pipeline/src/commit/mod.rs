@@ -15,5 +15,6 @@ pub(crate) use self::contents::{MapEffects, MessageSource, map_counter, position
 pub(crate) use self::keys::{Keys, Lookup};
 pub use self::memory::MemoryLease;
 pub(crate) use self::memory::MemoryPool;
+pub(crate) use self::offsets::set_offset;
 pub use self::offsets::{FileClaim, FileOffsets, FileProgress};
 pub use self::write::QueueWrite;

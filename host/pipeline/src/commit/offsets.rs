@@ -38,7 +38,7 @@ fn offset_key(file: &str) -> String {
 }
 
 /// The transaction that sets how many of a file's events are accepted, or with `None` forgets the file.
-fn set_offset(file: &str, offset: Option<u64>) -> Transaction {
+pub(crate) fn set_offset(file: &str, offset: Option<u64>) -> Transaction {
     let mut transaction = Transaction::default();
     transaction.set(offset_key(file), offset.map(|offset| offset.to_le_bytes().into()));
     transaction
@@ -82,16 +82,6 @@ impl FileOffsets {
                 None => tokio::time::sleep(CLAIM_POLL_INTERVAL).await,
             }
         }
-    }
-
-    /// Makes a file start after its first `events`.
-    pub(crate) async fn skip(&self, file: &str, events: u64) -> Result<(), Rejection> {
-        self.store.commit(set_offset(file, Some(events))).await.map_err(Rejection::unavailable)
-    }
-
-    /// The transaction that forgets a file which has been put away.
-    pub(crate) fn forgetting(file: &str) -> Transaction {
-        set_offset(file, None)
     }
 
     /// Makes sure that this chunk is the next of its file, and that no other is committed while the lock is held.

@@ -64,9 +64,9 @@ type Wake = Option<oneshot::Sender<()>>;
 pub struct Events {
     node: String,
     /// The names of the queues whose losses and levels are events.
-    watched: Mutex<Arc<HashMap<QueueId, String>>>,
+    pub(super) watched: Mutex<Arc<HashMap<QueueId, String>>>,
     /// The queues that have lacked room since their levels were last checked.
-    overflowed: Mutex<HashSet<QueueId>>,
+    pub(super) overflowed: Mutex<HashSet<QueueId>>,
     waiting: Mutex<Vec<Event>>,
     wake: mpsc::Sender<Wake>,
 }
@@ -152,14 +152,6 @@ impl Events {
             TransportEvent::DeadLettered(detail) => (EventKind::DeadLettered, Some(1), Some(detail)),
         };
         self.record(kind, transport, count, detail);
-    }
-
-    pub(super) fn watched(&self) -> Arc<HashMap<QueueId, String>> {
-        self.watched.lock().clone()
-    }
-
-    pub(super) fn take_overflowed(&self) -> HashSet<QueueId> {
-        std::mem::take(&mut self.overflowed.lock())
     }
 
     fn event(&self, kind: EventKind, source: &str) -> Event {

@@ -19,8 +19,9 @@ pub struct QueueLevels {
 impl QueueLevels {
     /// Records an event for each watched queue that has reached a level since the last check.
     pub fn check(&mut self, events: &Events, store: &Store) {
-        let overflowed = events.take_overflowed();
-        for (&queue, name) in &*events.watched() {
+        let overflowed = std::mem::take(&mut *events.overflowed.lock());
+        let watched = events.watched.lock().clone();
+        for (&queue, name) in &*watched {
             let share = used_share(store, queue);
             let record = |kind| {
                 events.record(kind, name, None, Some(format!("{:.0}% of its limit is used", share * 100.0)));

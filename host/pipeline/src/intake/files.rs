@@ -10,7 +10,7 @@ use towline_store::Transaction;
 
 use super::ListenerIntake;
 use super::collector::MapInput;
-use crate::commit::{Commit, FileOffsets, FileProgress};
+use crate::commit::{Commit, FileProgress, set_offset};
 use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload};
 use crate::health::IncidentKind;
 
@@ -77,7 +77,7 @@ impl FileIntake for ListenerIntake {
     }
 
     async fn skip(&self, key: &str, events: u64) -> Result<(), Rejection> {
-        self.pipeline.files().skip(key, events).await
+        self.pipeline.store().commit(set_offset(key, Some(events))).await.map_err(Rejection::unavailable)
     }
 
     async fn record_failure(
@@ -100,7 +100,7 @@ impl FileIntake for ListenerIntake {
 
     fn forget(&self, key: &str) {
         let store = self.pipeline.store();
-        let mut transaction = FileOffsets::forgetting(key);
+        let mut transaction = set_offset(key, None);
         let mark = failure_key(key);
         if store.value(&mark).is_some() {
             transaction.set(mark, None);
