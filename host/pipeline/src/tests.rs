@@ -182,3 +182,11 @@ async fn a_map_with_a_secret_quotes_no_input_in_a_rejection() {
         assert!(!error.contains("hunter2"), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_reconfiguration_that_lacks_a_maps_transport_changes_nothing() {
+    let fixture = Fixture::new(NUMBERED);
+    let pipeline = &fixture.intake.pipeline;
+    assert!(pipeline.reconfigure(&IndexMap::new(), pipeline.routing().converters.clone()).is_err());
+    assert_eq!(fixture.submit(Record::new(r#"{"n": 7}"#), None).await.unwrap().accepted, 1);
+}

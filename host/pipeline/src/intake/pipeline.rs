@@ -119,6 +119,10 @@ impl Pipeline {
         transports: &IndexMap<String, TransportConfig>,
         converters: Converters,
     ) -> io::Result<Arc<RoutingTable>> {
+        let mut named = converters.mappers.values().flat_map(|mapper| &mapper.transports);
+        if let Some(missing) = named.find(|transport| !transports.contains_key(&transport.name)) {
+            return Err(io::Error::other(Rejection::unknown("transport", &missing.name, transports.keys())));
+        }
         // Holding the previous table also has it dropped outside the lock, since ending its plugins can take time.
         let previous = self.routing();
         let mut routes = IndexMap::new();
