@@ -58,7 +58,8 @@ fn offset_filter(value: Value) -> Described<Value> {
 }
 
 impl Place {
-    /// Gives None for a message of a queue. One that was copied from a stream to a queue can keep its annotation, but a stream's has it as its tag too.
+    /// Gives None for a message of a queue. One that was copied from a stream can keep its offset as an annotation,
+    /// but only a stream's own has it as its tag too.
     pub fn of(message: &RawMessage) -> Option<Self> {
         let (annotations, rest) = split_annotations(&message.bytes);
         let offset = u64::try_from(annotations?.get("x-stream-offset")?.signed()?).ok()?;

@@ -50,7 +50,7 @@ pub(crate) struct Session {
     packet_ids: Option<PacketIds>,
     /// How many messages the broker has dropped, and no gap has recorded yet.
     pub dropped: u64,
-    /// Whether reading has ever stopped for denial of room.
+    /// Whether reading has ever stopped for lack of room.
     pub has_stalled: bool,
     /// Messages often come in runs of one topic, which then share their metadata.
     last_topic: Option<(String, Metadata)>,
