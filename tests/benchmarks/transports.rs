@@ -73,8 +73,11 @@ fn channel(authority: Option<&Authority>, round_trip: Duration) -> (String, impl
         (free_address(), authority.map_or("", |_| "tls: {cert_file: server.pem, key_file: server.key}"));
     let hub = Site::hub(address, tls, "Q: {local: {max_storage: 8GB}}");
     authority.inspect(|authority| authority.install_server(&hub, address));
-    let way =
-        if round_trip.is_zero() { address } else { Relay::with_round_trip(address, round_trip).address };
+    let way = if round_trip.is_zero() {
+        address
+    } else {
+        Relay::with_round_trip(address, round_trip).unwrap().address
+    };
     (to_hub(way, authority.map_or("", |_| CLIENT_TLS)), (hub.start(), hub))
 }
 

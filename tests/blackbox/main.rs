@@ -1,8 +1,8 @@
 //! Tests of the real binary, against servers on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod conformance;
 mod connectors;
-mod contract;
 mod delivery;
 mod docs;
 mod durability;

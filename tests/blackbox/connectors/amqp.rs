@@ -1,7 +1,6 @@
 //! The `amqp` transport and listener, against RabbitMQ, and against Artemis with a JMS application.
 
 mod listener;
-mod rabbit;
 
 use std::collections::BTreeSet;
 use std::fs::File;

@@ -24,7 +24,7 @@ fn with_answer_lost(hub: &Site, relay: &Relay) -> (Site, Node) {
     let node = plant.start();
     node.accept(0..5);
     plant.wait_until("/ledger/delivered", 5);
-    relay.stall(Way::Back);
+    relay.stall(Direction::Back);
     node.accept(5..10);
     hub.wait_for_depth("Q", 10);
     (plant, node)
@@ -33,7 +33,7 @@ fn with_answer_lost(hub: &Site, relay: &Relay) -> (Site, Node) {
 #[test]
 fn a_batch_in_doubt_resolves_itself_though_both_ends_are_killed() {
     let address = free_address();
-    let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address));
+    let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address).unwrap());
     let hub_node = hub.start();
     let (plant, node) = with_answer_lost(&hub, &relay);
     drop((node, hub_node));
@@ -54,7 +54,7 @@ fn a_batch_in_doubt_resolves_itself_though_both_ends_are_killed() {
 fn a_receiver_that_lost_its_data_stops_the_channel_until_an_operator_says_what_to_do() {
     for (outcome, expected) in [("--commit", 10..11), ("--backout", 5..11)] {
         let address = free_address();
-        let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address));
+        let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address).unwrap());
         let hub_node = hub.start();
         let (plant, node) = with_answer_lost(&hub, &relay);
         drop(hub_node);
@@ -110,7 +110,7 @@ fn a_restored_end_or_a_clone_stops_the_channel_and_a_new_sender_skips_nothing() 
 /// Two hubs, a relay to each, and a plant that has both in its `connections`.
 fn two_hubs(more: &str) -> ([Site; 2], [Relay; 2], Site) {
     let addresses = [free_address(), free_address()];
-    let relays = addresses.map(Relay::to);
+    let relays = addresses.map(|address| Relay::to(address).unwrap());
     let list =
         relays.each_ref().map(|relay| format!("{}({})", relay.address.ip(), relay.address.port())).join(",");
     let to = format!("to: {{node: {{connections: '{list}', manager: HUB, channel: C, queue: Q, {more}}}}}");
@@ -125,7 +125,7 @@ fn a_standby_takes_over_but_nothing_passes_a_batch_in_doubt_elsewhere() {
     let ([first, second], [relay, _], plant) = two_hubs("");
     let (first_node, _second, node) = (first.start(), second.start(), plant.start());
     plant.wait_until("/state", "running");
-    relay.stall(Way::Back);
+    relay.stall(Direction::Back);
     node.accept(0..5);
     first.wait_for_depth("Q", 5);
     drop(first_node);
@@ -153,7 +153,7 @@ fn spreading_uses_every_receiver_skips_one_that_is_down_and_leaves_its_doubt_wit
     let ([first, second], [relay, _], plant) = two_hubs("spread: true");
     let (first_node, _second, node) = (first.start(), second.start(), plant.start());
     (0..2).for_each(|index| _ = plant.wait_until(&format!("/receivers/{index}/state"), "running"));
-    relay.stall(Way::Back);
+    relay.stall(Direction::Back);
     node.accept(0..2000);
     // The first is given a window of batches, and the second all the rest.
     first.wait_for_depth("Q", 40);
@@ -177,7 +177,7 @@ fn one_of_several_receivers_is_mended_batch_by_batch_with_no_guess_about_another
     let (hubs, relays, plant) = two_hubs("spread: true");
     let (hub_nodes, node) = (hubs.each_ref().map(Site::start), plant.start());
     (0..2).for_each(|index| _ = plant.wait_until(&format!("/receivers/{index}/state"), "running"));
-    relays.iter().for_each(|relay| relay.stall(Way::Back));
+    relays.iter().for_each(|relay| relay.stall(Direction::Back));
     node.accept(0..80);
     hubs.iter().for_each(|hub| hub.wait_for_depth("Q", 40));
     let mut taken = numbers(&hubs[1].ok("queue get Q --max 15"));
@@ -215,7 +215,7 @@ fn a_receiver_confirms_nothing_that_it_could_not_sync() {
 #[test]
 fn five_hundred_kills_cuts_and_stalls_along_three_nodes_deliver_each_message_once_and_in_order() {
     let addresses = [free_address(), free_address()];
-    let relays = addresses.map(Relay::to);
+    let relays = addresses.map(|address| Relay::to(address).unwrap());
     let transport = |relay: &Relay| {
         let quick = "retry: {short_count: unlimited, short_interval: 2ms, message_interval: 2ms}, batch: {max_messages: 7}";
         format!(
@@ -230,12 +230,12 @@ fn five_hundred_kills_cuts_and_stalls_along_three_nodes_deliver_each_message_onc
         (sites.each_ref().map(|site| Some(site.start())), fastrand::Rng::with_seed(5), 0);
     for _ in 0..500 {
         let (link, fault, more) = (rng.usize(..2), rng.u8(..6), rng.u64(20..120));
-        let (relay, before) = (&relays[link], relays[link].bytes_out());
+        let (relay, before) = (&relays[link], relays[link].bytes(Direction::Out));
         nodes[0].as_ref().unwrap().accept(sent..sent + more);
         sent += more;
         // The fault comes while batches are on this link.
         let at = before + rng.u64(1..more * 40);
-        spin_until("batches are moving", || relay.bytes_out() >= at);
+        spin_until("batches are moving", || relay.bytes(Direction::Out) >= at);
         match fault {
             0..=1 => {
                 let victim = link + usize::from(fault);
@@ -245,7 +245,7 @@ fn five_hundred_kills_cuts_and_stalls_along_three_nodes_deliver_each_message_onc
             2..=3 => relay.cut(),
             _ => {
                 let connections = relay.connections();
-                relay.stall(if fault == 4 { Way::Out } else { Way::Back });
+                relay.stall(if fault == 4 { Direction::Out } else { Direction::Back });
                 nodes[0].as_ref().unwrap().accept(sent..sent + 1);
                 sent += 1;
                 // What was held up arrives after its sender has given up on it and dialled again.

@@ -235,7 +235,7 @@ fn a_full_queue_makes_the_sender_wait_in_order_unless_the_receiver_is_to_dead_le
 #[test]
 fn an_idle_channel_disconnects_and_a_message_starts_it_again() {
     let address = free_address();
-    let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address));
+    let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address).unwrap());
     let plant = Site::new(&format!("{}, timeouts: {{inactivity: 100ms}}", to_hub(relay.address, "")));
     let (_hub, node) = (hub.start(), plant.start());
     for round in 1..=2 {
@@ -251,17 +251,17 @@ fn an_idle_channel_disconnects_and_a_message_starts_it_again() {
 #[test]
 fn heartbeats_keep_an_idle_channel_up_and_their_absence_ends_it_at_both_ends() {
     let address = free_address();
-    let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address));
+    let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address).unwrap());
     let plant = Site::new(&format!("{}, load_at_init: true", to_hub(relay.address, "heartbeat: 400ms")));
     let (_hub, _node) = (hub.start(), plant.start());
     plant.wait_until("/state", "running");
-    let (connections, mut beats, mut seen) = (relay.connections(), 0, relay.bytes_out());
+    let (connections, mut beats, mut seen) = (relay.connections(), 0, relay.bytes(Direction::Out));
     eventually("there have been five heartbeats", || {
-        beats += u32::from(std::mem::replace(&mut seen, relay.bytes_out()) != seen);
+        beats += u32::from(std::mem::replace(&mut seen, relay.bytes(Direction::Out)) != seen);
         beats >= 5
     });
     assert_eq!(relay.connections(), connections);
-    [Way::Out, Way::Back].into_iter().for_each(|way| relay.stall(way));
+    [Direction::Out, Direction::Back].into_iter().for_each(|way| relay.stall(way));
     [&hub, &plant].into_iter().for_each(|site| site.wait_for_log("it sent nothing for 1.2s"));
     relay.flow();
     eventually("it is up again", || {
@@ -273,14 +273,14 @@ fn heartbeats_keep_an_idle_channel_up_and_their_absence_ends_it_at_both_ends() {
 fn batches_do_not_wait_for_each_other_and_only_fast_non_persistent_ones_wait_for_nothing() {
     for (speed, delivered) in [("normal", 1), ("fast", 3)] {
         let address = free_address();
-        let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address));
+        let (hub, relay) = (Site::hub(address, "", Q), Relay::to(address).unwrap());
         let to = to_hub(relay.address, &format!("non_persistent_speed: {speed}"));
         let plant = Site::new(&format!("{to}, timeouts: {{execution: 1h}}, batch: {{max_messages: 1}}"));
         plant.extend("queues: {FAR: {remote: {transport: t}}}");
         let (_hub, node) = (hub.start(), plant.start());
         node.accept(0..1);
         plant.wait_until("/ledger/delivered", 1);
-        relay.stall(Way::Back);
+        relay.stall(Direction::Back);
         node.put("FAR?persistent=false&format=lines", payloads(1..3));
         node.accept(3..6);
         hub.wait_for_depth("Q", 6);
@@ -316,7 +316,7 @@ fn a_requester_pulls_from_a_server_that_dials_nobody() {
         address,
         "to: {node: {server: true, manager: HUB, channel: C, queue: Q}}, retry: {short_interval: 1h}",
     );
-    let relay = Relay::to(address);
+    let relay = Relay::to(address).unwrap();
     let hub = Site::manager(&format!("listeners: {{{}}}\nqueues: {{{Q}}}", requester(relay.address)));
     let node = server.start();
     assert_has(&server.ok("validate"), &["a requester dials this channel"]);
@@ -326,7 +326,7 @@ fn a_requester_pulls_from_a_server_that_dials_nobody() {
     let _hub = hub.start();
     server.wait_until("/ledger/delivered", 10);
 
-    relay.stall(Way::Out);
+    relay.stall(Direction::Out);
     node.accept(10..20);
     hub.wait_for_depth("Q", 20);
     relay.cut();

@@ -233,7 +233,7 @@ fn what_is_published_while_the_node_is_away_or_not_yet_synced_is_kept() {
 #[ignore = "needs `tests/servers install`"]
 fn a_full_queue_withholds_acknowledgements_and_the_pings_go_on() {
     let server = Server::up("mosquitto");
-    let relay = Relay::to(server.address);
+    let relay = Relay::to(server.address).unwrap();
     let site = site_listening(&server, "store_and_forward: {max_storage: 20KB}", "keep_alive: 1s");
     site.write("more.yaml", site.read("more.yaml").replace(&place(server.address), &place(relay.address)));
     site.ok("transport stop t");
@@ -241,8 +241,8 @@ fn a_full_queue_withholds_acknowledgements_and_the_pings_go_on() {
     publish(&server, 0..5000);
     site.wait_for_problem("messages wait at");
     // Ten pings span five times the keep-alive.
-    let written = relay.bytes_out();
-    eventually("it has pinged on", || relay.bytes_out() >= written + 20);
+    let written = relay.bytes(Direction::Out);
+    eventually("it has pinged on", || relay.bytes(Direction::Out) >= written + 20);
     site.ok("transport start t");
     site.wait_until("/ledger/delivered", 5000);
     assert_eq!((numbers(&site.read("out")), relay.connections()), (all(0..5000), 1));

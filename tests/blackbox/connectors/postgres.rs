@@ -124,15 +124,15 @@ fn cuts_kills_and_commits_that_arrive_late_double_nothing() {
     let (server, mut rng) = (Server::up("postgres"), fastrand::Rng::with_seed(7));
     server.sql("CREATE TABLE results (place serial, n bigint, text text)");
     let (relay, site) =
-        (Relay::to(server.address), site_for(&server, "table: results", "n: int64, text: string"));
+        (Relay::to(server.address).unwrap(), site_for(&server, "table: results", "n: int64, text: string"));
     site.edit(&format!("port: {}", server.address.port()), &format!("port: {}", relay.address.port()));
     site.edit("defaults: {", "defaults: {batch: {max_messages: 5}, timeouts: {execution: 2s}, ");
     let mut node = site.start();
     for round in 0..60 {
-        let (written, more) = (relay.bytes_out(), rng.u64(1..3000));
+        let (written, more) = (relay.bytes(Direction::Out), rng.u64(1..3000));
         node.accept(round * 100..(round + 1) * 100);
-        spin_until("a batch is on its way", || relay.bytes_out() >= written + more);
-        relay.stall(if rng.bool() { Way::Out } else { Way::Back });
+        spin_until("a batch is on its way", || relay.bytes(Direction::Out) >= written + more);
+        relay.stall(if rng.bool() { Direction::Out } else { Direction::Back });
         if round % 3 == 0 {
             drop(node);
             node = site.start();

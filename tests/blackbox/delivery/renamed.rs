@@ -35,20 +35,20 @@ fn cut_and_suspend(site: &Site, node: &Node, relay: &Relay) {
 
 #[test]
 fn a_channels_backlog_moves_in_order_once_its_doubt_is_resolved() {
-    for (way, arrived, outcome) in [(Way::Out, 1, "--backout"), (Way::Back, 2, "--commit")] {
+    for (way, arrived, outcome) in [(Direction::Out, 1, "--backout"), (Direction::Back, 2, "--commit")] {
         let address = free_address();
         let hub = Site::hub(address, "", "Q: {local: {}}");
         let _hub = hub.start();
-        let relay = Relay::to(address);
+        let relay = Relay::to(address).unwrap();
         let site = Site::new(&format!("{}, {NO_RETRY}", to_hub(relay.address, "")));
         let node = site.start();
         node.accept(0..1);
         site.wait_until("/ledger/delivered", 1);
-        let written = relay.bytes_out();
+        let written = relay.bytes(Direction::Out);
         relay.stall(way);
         node.accept(1..2);
         eventually("it is on its way", || {
-            relay.bytes_out() > written && hub.ledger("Q")["queued"] == arrived
+            relay.bytes(Direction::Out) > written && hub.ledger("Q")["queued"] == arrived
         });
         cut_and_suspend(&site, &node, &relay);
         rename_and_move(&site, outcome);
@@ -67,7 +67,7 @@ fn a_databases_backlog_moves_in_order_once_its_doubt_is_resolved() {
            $$ BEGIN WHILE new.n = 1 AND NOT EXISTS (TABLE go) LOOP PERFORM pg_sleep(0.01); END LOOP; RETURN new; END $$;
          CREATE CONSTRAINT TRIGGER wait AFTER INSERT ON results INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION wait()",
     );
-    let relay = Relay::to(server.address);
+    let relay = Relay::to(server.address).unwrap();
     let login = server.login().replace(&server.address.port().to_string(), &relay.address.port().to_string());
     let site =
         Site::new(&format!("to: {{postgres: {{{login}, database: postgres, table: results}}}}, {NO_RETRY}"));

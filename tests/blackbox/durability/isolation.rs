@@ -63,7 +63,7 @@ fn a_store_whose_disk_hangs_is_a_problem_and_does_not_keep_the_node_from_stoppin
 fn a_standard_error_that_nobody_reads_holds_nothing_up() {
     let site = Site::manager("queues: {Q: {local: {backout: {threshold: 1}}}}");
     let child = site.command("run").stderr(Stdio::piped()).spawn().unwrap();
-    let mut node = Node { child, address: free_address() };
+    let mut node = Node::adopt(child);
     eventually("the node is running", || site.read("data/logs/exceptions.log").contains(" is running"));
     let address = site.status()["listeners"]["intake"]["address"].take();
     node.address = address.as_str().unwrap().trim_start_matches("http://").parse().unwrap();

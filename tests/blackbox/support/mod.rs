@@ -2,19 +2,22 @@ mod browser;
 mod console;
 mod faults;
 mod http;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 pub mod mq;
 mod plugins;
 mod queues;
-mod relay;
+pub mod rabbit;
 mod servers;
 mod sink;
 mod site;
 mod tls;
 
-use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use towline_conformance::holds_within;
+pub use towline_conformance::{Direction, Relay, free_address};
 
 pub use self::browser::Browser;
 pub use self::console::Console;
@@ -22,7 +25,6 @@ pub use self::faults::Faults;
 pub use self::http::{Client, Message};
 pub use self::plugins::{Build, order, shipped_module};
 pub use self::queues::{TOKEN, payloads, texts, to_hub};
-pub use self::relay::{Relay, Way};
 pub use self::servers::{Server, output_of};
 pub use self::sink::{Sink, Stream, serve};
 pub use self::site::{Node, Site, repository};
@@ -43,15 +45,8 @@ pub fn spin_until(what: &str, holds: impl FnMut() -> bool) {
 }
 
 /// Says whether it came to hold in time.
-fn polled(pause: Duration, mut holds: impl FnMut() -> bool) -> bool {
-    let began = Instant::now();
-    while !holds() {
-        if began.elapsed() > PATIENCE {
-            return false;
-        }
-        std::thread::sleep(pause);
-    }
-    true
+fn polled(pause: Duration, holds: impl FnMut() -> bool) -> bool {
+    holds_within(PATIENCE, pause, holds)
 }
 
 #[track_caller]
@@ -59,13 +54,6 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "`{part}` is not in:\n{text}");
     }
-}
-
-/// A loopback address that no other test has, so that it stays refused until something binds it. So are the next two ports.
-pub fn free_address() -> SocketAddr {
-    static NEXT: AtomicU16 = AtomicU16::new(10_000);
-    let [.., high, low] = std::process::id().to_be_bytes();
-    ([127, high.max(1), low, 1], NEXT.fetch_add(3, Ordering::Relaxed)).into()
 }
 
 /// Events for the map `m` that every [`Site`] has.

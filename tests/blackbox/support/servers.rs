@@ -22,6 +22,8 @@ pub struct Server {
     pub home: Site,
     pub address: SocketAddr,
     pub tls_address: SocketAddr,
+    /// Where Kafka tells its clients to connect, if not to `address`.
+    pub advertised: Option<SocketAddr>,
     child: Option<Child>,
 }
 
@@ -48,7 +50,7 @@ impl Server {
         let (home, address) = (Site::empty(), free_address());
         authority.install_server(&home, address);
         let tls_address = if ["postgres", "artemis"].contains(&name) { address } else { free_address() };
-        Self { name, home, address, tls_address, child: None }
+        Self { name, home, address, tls_address, advertised: None, child: None }
     }
 
     pub fn up(name: &'static str) -> Self {
@@ -62,6 +64,7 @@ impl Server {
             (File::create(self.home.path("log")).unwrap(), Command::new(repository().join("tests/servers")));
         command.args(["run", self.name]).arg(self.home.path("")).arg(self.address.ip().to_string());
         command.args([self.address, self.tls_address].map(|address| address.port().to_string()));
+        command.envs(self.advertised.map(|address| ("ADVERTISED", address.to_string())));
         let mut child =
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         eventually(&format!("{} is ready", self.name), || {

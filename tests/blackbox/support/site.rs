@@ -1,14 +1,14 @@
-//! A scratch folder with a configuration, and the binary run in it.
+//! A scratch folder with a configuration, and the binary run in it. These wrap the conformance suite's types, and panic
+//! where those give an error.
 
-use std::fs::{self, File};
-use std::net::SocketAddr;
-use std::ops::Range;
+use std::fs;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::{Deref, DerefMut, Range};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command};
 
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
-use tempfile::TempDir;
+use towline_conformance::{Output, Violation};
 
 use super::{Client, Message, PAUSE, events, eventually, polled};
 
@@ -19,24 +19,49 @@ listeners: {intake: {from: {http: {bind: '127.0.0.1:0'}}}}
 maps: {m: {transport: t, inputs: {n: int64, text: string}, payload: {ascii: {}}}}
 ";
 
+/// The address of a node that has no listener for HTTP.
+const NOWHERE: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+
+#[track_caller]
+fn passed<T>(result: Result<T, Violation>) -> T {
+    match result {
+        Ok(value) => value,
+        Err(violation) => panic!("{violation}"),
+    }
+}
+
 pub fn repository() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
 }
 
-pub struct Site {
-    folder: TempDir,
-    env: Vec<(String, String)>,
+pub struct Site(towline_conformance::Site);
+
+impl Deref for Site {
+    type Target = towline_conformance::Site;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
-pub struct Output {
-    pub code: i32,
-    pub stdout: String,
-    pub stderr: String,
+impl DerefMut for Site {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
+
+impl From<&towline_conformance::Site> for Site {
+    fn from(site: &towline_conformance::Site) -> Self {
+        Self(site.clone())
+    }
 }
 
 impl Site {
     pub fn empty() -> Self {
-        Self { folder: tempfile::tempdir().unwrap(), env: Vec::new() }
+        let mut site = towline_conformance::Site::new(env!("CARGO_BIN_EXE_towline")).unwrap();
+        // `.ci/run` sets this when the usual compiler has no WASM target.
+        site.set_env("RUSTC", &std::env::var("PLUGIN_RUSTC").unwrap_or_default());
+        Self(site)
     }
 
     /// A site whose transport `t` has these settings, in YAML's flow style.
@@ -61,18 +86,8 @@ impl Site {
         self.write("towline.yaml", self.read("towline.yaml").replace(old, new));
     }
 
-    pub fn set_env(&mut self, name: &str, value: &str) {
-        self.env.retain(|(other, _)| other != name);
-        self.env.extend((!value.is_empty()).then(|| (name.into(), value.into())));
-    }
-
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
-    }
-
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
-        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        fs::write(self.path(name), content).unwrap();
+        self.0.write(name, content).unwrap();
     }
 
     /// Copies the files of one of the repository's folders into a folder of the site.
@@ -82,10 +97,6 @@ impl Site {
         {
             self.write(&format!("{to}/{}", entry.file_name().display()), fs::read(entry.path()).unwrap());
         }
-    }
-
-    pub fn read(&self, name: &str) -> String {
-        fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
     /// The files in a folder, in order.
@@ -106,34 +117,18 @@ impl Site {
         files
     }
 
-    pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_towline"));
-        // `.ci/run` sets this when the usual compiler has no WASM target.
-        command.envs(std::env::var_os("PLUGIN_RUSTC").map(|rustc| ("RUSTC", rustc)));
-        command
-            .args(arguments.split(' '))
-            .current_dir(self.folder.path())
-            .envs(self.env.clone())
-            .stdin(Stdio::null());
-        command
-    }
-
     pub fn run(&self, arguments: &str) -> Output {
         self.run_with(&mut self.command(arguments))
     }
 
     pub fn run_with(&self, command: &mut Command) -> Output {
-        let output = command.output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Output { code: output.status.code().unwrap(), stdout, stderr }
+        Output::of(command).unwrap()
     }
 
     /// Runs a command that must succeed, and gives its output.
     #[track_caller]
     pub fn ok(&self, arguments: &str) -> String {
-        let output = self.run(arguments);
-        assert_eq!(output.code, 0, "towline {arguments}: {}{}", output.stdout, output.stderr);
-        output.stdout
+        passed(self.0.ok(arguments))
     }
 
     /// Runs a command that must fail with this code, and gives all that it printed.
@@ -153,16 +148,7 @@ impl Site {
 
     /// The node's status, with every ledger checked for balance.
     pub fn status(&self) -> Value {
-        let status: Value = serde_json::from_str(&self.ok("status --json")).unwrap();
-        for queue in
-            ["transports", "queues"].iter().flat_map(|section| status[section].as_object().unwrap().values())
-        {
-            let parts =
-                ["delivered", "queued", "dead_lettered", "expired", "evicted", "purged", "damaged", "moved"];
-            let sum: u64 = parts.iter().map(|part| queue["ledger"][part].as_u64().unwrap()).sum();
-            assert_eq!(queue["ledger"]["accepted"], sum);
-        }
-        status
+        passed(self.0.status())
     }
 
     /// The status of the transport `t`.
@@ -217,12 +203,7 @@ impl Site {
 
     /// Runs the node, and waits until it listens.
     pub fn start(&self) -> Node {
-        let child = self.command("run").stderr(File::create(self.path("stderr")).unwrap()).spawn().unwrap();
-        let mut node = Node { child, address: ([127, 0, 0, 1], 0).into() };
-        eventually("the node is running", || {
-            assert!(node.child.try_wait().unwrap().is_none(), "{}", self.read("stderr"));
-            self.read("stderr").contains(" is running\n")
-        });
+        let mut node = Node { process: passed(self.0.start()), address: NOWHERE };
         let said = self.read("stderr");
         if let Some((_, rest)) = said.split_once("intake is at http://") {
             node.address = rest.lines().next().unwrap().parse().unwrap();
@@ -233,11 +214,30 @@ impl Site {
 
 /// A running node. Dropping it is `kill -9`.
 pub struct Node {
-    pub child: Child,
+    process: towline_conformance::Node,
     pub address: SocketAddr,
 }
 
+impl Deref for Node {
+    type Target = towline_conformance::Node;
+
+    fn deref(&self) -> &Self::Target {
+        &self.process
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.process
+    }
+}
+
 impl Node {
+    /// Takes over a node that the test has started in its own way.
+    pub fn adopt(child: Child) -> Self {
+        Self { process: towline_conformance::Node { child }, address: NOWHERE }
+    }
+
     pub fn client(&self) -> Client {
         Client::connect(self.address)
     }
@@ -271,20 +271,8 @@ impl Node {
     }
 
     /// Sends SIGTERM, and waits for a clean exit.
-    pub fn stop(mut self) {
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
-        let mut status = None;
-        eventually("the node has ended", || {
-            status = self.child.try_wait().unwrap();
-            status.is_some()
-        });
-        assert!(status.as_ref().is_some_and(ExitStatus::success));
-    }
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
+    #[track_caller]
+    pub fn stop(self) {
+        passed(self.process.stop());
     }
 }

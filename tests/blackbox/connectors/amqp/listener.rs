@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::rabbit::{Rabbit, integer, long, string, table};
+use crate::support::rabbit::{Rabbit, integer, long, string, table};
 use crate::support::*;
 
 /// A site with a listener for each of these addresses, named after it.

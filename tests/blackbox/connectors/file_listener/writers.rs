@@ -34,7 +34,7 @@ fn start_as_service(site: &Site, may_lease: bool) -> Node {
         .args(["./towline", "run"])
         .current_dir(site.path(""))
         .stderr(File::create(site.path("stderr")).unwrap());
-    let node = Node { child: command.spawn().unwrap(), address: ([127, 0, 0, 1], 0).into() };
+    let node = Node::adopt(command.spawn().unwrap());
     eventually("the node is running", || site.read("stderr").contains(" is running\n"));
     node
 }

@@ -180,10 +180,13 @@ impl Manager {
 
     /// Waits until a queue is empty, with no get uncommitted.
     pub fn wait_until_read(&self, queue: &str) {
-        eventually("the queue has been read", || {
-            Some(&self.state().queues[queue])
-                .is_some_and(|queue| queue.messages.len() + queue.uncommitted == 0)
-        });
+        eventually("the queue has been read", || self.depth(queue) == 0);
+    }
+
+    /// A queue's messages, with those of open units of work.
+    pub fn depth(&self, queue: &str) -> usize {
+        let queue = &self.state().queues[queue];
+        queue.messages.len() + queue.uncommitted
     }
 
     /// The numbers of the events on Q.
@@ -211,16 +214,21 @@ impl Site {
     /// A site whose transport has these settings, with the stand-in library beside its configuration.
     pub fn with_mq(transport: &str) -> Self {
         let site = Self::new(transport);
+        site.install_mq();
+        site
+    }
+
+    /// Builds the stand-in library, as `libmqm_r.so`.
+    pub fn install_mq(&self) {
         let mut compiler = Command::new("cc");
         compiler
             .args(["-shared", "-fPIC", "-o"])
-            .arg(site.path("libmqm_r.so"))
+            .arg(self.path("libmqm_r.so"))
             .arg(repository().join("tests/mq/library.c"));
         // `.ci/run` sets this to the folder that has IBM's own headers.
         if let Ok(headers) = std::env::var("MQ_HEADERS") {
             compiler.args(["-DWITH_IBM_HEADERS".into(), format!("-I{headers}"), format!("-I{headers}/unix")]);
         }
         assert!(compiler.status().unwrap().success());
-        site
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::support::*;
+use super::{PATIENCE, Server, events};
 
 pub struct Rabbit(TcpStream);
 
@@ -57,12 +57,18 @@ impl Rabbit {
         self.frame(1, channel, &[&[0, class, 0, method], arguments].concat());
     }
 
-    /// Reads a method that must be this one, and gives its arguments.
-    fn expect(&mut self, [class, method]: [u8; 2]) -> Vec<u8> {
+    fn read_frame(&mut self) -> Vec<u8> {
         let mut head = [0; 7];
         self.0.read_exact(&mut head).unwrap();
         let mut content = vec![0; u32::from_be_bytes(head[3..].try_into().unwrap()) as usize + 1];
         self.0.read_exact(&mut content).unwrap();
+        content.pop();
+        content
+    }
+
+    /// Reads a method that must be this one, and gives its arguments.
+    fn expect(&mut self, [class, method]: [u8; 2]) -> Vec<u8> {
+        let mut content = self.read_frame();
         assert_eq!(content[..4], [0, class, 0, method], "{}", String::from_utf8_lossy(&content));
         content.split_off(4)
     }
@@ -80,6 +86,29 @@ impl Rabbit {
 
     pub fn delete(&mut self, queue: &str) {
         self.call([50, 40], &[vec![0, 0], short(queue), vec![0]].concat());
+    }
+
+    pub fn purge(&mut self, queue: &str) {
+        self.call([50, 30], &[vec![0, 0], short(queue), vec![0]].concat());
+    }
+
+    /// How many messages a queue has ready, and how many consumers.
+    pub fn inspect(&mut self, queue: &str) -> (u32, u32) {
+        const PASSIVE: u8 = 1;
+        let answer = self.call([50, 10], &[vec![0, 0], short(queue), vec![PASSIVE], table(&[])].concat());
+        let counts = answer[1 + queue.len()..].as_chunks().0;
+        (u32::from_be_bytes(counts[0]), u32::from_be_bytes(counts[1]))
+    }
+
+    /// Takes a queue's first message, which must fit in one frame.
+    pub fn take(&mut self, queue: &str) -> Option<Vec<u8>> {
+        const GET_OK: [u8; 4] = [0, 60, 0, 71];
+        self.send(1, [60, 70], &[vec![0, 0], short(queue), vec![1]].concat());
+        if self.read_frame()[..4] != GET_OK {
+            return None;
+        }
+        let _properties = self.read_frame();
+        Some(self.read_frame())
     }
 
     /// Publishes one message, and waits for its confirmation. `kind` is its `type` property.
