@@ -1,0 +1,1 @@
+//! A queue manager on a real store, with no node.
