@@ -116,9 +116,9 @@ impl Requester {
         let mut stop = node.stop.clone();
         loop {
             for (index, address) in addresses.iter().enumerate() {
-                node.intake.set_problem(None);
                 // The sender may have called back.
                 if node.host.is_receiving(channel, &self.sender) {
+                    node.intake.set_problem(None);
                     break;
                 }
                 let Err(failure) = self.request(index, address, &node).await else {
@@ -144,8 +144,10 @@ impl Requester {
         let mut trace = Trace::default();
         let connection = tokio::select! {
             connection = within_handshake_limit(self.log_in(index, &mut trace)) => connection?,
-            _ = stop.changed() => None,
+            _ = stop.changed() => return Ok(()),
         };
+        // A problem lasts until the sender answers, so that a silent one does not look well during each attempt.
+        node.intake.set_problem(None);
         let Some(connection) = connection else { return Ok(()) };
         self.receiver.serve(connection, address.into(), node).await.map_err(link_down)
     }
