@@ -215,6 +215,7 @@ fn pinned(store: &Store, queue: QueueId) -> io::Result<Members> {
     Ok(positions.into_iter().collect())
 }
 
+/// The last word is part of the stored format.
 fn key(transport: &str) -> String {
     format!("transport/{transport}/books")
 }

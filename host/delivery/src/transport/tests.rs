@@ -71,8 +71,12 @@ async fn messages_confirmed_beside_a_refused_one_are_not_sent_again() {
     let mut departures = store.departures(queue);
     let transport = Transport::start(spec, store.clone(), Box::new(|_| {})).unwrap();
     transport.activate();
-    let emptied = departures.wait_for(|()| store.status(queue).ledger.queued == 0);
-    tokio::time::timeout(Duration::from_secs(30), emptied).await.unwrap().unwrap();
+    let emptied = async {
+        while store.status(queue).ledger.queued > 0 {
+            departures.changed().await.unwrap();
+        }
+    };
+    tokio::time::timeout(Duration::from_secs(30), emptied).await.unwrap();
     transport.finish().await;
 
     assert_eq!(*broker.0.lock(), ["a", "b", "c", "d"]);
