@@ -1,5 +1,5 @@
 // `.ci/run` installs these packages, and points NODE_PATH at them.
 module.exports = [
   require("@eslint/js").configs.recommended,
-  { files: ["host/node/web/*.js"], languageOptions: { globals: require("globals").browser } },
+  { files: ["host/api/web/*.js"], languageOptions: { globals: require("globals").browser } },
 ];

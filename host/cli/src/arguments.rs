@@ -47,8 +47,8 @@ pub enum Command {
     Console,
     /// Connect for real, stage by stage, and send no message
     Validate {
-        /// The transport [default: all]
-        transport: Option<String>,
+        /// A transport or a listener [default: all]
+        name: Option<String>,
         /// For IBM MQ: also put, back out, commit, get and compare a message on this scratch queue
         #[arg(long, value_name = "QUEUE")]
         round_trip: Option<String>,
@@ -157,6 +157,6 @@ fn batch_number(text: &str) -> Result<u64, std::num::ParseIntError> {
 }
 
 /// Reads a time as the configuration would.
-pub fn period(text: &str) -> Result<Period, &'static str> {
+pub fn period(text: &str) -> Result<Period, <Period as TryFrom<String>>::Error> {
     text.to_owned().try_into()
 }

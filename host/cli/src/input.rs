@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::SpooledTempFile;
 use towline_mapping::InputFormat;
-use towline_node::Converter;
+use towline_pipeline::Converter;
 
 use crate::error::{Error, Result};
 
@@ -36,7 +37,7 @@ pub struct Opened<R> {
     pub name: String,
     pub format: InputFormat,
     pub file: R,
-    /// 0 if it is not known.
+    /// The length in bytes, or 0 if that is not known.
     pub length: u64,
 }
 
@@ -58,11 +59,11 @@ impl Input {
         {
             return Err(Error::Usage(format!("{name}: a workbook cannot be read; save its sheet as CSV")));
         }
-        let opened = path.map_or_else(
-            || Ok(std::os::fd::AsFd::as_fd(&io::stdin()).try_clone_to_owned()?.into()),
-            File::open,
-        );
-        let file = opened.map_err(|error| Error::Failed(format!("cannot read {name}: {error}")))?;
+        let opened = match path {
+            Some(path) => File::open(path),
+            None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
+        };
+        let file = opened.map_err(|error| Error::read(&name, error))?;
         let length = file
             .metadata()
             .ok()
@@ -71,15 +72,14 @@ impl Input {
         Ok(Opened { name, format, file, length })
     }
 
-    /// The same, but a pipe is kept, so that it too can be read again.
-    pub fn open_twice(&self, converter: &Converter) -> Result<Opened<Box<dyn Rereadable>>> {
+    /// Like [`Self::open`], but a pipe is copied, so that it too can be read again.
+    pub fn open_rereadable(&self, converter: &Converter) -> Result<Opened<Box<dyn Rereadable>>> {
         let Opened { name, format, mut file, length } = self.open(converter)?;
         if length > 0 {
             return Ok(Opened { name, format, file: Box::new(file), length });
         }
         let mut kept = SpooledTempFile::new(MAX_MEMORY_BYTES);
-        let length = io::copy(&mut file, &mut kept)
-            .map_err(|error| Error::Failed(format!("cannot read {name}: {error}")))?;
+        let length = io::copy(&mut file, &mut kept).map_err(|error| Error::read(&name, error))?;
         kept.rewind()?;
         Ok(Opened { name, format, file: Box::new(kept), length })
     }

@@ -1,4 +1,4 @@
-//! Talking to the terminal. A closed pipe is an error to pass up, never a panic.
+//! Prints to the terminal, and asks at it. A closed pipe is an error to pass up, never a panic.
 
 use std::io::{self, Write};
 
@@ -41,12 +41,12 @@ pub fn printable(text: &str) -> String {
     shown
 }
 
-/// These reorder or break the text around them.
+/// True for a character that reorders or breaks the text around it.
 fn is_invisible(character: char) -> bool {
     matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One line of JSON. That escapes only some of the characters that can drive a terminal, so this does the rest.
+/// Prints one line of JSON. JSON escapes only some of the characters that can drive a terminal, so this escapes the rest.
 pub fn print_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     let line = serde_json::to_string(value)?;
     if line.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
@@ -82,6 +82,7 @@ pub fn confirm(question: &str) -> Result {
     }
 }
 
+/// A number with its noun, such as `1 message` or `2 messages`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

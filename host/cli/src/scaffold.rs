@@ -10,9 +10,9 @@ pub fn write_files(files: &[(PathBuf, String)]) -> Result {
     if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
         return Err(Error::Failed(format!("{} already exists, so nothing was written", path.display())));
     }
-    files.iter().try_for_each(|(path, content)| {
-        let written =
-            path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
-        written.map_err(|error| Error::Failed(format!("cannot write {}: {error}", path.display())))
-    })
+    for (path, content) in files {
+        let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+        folder.and_then(|()| fs::write(path, content)).map_err(|error| Error::write(path, error))?;
+    }
+    Ok(())
 }

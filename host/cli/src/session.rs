@@ -6,35 +6,38 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
-use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
-use towline_node::admin::{Caller, Connection, Host, Request};
-use towline_node::{Converters, DataDir, Echo, Node, Project, StartError, log_exceptions};
+use towline_api::{Client, ClientError, SocketOwner};
+use towline_mapping_log::logs::{Echo, log_exceptions};
+use towline_node::{DataDir, Node, Project, StartError};
+use towline_pipeline::Converters;
 use towline_store::OpenError;
 
 use crate::error::{Error, Result};
 
-/// How long a question waits for a node that is starting or stopping.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long [`call_once`] waits for a node that is starting or stopping.
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+/// A command that has waited this long for the data directory says so.
+const SILENT_WAIT: Duration = Duration::from_secs(2);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub enum Session {
-    Running(Connection),
-    Own(Arc<Node>, Caller),
+/// A client of the node. If this command has opened the node, the session must be closed.
+pub struct Session {
+    pub client: Client,
 }
 
 impl Session {
-    /// If another command has the data directory, this waits for it to finish.
+    /// Reaches the node. If another command has the data directory, this waits for that command to finish.
     pub async fn open(project: &Project, converters: &Converters, echo: Echo) -> Result<Self> {
-        let (began, mut told) = (Instant::now(), false);
+        let began = Instant::now();
+        let mut has_told = false;
         loop {
-            if let Some(session) = Self::try_open(project, converters, echo)? {
+            if let Some(session) = Self::try_open(project, converters, echo).await? {
                 return Ok(session);
             }
-            if began.elapsed() > Duration::from_secs(2) && !std::mem::replace(&mut told, true) {
+            if began.elapsed() > SILENT_WAIT && !has_told {
+                has_told = true;
                 _ = writeln!(
                     io::stderr(),
                     "waiting for another process to finish with {}",
@@ -45,88 +48,97 @@ impl Session {
         }
     }
 
-    /// The same, for a command that maps nothing.
+    /// Opens a session for a command that maps nothing.
     pub async fn for_queues(project: &Project) -> Result<Self> {
-        Self::open(project, &Converters::none(project), Echo::ExceptTransports).await
+        Self::open(project, &project.no_converters(), Echo::ExceptTransports).await
     }
 
-    /// The same, for one that needs the maps. A running node has its own, and the secrets that they need.
+    /// Opens a session for a command that needs the maps. A running node has its own, and the secrets that they need.
     pub async fn for_maps(project: &Project) -> Result<Self> {
-        match connect(project)? {
-            Some(connection) => Ok(Self::Running(connection)),
+        match connect(project).await? {
+            Some(client) => Ok(Self { client }),
             None => {
-                Self::open(project, &Converters::all(project, &project.compile()?)?, Echo::ExceptTransports)
-                    .await
+                Self::open(project, &project.converters(&project.compile()?)?, Echo::ExceptTransports).await
             }
         }
     }
 
-    /// The running node. `needer` says what cannot do without it.
-    pub fn running(project: &Project, needer: &str) -> Result<Self> {
-        let absent = || Error::Failed(format!("{needer} a running node; `towline run` starts it"));
-        connect(project)?.map(Self::Running).ok_or_else(absent)
-    }
-
-    /// Closes it after `work`, however that ends.
-    pub async fn run<T>(mut self, work: impl AsyncFnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let result = work(&mut self).await;
+    /// Does `work` and closes the session, however the work ends.
+    pub async fn run<T>(mut self, work: impl AsyncFnOnce(&mut Client) -> Result<T>) -> Result<T> {
+        let result = work(&mut self.client).await;
         self.close().await;
         result
     }
 
-    fn try_open(project: &Project, converters: &Converters, echo: Echo) -> Result<Option<Self>> {
-        if let Some(connection) = connect(project)? {
-            return Ok(Some(Self::Running(connection)));
-        }
-        let config = project.compile()?;
-        check_owner(&project.data_dir)?;
-        prepare_process();
-        let data = match DataDir::lock(&project.data_dir) {
-            Err(StartError::Data { source: OpenError::InUse, .. }) => return Ok(None),
-            result => result?,
-        };
-        log_exceptions(&data, echo);
-        Ok(Some(Self::Own(Node::start(project, config, converters, data)?, caller())))
-    }
-
-    /// Asks one question, which is safe to repeat, of a node that is to deliver nothing on our account.
-    pub async fn ask_once<T: DeserializeOwned>(project: &Project, request: Request) -> Result<T> {
-        let began = Instant::now();
-        while began.elapsed() < PATIENCE {
-            if let Some(session) =
-                Self::try_open(project, &Converters::none(project), Echo::ExceptTransports)?
-            {
-                return session.run(async |session| session.ask(request, Bytes::new()).await).await;
-            }
-            if let Ok(Some(mut command)) = Connection::open(&project.data_dir, Host::Command)
-                && let Ok(answer) = command.ask(&request, &[]).await
-            {
-                return read_answer(&answer?);
-            }
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        Err(StartError::Data { path: project.data_dir.clone(), source: OpenError::InUse }.into())
-    }
-
-    pub async fn ask<T: DeserializeOwned>(&mut self, request: Request, body: Bytes) -> Result<T> {
-        let answer = match self {
-            Self::Own(node, caller) => node.answer(request, body, caller).await,
-            Self::Running(connection) => connection
-                .ask(&request, &body)
-                .await
-                .map_err(|error| Error::Failed(format!("the running node stopped answering: {error}")))?,
-        };
-        read_answer(&answer?)
-    }
-
+    /// Shuts the node down, if this command has opened it.
     pub async fn close(self) {
-        if let Self::Own(node, _) = self {
+        if let Some(node) = self.client.node() {
             node.shut_down().await;
         }
     }
+
+    /// Gives `None` if another process has the data directory and does not answer as a node.
+    async fn try_open(project: &Project, converters: &Converters, echo: Echo) -> Result<Option<Self>> {
+        if let Some(client) = connect(project).await? {
+            return Ok(Some(Self { client }));
+        }
+        let user = rustix::process::getuid().as_raw();
+        Ok(open_node(project, converters, echo)?.map(|node| Self { client: Client::for_command(node, user) }))
+    }
 }
 
-/// What root wrote there, the node's own user could not read.
+/// Makes one call, which must be safe to repeat. A command that has the data directory can answer it too.
+pub async fn call_once<T>(
+    project: &Project,
+    call: impl AsyncFn(&mut Client) -> std::result::Result<T, ClientError>,
+) -> Result<T> {
+    let began = Instant::now();
+    while began.elapsed() < CALL_LIMIT {
+        if let Some(session) =
+            Session::try_open(project, &project.no_converters(), Echo::ExceptTransports).await?
+        {
+            return session.run(async |client| Ok(call(client).await?)).await;
+        }
+        if let Ok(Some(mut client)) = Client::connect(&project.data_dir, SocketOwner::Command).await {
+            match call(&mut client).await {
+                // That command may end at any moment, which frees the data directory.
+                Err(ClientError::NoAnswer(_) | ClientError::OtherVersion) => {}
+                answer => return Ok(answer?),
+            }
+        }
+        tokio::time::sleep(POLL_INTERVAL).await;
+    }
+    Err(StartError::Data { path: project.data_dir.clone(), source: OpenError::InUse }.into())
+}
+
+/// Connects to the running node, if there is one.
+pub async fn connect(project: &Project) -> Result<Option<Client>> {
+    Client::connect(&project.data_dir, SocketOwner::Node).await.map_err(|error| {
+        Error::Failed(format!("cannot reach the data directory {}: {error}", project.data_dir.display()))
+    })
+}
+
+/// Connects to the running node. Without one, the error starts with `what_needs`, such as "a reload needs".
+pub async fn require_running(project: &Project, what_needs: &str) -> Result<Client> {
+    let absent = || Error::Failed(format!("{what_needs} a running node; `towline run` starts it"));
+    connect(project).await?.ok_or_else(absent)
+}
+
+/// Opens the node in this process. Gives `None` if another process has its data directory.
+fn open_node(project: &Project, converters: &Converters, echo: Echo) -> Result<Option<Arc<Node>>> {
+    let config = project.compile()?;
+    check_owner(&project.data_dir)?;
+    prepare_process();
+    let data = match DataDir::lock(&project.data_dir) {
+        Err(StartError::Data { source: OpenError::InUse, .. }) => return Ok(None),
+        result => result?,
+    };
+    log_exceptions(data.inventory().clone(), echo);
+    let node = Node::builder(project.clone()).config(config).converters(converters.clone()).data_dir(data);
+    Ok(Some(crate::connectors::api().add_to(node).open()?))
+}
+
+/// Fails for any user but the data directory's owner, since the node could not read what root wrote there.
 fn check_owner(data_dir: &Path) -> Result {
     match data_dir.join("queue").metadata().map(|found| found.uid()) {
         Ok(owner) if owner != rustix::process::geteuid().as_raw() => Err(Error::Failed(format!(
@@ -135,22 +147,6 @@ fn check_owner(data_dir: &Path) -> Result {
         ))),
         _ => Ok(()),
     }
-}
-
-fn caller() -> Caller {
-    Caller::command(rustix::process::getuid().as_raw())
-}
-
-fn read_answer<T: DeserializeOwned>(answer: &RawValue) -> Result<T> {
-    serde_json::from_str(answer.get())
-        .map_err(|_| Error::Failed("the running node is of another version; restart it".into()))
-}
-
-pub fn connect(project: &Project) -> Result<Option<Connection>> {
-    let unreachable = |error| {
-        Error::Failed(format!("cannot reach the data directory {}: {error}", project.data_dir.display()))
-    };
-    Connection::open(&project.data_dir, Host::Node).map_err(unreachable)
 }
 
 /// Makes everything that the node writes private, and lets it hold as many connections as it may.

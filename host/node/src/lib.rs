@@ -1,35 +1,27 @@
-//! A Towline node: it puts the store, the maps and the transports together.
+//! A Towline node: it reads a configuration, wires the parts together, and keeps them running through reloads and crashes.
 //!
-//! An event comes from a listener or the admin socket to `intake`, which has `convert` map it, commits it to the
-//! store and writes it to the `mapping_log`. From there each transport drains its own queue, and `queues`
-//! serves the others to applications, triggers and channels. Operators reach `admin` by command or by `console`.
+//! ```no_run
+//! # async fn run(registry: towline_connector::Registry) -> Result<(), Box<dyn std::error::Error>> {
+//! use towline_node::{Node, Project};
+//!
+//! let project = Project::open("towline.yaml".as_ref(), &registry)?;
+//! let node = Node::builder(project).open()?;
+//! node.serve().await?;
+//! tokio::signal::ctrl_c().await?;
+//! node.shut_down().await;
+//! # Ok(()) }
+//! ```
+//!
+//! A node needs Tokio's multi-threaded runtime. The `api` crate adds the admin socket and the console, each as a [`Service`].
 
-pub mod admin;
 mod config;
-mod console;
-mod convert;
-mod intake;
-mod listeners;
-mod logs;
-pub mod mapping_log;
 mod node;
-mod plan;
-mod queues;
-mod reload;
-mod retired;
-mod services;
+mod parts;
 mod status;
-mod supervisor;
+mod tasks;
 
-pub use config::{Config, Project, schema};
-pub use console::openapi;
-pub use convert::{Converter, Converters, HeaderSource, Mapper, Memories, Origin, Outlet, Passage, Product};
-pub use intake::{Chunk, FileProgress, Replayed, Upload};
-pub use logs::{Echo, log_exceptions, log_to_terminal};
-pub use node::{DataDir, Node, StartError};
-pub use queues::{Chosen, DeadLetterView, ExportPage, Exported, MessageView, Page, QueueListing, Retried};
-pub use reload::Reloaded;
+pub use config::{Config, ConsoleSettings, Project, Validations, schema};
+pub use node::{DataDir, Fatal, Node, NodeBuilder, Reloaded, Service, StartError};
 pub use status::{
-    IncidentKind, IncidentReport, ListenerReport, MapReport, QueueReport, Rates, Status, TransportReport,
+    Charts, ListenerReport, MapReport, Monitor, Problem, QueueReport, Rates, Status, TransportReport,
 };
-pub use supervisor::Fatal;

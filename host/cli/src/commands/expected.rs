@@ -1,4 +1,4 @@
-//! Sets what a map or a plugin makes of a case against the file of what is expected.
+//! Compares the output of a map's or a plugin's test case with the file of what is expected.
 
 use std::io::Write;
 use std::path::Path;
@@ -12,8 +12,9 @@ use crate::output::count;
 /// Cases run at one fixed moment, and with ids from zero, so that their output never changes.
 pub const TIME: Timestamp = Timestamp::constant(1_798_761_600, 0);
 
+/// The results of the cases so far.
 pub struct Verdicts {
-    /// Whether what differs is to become what is expected.
+    /// True if output that differs replaces the expected file.
     update: bool,
     report: String,
     cases: u64,
@@ -61,8 +62,7 @@ impl Verdicts {
 }
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path)
-        .map_err(|error| Error::Failed(format!("cannot read {}: {error}", path.display())))?;
+    let bytes = std::fs::read(path).map_err(|error| Error::read(path.display(), error))?;
     match encoding_rs::UTF_8.decode(&bytes) {
         (text, _, false) => Ok(text.replace("\r\n", "\n")),
         _ => Err(Error::Failed(format!("{} is not UTF-8 text", path.display()))),

@@ -17,34 +17,36 @@ use std::path::Path;
 
 use clap::CommandFactory;
 use serde_json::json;
-use towline_node::{Converters, Project};
+use towline_connector::Registry;
+use towline_node::Project;
 
 use crate::arguments::{Arguments, Command, Report};
 use crate::error::{Error, Result};
 use crate::output::count;
 
-pub async fn run(Arguments { config, command }: Arguments) -> Result {
-    let project = || Project::open(&config);
+pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
+    let Arguments { config, command } = arguments;
+    let project = || Project::open(&config, registry);
     match command {
-        Command::Init { directory } => init::init(&directory.unwrap_or_default().join(&config)),
+        Command::Init { directory } => init::init(&directory.unwrap_or_default().join(&config), registry),
         Command::Check(report) => check(&project()?, &config, report),
-        Command::Schema { openapi } => Ok(writeln!(
-            std::io::stdout(),
-            "{:#}",
-            if openapi { towline_node::openapi() } else { towline_node::schema() }
-        )?),
+        Command::Schema { openapi } => {
+            let schema =
+                if openapi { crate::connectors::api().openapi() } else { towline_node::schema(registry) };
+            Ok(writeln!(std::io::stdout(), "{schema:#}")?)
+        }
         Command::Reload(report) => run::reload(&project()?, report).await,
         Command::Console => run::console(&project()?).await,
         Command::Run => run::run(&project()?).await,
-        Command::Validate { transport, round_trip, report } => {
-            validate::validate(&project()?, transport, round_trip, report).await
+        Command::Validate { name, round_trip, report } => {
+            validate::validate(&project()?, name, round_trip, report).await
         }
         Command::Send(arguments) => send::send(&project()?, arguments).await,
         Command::Status(arguments) => status::status(&project()?, arguments).await,
         Command::Transport(command) => transport::run(&project()?, command).await,
         Command::Queue(command) => queue::run(&project()?, command).await,
         Command::Map(command) => map::run(&project()?, command),
-        Command::Plugin(command) => plugin::run(command, &config),
+        Command::Plugin(command) => plugin::run(command, project),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "towline", &mut script);
@@ -57,7 +59,7 @@ pub async fn run(Arguments { config, command }: Arguments) -> Result {
 }
 
 fn check(project: &Project, path: &Path, report: Report) -> Result {
-    Converters::all(project, &project.compile()?)?;
+    project.converters(&project.compile()?)?;
     let [listeners, maps, transports] =
         ["listeners", "maps", "transports"].map(|section| project.names(section));
     let summary = json!({"ok": true, "listeners": listeners, "maps": maps, "transports": transports});

@@ -2,15 +2,16 @@
 
 use std::io::{self, Read, Seek, Write};
 
-use bytes::Bytes;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tokio::signal::unix::{SignalKind, signal};
-use towline_node::admin::{Request, Resumption};
-use towline_node::{Converters, Echo, FileProgress, Origin, Project, Status, TransportReport, Upload};
+use towline_api::{AdminSocket, Client};
+use towline_delivery::State;
+use towline_mapping_log::logs::Echo;
+use towline_node::{Project, TransportReport};
+use towline_pipeline::{Arrival, FileProgress, Upload};
 use towline_store::{IdSource, Ledger};
-use towline_transports::{Accepted, State};
 
 use crate::arguments::SendArguments;
 use crate::error::{Error, Result};
@@ -18,12 +19,12 @@ use crate::input::{Opened, progress_bar};
 use crate::output::{count, printable, word};
 use crate::session::{Session, connect};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Outcome {
     map: String,
-    /// By this run.
+    /// How many events this run has had accepted.
     accepted: u64,
-    /// By an earlier run on the same file, which was interrupted.
+    /// How many an interrupted run on the same file had had accepted.
     accepted_earlier: u64,
     filtered: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -48,114 +49,119 @@ struct Delivery {
 
 pub async fn send(project: &Project, arguments: SendArguments) -> Result {
     // With a node running, this shell may lack secrets that the whole configuration needs.
-    let config = match (project.compile(), connect(project)?) {
+    let config = match (project.compile(), connect(project).await?) {
         (Err(error), None) => return Err(error.into()),
         (config, _) => config.ok(),
     };
-    let (converters, converter) = Converters::one(project, config.as_ref(), &arguments.input.map)?;
-    let (Opened { name, format, file, length }, ids) =
-        (arguments.input.open_twice(&converter)?, IdSource::new()?);
+    let (converters, converter) = project.converter(config.as_ref(), &arguments.input.map)?;
+    let Opened { name, format, file, length } = arguments.input.open_rereadable(&converter)?;
+    let ids = IdSource::new()?;
     let bar = progress_bar("checking", length, "{bytes} of {total_bytes}");
-    let upload = Upload::check(file, format, &converter, &Origin::now(&ids), |bytes| bar.inc(bytes));
+    let upload = Upload::check(file, format, &converter, &Arrival::now(&ids), |bytes| bar.inc(bytes));
     bar.finish_and_clear();
-    let upload = upload.map_err(|cause| Error::Failed(format!("{name}: {cause}\nnothing was accepted")))?;
-    let outlets = converter.mappers.iter().flat_map(|mapper| &mapper.outlets);
-    let transports = Vec::from_iter(outlets.map(|outlet| outlet.transport.clone()).collect::<IndexSet<_>>());
+    let upload = upload
+        .map_err(|cause| Error::Failed(format!("{name}: {cause}")).with_progress("nothing was accepted"))?;
+    let transports = converter.mappers.iter().flat_map(|mapper| &mapper.transports);
+    let transports =
+        Vec::from_iter(transports.map(|transport| transport.name.clone()).collect::<IndexSet<_>>());
     let mut session = Session::open(project, &converters, Echo::ExceptTransports).await?;
-    if let Session::Own(node, _) = &session {
+    if let Some(node) = session.client.node() {
         // Without this socket, `status` merely has to wait.
-        _ = node.serve_commands().await;
+        _ = node.start_service(AdminSocket::for_command()).await;
     }
-    let outcome = submit_and_deliver(&mut session, arguments.input.map, &transports, upload).await;
+    let outcome = submit_and_deliver(&mut session.client, arguments.input.map, &transports, upload).await;
     if let Ok(outcome) = &outcome {
         // The events are accepted by now, and a failure would make a script send them twice.
         _ = arguments.report.print(outcome, print);
-        finish_file(&mut session).await;
+        finish_file(&mut session.client).await;
     }
     session.close().await;
     outcome.map(drop)
 }
 
-/// The last step of a command that resumes. Until here, the node takes the same input for the rest of this run.
-pub(super) async fn finish_file(session: &mut Session) {
-    // Dying of a signal after the node has forgotten the input would make the user send it twice. Tokio's handlers stay.
+/// Ends a command that can resume. Until this is done, the node takes the same input for an interrupted run, and skips it.
+pub(super) async fn finish_file(client: &mut Client) {
+    // Dying of a signal after the node has forgotten the input would make the user send it twice.
+    // Tokio's handlers stay installed when their streams are dropped, so these signals are ignored from here on.
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         _ = signal(kind);
     }
-    if let Err(error) = session.ask::<()>(Request::ForgetFile, Bytes::new()).await {
+    if let Err(error) = client.forget_file().await {
         _ = writeln!(
             io::stderr(),
             "warning: {error}\nall of the input is accepted, but the next run with the same input may take this one for \
              interrupted, and skip it"
         );
     }
-    _ = session.ask::<()>(Request::EndFile, Bytes::new()).await;
+    _ = client.end_file().await;
 }
 
 async fn submit_and_deliver(
-    session: &mut Session,
+    client: &mut Client,
     map: String,
     transports: &[String],
     upload: Upload<impl Read + Seek + Send + 'static>,
 ) -> Result<Outcome> {
-    let delivering = match session {
-        Session::Own(node, _) => node.deliver_for_command(transports).await,
-        Session::Running(_) => Vec::new(),
+    let own_node = client.node().cloned();
+    let delivering = match &own_node {
+        Some(node) => node.deliver_for_command(transports).await,
+        None => Vec::new(),
     };
-    let before: Status = session.ask(Request::Status, Bytes::new()).await?;
-    let file = upload.identity();
-    let events = upload.events;
-    let begin = Request::BeginFile { map: Some(map.clone()), file: file.clone() };
-    let Resumption { accepted: earlier, smallest_queue_bytes } = session.ask(begin, Bytes::new()).await?;
-
-    let (mut chunks, bar) = (
-        upload.chunks(earlier, smallest_queue_bytes),
-        progress_bar("sending", events, "{human_pos} of {human_len} events"),
-    );
-    let (mut done, mut filtered, mut outputs) = (earlier, 0, Vec::new());
-    while let Some(chunk) = chunks.recv().await {
-        let sent = async {
-            let chunk = chunk?;
-            let request = Request::Send(
-                map.clone(),
-                FileProgress { file: file.clone(), from: chunk.from, to: chunk.to },
-            );
-            session.ask::<Accepted>(request, chunk.body).await.map(|accepted| (chunk.to, accepted))
-        };
-        let (to, accepted) = sent.await.map_err(|error| match done {
-            0 => error,
-            _ => Error::Failed(format!(
-                "{error}\n{done} of {events} events are accepted; the same command goes on from there"
-            )),
-        })?;
-        (done, filtered) = (to, filtered + accepted.filtered);
-        outputs.extend(accepted.outputs);
-        bar.set_position(done);
-    }
-    bar.finish_and_clear();
-    if let Session::Own(node, _) = session {
+    let before = client.status().await?;
+    let mut outcome = Outcome { node_running: before.running, ..submit(client, map, upload).await? };
+    if let Some(node) = &own_node {
         for transport in delivering {
             node.drain(transport).await;
         }
     }
-    let after: Option<Status> = session.ask(Request::Status, Bytes::new()).await.ok();
-    let delivery = |name: &String| {
-        let was = match &*session {
-            Session::Own(node, _) => node.opening_ledger(name)?,
-            Session::Running(_) => before.transports.get(name)?.queue.ledger,
+    // The events are accepted by now, so a node that has gone only shortens the report.
+    let Ok(after) = client.status().await else { return Ok(outcome) };
+    for name in transports {
+        let was = match &own_node {
+            Some(node) => node.opening_ledger(name),
+            None => before.transports.get(name).map(|transport| transport.queue.ledger),
         };
-        Some((name.clone(), Delivery::since(was, after.as_ref()?.transports.get(name)?)))
-    };
-    let transports = transports.iter().filter_map(delivery).collect();
-    Ok(Outcome {
-        map,
-        accepted: done - earlier,
-        accepted_earlier: earlier,
-        filtered,
-        outputs,
-        node_running: before.running,
-        transports,
-    })
+        if let Some((was, now)) = was.zip(after.transports.get(name)) {
+            outcome.transports.insert(name.clone(), Delivery::since(was, now));
+        }
+    }
+    Ok(outcome)
+}
+
+/// Sends a file's events in chunks, from where any interrupted run stopped.
+async fn submit(
+    client: &mut Client,
+    map: String,
+    upload: Upload<impl Read + Seek + Send + 'static>,
+) -> Result<Outcome> {
+    let file = upload.identity();
+    let events = upload.events;
+    let resumption = client.begin_file(&file, Some(map.clone())).await?;
+    let mut outcome = Outcome { map, accepted_earlier: resumption.accepted, ..Outcome::default() };
+    let mut done = resumption.accepted;
+    let mut chunks = upload.chunks(done, resumption.smallest_queue_bytes);
+    let bar = progress_bar("sending", events, "{human_pos} of {human_len} events");
+    while let Some(chunk) = chunks.recv().await {
+        let sent: Result<_> = async {
+            let chunk = chunk?;
+            let progress = FileProgress { file: file.clone(), from: chunk.from, to: chunk.to };
+            let accepted = client.send(&outcome.map, progress, chunk.body).await?;
+            done = chunk.to;
+            Ok(accepted)
+        }
+        .await;
+        let accepted = sent.map_err(|error| match done {
+            0 => error,
+            _ => error.with_progress(format!(
+                "{done} of {events} events are accepted; the same command goes on from there"
+            )),
+        })?;
+        outcome.filtered += accepted.filtered;
+        outcome.outputs.extend(accepted.outputs);
+        bar.set_position(done);
+    }
+    bar.finish_and_clear();
+    Ok(Outcome { accepted: done - resumption.accepted, ..outcome })
 }
 
 impl Delivery {
@@ -183,7 +189,9 @@ fn print(out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
         0 => writeln!(out)?,
         earlier => writeln!(out, ", after the {earlier} that an interrupted send had accepted")?,
     }
-    outcome.outputs.iter().try_for_each(|outputs| writeln!(out, "reply: {}", printable(outputs.get())))?;
+    for outputs in &outcome.outputs {
+        writeln!(out, "reply: {}", printable(outputs.get()))?;
+    }
     for (name, delivery) in &outcome.transports {
         write!(out, "{name}: {} delivered to {}", delivery.delivered, delivery.address)?;
         let others = [
@@ -191,10 +199,9 @@ fn print(out: &mut dyn Write, outcome: &Outcome) -> io::Result<()> {
             (delivery.evicted, "evicted"),
             (delivery.queued, "queued"),
         ];
-        others
-            .iter()
-            .filter(|(number, _)| *number > 0)
-            .try_for_each(|(number, what)| write!(out, ", {number} {what}"))?;
+        for (number, what) in others.into_iter().filter(|(number, _)| *number > 0) {
+            write!(out, ", {number} {what}")?;
+        }
         writeln!(out)?;
         if let Some(error) =
             delivery.last_error.as_ref().filter(|_| delivery.queued + delivery.dead_lettered > 0)

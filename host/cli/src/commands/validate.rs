@@ -2,35 +2,40 @@
 
 use std::io::{self, Write};
 
-use bytes::Bytes;
 use serde_json::json;
+use towline_api::ValidateOptions;
+use towline_connector::Validation;
 use towline_node::Project;
-use towline_node::admin::{Request, Validations};
 
 use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::session::{Session, connect};
+use crate::session::connect;
 
 pub async fn validate(
     project: &Project,
-    transport: Option<String>,
+    name: Option<String>,
     round_trip: Option<String>,
     report: Report,
 ) -> Result {
-    // A running node has the environment, and so the secrets, that deliveries will use.
-    let validations: Validations = match connect(project)? {
-        Some(connection) => {
-            Session::Running(connection)
-                .ask(Request::Validate { transport, round_trip }, Bytes::new())
-                .await?
-        }
-        None => project.compile()?.validate(transport.as_deref(), round_trip).await?,
+    // A running node has the environment, and so the secrets, that its connections use.
+    let validations = match connect(project).await? {
+        Some(mut client) => client.validate(ValidateOptions { name, round_trip }).await?,
+        None => project.compile()?.validate(name.as_deref(), round_trip).await?,
     };
-    // One good address is enough to deliver; a standby is expected to be down.
-    let failed = validations.iter().filter(|(_, addresses)| !addresses.iter().any(|address| address.ok));
-    let failed: Vec<&str> = failed.map(|(name, _)| name.as_str()).collect();
-    let printed = report.print(&json!({"ok": failed.is_empty(), "transports": validations}), |out, _| {
-        print(out, &validations)
+    // A listener can have the same name as a transport.
+    let transports = validations.transports.iter().map(|(name, addresses)| (name.clone(), addresses));
+    let listeners =
+        validations.listeners.iter().map(|(name, addresses)| (format!("listener {name}"), addresses));
+    let results = Vec::from_iter(transports.chain(listeners));
+    // One good address is enough, since a standby is expected to be down.
+    let failed = results.iter().filter(|(_, addresses)| !addresses.iter().any(|address| address.ok));
+    let failed: Vec<&str> = failed.map(|(label, _)| label.as_str()).collect();
+    let summary = json!({"ok": failed.is_empty(), "transports": validations.transports, "listeners": validations.listeners});
+    let printed = report.print(&summary, |out, _| {
+        for (label, addresses) in &results {
+            print(out, label, addresses)?;
+        }
+        Ok(())
     });
     if failed.is_empty() {
         Ok(printed?)
@@ -39,11 +44,9 @@ pub async fn validate(
     }
 }
 
-fn print(out: &mut dyn Write, validations: &Validations) -> io::Result<()> {
-    for (name, address) in
-        validations.iter().flat_map(|(name, addresses)| addresses.iter().map(move |each| (name, each)))
-    {
-        writeln!(out, "{name}: {}", address.address)?;
+fn print(out: &mut dyn Write, label: &str, addresses: &[Validation]) -> io::Result<()> {
+    for address in addresses {
+        writeln!(out, "{label}: {}", address.address)?;
         for stage in &address.stages {
             let verdict = if stage.ok { "ok" } else { "FAILED" };
             writeln!(
@@ -51,7 +54,9 @@ fn print(out: &mut dyn Write, validations: &Validations) -> io::Result<()> {
                 "  {verdict:<6} {:<11} {:>8.1} ms  {}",
                 stage.stage, stage.milliseconds, stage.detail
             )?;
-            stage.likely_cause.iter().try_for_each(|cause| writeln!(out, "  likely cause: {cause}"))?;
+            if let Some(cause) = &stage.likely_cause {
+                writeln!(out, "  likely cause: {cause}")?;
+            }
         }
     }
     Ok(())

@@ -2,19 +2,66 @@
 
 mod client_ids;
 mod compile;
-mod maps;
-mod outline;
+mod console;
+mod fingerprints;
+mod listeners;
 mod project;
-mod queues;
+mod schema;
 mod settings;
+#[cfg(test)]
+mod tests;
+mod transports;
+mod validate;
 
-pub use self::compile::Config;
-pub(crate) use self::compile::TransportConfig;
-pub(crate) use self::maps::{Entrance, MapConfig};
-pub(crate) use self::outline::Outline;
+use indexmap::IndexMap;
+use towline_pipeline::{ConverterConfig, TransportConfig};
+use towline_queue_manager::QueueDefinitions;
+use towline_settings::SettingsError;
+use towline_store::Policy;
+
+pub use self::console::ConsoleSettings;
+pub(crate) use self::fingerprints::{Fingerprints, TRIGGERS};
+pub(crate) use self::listeners::ListenerConfig;
 pub use self::project::Project;
-pub(crate) use self::queues::{
-    EVENT_QUEUE, LocalQueue, ModelQueue, ProcessSettings, QueueSettings, Queues, TriggerKind, TriggerSettings,
-};
-pub use self::settings::schema;
-pub(crate) use self::settings::{MappingLogSettings, MessageSize, OnOverflow};
+pub use self::schema::schema;
+pub use self::validate::Validations;
+
+/// A configuration that has passed every check that needs no connection.
+pub struct Config {
+    pub(crate) listeners: IndexMap<String, ListenerConfig>,
+    pub(crate) transports: IndexMap<String, TransportConfig>,
+    pub(crate) queues: std::sync::Arc<QueueDefinitions>,
+    /// The maps, and then the routers.
+    pub(crate) converters: IndexMap<String, ConverterConfig>,
+    /// The `console` section.
+    pub console: ConsoleSettings,
+    pub(crate) fingerprints: Fingerprints,
+}
+
+impl Config {
+    /// The limits of every queue that holds messages, those of the transports included.
+    pub(crate) fn policies(&self) -> impl Iterator<Item = (&String, Policy)> {
+        self.queues.policies().chain(self.transports.iter().map(|(name, transport)| (name, transport.policy)))
+    }
+}
+
+/// Builds each member of a section, and places any error under that member.
+fn build_section<N: AsRef<str>, S, T>(
+    key: &str,
+    members: impl IntoIterator<Item = (N, S)>,
+    build: impl Fn(&str, S) -> Result<T, SettingsError>,
+) -> Result<IndexMap<String, T>, SettingsError> {
+    let member = |(name, settings): (N, S)| {
+        let name = name.as_ref();
+        let built = towline_connector::check_name(name).and_then(|()| build(name, settings));
+        built.map(|built| (name.to_owned(), built)).map_err(|error| error.under(name).under(key))
+    };
+    members.into_iter().map(member).collect()
+}
+
+/// Adds the listeners that belong to the node itself.
+fn with_built_in_listeners(registry: &towline_connector::Registry) -> towline_connector::Registry {
+    let mut registry = registry.clone();
+    towline_queue_manager::register(&mut registry);
+    registry
+}

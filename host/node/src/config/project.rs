@@ -2,19 +2,25 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
+use towline_connector::Registry;
+use towline_mapping_log::Folders;
+use towline_pipeline::{Converter, ConverterConfig, Converters, MapSettings, RouterSettings};
+use towline_plugins::Plugins;
 use towline_settings::{SettingsError, Tree, suggest};
 
-use super::Entrance;
-use super::maps::{MapSettings, RouterSettings};
 use super::settings::NodeSettings;
+use super::{Config, compile, with_built_in_listeners};
 
 /// The merged files, with only the `node` section read. That is enough to reach a running node, so
 /// `status` works in a shell that lacks the secrets which the rest refers to.
 #[derive(Clone)]
 pub struct Project {
-    pub(super) tree: Tree,
+    tree: Tree,
+    registry: Registry,
     /// The main file.
     pub path: PathBuf,
     /// The node's name.
@@ -27,8 +33,8 @@ pub struct Project {
 }
 
 impl Project {
-    /// Reads the file at `path` and those that it includes.
-    pub fn open(path: &Path) -> Result<Self, SettingsError> {
+    /// Reads the file at `path` and those that it includes. Its transports and listeners may use the connectors in `registry`.
+    pub fn open(path: &Path, registry: &Registry) -> Result<Self, SettingsError> {
         if !path.exists() {
             let error = SettingsError::new(format!("there is no {}", path.display()));
             return Err(error.help("`towline init` makes one here, and `--config` names another"));
@@ -38,6 +44,7 @@ impl Project {
         let beside = |name: &str| path.with_file_name(name);
         Ok(Self {
             tree,
+            registry: with_built_in_listeners(registry),
             path: path.to_owned(),
             name: node.name,
             disk_reserve: node.disk_reserve.map(|size| size.0),
@@ -46,21 +53,64 @@ impl Project {
         })
     }
 
+    /// Reads the same files again.
+    pub(crate) fn reopen(&self) -> Result<Self, SettingsError> {
+        Self::open(&self.path, &self.registry)
+    }
+
+    /// Reads and checks every section.
+    pub fn compile(&self) -> Result<Config, SettingsError> {
+        let mut tree = self.tree.clone();
+        compile::compile(&self.name, &mut tree, &self.registry).map_err(|error| tree.locate(error))
+    }
+
+    /// Loads every map and router, with the plugins that they need.
+    pub fn converters(&self, config: &Config) -> Result<Converters, SettingsError> {
+        Converters::all(self.plugins(), &config.converters, &config.transports)
+            .map_err(|error| self.locate(error))
+    }
+
+    /// Loads no map, for a command that only looks or controls. A broken plugin then does not stand in its way.
+    pub fn no_converters(&self) -> Converters {
+        Converters::none(self.plugins())
+    }
+
+    /// Loads one map or router. Without a `config`, it can tell a bad event but knows nothing of the transports.
+    pub fn converter(
+        &self,
+        config: Option<&Config>,
+        name: &str,
+    ) -> Result<(Converters, Arc<Converter>), SettingsError> {
+        let no_transports = IndexMap::new();
+        let transports = config.map_or(&no_transports, |config| &config.transports);
+        Converters::one(self.plugins(), name, &self.map_or_router(name)?, transports)
+            .map_err(|error| self.locate(error))
+    }
+
+    /// Where its mapping logs and their copies are.
+    pub fn log_folders(&self) -> Folders {
+        Folders::new(&self.data_dir, &self.staging_dir)
+    }
+
+    fn plugins(&self) -> Plugins {
+        Plugins::new(&self.staging_dir, Some(self.data_dir.join("cache")))
+    }
+
     /// The names defined in a section, such as `transports`.
     pub fn names(&self, section: &str) -> Vec<&str> {
         self.tree.get(section).map(Tree::keys).unwrap_or_default()
     }
 
-    /// One map or router, read with no regard to the rest.
-    pub(crate) fn entrance(&self, name: &str) -> Result<Entrance, SettingsError> {
+    /// Reads one map or router, whatever is wrong with the rest.
+    fn map_or_router(&self, name: &str) -> Result<ConverterConfig, SettingsError> {
         if let Some(router) = self.member::<RouterSettings>("routers", name)? {
-            let find = |map: &str| self.map(map).map(|entrance| entrance.maps[0].clone());
+            let find = |map: &str| self.map(map).map(|converter| converter.maps[0].clone());
             return router.compile(find).map_err(|error| self.locate(error.under(name).under("routers")));
         }
         self.map(name)
     }
 
-    fn map(&self, name: &str) -> Result<Entrance, SettingsError> {
+    fn map(&self, name: &str) -> Result<ConverterConfig, SettingsError> {
         let known = [self.names("maps"), self.names("routers")].concat();
         let unknown = || SettingsError::new(format!("there is no map `{name}`")).help(suggest(name, known));
         let settings = self.member::<MapSettings>("maps", name)?.ok_or_else(unknown)?;

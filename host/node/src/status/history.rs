@@ -6,14 +6,15 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
+use towline_pipeline::KEYS_QUEUE;
 use towline_store::{QueueStatus, Room};
 
 use super::Rates;
-use crate::intake::KEYS_QUEUE;
 
 const KEPT_SAMPLES: usize = 300;
-/// How many samples back a rate looks, and a forecast.
+/// A rate is taken over this many samples.
 const RATE_SAMPLES: usize = 10;
+/// A forecast is taken over this many.
 const FORECAST_SAMPLES: usize = 60;
 
 #[derive(Clone, Copy)]
@@ -26,7 +27,7 @@ struct Sample {
 }
 
 #[derive(Default)]
-pub(crate) struct History(Mutex<HashMap<String, VecDeque<Sample>>>);
+pub(super) struct History(Mutex<HashMap<String, VecDeque<Sample>>>);
 
 #[derive(Default)]
 pub(super) struct Trend {
@@ -37,7 +38,7 @@ pub(super) struct Trend {
 
 /// Each queue's last five minutes, with a point for each second, oldest first.
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Charts(HashMap<String, Chart>);
+pub struct Charts(HashMap<String, Chart>);
 
 #[derive(Default, Serialize, JsonSchema)]
 struct Chart {
@@ -67,14 +68,16 @@ impl History {
     pub(super) fn add(&self, queues: Vec<QueueStatus>) {
         let mut all = self.0.lock();
         for queue in queues.into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
-            let (sample, samples) = (Sample::of(&queue), all.entry(queue.name).or_default());
+            let sample = Sample::of(&queue);
+            let samples = all.entry(queue.name).or_default();
             samples.drain(..samples.len().saturating_sub(KEPT_SAMPLES - 1));
             samples.push_back(sample);
         }
     }
 
     pub(super) fn trend(&self, queue: &QueueStatus, room: Room) -> Option<Trend> {
-        let (all, now) = (self.0.lock(), Sample::of(queue));
+        let all = self.0.lock();
+        let now = Sample::of(queue);
         let recent = |count| {
             all.get(&queue.name).into_iter().flat_map(move |samples| samples.iter().rev().take(count))
         };
@@ -84,8 +87,8 @@ impl History {
             .find(|sample| sample.depth == 0)
             .or_else(|| recent(FORECAST_SAMPLES).last())?;
         let time = |amount: u64, rate: f64| (rate > 0.0).then(|| amount as f64 / rate);
-        let (growth, shrinking) =
-            (start.slope(&now, |each| each.depth), -lately.slope(&now, |each| each.depth));
+        let growth = start.slope(&now, |each| each.depth);
+        let shrinking = -lately.slope(&now, |each| each.depth);
         let full_in = time(room.bytes, start.slope(&now, |each| each.bytes))
             .into_iter()
             .chain(time(room.messages, growth));

@@ -10,12 +10,11 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use jiff::Timestamp;
-use towline_charset::Charset;
+use towline_connector::{Charset, MessageId};
+use towline_mapping_log::logs::{AuditRecord, read_audit};
+use towline_mapping_log::{Entry, Filter, MessageStatus, Order, parse_time, search};
 use towline_node::Project;
-use towline_node::admin::{Action, Request, read_audit};
-use towline_node::mapping_log::{Entry, Filter, Folders, MessageStatus, Order, moment, search};
 use towline_settings::suggest;
-use towline_store::MessageId;
 
 use self::show::ShowArguments;
 use crate::arguments::Report;
@@ -32,14 +31,14 @@ pub enum LogCommand {
     /// Sum up those messages, for each transport and map
     Stats {
         #[command(flatten)]
-        choice: Choice,
+        filter: FilterArguments,
         #[command(flatten)]
         report: Report,
     },
     /// Send their inputs again, through today's map, each to the transport that logged it
     Replay {
         #[command(flatten)]
-        choice: Choice,
+        filter: FilterArguments,
         /// Do not ask first
         #[arg(long, short)]
         yes: bool,
@@ -51,14 +50,14 @@ pub enum LogCommand {
 }
 
 #[derive(Args)]
-pub struct Choice {
+pub struct FilterArguments {
     /// The transport [default: all, and what listeners have refused]
     transport: Option<String>,
     /// Only from this time on: 2h (ago), 2027-01-01T08:00 (local) or 2027-01-01T08:00Z
-    #[arg(long, value_parser = moment, value_name = "TIME")]
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
     since: Option<Timestamp>,
     /// Only up to this time
-    #[arg(long, value_parser = moment, value_name = "TIME")]
+    #[arg(long, value_parser = parse_time, value_name = "TIME")]
     until: Option<Timestamp>,
     /// Only those with this text in their input, payload or replies
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
@@ -76,26 +75,31 @@ pub struct Choice {
     encoding: Option<Charset>,
 }
 
-fn encoding(name: &str) -> std::result::Result<Charset, String> {
-    Charset::from_name(name).ok_or_else(|| format!("expected one of {}", Charset::NAMES))
+#[derive(Debug, thiserror::Error)]
+#[error("expected one of {}", Charset::NAMES)]
+struct UnknownEncoding;
+
+fn encoding(name: &str) -> std::result::Result<Charset, UnknownEncoding> {
+    Charset::from_name(name).ok_or(UnknownEncoding)
 }
 
-impl From<Choice> for Filter {
-    fn from(Choice { transport, since, until, grep, map, status, id, encoding }: Choice) -> Self {
+impl From<FilterArguments> for Filter {
+    fn from(arguments: FilterArguments) -> Self {
+        let FilterArguments { transport, since, until, grep, map, status, id, encoding } = arguments;
         Self { transport, since, until, map, id, status, grep, encoding }
     }
 }
 
 pub async fn run(project: &Project, command: LogCommand) -> Result {
     // The files are read directly, and a running node may not yet have written its latest lines.
-    if let Ok(Some(mut node)) = connect(project) {
-        _ = tokio::time::timeout(FLUSH_LIMIT, node.ask(&Request::FlushLogs, &[])).await;
+    if let Ok(Some(mut client)) = connect(project).await {
+        _ = tokio::time::timeout(FLUSH_LIMIT, client.flush_logs()).await;
     }
     match command {
         LogCommand::Show(arguments) => show::show(project, arguments),
-        LogCommand::Stats { choice, report } => stats::stats(project, &choice.into(), report),
-        LogCommand::Replay { choice, yes, report } => {
-            replay::replay(project, choice.into(), yes, report).await
+        LogCommand::Stats { filter, report } => stats::stats(project, &filter.into(), report),
+        LogCommand::Replay { filter, yes, report } => {
+            replay::replay(project, filter.into(), yes, report).await
         }
         LogCommand::Audit(report) => Ok(audit(project, report)?),
     }
@@ -107,8 +111,10 @@ pub fn for_each(
     filter: &Filter,
     mut visit: impl FnMut(Entry) -> io::Result<()>,
 ) -> io::Result<()> {
-    search(&Folders::of(project), filter, Order::OldestFirst, |entry| visit(entry).map(ControlFlow::Continue))
-        .map(drop)
+    search(&project.log_folders(), filter, Order::OldestFirst, |entry| {
+        visit(entry).map(ControlFlow::Continue)
+    })
+    .map(drop)
 }
 
 /// Says why a search may have found nothing.
@@ -134,7 +140,7 @@ fn explain_absence(project: &Project, filter: &Filter) -> Result {
 fn audit(project: &Project, report: Report) -> io::Result<()> {
     let mut out = io::stdout().lock();
     for entry in read_audit(&project.data_dir)? {
-        let Action { time, by, action, options, result, error } = &entry;
+        let AuditRecord { time, by, action, options, result, error } = &entry;
         let options = if *options == serde_json::json!({}) { String::new() } else { format!(" {options}") };
         let outcome = error
             .as_ref()

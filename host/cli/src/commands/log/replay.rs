@@ -1,15 +1,15 @@
-//! `towline log replay`. The chosen inputs are set aside, tried out, and only then sent.
+//! `towline log replay`. The chosen inputs are written to a temporary file, tried out, and only then sent.
 
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, Write};
 
-use serde::Serialize;
-use towline_node::admin::Request;
-use towline_node::mapping_log::{Entry, Filter, MessageStatus};
-use towline_node::{Project, Replayed};
-use towline_store::MessageId;
-use towline_transports::Accepted;
+use serde::{Deserialize, Serialize};
+use towline_api::{Client, ReplayOptions};
+use towline_connector::MessageId;
+use towline_mapping_log::{Entry, Filter, MessageStatus};
+use towline_node::Project;
+use towline_pipeline::Replayed;
 
 use super::{explain_absence, for_each};
 use crate::arguments::Report;
@@ -19,23 +19,37 @@ use crate::session::Session;
 
 const CHUNK_BYTES: usize = 1 << 20;
 
-/// A transport, a map, and events for them. Each transport's stay in order.
-type Chunk = (String, String, Vec<Replayed>);
+/// Events for one map and transport. Each transport's chunks stay in order.
+#[derive(Default, Serialize, Deserialize)]
+struct Chunk {
+    transport: String,
+    map: String,
+    events: Vec<Replayed>,
+}
+
+/// A transport's chunk that is still being filled.
+#[derive(Default)]
+struct OpenChunk {
+    chunk: Chunk,
+    bytes: usize,
+    /// The last event's time, map and input, by which a plugin's further payloads of it are recognised.
+    last_event: String,
+}
 
 #[derive(Default, Serialize)]
 struct Tally {
     replayed: u64,
     filtered: u64,
-    /// The log lacks all or part of their inputs.
+    /// How many messages lack all or part of their input in the log.
     impossible: u64,
     #[serde(skip)]
     first_impossible: Option<MessageId>,
 }
 
+/// Collects the events to replay in a file, as one chunk on each line.
 struct Spool {
     file: File,
-    /// For each transport, its chunk so far with that chunk's size, and its last event.
-    open: HashMap<String, (Chunk, usize, String)>,
+    open: HashMap<String, OpenChunk>,
     tally: Tally,
 }
 
@@ -47,13 +61,15 @@ pub async fn replay(project: &Project, filter: Filter, yes: bool, report: Report
     };
     for_each(project, &filter, |entry| if is_meant(&entry) { spool.add(entry) } else { Ok(()) })?;
     let Spool { mut file, open, mut tally } = spool;
-    open.values().try_for_each(|(chunk, ..)| set_aside(&mut file, chunk))?;
+    for open in open.values() {
+        open.chunk.append_to(&mut file)?;
+    }
     if tally.replayed + tally.impossible == 0 {
         explain_absence(project, &filter)?;
         return Err(Error::Failed("nothing was replayed".into()));
     }
     if tally.replayed > 0 {
-        Session::for_maps(project).await?.run(async |session| send(session, &mut file, true).await).await?;
+        Session::for_maps(project).await?.run(async |client| send(client, &mut file, true).await).await?;
         if !yes {
             confirm(&format!(
                 "Send {} again? Their destinations cannot tell them from new ones.",
@@ -62,7 +78,7 @@ pub async fn replay(project: &Project, filter: Filter, yes: bool, report: Report
         }
         tally.filtered = Session::for_maps(project)
             .await?
-            .run(async |session| send(session, &mut file, false).await)
+            .run(async |client| send(client, &mut file, false).await)
             .await?;
     }
     // The events are accepted by now, so a closed output is no failure.
@@ -79,10 +95,10 @@ pub async fn replay(project: &Project, filter: Filter, yes: bool, report: Report
 }
 
 impl Spool {
-    /// A refusal was its sender's to deal with.
     fn add(&mut self, entry: Entry) -> io::Result<()> {
         let is_whole = !entry.masked && entry.input_size.is_none();
         let (map, input) = match (entry.map, entry.input) {
+            // A rejected submission was its sender's to deal with.
             _ if entry.refusal.is_some() => return Ok(()),
             (Some(map), Some(input)) if is_whole && input.get().starts_with('{') => (map, input),
             _ => {
@@ -91,54 +107,57 @@ impl Spool {
                 return Ok(());
             }
         };
-        let (chunk, size, last) = self.open.entry(entry.transport.clone()).or_default();
+        let open = self.open.entry(entry.transport.clone()).or_default();
         let event = format!("{} {map} {input}", entry.time);
-        if entry.further && *last == event {
+        if entry.further && open.last_event == event {
             return Ok(());
-        } else if chunk.1 != map || *size >= CHUNK_BYTES {
-            set_aside(&mut self.file, &std::mem::replace(chunk, (entry.transport, map, Vec::new())))?;
-            *size = 0;
         }
-        (*size, *last, self.tally.replayed) = (*size + event.len(), event, self.tally.replayed + 1);
-        chunk.2.push(Replayed {
+        if open.chunk.map != map || open.bytes >= CHUNK_BYTES {
+            open.chunk.append_to(&mut self.file)?;
+            open.chunk = Chunk { transport: entry.transport, map, events: Vec::new() };
+            open.bytes = 0;
+        }
+        open.bytes += event.len();
+        open.last_event = event;
+        open.chunk.events.push(Replayed {
             id: entry.id,
             time: entry.time,
             sequence: entry.sequence.unwrap_or(0),
             input,
         });
+        self.tally.replayed += 1;
         Ok(())
     }
 }
 
-fn set_aside(file: &mut File, chunk: &Chunk) -> io::Result<()> {
-    if chunk.2.is_empty() {
-        Ok(())
-    } else {
-        file.write_all((serde_json::to_string(chunk)? + "\n").as_bytes())
+impl Chunk {
+    fn append_to(&self, file: &mut File) -> io::Result<()> {
+        if self.events.is_empty() {
+            return Ok(());
+        }
+        file.write_all((serde_json::to_string(self)? + "\n").as_bytes())
     }
 }
 
-/// Gives how many events were filtered out.
-async fn send(session: &mut Session, file: &mut File, is_rehearsal: bool) -> Result<u64> {
+/// Sends the file's chunks, and gives how many events were filtered out.
+async fn send(client: &mut Client, file: &mut File, is_rehearsal: bool) -> Result<u64> {
     file.rewind()?;
-    let (mut sent, mut filtered) = (0, 0);
+    let mut sent = 0;
+    let mut filtered = 0;
     for line in BufReader::new(file).lines() {
-        let (transport, map, events): Chunk = serde_json::from_str(&line?).map_err(io::Error::from)?;
-        let (first, body) = (
-            events.first().map(|event| event.id.to_string()),
-            serde_json::to_vec(&events).map_err(io::Error::from)?,
-        );
-        let accepted: Accepted = session
-            .ask(Request::Replay { map, transport, is_rehearsal }, body.into())
-            .await
-            .map_err(|error| match sent {
-                1.. if !is_rehearsal => Error::Failed(format!(
-                    "{error}\n{sent} events were replayed; it stopped before message {}",
-                    first.unwrap_or_default()
-                )),
-                _ => Error::Failed(format!("{error}\nnothing was replayed")),
-            })?;
-        (sent, filtered) = (sent + accepted.accepted, filtered + accepted.filtered);
+        let Chunk { transport, map, events } = serde_json::from_str(&line?).map_err(io::Error::from)?;
+        let body = serde_json::to_vec(&events).map_err(io::Error::from)?;
+        let answer = client.replay(ReplayOptions { map, transport, is_rehearsal }, body).await;
+        let accepted = answer.map_err(|error| {
+            Error::from(error).with_progress(match events.first() {
+                Some(first) if sent > 0 && !is_rehearsal => {
+                    format!("{sent} events were replayed; it stopped before message {}", first.id)
+                }
+                _ => "nothing was replayed".into(),
+            })
+        })?;
+        sent += accepted.accepted;
+        filtered += accepted.filtered;
     }
     Ok(filtered)
 }

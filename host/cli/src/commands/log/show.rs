@@ -6,12 +6,12 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
-use towline_charset::Charset;
+use towline_connector::Charset;
+use towline_connector::content_type::charset_named;
+use towline_mapping_log::{Entry, Fate, Filter, MessageStatus, Order, search};
 use towline_node::Project;
-use towline_node::mapping_log::{Entry, Filter, Folders, MessageStatus, Order, search};
-use towline_transports::{Fate, charset_named};
 
-use super::{Choice, explain_absence};
+use super::{FilterArguments, explain_absence};
 use crate::error::Result;
 use crate::output::{print_json, printable, word};
 
@@ -22,7 +22,7 @@ const COLUMNS: [&str; 9] =
 #[derive(Args)]
 pub struct ShowArguments {
     #[command(flatten)]
-    choice: Choice,
+    filter: FilterArguments,
     /// Only the newest so many
     #[arg(long, value_name = "COUNT")]
     last: Option<NonZeroUsize>,
@@ -51,12 +51,11 @@ enum Format {
     Hex,
 }
 
-pub fn show(
-    project: &Project,
-    ShowArguments { choice, last, follow, format, json }: ShowArguments,
-) -> Result {
-    let (filter, folders, mut out) =
-        (Filter::from(choice), Folders::of(project), BufWriter::new(io::stdout().lock()));
+pub fn show(project: &Project, arguments: ShowArguments) -> Result {
+    let ShowArguments { filter, last, follow, format, json } = arguments;
+    let filter = Filter::from(filter);
+    let folders = project.log_folders();
+    let mut out = BufWriter::new(io::stdout().lock());
     let format = format.unwrap_or(if json {
         Format::Json
     } else if filter.id.is_some() {
@@ -68,29 +67,28 @@ pub fn show(
         // Without the mark, Excel takes the file for a legacy encoding.
         write!(out, "\u{feff}{}\r\n", COLUMNS.join(","))?;
     }
-    let (mut newest, mut found) = (Vec::new(), false);
-    let mut cursor = search(
-        &folders,
-        &filter,
-        if last.is_some() { Order::NewestFirst } else { Order::OldestFirst },
-        |entry| {
-            found = true;
-            let Some(last) = last else {
-                return print(&mut out, &entry, format, &filter).map(ControlFlow::Continue);
-            };
-            newest.push(entry);
-            Ok(if newest.len() < last.get() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        },
-    )?;
-    newest.iter().rev().try_for_each(|entry| print(&mut out, entry, format, &filter))?;
+    let mut newest = Vec::new();
+    let mut found = false;
+    let order = if last.is_some() { Order::NewestFirst } else { Order::OldestFirst };
+    let mut cursor = search(&folders, &filter, order, |entry| {
+        found = true;
+        let Some(last) = last else {
+            return print(&mut out, &entry, format, &filter).map(ControlFlow::Continue);
+        };
+        newest.push(entry);
+        Ok(if newest.len() < last.get() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })?;
+    for entry in newest.iter().rev() {
+        print(&mut out, entry, format, &filter)?;
+    }
     out.flush()?;
     if !found {
         explain_absence(project, &filter)?;
     }
+    if !follow {
+        return Ok(());
+    }
     loop {
-        if !follow {
-            return Ok(());
-        }
         std::thread::sleep(FOLLOW_INTERVAL);
         let visit = |entry| print(&mut out, &entry, format, &filter).map(ControlFlow::Continue);
         cursor = search(&folders, &filter, Order::ChangedSince(&cursor), visit)?;
@@ -115,7 +113,7 @@ fn print(out: &mut impl Write, entry: &Entry, format: Format, filter: &Filter) -
     }
 }
 
-/// `kept`, with word of whatever was not.
+/// The part of a text that the log has kept, with its full size if there was more.
 fn with_rest(kept: &str, size: Option<u64>, entry: &Entry) -> String {
     match size {
         Some(size) if entry.masked && kept.is_empty() => format!("({size} bytes, with a secret)"),
@@ -138,9 +136,10 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
     let mut line = |label: &str, text: &str| {
         if text.is_empty() { Ok(()) } else { writeln!(out, "  {label:<8} {}", printable(text)) }
     };
-    entry.refusal.iter().try_for_each(|refusal| {
-        line("from", &refusal.caller).and_then(|()| line("reason", &refusal.reason))
-    })?;
+    if let Some(refusal) = &entry.refusal {
+        line("from", &refusal.caller)?;
+        line("reason", &refusal.reason)?;
+    }
     line("input", &input(entry))?;
     if let Some(plugin) = &entry.plugin {
         line(
@@ -148,21 +147,18 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
             &format!("{}, transform {}, SHA-256 {}", plugin.file, plugin.transform, plugin.sha256),
         )?;
     }
-    entry.headers.iter().try_for_each(|(name, value)| line("header", &format!("{name}: {value}")))?;
+    for (name, value) in &entry.headers {
+        line("header", &format!("{name}: {value}"))?;
+    }
     line("payload", &payload(entry))?;
-    entry.attempts.iter().try_for_each(|attempt| {
+    for attempt in &entry.attempts {
         let again = attempt.until.map(|until| format!(" (and {} more, until {until:.3})", attempt.repeats));
+        let outcome = word(attempt.outcome);
         line(
             "attempt",
-            &format!(
-                "{:.3}  {}  {}{}",
-                attempt.time,
-                word(attempt.outcome),
-                attempt.detail,
-                again.unwrap_or_default()
-            ),
-        )
-    })?;
+            &format!("{:.3}  {outcome}  {}{}", attempt.time, attempt.detail, again.unwrap_or_default()),
+        )?;
+    }
     match entry.status {
         MessageStatus::Ended(Fate::DeadLettered) => {
             line("next", &format!("`towline queue retry --id {}` sends it again", entry.id))
@@ -189,37 +185,37 @@ fn print_hex(out: &mut impl Write, entry: &Entry, assumed: Option<Charset>) -> i
             bytes.iter().map(character).collect::<String>()
         )?;
     }
-    entry
-        .payload_size
-        .iter()
-        .try_for_each(|_| writeln!(out, "  {}", with_rest("", entry.payload_size, entry)))
+    if entry.payload_size.is_some() {
+        writeln!(out, "  {}", with_rest("", entry.payload_size, entry))?;
+    }
+    Ok(())
 }
 
 fn print_row(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
     let attempts: u64 = entry.attempts.iter().map(|attempt| 1 + attempt.repeats).sum();
-    let (map, detail) = (entry.map.clone().unwrap_or_default(), entry.detail().unwrap_or_default().into());
     let cells: [String; COLUMNS.len()] = [
         format!("{:.6}", entry.time),
         entry.transport.clone(),
-        map,
+        entry.map.clone().unwrap_or_default(),
         entry.id.to_string(),
         word(entry.status),
         input(entry),
         payload(entry),
         attempts.to_string(),
-        detail,
+        entry.detail().unwrap_or_default().into(),
     ];
     let mut row = csv::WriterBuilder::new()
         .terminator(csv::Terminator::CRLF)
         .quote_style(csv::QuoteStyle::Always)
         .buffer_capacity(512)
         .from_writer(Vec::new());
-    row.write_record(cells.map(|cell| harmless(&printable(&cell))))?;
+    row.write_record(cells.map(|cell| escape_formulas(&printable(&cell))))?;
     out.write_all(&row.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }
 
-/// A spreadsheet that parts cells at `;` pays no heed to our quotes, so a formula could also start after one.
-fn harmless(cell: &str) -> String {
+/// Puts an apostrophe before anything that a spreadsheet would run. One that splits cells at `;` ignores the quotes, so a
+/// formula could also start after a semicolon.
+fn escape_formulas(cell: &str) -> String {
     let is_formula = |part: &str| {
         part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
     };

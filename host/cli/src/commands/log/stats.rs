@@ -5,9 +5,8 @@ use std::io::{self, Write};
 
 use jiff::Timestamp;
 use serde::Serialize;
+use towline_mapping_log::{Entry, Fate, Filter, MessageStatus};
 use towline_node::Project;
-use towline_node::mapping_log::{Entry, Filter, MessageStatus};
-use towline_transports::Fate;
 
 use super::{explain_absence, for_each};
 use crate::arguments::Report;
@@ -29,10 +28,10 @@ struct Group {
     first: Option<Timestamp>,
     last: Option<Timestamp>,
     statuses: BTreeMap<String, u64>,
-    /// From acceptance to delivery.
+    /// The mean time from acceptance to delivery.
     mean_wait_seconds: Option<f64>,
     longest_wait_seconds: Option<f64>,
-    /// How many messages met with each.
+    /// How many messages met with each error.
     errors: BTreeMap<String, u64>,
 }
 
@@ -54,7 +53,10 @@ pub fn stats(project: &Project, filter: &Filter, report: Report) -> Result {
         explain_absence(project, filter)?;
     }
     Ok(report.print(&Vec::from_iter(groups.into_values()), |out, groups| {
-        groups.iter().try_for_each(|group| group.print(out))
+        for group in groups {
+            group.print(out)?;
+        }
+        Ok(())
     })?)
 }
 
@@ -62,15 +64,14 @@ impl Group {
     fn add(&mut self, entry: &Entry) {
         self.messages += 1;
         self.payload_bytes += entry.payload_size.unwrap_or_else(|| entry.bytes().len() as u64);
-        (self.first, self.last) = (self.first.or(Some(entry.time)), Some(entry.time));
+        self.first.get_or_insert(entry.time);
+        self.last = Some(entry.time);
         let alike = self.statuses.entry(word(entry.status)).or_default();
         *alike += 1;
         if let (MessageStatus::Ended(Fate::Delivered), Some(attempt)) = (entry.status, entry.attempts.last())
         {
-            let (wait, mean) = (
-                attempt.time.duration_since(entry.time).as_secs_f64().max(0.0),
-                self.mean_wait_seconds.unwrap_or(0.0),
-            );
+            let wait = attempt.time.duration_since(entry.time).as_secs_f64().max(0.0);
+            let mean = self.mean_wait_seconds.unwrap_or(0.0);
             self.mean_wait_seconds = Some(mean + (wait - mean) / *alike as f64);
             self.longest_wait_seconds = Some(wait.max(self.longest_wait_seconds.unwrap_or(0.0)));
         }
@@ -114,9 +115,9 @@ impl Group {
         }
         let mut errors = Vec::from_iter(&self.errors);
         errors.sort_by_key(|(_, number)| std::cmp::Reverse(**number));
-        errors
-            .iter()
-            .take(SHOWN_ERRORS)
-            .try_for_each(|(error, number)| writeln!(out, "  error    {number} × {}", printable(error)))
+        for (error, number) in errors.iter().take(SHOWN_ERRORS) {
+            writeln!(out, "  error    {number} × {}", printable(error))?;
+        }
+        Ok(())
     }
 }

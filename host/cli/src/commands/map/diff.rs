@@ -10,11 +10,10 @@ use clap::Args;
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
-use towline_mapping::JsonEvents;
-use towline_node::mapping_log::{Entry, Filter, MessageStatus, moment};
-use towline_node::{Converter, Converters, Memories, Origin, Product, Project};
-use towline_store::{IdSource, MessageId};
-use towline_transports::check_defined;
+use towline_connector::{IdSource, MessageId, check_defined};
+use towline_mapping_log::{Entry, Filter, MessageStatus, parse_time};
+use towline_node::Project;
+use towline_pipeline::{Arrival, Converter, Product};
 
 use super::shown;
 use crate::arguments::Report;
@@ -30,7 +29,7 @@ pub struct DiffArguments {
     #[arg(long)]
     transport: Option<String>,
     /// Only messages from this time on, such as 2h or 2027-01-01T08:00Z
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Timestamp>,
     #[command(flatten)]
     report: Report,
@@ -40,7 +39,7 @@ pub struct DiffArguments {
 #[derive(PartialEq, Eq)]
 enum Outcome {
     Payload(Vec<u8>, Vec<(String, String)>),
-    /// Why there is none.
+    /// There is no payload, for this reason.
     Nothing(String),
 }
 
@@ -48,14 +47,14 @@ enum Outcome {
 struct Tally {
     unchanged: u64,
     changed: u64,
-    /// The log has only part of the input or the payload.
+    /// How many messages have only part of their input or payload in the log.
     shortened: u64,
 }
 
-/// The payloads that one event would become, as far as the log's have not been set against them.
+/// The payloads that one event would become, less those that have been compared with logged ones.
 #[derive(Default)]
 struct Pending {
-    /// Its time, map and input.
+    /// The event's time, map and input.
     event: (Timestamp, String, String),
     id: Option<MessageId>,
     rest: VecDeque<Outcome>,
@@ -70,17 +69,20 @@ struct Comparison<W> {
     out: W,
 }
 
-pub fn diff(project: &Project, DiffArguments { map, transport, since, report }: DiffArguments) -> Result {
-    let (names, loaded) = (project.names("maps"), Converters::all(project, &project.compile()?)?);
-    map.iter().try_for_each(|name| check_defined("map", name, names.iter().copied()))?;
+pub fn diff(project: &Project, arguments: DiffArguments) -> Result {
+    let DiffArguments { map, transport, since, report } = arguments;
+    let names = project.names("maps");
+    let loaded = project.converters(&project.compile()?)?;
+    if let Some(name) = &map {
+        check_defined("map", name, names.iter().copied())?;
+    }
     let converters =
         names.iter().filter_map(|name| Some((name.to_string(), loaded.get(name)?.clone()))).collect();
-    let (pending, tally) = Default::default();
     let mut comparison = Comparison {
         converters,
         ids: IdSource::new()?,
-        pending,
-        tally,
+        pending: HashMap::new(),
+        tally: Tally::default(),
         json: report.json,
         out: BufWriter::new(io::stdout().lock()),
     };
@@ -123,10 +125,8 @@ impl<W: Write> Comparison<W> {
                 u64::from(entry.masked || entry.input_size.or(entry.payload_size).is_some());
             return Ok(());
         }
-        let (event, mut pending) = (
-            (entry.time, map.clone(), input.get().to_owned()),
-            self.pending.remove(&entry.transport).unwrap_or_default(),
-        );
+        let event = (entry.time, map.clone(), input.get().to_owned());
+        let mut pending = self.pending.remove(&entry.transport).unwrap_or_default();
         if pending.event != event || pending.rest.is_empty() {
             self.add_rest(&entry.transport, pending)?;
             pending = Pending { rest: self.replay(&entry, map, input.get()), id: Some(entry.id), event };
@@ -144,54 +144,52 @@ impl<W: Write> Comparison<W> {
 
     fn replay(&self, entry: &Entry, map: &str, input: &str) -> VecDeque<Outcome> {
         let converter = self.converters.get(map).filter(|converter| {
-            converter.mappers[0].outlets.iter().any(|outlet| outlet.transport == entry.transport)
+            converter.mappers[0].transports.iter().any(|transport| transport.name == entry.transport)
         });
         let Some(converter) = converter else {
             return [Outcome::Nothing("the map is gone, or no longer has this transport".into())].into();
         };
-        let (mapper, mut outcomes) = (&converter.mappers[0], VecDeque::new());
-        // Whether it had changed depends on events that may have left the log.
+        let mapper = &converter.mappers[0];
+        let mut outcomes = VecDeque::new();
+        // Whether `on_change` would let it through depends on events that may have left the log.
         if entry.status == MessageStatus::Filtered && mapper.map.trigger.remembers() {
             return outcomes;
         }
-        let origin = Origin {
+        let arrival = Arrival {
             time: entry.time,
             replay: Some((entry.id, entry.sequence.unwrap_or(0))),
-            ..Origin::now(&self.ids)
+            ..Arrival::now(&self.ids)
         };
         let note = |product: Product| match product {
             Product::Payload { of, bytes, headers, .. }
-                if mapper.outlets[of.outlet].transport == entry.transport =>
+                if mapper.transports[of.transport].name == entry.transport =>
             {
                 outcomes.push_back(Outcome::Payload(bytes.into(), headers));
             }
             _ => {}
         };
-        match converter.convert(
-            &mut JsonEvents::default(),
-            (input.as_bytes(), true),
-            (&origin, &mut Memories::default()),
-            note,
-        ) {
+        match converter.convert(input.as_bytes(), &arrival, note) {
             Ok(()) => outcomes,
-            Err(rejection) => {
-                [Outcome::Nothing(format!("error: {}", rejection.error.trim_start_matches("line 1: ")))]
-                    .into()
-            }
+            Err(rejection) => [Outcome::Nothing(format!("error: {rejection}"))].into(),
         }
     }
 
-    /// Payloads that a plugin would now make beyond those that it did.
+    /// Reports the payloads that a plugin would make beyond those that were logged.
     fn add_rest(&mut self, transport: &str, pending: Pending) -> io::Result<()> {
-        pending
-            .rest
-            .iter()
-            .try_for_each(|now| self.report(transport, &pending, &Outcome::Nothing("none".into()), now))
+        for now in &pending.rest {
+            self.report(transport, &pending, &Outcome::Nothing("none".into()), now)?;
+        }
+        Ok(())
     }
 
     fn report(&mut self, transport: &str, pending: &Pending, was: &Outcome, now: &Outcome) -> io::Result<()> {
-        *if was == now { &mut self.tally.unchanged } else { &mut self.tally.changed } += 1;
-        let ((time, map, _), id) = (&pending.event, pending.id.map(|id| id.to_string()).unwrap_or_default());
+        if was == now {
+            self.tally.unchanged += 1;
+            return Ok(());
+        }
+        self.tally.changed += 1;
+        let (time, map, _) = &pending.event;
+        let id = pending.id.map(|id| id.to_string()).unwrap_or_default();
         let has_other_headers = matches!((was, now), (Outcome::Payload(_, before), Outcome::Payload(_, after)) if before != after);
         let show = |outcome: &Outcome| match outcome {
             Outcome::Payload(bytes, headers) if has_other_headers => {
@@ -200,16 +198,11 @@ impl<W: Write> Comparison<W> {
             Outcome::Payload(bytes, headers) => shown(bytes, headers),
             Outcome::Nothing(why) => format!("({})", printable(why)),
         };
-        match (was == now, self.json) {
-            (true, _) => Ok(()),
-            (false, true) => writeln!(
-                self.out,
-                "{}",
-                json!({"time": time, "transport": transport, "map": map, "id": id, "was": show(was), "now": show(now)})
-            ),
-            (false, false) => {
-                writeln!(self.out, "{time:.3}  {transport}  {map}  {id}\n- {}\n+ {}", show(was), show(now))
-            }
+        if self.json {
+            let change = json!({"time": time, "transport": transport, "map": map, "id": id, "was": show(was), "now": show(now)});
+            writeln!(self.out, "{change}")
+        } else {
+            writeln!(self.out, "{time:.3}  {transport}  {map}  {id}\n- {}\n+ {}", show(was), show(now))
         }
     }
 }

@@ -5,14 +5,16 @@ mod test;
 
 use std::borrow::Cow;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use clap::Subcommand;
 use serde_json::json;
-use towline_node::{Converter, Converters, Origin, Product, Project};
-use towline_store::IdSource;
-use towline_transports::{charset_in, check_defined};
+use towline_connector::content_type::charset_in;
+use towline_connector::{IdSource, check_defined};
+use towline_node::Project;
+use towline_pipeline::{Arrival, Product};
 
 use self::diff::DiffArguments;
 use crate::arguments::Report;
@@ -55,22 +57,27 @@ pub fn run(project: &Project, command: MapCommand) -> Result {
 }
 
 fn render(project: &Project, input: &Input, transport: Option<&str>, report: Report) -> Result {
-    let (_plugins, converter) = Converters::one(project, Some(&project.compile()?), &input.map)?;
-    let transports =
-        converter.mappers.iter().flat_map(|mapper| &mapper.outlets).map(|outlet| outlet.transport.as_str());
-    transport
+    let (_plugins, converter) = project.converter(Some(&project.compile()?), &input.map)?;
+    let transports = converter
+        .mappers
         .iter()
-        .try_for_each(|name| check_defined("transport of that map called", name, transports.clone()))?;
-    let (Opened { name, format, file, .. }, ids) = (input.open(&converter)?, IdSource::new()?);
-    let (is_terminal, mut out, mut printed) =
-        (io::stdout().is_terminal(), BufWriter::with_capacity(1 << 16, io::stdout().lock()), Ok(()));
-    let closed = std::sync::atomic::AtomicBool::new(false);
-    let origin = Origin { abandoned: Some(&closed), ..Origin::now(&ids) };
+        .flat_map(|mapper| &mapper.transports)
+        .map(|transport| transport.name.as_str());
+    if let Some(name) = transport {
+        check_defined("transport of that map called", name, transports)?;
+    }
+    let Opened { name, format, file, .. } = input.open(&converter)?;
+    let ids = IdSource::new()?;
+    let is_terminal = io::stdout().is_terminal();
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    let mut printed = Ok(());
+    let closed = AtomicBool::new(false);
+    let arrival = Arrival { abandoned: Some(&closed), ..Arrival::now(&ids) };
     let print = |product: Product| {
         let Product::Payload { of, bytes, headers, .. } = product else { return };
         let mapper = &converter.mappers[of.mapper];
-        let own = &mapper.outlets[of.outlet].transport;
-        if printed.is_err() || transport.map_or(of.outlet > 0, |wanted| wanted != own) {
+        let own = &mapper.transports[of.transport].name;
+        if printed.is_err() || transport.map_or(of.transport > 0, |wanted| wanted != own) {
             return;
         }
         printed = if report.json {
@@ -88,10 +95,10 @@ fn render(project: &Project, input: &Input, transport: Option<&str>, report: Rep
         } else {
             out.write_all(bytes).and_then(|()| out.write_all(b"\n"))
         };
-        closed.store(printed.is_err(), std::sync::atomic::Ordering::Relaxed);
+        closed.store(printed.is_err(), Ordering::Relaxed);
     };
     let result =
-        converter.open(format, file, &origin).and_then(|stream| converter.rehearse(stream, &origin, print));
+        converter.open(format, file, &arrival).and_then(|stream| converter.rehearse(stream, &arrival, print));
     printed.and_then(|()| out.flush())?;
     result.map_err(|rejection| Error::Failed(format!("{name}: {rejection}")))
 }
@@ -104,9 +111,4 @@ fn shown(payload: &[u8], headers: &[(String, String)]) -> String {
         if text.contains(char::is_control) { printable(&text.replace('\\', "\\\\")) } else { text.into() }
     };
     text.map_or_else(|| format!("base64:{}", BASE64_STANDARD.encode(payload)), escaped)
-}
-
-/// Whether a converter has several places for its payloads, so that each must say where it goes.
-fn has_several_outlets(converter: &Converter) -> bool {
-    converter.mappers.iter().map(|mapper| mapper.outlets.len()).sum::<usize>() > 1
 }

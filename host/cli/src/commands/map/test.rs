@@ -2,27 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use towline_node::{Converter, Converters, Origin, Product, Project};
-use towline_store::IdSource;
-use towline_transports::{CONTENT_TYPE, check_defined};
+use towline_connector::content_type::CONTENT_TYPE;
+use towline_connector::{IdSource, check_defined};
+use towline_node::Project;
+use towline_pipeline::{Arrival, Converter, Product};
 
-use super::{has_several_outlets, shown};
+use super::shown;
 use crate::commands::expected::{TIME, Verdicts};
 use crate::error::{Error, Result};
 use crate::input::{Input, Opened};
 
 pub fn test(project: &Project, only: Option<&str>, update: bool) -> Result {
-    let (names, converters) = (
-        [project.names("maps"), project.names("routers")].concat(),
-        Converters::all(project, &project.compile()?)?,
-    );
-    only.iter().try_for_each(|name| check_defined("map", name, names.iter().copied()))?;
+    let names = [project.names("maps"), project.names("routers")].concat();
+    let converters = project.converters(&project.compile()?)?;
+    if let Some(name) = only {
+        check_defined("map", name, names.iter().copied())?;
+    }
     let mut verdicts = Verdicts::new(update);
-    for (name, converter) in names
-        .iter()
-        .filter(|name| only.is_none_or(|only| only == **name))
-        .filter_map(|name| Some((name, converters.get(name)?)))
-    {
+    for name in names.iter().filter(|name| only.is_none_or(|only| only == **name)) {
+        let Some(converter) = converters.get(name) else { continue };
         for case in cases(project.folder_of(name).unwrap_or(Path::new("")), name, &names) {
             verdicts.judge(
                 &case.display().to_string(),
@@ -56,13 +54,16 @@ fn cases(folder: &Path, map: &str, names: &[&str]) -> Vec<PathBuf> {
 
 /// Each payload and its headers, by transport, and then any error.
 fn transcript(converter: &Converter, case: &Path) -> Result<String> {
-    let (Opened { format, file, .. }, ids) =
-        (Input::of_file(&converter.name, case).open(converter)?, IdSource::repeatable());
-    let (origin, mut lines) = (Origin { time: TIME, ..Origin::now(&ids) }, Vec::new());
+    let Opened { format, file, .. } = Input::of_file(&converter.name, case).open(converter)?;
+    let ids = IdSource::repeatable();
+    let arrival = Arrival { time: TIME, ..Arrival::now(&ids) };
+    let has_several_transports =
+        converter.mappers.iter().map(|mapper| mapper.transports.len()).sum::<usize>() > 1;
+    let mut lines = Vec::new();
     let note = |product: Product| {
         let Product::Payload { of, bytes, headers, .. } = product else { return };
-        let transport = &converter.mappers[of.mapper].outlets[of.outlet].transport;
-        let mut line = if has_several_outlets(converter) { format!("{transport}: ") } else { String::new() }
+        let transport = &converter.mappers[of.mapper].transports[of.transport].name;
+        let mut line = if has_several_transports { format!("{transport}: ") } else { String::new() }
             + &shown(bytes, &headers)
             + "\n";
         let own = headers.iter().filter(|(name, _)| name != CONTENT_TYPE);
@@ -72,7 +73,7 @@ fn transcript(converter: &Converter, case: &Path) -> Result<String> {
         lines.push((transport, line));
     };
     let result =
-        converter.open(format, file, &origin).and_then(|stream| converter.rehearse(stream, &origin, note));
+        converter.open(format, file, &arrival).and_then(|stream| converter.rehearse(stream, &arrival, note));
     // A file is accepted whole or not at all.
     if let Err(rejection) = result {
         return Ok(format!("error: {rejection}\n"));

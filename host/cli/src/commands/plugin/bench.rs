@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use serde::Serialize;
-use towline_mapping::JsonEvents;
-use towline_node::{Converter, Mapper, Memories, Origin, Outlet, Product};
-use towline_store::IdSource;
+use towline_connector::IdSource;
+use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product};
 
 use super::Subject;
 use super::case::Case;
@@ -20,9 +19,9 @@ const TIME_PER_CASE: Duration = Duration::from_secs(1);
 
 #[derive(Serialize)]
 struct Timing {
-    /// For the plugin and the calls to it.
+    /// The time in the plugin and in the calls to it.
     nanoseconds_per_event: f64,
-    /// For reading the event, which the same map without a plugin does too.
+    /// The time to read the event, which the same map without a plugin does too.
     reading_nanoseconds_per_event: f64,
     events_per_second: f64,
 }
@@ -33,10 +32,14 @@ pub fn bench(subject: &Subject, report: Report) -> Result {
         timings.extend(time(&case)?.map(|timing| (case.name, timing)));
     }
     Ok(report.print(&timings, |out, timings| {
-        timings.iter().try_for_each(|(name, timing)| {
-            let Timing { nanoseconds_per_event: plugin, reading_nanoseconds_per_event: reading, events_per_second: rate } = timing;
-            writeln!(out, "{name}: {plugin:.0} ns an event in the plugin, {reading:.0} ns to read it; {rate:.0} events/s")
-        })
+        for (name, timing) in timings {
+            writeln!(
+                out,
+                "{name}: {:.0} ns an event in the plugin, {:.0} ns to read it; {:.0} events/s",
+                timing.nanoseconds_per_event, timing.reading_nanoseconds_per_event, timing.events_per_second
+            )?;
+        }
+        Ok(())
     })?)
 }
 
@@ -47,35 +50,27 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         case.submissions.iter().filter(|each| case.submit(each, &ids, |_| {}).is_ok()).collect();
     let copies = if case.converter.decoder.is_some() { 1 } else { EVENTS_PER_BATCH };
     let batch: Vec<u8> = good.iter().cycle().take(copies).flat_map(|each| each.iter().copied()).collect();
-    let origin = Origin::now(&ids);
-    let events = case.converter.decode(&batch, &origin).ok().flatten().unwrap_or_else(|| batch.clone());
+    let arrival = Arrival::now(&ids);
+    let events = case.converter.decode(&batch, &arrival).ok().flatten().unwrap_or_else(|| batch.clone());
     let reader = Converter::of(Arc::new(Mapper::new(
         &case.name,
         case.converter.mappers[0].map.clone(),
-        vec![Outlet::default()],
+        vec![MapTransport::default()],
     )))?;
     let mut count = 0;
-    reader.convert(
-        &mut JsonEvents::default(),
-        (&events, true),
-        (&origin, &mut Memories::default()),
-        |product| count += u32::from(matches!(product, Product::Event(_))),
-    )?;
+    reader.convert(&events, &arrival, |product| count += u32::from(matches!(product, Product::Event(_))))?;
     if count == 0 {
         return Ok(None);
     }
 
-    let (began, mut whole, mut reading) = (Instant::now(), Vec::new(), Vec::new());
+    let began = Instant::now();
+    let mut whole = Vec::new();
+    let mut reading = Vec::new();
     while began.elapsed() < TIME_PER_CASE {
         let start = Instant::now();
         case.submit(&batch, &ids, |product| _ = black_box(product))?;
         let middle = Instant::now();
-        reader.convert(
-            &mut JsonEvents::default(),
-            (&events, true),
-            (&origin, &mut Memories::default()),
-            |product| _ = black_box(product),
-        )?;
+        reader.convert(&events, &arrival, |product| _ = black_box(product))?;
         reading.push(middle.elapsed());
         whole.push(middle - start);
     }

@@ -39,11 +39,12 @@ pub fn build(native: bool, out: Option<&Path>) -> Result<PathBuf> {
 
     // A node that starts meanwhile must find the old file or the new one, and never half of one.
     let out = out.unwrap_or(Path::new(""));
-    let (plugin, partial) = (out.join(&file_name), out.join(format!(".{file_name}.partial")));
+    let plugin = out.join(&file_name);
+    let partial = out.join(format!(".{file_name}.partial"));
     let placed = fs::create_dir_all(out)
         .and_then(|()| fs::write(&partial, fs::read(built)?))
         .and_then(|()| fs::rename(&partial, &plugin));
-    placed.map_err(|error| Error::Failed(format!("cannot write {}: {error}", plugin.display())))?;
+    placed.map_err(|error| Error::write(&plugin, error))?;
     writeln!(io::stderr(), "built {} ({} KB)", plugin.display(), plugin.metadata()?.len().div_ceil(1000))?;
     Ok(plugin)
 }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use towline_mapping::{Format, InputsSettings, JsonEvents, Map, MapSpec};
-use towline_node::{Converter, Mapper, Memories, Origin, Outlet, Product};
+use towline_connector::{IdSource, Rejection};
+use towline_mapping::{Format, InputsSettings, Map, MapSpec};
+use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product};
 use towline_plugins::{Isolation, PluginSettings};
 use towline_settings::{Megabytes, Period, Size, Tree};
-use towline_store::IdSource;
-use towline_transports::Rejection;
 
 use super::Subject;
 use crate::commands::expected::{TIME, read_text};
@@ -36,6 +35,8 @@ pub struct Case {
     /// Each is submitted on its own: a line of events, or all that a decoder gets.
     pub submissions: Vec<Vec<u8>>,
     pub converter: Converter,
+    /// The words with which a converter blames an error on this case's plugin.
+    pub error_prefix: String,
     headers: Vec<(String, String)>,
 }
 
@@ -75,6 +76,7 @@ impl Case {
                 ..plugin.clone()
             };
             let transform = plugins.transform(&settings).map_err(|error| tree.locate(error))?;
+            let error_prefix = format!("plugin {}, transform {}: ", transform.plugin.name, transform.name);
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let map = Map::compile(MapSpec { name: &name, inputs, payload, ..MapSpec::default() })
                 .map_err(|error| tree.locate(error))?;
@@ -82,12 +84,19 @@ impl Case {
                 Ok(bytes) => (vec![bytes], Some(transform), None),
                 Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
             };
-            let outlets = vec![Outlet { transform, ..Outlet::default() }];
+            let transports = vec![MapTransport { transform, ..MapTransport::default() }];
             let converter = Converter {
                 decoder: decoder.map(Arc::new),
-                ..Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), outlets)))?
+                ..Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), transports)))?
             };
-            Ok(Self { name, path, submissions, converter, headers: headers.into_iter().collect() })
+            Ok(Self {
+                name,
+                path,
+                submissions,
+                converter,
+                error_prefix,
+                headers: headers.into_iter().collect(),
+            })
         };
         paths.into_iter().map(load).collect()
     }
@@ -99,14 +108,9 @@ impl Case {
         ids: &IdSource,
         take: impl FnMut(Product),
     ) -> std::result::Result<(), Rejection> {
-        let origin = Origin { time: TIME, headers: &self.headers, ..Origin::now(ids) };
-        let decoded = self.converter.decode(bytes, &origin)?;
-        self.converter.convert(
-            &mut JsonEvents::default(),
-            (decoded.as_deref().unwrap_or(bytes), true),
-            (&origin, &mut Memories::blank(&self.converter)),
-            take,
-        )
+        let arrival = Arrival { time: TIME, headers: &self.headers, ..Arrival::now(ids) };
+        let decoded = self.converter.decode(bytes, &arrival)?;
+        self.converter.convert(decoded.as_deref().unwrap_or(bytes), &arrival, take)
     }
 }
 

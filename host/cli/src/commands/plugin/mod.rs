@@ -9,8 +9,10 @@ mod test;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Subcommand, ValueEnum};
+use towline_mapping_log::logs::log_to_terminal;
 use towline_node::Project;
 use towline_plugins::{PluginSettings, Plugins};
+use towline_settings::SettingsError;
 
 use crate::arguments::Report;
 use crate::error::{Error, Result};
@@ -84,13 +86,27 @@ impl Subject {
     }
 }
 
-pub fn run(command: PluginCommand, config: &Path) -> Result {
-    towline_node::log_to_terminal();
+/// `project` is called only to find a plugin in the staging folder.
+pub fn run(
+    command: PluginCommand,
+    project: impl Fn() -> std::result::Result<Project, SettingsError>,
+) -> Result {
+    log_to_terminal();
     match command {
         PluginCommand::New { directory, lang } => new::new(&directory, lang),
         PluginCommand::Build { native, out } => build::build(native, out.as_deref()).map(drop),
         PluginCommand::Test { subject, update } => test::test(&subject, update),
-        PluginCommand::Inspect { file, report } => inspect(file, config, report),
+        PluginCommand::Inspect { file, report } => {
+            let path = match file {
+                Some(file) if !file.exists() => {
+                    let staged = project().ok().map(|project| project.staging_dir.join(&file));
+                    staged.filter(|path| path.exists()).unwrap_or(file)
+                }
+                Some(file) => file,
+                None => build::build(false, None)?,
+            };
+            inspect(&path, report)
+        }
         PluginCommand::Bench { subject, report } => bench::bench(&subject, report),
     }
 }
@@ -104,16 +120,8 @@ fn loader(path: &Path) -> (Plugins, PluginSettings) {
     )
 }
 
-fn inspect(file: Option<PathBuf>, config: &Path, report: Report) -> Result {
-    let staged = |file: &PathBuf| {
-        Project::open(config).ok().map(|project| project.staging_dir.join(file)).filter(|path| path.exists())
-    };
-    let path = match file {
-        Some(file) if !file.exists() => staged(&file).unwrap_or(file),
-        Some(file) => file,
-        None => build::build(false, None)?,
-    };
-    let (mut plugins, settings) = loader(&path);
+fn inspect(path: &Path, report: Report) -> Result {
+    let (mut plugins, settings) = loader(path);
     let description = plugins.inspect(&settings).map_err(|error| Error::Failed(error.message().into()))?;
     Ok(report.print(&description, |out, plugin| {
         writeln!(out, "file        {} ({}, {} bytes)", plugin.file, word(plugin.kind), plugin.bytes)?;

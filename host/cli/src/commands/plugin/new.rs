@@ -47,7 +47,8 @@ pub fn new(directory: &Path, language: Language) -> Result {
     };
     write_files(&[project, sdk, CASES, &ignored].concat().iter().map(file).collect::<Vec<_>>())?;
 
-    let (folder, source) = (directory.display(), project.last().map_or("", |(path, _)| path));
+    let folder = directory.display();
+    let source = project.last().map_or("", |(path, _)| path);
     Ok(writeln!(
         std::io::stdout(),
         "made the plugin {name} in {folder}; its transform `record` is in {source}\n\n\

@@ -1,8 +1,7 @@
 //! `towline plugin test`
 
-use towline_node::Product;
-use towline_store::{Content, IdSource};
-use towline_transports::Rejection;
+use towline_connector::{Content, IdSource, Rejection};
+use towline_pipeline::Product;
 
 use super::Subject;
 use super::case::Case;
@@ -20,7 +19,8 @@ pub fn test(subject: &Subject, update: bool) -> Result {
 
 /// What the plugin makes of each submission, in a form that shows every byte and diffs well.
 fn transcript(case: &Case) -> String {
-    let (mut text, ids) = (String::new(), IdSource::repeatable());
+    let mut text = String::new();
+    let ids = IdSource::repeatable();
     for (number, submission) in (1..).zip(&case.submissions) {
         text += &format!("# {number}\n");
         let result = case.submit(submission, &ids, |product| match product {
@@ -31,18 +31,18 @@ fn transcript(case: &Case) -> String {
                 text += &show(bytes, content);
             }
         });
-        if let Err(Rejection { error, .. }) = result {
-            text += &format!("error: {}\n", outcome(&error));
+        if let Err(rejection) = result {
+            text += &format!("error: {}\n", without_place(case, &rejection));
         }
     }
     text
 }
 
-/// An error without its line and its plugin's file name, which differs between the two kinds.
-fn outcome(error: &str) -> &str {
-    ["line ", "plugin "].iter().fold(error, |error, lead| {
-        error.strip_prefix(lead).and_then(|rest| rest.split_once(": ")).map_or(error, |(_, rest)| rest)
-    })
+/// An error without its line and its plugin's file name, which differs between WASM and native builds.
+fn without_place<'a>(case: &Case, rejection: &'a Rejection) -> &'a str {
+    let line = rejection.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+    let error = rejection.error.strip_prefix(&line).unwrap_or(&rejection.error);
+    error.strip_prefix(&case.error_prefix).unwrap_or(error)
 }
 
 fn show(bytes: &[u8], content: Content) -> String {

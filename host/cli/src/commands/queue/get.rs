@@ -4,26 +4,25 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use clap::Args;
 use rustix::io::Errno;
-use serde::de::IgnoredAny;
-use towline_node::admin::Request;
-use towline_node::{Page, Project};
+use towline_api::Client;
+use towline_connector::queues::{Ending, Get, QueueCall};
+use towline_node::Project;
+use towline_queue_manager::Page;
 use towline_settings::Period;
-use towline_transports::{Ending, Get, QueueCall};
 
-use super::{PAGE_SIZE, Selector, running, shown_payload};
+use super::{PAGE_SIZE, Selector, running_node, shown_payload};
 use crate::arguments::{Report, period};
 use crate::error::{Error, Result};
 use crate::output::print_json;
 use crate::session::Session;
 
-/// Our leases end with our connection, so their time need only outlast a slow reader of our output.
-const UNTIL_WE_GO: Period = Period::seconds(7 * 86_400);
+/// The command's own leases end with its connection, so they need only outlast a slow reader of its output.
+const OWN_LEASE: Period = Period::seconds(7 * 86_400);
 /// A node does not notice that a waiting caller has gone, so waits are made of short ones.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
-/// With no node running, other commands get their turn at the data directory between two looks.
+/// With no node running, other commands get their turn at the data directory between two polls.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Args)]
@@ -55,87 +54,79 @@ pub struct GetArguments {
 }
 
 pub async fn get(project: &Project, arguments: GetArguments) -> Result {
-    let mut session =
-        if arguments.lease.is_some() { running(project)? } else { Session::for_queues(project).await? };
-    let consumer = arguments.lease.is_none().then(|| format!("queue get, process {}", std::process::id()));
-    let mut taker = Taker { arguments: &arguments, consumer, taken: 0, last_at: Instant::now() };
+    let mut session = if arguments.lease.is_some() {
+        Session { client: running_node(project).await? }
+    } else {
+        Session::for_queues(project).await?
+    };
+    let name = arguments.lease.is_none().then(|| format!("queue get, process {}", std::process::id()));
+    let mut consumer = Consumer { arguments: &arguments, name, taken: 0, last_at: Instant::now() };
     loop {
-        let result = taker.take(&mut session).await;
-        if let Some(consumer) = taker.consumer.clone() {
-            _ = taker.call(&mut session, QueueCall::Close(consumer)).await;
+        let result = consumer.take(&mut session.client).await;
+        if let Some(name) = consumer.name.clone() {
+            _ = session.client.call_queue(&arguments.name, QueueCall::Close(name)).await;
         }
         session.close().await;
         result?;
-        if taker.wanted().is_none() || taker.patience().is_zero() || arguments.lease.is_some() {
+        if consumer.wanted().is_none() || consumer.wait_left().is_zero() || arguments.lease.is_some() {
             break;
         }
         tokio::time::sleep(POLL_INTERVAL).await;
         session = Session::for_queues(project).await?;
     }
-    if taker.taken == 0 && !arguments.all {
+    if consumer.taken == 0 && !arguments.all {
         return Err(Error::Failed(format!("no message on {} matches", arguments.name)));
     }
     Ok(())
 }
 
-struct Taker<'a> {
+struct Consumer<'a> {
     arguments: &'a GetArguments,
-    consumer: Option<String>,
+    /// The name under which exclusive use lasts from one get to the next.
+    name: Option<String>,
     taken: u64,
     /// When it started, or last had a message.
     last_at: Instant,
 }
 
-impl Taker<'_> {
+impl Consumer<'_> {
     fn wanted(&self) -> Option<NonZeroU32> {
         let left = if self.arguments.all { u64::MAX } else { self.arguments.max.get() - self.taken };
         NonZeroU32::new(left.min(PAGE_SIZE.get().into()) as u32)
     }
 
-    fn patience(&self) -> Duration {
+    fn wait_left(&self) -> Duration {
         self.arguments.wait.unwrap_or_default().0.saturating_sub(self.last_at.elapsed())
     }
 
     /// Takes what is wanted, or as much as comes. It waits only on a running node.
-    async fn take(&mut self, session: &mut Session) -> Result {
+    async fn take(&mut self, client: &mut Client) -> Result {
         let GetArguments { name, selector, exclusive, lease, .. } = self.arguments;
         while let Some(max) = self.wanted() {
-            let wait = if let Session::Running(_) = session { self.patience() } else { Duration::ZERO };
+            let wait = if client.node().is_none() { self.wait_left() } else { Duration::ZERO };
             let get = Get {
                 max: Some(max),
                 correlation_id: selector.correlation_id.clone(),
                 priority: selector.priority,
                 wait: Period(wait.min(LONGEST_WAIT)),
-                lease: Some(lease.unwrap_or(UNTIL_WE_GO)),
+                lease: Some(lease.unwrap_or(OWN_LEASE)),
                 commit: None,
                 format: None,
                 exclusive: *exclusive,
-                consumer: self.consumer.clone(),
+                consumer: self.name.clone(),
             };
-            let request = if lease.is_some() {
-                Request::Queue(name.clone(), QueueCall::Get(get))
-            } else {
-                Request::Take(name.clone(), get)
-            };
-            let page: Page = session.ask(request, Bytes::new()).await?;
+            let page =
+                if lease.is_some() { client.get(name, get).await? } else { client.take(name, get).await? };
             if page.messages.is_empty() {
                 if wait.is_zero() { break } else { continue }
             }
             self.print(&page)?;
-            (self.taken, self.last_at) = (self.taken + page.messages.len() as u64, Instant::now());
-            match page.lease.filter(|_| lease.is_none()) {
-                Some(id) => self.call(session, QueueCall::End(id, Ending::Commit)).await?,
-                None => break,
-            }
+            self.taken += page.messages.len() as u64;
+            self.last_at = Instant::now();
+            let Some(id) = page.lease.filter(|_| lease.is_none()) else { break };
+            client.call_queue(name, QueueCall::End(id, Ending::Commit)).await?;
         }
         Ok(())
-    }
-
-    async fn call(&self, session: &mut Session, call: QueueCall) -> Result {
-        session
-            .ask::<IgnoredAny>(Request::Queue(self.arguments.name.clone(), call), Bytes::new())
-            .await
-            .map(drop)
     }
 
     fn print(&self, page: &Page) -> io::Result<()> {
@@ -143,14 +134,18 @@ impl Taker<'_> {
         if lease.is_some() && report.json {
             return report.print(page, |_, _| Ok(()));
         }
-        let (is_terminal, mut out) =
-            (io::stdout().is_terminal(), BufWriter::with_capacity(1 << 16, io::stdout().lock()));
+        let is_terminal = io::stdout().is_terminal();
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
         for message in &page.messages {
-            match (report.json, is_terminal) {
-                (true, _) => print_json(&mut out, message)?,
-                _ if self.arguments.raw => out.write_all(&message.bytes())?,
-                (false, true) => writeln!(out, "{}", shown_payload(message))?,
-                (false, false) => out.write_all(&message.bytes()).and_then(|()| out.write_all(b"\n"))?,
+            if report.json {
+                print_json(&mut out, message)?;
+            } else if self.arguments.raw {
+                out.write_all(&message.bytes())?;
+            } else if is_terminal {
+                writeln!(out, "{}", shown_payload(message))?;
+            } else {
+                out.write_all(&message.bytes())?;
+                out.write_all(b"\n")?;
             }
         }
         out.flush()?;

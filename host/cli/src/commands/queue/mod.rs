@@ -2,29 +2,28 @@
 
 mod get;
 mod put;
-mod tidy;
+mod repair;
 mod transfer;
 
 use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU32;
 
-use bytes::Bytes;
 use clap::{Args, Subcommand};
-use serde_json::Value;
-use towline_node::admin::Request;
-use towline_node::{MessageView, Page, Project, QueueListing};
+use towline_api::Client;
+use towline_connector::queues::{Browse, Ending, QueueCall};
+use towline_node::Project;
+use towline_queue_manager::{MessageView, QueueListing};
 use towline_settings::Period;
 use towline_store::MessageId;
-use towline_transports::{Browse, Ending, QueueCall};
 
 use self::get::GetArguments;
 use self::put::PutArguments;
-use self::tidy::{PurgeArguments, RetryArguments};
+use self::repair::{PurgeArguments, RetryArguments};
 use self::transfer::{ExportArguments, ImportArguments};
 use crate::arguments::{Report, period};
 use crate::error::Result;
 use crate::output::{count, print_json, printable};
-use crate::session::Session;
+use crate::session::{Session, call_once, require_running};
 
 /// How many messages are asked for at once.
 const PAGE_SIZE: NonZeroU32 = NonZeroU32::new(10_000).unwrap();
@@ -96,9 +95,9 @@ pub struct Filter {
 }
 
 impl From<Filter> for Browse {
-    fn from(
-        Filter { max, id, grep, origin, older_than, selector: Selector { correlation_id, priority } }: Filter,
-    ) -> Self {
+    fn from(filter: Filter) -> Self {
+        let Filter { max, id, grep, origin, older_than, selector } = filter;
+        let Selector { correlation_id, priority } = selector;
         Self { max, correlation_id, priority, id, grep, origin, older_than, after: None }
     }
 }
@@ -120,31 +119,34 @@ pub struct LeaseArguments {
 }
 
 pub async fn run(project: &Project, command: QueueCommand) -> Result {
-    let (Named { name, report }, call) = match command {
-        QueueCommand::List(report) => return list(project, report).await,
+    match command {
+        QueueCommand::List(report) => list(project, report).await,
         QueueCommand::Browse { name, filter, report } => {
-            return Session::for_queues(project)
-                .await?
-                .run(async |session| browse(session, &name, filter.into(), report).await)
-                .await;
+            let work = async |client: &mut Client| browse(client, &name, filter.into(), report).await;
+            Session::for_queues(project).await?.run(work).await
         }
-        QueueCommand::Retry(arguments) => return tidy::retry(project, arguments).await,
-        QueueCommand::Purge(arguments) => return tidy::purge(project, arguments).await,
-        QueueCommand::Export(arguments) => return transfer::export(project, arguments).await,
-        QueueCommand::Import(arguments) => return transfer::import(project, arguments).await,
-        QueueCommand::Put(arguments) => return put::put(project, arguments).await,
-        QueueCommand::Get(arguments) => return get::get(project, arguments).await,
+        QueueCommand::Retry(arguments) => repair::retry(project, arguments).await,
+        QueueCommand::Purge(arguments) => repair::purge(project, arguments).await,
+        QueueCommand::Export(arguments) => transfer::export(project, arguments).await,
+        QueueCommand::Import(arguments) => transfer::import(project, arguments).await,
+        QueueCommand::Put(arguments) => put::put(project, arguments).await,
+        QueueCommand::Get(arguments) => get::get(project, arguments).await,
         QueueCommand::Commit(LeaseArguments { queue, lease }) => {
-            (queue, QueueCall::End(lease, Ending::Commit))
+            call(project, queue, QueueCall::End(lease, Ending::Commit)).await
         }
         QueueCommand::Backout(LeaseArguments { queue, lease }) => {
-            (queue, QueueCall::End(lease, Ending::Backout))
+            call(project, queue, QueueCall::End(lease, Ending::Backout)).await
         }
-        QueueCommand::Open(queue) => (queue, QueueCall::Open),
-        QueueCommand::Delete(queue) => (queue, QueueCall::Delete),
-    };
+        QueueCommand::Open(queue) => call(project, queue, QueueCall::Open).await,
+        QueueCommand::Delete(queue) => call(project, queue, QueueCall::Delete).await,
+    }
+}
+
+/// Ends a lease, or opens or deletes a temporary queue.
+async fn call(project: &Project, queue: Named, call: QueueCall) -> Result {
+    let Named { name, report } = queue;
     let verb = if let QueueCall::End(_, Ending::Commit) = call { "committed" } else { "backed out" };
-    let answer: Value = running(project)?.ask(Request::Queue(name.clone(), call), Bytes::new()).await?;
+    let answer = running_node(project).await?.call_queue(&name, call).await?;
     let messages = |key: &str| answer[key].as_u64().map(|number| count(number, "message"));
     let told = match (answer["queue"].as_str(), messages("purged"), answer["moved_to"].as_str()) {
         (Some(opened), ..) => opened.into(),
@@ -155,36 +157,59 @@ pub async fn run(project: &Project, command: QueueCommand) -> Result {
     Ok(report.print(&answer, |out, _| writeln!(out, "{told}"))?)
 }
 
-fn running(project: &Project) -> Result<Session> {
-    Session::running(project, "leases and temporary queues need")
+async fn running_node(project: &Project) -> Result<Client> {
+    require_running(project, "leases and temporary queues need").await
 }
 
 async fn list(project: &Project, report: Report) -> Result {
-    let queues: Vec<QueueListing> = Session::ask_once(project, Request::Queues).await?;
+    let queues = call_once(project, async |client| client.queues().await).await?;
     let width = queues.iter().map(|queue| queue.name.len()).max().unwrap_or(0);
-    let print = |out: &mut dyn Write, queues: &Vec<QueueListing>| {
-        queues.iter().try_for_each(|QueueListing { name, kind, depth, to }| {
+    Ok(report.print(&queues, |out, queues| {
+        for QueueListing { name, kind, depth, to } in queues {
             let to = to.as_ref().map(|to| format!("  to {to}")).unwrap_or_default();
-            writeln!(out, "{name:width$}  {kind:<12} {depth:>9}{to}")
-        })
-    };
-    Ok(report.print(&queues, print)?)
+            writeln!(out, "{name:width$}  {kind:<12} {depth:>9}{to}")?;
+        }
+        Ok(())
+    })?)
 }
 
-async fn browse(session: &mut Session, name: &str, mut browse: Browse, report: Report) -> Result {
-    let (mut out, mut left) = (BufWriter::new(io::stdout()), Some(browse.max.unwrap_or(NonZeroU32::MAX)));
-    while let Some(wanted) = left {
-        browse.max = Some(wanted.min(PAGE_SIZE));
-        let page: Page =
-            session.ask(Request::Queue(name.into(), QueueCall::Browse(browse.clone())), Bytes::new()).await?;
-        if page.messages.is_empty() && browse.after.is_none() {
+/// Splits a filter into requests for one page each.
+struct Pager {
+    filter: Browse,
+    /// How many more messages are wanted, or `None` after the last page.
+    left: Option<NonZeroU32>,
+}
+
+impl Pager {
+    fn new(filter: Browse) -> Self {
+        Self { left: Some(filter.max.unwrap_or(NonZeroU32::MAX)), filter }
+    }
+
+    fn next_request(&self) -> Option<Browse> {
+        Some(Browse { max: Some(self.left?.min(PAGE_SIZE)), ..self.filter.clone() })
+    }
+
+    /// Moves past a page of so many messages, which gave `next` as its cursor.
+    fn advance(&mut self, messages: usize, next: Option<String>) {
+        let left = self.left.map_or(0, |left| left.get().saturating_sub(messages as u32));
+        self.left = NonZeroU32::new(left).filter(|_| next.is_some());
+        self.filter.after = next;
+    }
+}
+
+async fn browse(client: &mut Client, name: &str, filter: Browse, report: Report) -> Result {
+    let mut out = BufWriter::new(io::stdout());
+    let mut pager = Pager::new(filter);
+    while let Some(request) = pager.next_request() {
+        let is_first = request.after.is_none();
+        let page = client.browse(name, request).await?;
+        if page.messages.is_empty() && is_first {
             writeln!(io::stderr(), "no message on {name} matches")?;
         }
         for message in &page.messages {
             if report.json { print_json(&mut out, message)? } else { print_summary(&mut out, message)? }
         }
-        left = NonZeroU32::new(wanted.get() - page.messages.len() as u32).filter(|_| page.next.is_some());
-        browse.after = page.next;
+        pager.advance(page.messages.len(), page.next);
     }
     Ok(out.flush()?)
 }

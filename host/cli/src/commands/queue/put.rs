@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use bytes::Bytes;
 use clap::{Args, ValueEnum};
+use towline_api::Client;
+use towline_connector::Accepted;
+use towline_connector::queues::{Format, Put};
 use towline_node::Project;
-use towline_node::admin::{Request, Resumption};
 use towline_settings::Period;
-use towline_transports::{Accepted, Format, Put};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use crate::arguments::{Report, period};
@@ -76,11 +76,10 @@ pub async fn put(project: &Project, arguments: PutArguments) -> Result {
     let put = Put { format, content: None, priority, correlation_id, expiry, reply_to, persistent, target };
     let options = serde_json::to_vec(&put).map_err(io::Error::from)?;
     let file = format!("put/{name}/{:032x}", xxh3_128_with_seed(&body, xxh3_64(&options)));
-    let work = async |session: &mut Session| {
-        let Resumption { accepted: earlier, .. } =
-            session.ask(Request::BeginFile { map: None, file }, Bytes::new()).await?;
+    let work = async |client: &mut Client| {
+        let earlier = client.begin_file(file, None).await?.accepted;
         let accepted = match earlier {
-            0 => session.ask(Request::Put(name.clone(), put), body.into()).await?,
+            0 => client.put(&name, put, body).await?,
             _ => Accepted { accepted: earlier, duplicate: true, ..Accepted::default() },
         };
         // The messages are accepted by now, and a failure would make a script put them twice.
@@ -88,21 +87,22 @@ pub async fn put(project: &Project, arguments: PutArguments) -> Result {
             let who = if accepted.duplicate { "an interrupted command had already " } else { "" };
             writeln!(out, "{who}put {} on {name}", count(accepted.accepted, "message"))
         });
-        finish_file(session).await;
+        finish_file(client).await;
         Ok(())
     };
     Session::for_queues(project).await?.run(work).await
 }
 
 fn read(file: Option<&Path>) -> Result<Vec<u8>> {
-    let (file, mut body) = (file.filter(|file| *file != Path::new("-")), Vec::new());
+    let file = file.filter(|file| *file != Path::new("-"));
+    let mut body = Vec::new();
     let name = file.map_or("standard input".into(), |file| file.display().to_string());
     let mut fill = |input: &mut dyn Read| input.take(MAX_INPUT_BYTES + 1).read_to_end(&mut body);
     let size = match file {
         Some(file) => File::open(file).and_then(|mut file| fill(&mut file)),
         None => fill(&mut io::stdin()),
     };
-    match size.map_err(|error| Error::Failed(format!("cannot read {name}: {error}")))? as u64 {
+    match size.map_err(|error| Error::read(&name, error))? as u64 {
         ..=MAX_INPUT_BYTES => Ok(body),
         _ => Err(Error::Failed(format!(
             "{name} is larger than the limit of 100MB for one put; nothing was put"

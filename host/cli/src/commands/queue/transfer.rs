@@ -2,20 +2,21 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
-use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use bytes::Bytes;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tempfile::NamedTempFile;
-use towline_node::admin::{Request, Resumption};
-use towline_node::{ExportPage, Exported, FileProgress, Project};
-use towline_transports::Browse;
+use towline_api::Client;
+use towline_connector::Rejection;
+use towline_connector::queues::Browse;
+use towline_node::Project;
+use towline_pipeline::FileProgress;
+use towline_queue_manager::Exported;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Filter, PAGE_SIZE};
+use super::{Filter, Pager};
 use crate::arguments::Report;
 use crate::commands::send::finish_file;
 use crate::error::{Error, Result};
@@ -48,30 +49,28 @@ pub struct ImportArguments {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Head {
+struct Header {
     towline_export: u32,
     queue: String,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Foot {
+struct Footer {
     messages: u64,
 }
 
-pub async fn export(
-    project: &Project,
-    ExportArguments { name, file, filter, report }: ExportArguments,
-) -> Result {
-    let unwritable = |error: io::Error| Error::Failed(format!("cannot write {}: {error}", file.display()));
+pub async fn export(project: &Project, arguments: ExportArguments) -> Result {
+    let ExportArguments { name, file, filter, report } = arguments;
+    let unwritable = |error: io::Error| Error::write(&file, error);
     if file.exists() {
         return Err(unwritable(io::ErrorKind::AlreadyExists.into()));
     }
-    // It gets its name only when whole, and is readable by its owner alone.
+    // The file gets its name only when it is whole, and is readable by its owner alone.
     let folder = std::path::absolute(&file)?.with_file_name("");
     let partial = NamedTempFile::new_in(&folder).map_err(unwritable)?;
-    let write = async |session: &mut Session| {
-        write_messages(session, &name, filter.into(), BufWriter::new(partial.as_file())).await
+    let write = async |client: &mut Client| {
+        write_messages(client, &name, filter.into(), BufWriter::new(partial.as_file())).await
     };
     let messages = Session::for_queues(project).await?.run(write).await?;
     let named = partial.as_file().sync_all().and_then(|()| Ok(partial.persist_noclobber(&file)?));
@@ -81,24 +80,19 @@ pub async fn export(
     })?)
 }
 
-async fn write_messages(
-    session: &mut Session,
-    name: &str,
-    mut filter: Browse,
-    mut out: impl Write,
-) -> Result<u64> {
-    writeln!(out, "{}", json!(Head { towline_export: FORMAT_VERSION, queue: name.into() }))?;
-    let (mut left, mut messages) = (Some(filter.max.unwrap_or(NonZeroU32::MAX)), 0);
-    while let Some(wanted) = left {
-        filter.max = Some(wanted.min(PAGE_SIZE));
-        let page: ExportPage =
-            session.ask(Request::Export(name.into(), filter.clone()), Bytes::new()).await?;
-        page.messages.iter().try_for_each(|message| writeln!(out, "{message}"))?;
+async fn write_messages(client: &mut Client, name: &str, filter: Browse, mut out: impl Write) -> Result<u64> {
+    writeln!(out, "{}", json!(Header { towline_export: FORMAT_VERSION, queue: name.into() }))?;
+    let mut pager = Pager::new(filter);
+    let mut messages = 0;
+    while let Some(request) = pager.next_request() {
+        let page = client.export(name, request).await?;
+        for message in &page.messages {
+            writeln!(out, "{message}")?;
+        }
         messages += page.messages.len() as u64;
-        left = NonZeroU32::new(wanted.get() - page.messages.len() as u32).filter(|_| page.next.is_some());
-        filter.after = page.next;
+        pager.advance(page.messages.len(), page.next);
     }
-    writeln!(out, "{}", json!(Foot { messages })).and_then(|()| out.flush())?;
+    writeln!(out, "{}", json!(Footer { messages })).and_then(|()| out.flush())?;
     Ok(messages)
 }
 
@@ -110,48 +104,60 @@ fn lines(file: &File) -> impl Iterator<Item = (io::Result<String>, u64)> {
         .filter(|(line, _)| !line.as_ref().is_ok_and(|line| line.trim().is_empty()))
 }
 
-/// Gives its number of messages, and a hash of them.
-fn check(file: &File) -> std::result::Result<(u64, u128), String> {
-    let (mut lines, mut messages, mut hash) = (lines(file), 0, Xxh3::new());
-    let first = lines.next().and_then(|(line, _)| line.ok()).unwrap_or_default();
-    match serde_json::from_str(first.trim_start_matches('\u{feff}')) {
-        Ok(Head { towline_export: ..=FORMAT_VERSION, .. }) => {}
-        Ok(_) => return Err("it has a newer format than this program; upgrade Towline".into()),
-        Err(_) => return Err("it is not from `queue export`; `queue put` takes other files".into()),
-    }
-    while let Some((line, number)) = lines.next() {
-        let line = line.map_err(|error| format!("line {number}: {error}"))?;
-        match serde_json::from_str(&line) {
-            Ok(Foot { messages: said }) if said == messages && lines.next().is_none() => {
-                return Ok((messages, hash.digest128()));
-            }
-            Ok(Foot { messages: said }) => {
-                return Err(format!(
-                    "line {number} ends it with a count of {said}, but it has {messages} before that, or more after"
-                ));
-            }
-            Err(_) => Exported::read(line.as_bytes(), |_| Ok(()))
-                .map_err(|error| format!("line {number}: {error}"))?,
-        }
-        hash.update(line.as_bytes());
-        messages += 1;
-    }
-    Err("it is cut short: its last line, with the count, is missing".into())
+/// Why a file cannot be imported.
+#[derive(Debug, thiserror::Error)]
+enum BadExport {
+    #[error("it has a newer format than this program; upgrade Towline")]
+    NewerFormat,
+    #[error("it is not from `queue export`; `queue put` takes other files")]
+    NoHeader,
+    #[error("line {0}: {1}")]
+    Unreadable(u64, io::Error),
+    #[error("line {0}: {1}")]
+    Message(u64, Rejection),
+    #[error("line {line} ends it with a count of {stated}, but it has {found} before that, or more after")]
+    WrongCount { line: u64, stated: u64, found: u64 },
+    #[error("it is cut short: its last line, with the count, is missing")]
+    NoFooter,
 }
 
-pub async fn import(
-    project: &Project,
-    ImportArguments { name, file: path, report }: ImportArguments,
-) -> Result {
+/// Checks every line of an export. Gives its number of messages, and a hash of them.
+fn check(file: &File) -> std::result::Result<(u64, u128), BadExport> {
+    let mut lines = lines(file);
+    let first = lines.next().and_then(|(line, _)| line.ok()).unwrap_or_default();
+    let header: Header =
+        serde_json::from_str(first.trim_start_matches('\u{feff}')).or(Err(BadExport::NoHeader))?;
+    if header.towline_export > FORMAT_VERSION {
+        return Err(BadExport::NewerFormat);
+    }
+    let mut found = 0;
+    let mut hash = Xxh3::new();
+    while let Some((line, number)) = lines.next() {
+        let line = line.map_err(|error| BadExport::Unreadable(number, error))?;
+        if let Ok(Footer { messages: stated }) = serde_json::from_str(&line) {
+            if stated != found || lines.next().is_some() {
+                return Err(BadExport::WrongCount { line: number, stated, found });
+            }
+            return Ok((found, hash.digest128()));
+        }
+        Exported::read(line.as_bytes(), |_| Ok(())).map_err(|error| BadExport::Message(number, error))?;
+        hash.update(line.as_bytes());
+        found += 1;
+    }
+    Err(BadExport::NoFooter)
+}
+
+pub async fn import(project: &Project, arguments: ImportArguments) -> Result {
+    let ImportArguments { name, file: path, report } = arguments;
     let unusable = |cause: &dyn std::fmt::Display| {
-        Error::Failed(format!("{}: {cause}\nnothing was imported", Path::display(&path)))
+        Error::Failed(format!("{}: {cause}", path.display())).with_progress("nothing was imported")
     };
     let mut file = File::open(&path).map_err(|error| unusable(&error))?;
     let (messages, hash) = check(&file).map_err(|error| unusable(&error))?;
     file.rewind().map_err(|error| unusable(&error))?;
     let whole = FileProgress { file: format!("import/{name}/{hash:032x}"), from: 0, to: messages };
-    let import = async |session: &mut Session| {
-        let earlier = send_chunks(session, &name, &file, whole).await?;
+    let import = async |client: &mut Client| {
+        let earlier = send_chunks(client, &name, &file, whole).await?;
         // The messages are accepted by now, and a failure would make a script import them twice.
         _ = report.print(&json!({"imported": messages - earlier, "imported_earlier": earlier}), |out, _| {
             write!(out, "put {} on {name}", count(messages - earlier, "message"))?;
@@ -160,28 +166,26 @@ pub async fn import(
                 _ => writeln!(out, ", after the {earlier} that an interrupted import had put"),
             }
         });
-        finish_file(session).await;
+        finish_file(client).await;
         Ok(())
     };
     Session::for_queues(project).await?.run(import).await
 }
 
-/// Gives how many an interrupted import had already put.
-async fn send_chunks(session: &mut Session, name: &str, file: &File, whole: FileProgress) -> Result<u64> {
-    let Resumption { accepted: earlier, .. } =
-        session.ask(Request::BeginFile { map: None, file: whole.file.clone() }, Bytes::new()).await?;
-    let (mut from, mut chunk) = (earlier, String::new());
+/// Sends the messages that are left. Gives how many an interrupted import had already put.
+async fn send_chunks(client: &mut Client, name: &str, file: &File, whole: FileProgress) -> Result<u64> {
+    let earlier = client.begin_file(&whole.file, None).await?.accepted;
+    let mut from = earlier;
+    let mut chunk = String::new();
     for (to, (line, _)) in (1..=whole.to).zip(lines(file).skip(1)).skip(earlier as usize) {
         chunk += &(line? + "\n");
         if chunk.len() >= CHUNK_BYTES || to == whole.to {
             let progress = FileProgress { from, to, ..whole.clone() };
-            let sent = session
-                .ask::<()>(Request::Import(name.into(), progress), std::mem::take(&mut chunk).into())
-                .await;
+            let sent = client.import(name, progress, std::mem::take(&mut chunk)).await.map_err(Error::from);
             sent.map_err(|error| match from {
                 0 => error,
-                _ => Error::Failed(format!(
-                    "{error}\n{from} of {} messages are imported; the same command goes on from there",
+                _ => error.with_progress(format!(
+                    "{from} of {} messages are imported; the same command goes on from there",
                     whole.to
                 )),
             })?;

@@ -3,8 +3,10 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use towline_connector::channel::{Terms, Traffic};
+use towline_delivery::TransportStatus;
+use towline_queue_manager::ReceiverStatus;
 use towline_settings::{Period, Size};
-use towline_transports::{ReceiverStatus, Terms, Traffic, TransportStatus};
 
 use crate::output::{count, word};
 
@@ -33,7 +35,8 @@ pub fn print_sender(out: &mut dyn Write, status: &TransportStatus) -> io::Result
             batch.unit_of_work, batch.last_sequence, batch.address
         )?;
     }
-    channel.link.iter().try_for_each(|link| print_link(out, link.terms, link.traffic))
+    let Some(link) = &channel.link else { return Ok(()) };
+    print_link(out, link.terms, link.traffic)
 }
 
 pub fn print_receiver(out: &mut dyn Write, receiver: &ReceiverStatus) -> io::Result<()> {
@@ -53,8 +56,8 @@ pub fn print_receiver(out: &mut dyn Write, receiver: &ReceiverStatus) -> io::Res
 }
 
 fn print_link(out: &mut dyn Write, terms: Terms, traffic: Traffic) -> io::Result<()> {
-    let (heartbeat, length) =
-        (Period(Duration::from_millis(terms.heartbeat_ms)), Size::<1>(terms.max_message_length));
+    let heartbeat = Period(Duration::from_millis(terms.heartbeat_ms));
+    let length = Size::<1>(terms.max_message_length);
     writeln!(
         out,
         "  agreed      batch size {}, heartbeat {heartbeat}, message length {length}",

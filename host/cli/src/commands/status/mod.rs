@@ -9,7 +9,6 @@ use clap::Args;
 use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use serde_json::json;
-use towline_node::admin::Request;
 use towline_node::{ListenerReport, Project, QueueReport, Rates, Status, TransportReport};
 use towline_settings::Count;
 use towline_store::Ledger;
@@ -18,7 +17,7 @@ use self::channel::{print_receiver, print_sender};
 use crate::arguments::Report;
 use crate::error::{Error, Result};
 use crate::output::{count, print_json, printable, span, word};
-use crate::session::Session;
+use crate::session::call_once;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -43,8 +42,8 @@ pub async fn status(project: &Project, arguments: StatusArguments) -> Result {
         return acknowledge_losses(project, report).await;
     }
     loop {
-        let (status, mut out): (Status, _) =
-            (Session::ask_once(project, Request::Status).await?, io::stdout());
+        let status = call_once(project, async |client| client.status().await).await?;
+        let mut out = io::stdout();
         if check {
             return check_health(&status, report);
         } else if !watch {
@@ -62,20 +61,21 @@ pub async fn status(project: &Project, arguments: StatusArguments) -> Result {
 }
 
 async fn acknowledge_losses(project: &Project, report: Report) -> Result {
-    let cleared: Vec<String> = Session::ask_once(project, Request::Acknowledge).await?;
+    let cleared = call_once(project, async |client| client.acknowledge().await).await?;
     Ok(report.print(&json!({"acknowledged": cleared}), |out, _| {
         writeln!(out, "acknowledged {}", count(cleared.len() as u64, "problem"))?;
-        cleared.iter().try_for_each(|problem| writeln!(out, "  {}", printable(problem)))
+        print_problems(out, "  ", &cleared)
     })?)
 }
 
-fn check_health(Status { node, problems, .. }: &Status, report: Report) -> Result {
+fn check_health(status: &Status, report: Report) -> Result {
+    let Status { node, problems, .. } = status;
     let printed =
         report.print(
             &json!({"ok": problems.is_empty(), "problems": problems}),
             |out, _| match &problems[..] {
                 [] => writeln!(out, "node {node} is well"),
-                _ => problems.iter().try_for_each(|problem| writeln!(out, "{}", printable(problem))),
+                _ => print_problems(out, "", problems),
             },
         );
     if problems.is_empty() {
@@ -87,13 +87,25 @@ fn check_health(Status { node, problems, .. }: &Status, report: Report) -> Resul
 
 fn print_head(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out, "node {} is {}", status.node, if status.running { "running" } else { "not running" })?;
-    status.console.iter().try_for_each(|address| writeln!(out, "  console     {address}"))?;
-    // The first problem of a node that is not running is just that.
-    let mut problems = status.problems.iter().skip(usize::from(!status.running));
-    problems.try_for_each(|problem| writeln!(out, "  problem     {}", printable(problem)))
+    if let Some(address) = &status.console {
+        writeln!(out, "  console     {address}")?;
+    }
+    // If the node is not running, its first problem says so, and the line above has said that already.
+    print_problems(out, "  problem     ", status.problems.iter().skip(usize::from(!status.running)))
 }
 
-/// A line for each queue.
+fn print_problems<'a>(
+    out: &mut dyn Write,
+    prefix: &str,
+    problems: impl IntoIterator<Item = &'a String>,
+) -> io::Result<()> {
+    for problem in problems {
+        writeln!(out, "{prefix}{}", printable(problem))?;
+    }
+    Ok(())
+}
+
+/// Prints a line for each queue, for `--watch`.
 fn print_table(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     print_head(out, status)?;
     let of_transports =
@@ -120,6 +132,7 @@ fn print_table(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out)
 }
 
+/// When a queue will be full or empty, and when its first message will expire.
 fn runway(queue: &QueueReport) -> String {
     let times = [
         ("full", queue.full_in_seconds),
@@ -157,7 +170,9 @@ fn print(out: &mut dyn Write, status: &Status) -> io::Result<()> {
             writeln!(out, "  gets        {} waiting or under lease", queue.open_gets)?;
         }
     }
-    status.receivers.iter().try_for_each(|receiver| print_receiver(out, receiver))?;
+    for receiver in &status.receivers {
+        print_receiver(out, receiver)?;
+    }
     for (name, map) in status.maps.iter().filter(|(_, map)| map.failed + map.filtered > 0) {
         writeln!(
             out,
@@ -197,7 +212,8 @@ fn print_transport(
         let time = |time: Option<Timestamp>| {
             time.map_or("not since the node started".into(), |time| format!("{time:.0}"))
         };
-        let (short, long) = (Count(status.short_retries_left), Count(status.long_retries_left));
+        let short = Count(status.short_retries_left);
+        let long = Count(status.long_retries_left);
         writeln!(out, "  retries     {short} short and {long} long remain")?;
         writeln!(
             out,
@@ -251,8 +267,8 @@ fn print_queue(out: &mut dyn Write, queue: &QueueReport) -> io::Result<()> {
         (moved, "moved"),
         (damaged, "damaged"),
     ];
-    rare.iter()
-        .filter(|(number, _)| *number > 0)
-        .try_for_each(|(number, name)| write!(out, " + {number} {name}"))?;
+    for (number, name) in rare.into_iter().filter(|(number, _)| *number > 0) {
+        write!(out, " + {number} {name}")?;
+    }
     if refused > 0 { writeln!(out, "; {refused} refused") } else { writeln!(out) }
 }

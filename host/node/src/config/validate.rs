@@ -1,0 +1,82 @@
+//! Connects to a configuration's destinations and sources for real, and checks its other listeners.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+use towline_connector::{MapPairs, Probe, Rejection, Validation, validate_destination};
+use towline_pipeline::TransportConfig;
+
+use super::Config;
+
+/// The result at each address of each transport and listener that was validated.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Validations {
+    /// The transports, by name.
+    pub transports: IndexMap<String, Vec<Validation>>,
+    /// The listeners, by name.
+    pub listeners: IndexMap<String, Vec<Validation>>,
+}
+
+type Running = Vec<(String, JoinHandle<Vec<Validation>>)>;
+
+impl Config {
+    /// Validates the transport and the listener of one name, or all of them side by side, for a node that is not running.
+    /// `round_trip` is a scratch queue on which a destination may send a test message.
+    pub async fn validate(
+        &self,
+        only: Option<&str>,
+        round_trip: Option<String>,
+    ) -> Result<Validations, Rejection> {
+        self.validate_beside(only, round_trip, &[]).await
+    }
+
+    /// Validates beside a node that runs the listeners with these names.
+    pub(crate) async fn validate_beside(
+        &self,
+        only: Option<&str>,
+        round_trip: Option<String>,
+        running_listeners: &[String],
+    ) -> Result<Validations, Rejection> {
+        let is_wanted = |name: &String| only.is_none_or(|only| only == name);
+        let names = || self.transports.keys().chain(self.listeners.keys());
+        if let Some(name) = only.filter(|_| !names().any(is_wanted)) {
+            return Err(Rejection::unknown("transport or listener", name, names()));
+        }
+        let mut transports = Running::new();
+        for (name, transport) in self.transports.iter().filter(|(name, _)| is_wanted(name)) {
+            let destination = transport.destination.clone();
+            let timeouts = transport.rules.timeouts.clone();
+            let maps = self.pairs_for(name, transport);
+            let round_trip = round_trip.clone();
+            let validation = async move {
+                let probe = Probe { maps: &maps, round_trip: round_trip.as_deref() };
+                validate_destination(&*destination, &probe, timeouts.connection.0, timeouts.execution.0).await
+            };
+            transports.push((name.clone(), tokio::spawn(validation)));
+        }
+        let mut listeners = Running::new();
+        for (name, config) in self.listeners.iter().filter(|(name, _)| is_wanted(name)) {
+            let listener = config.listener.clone();
+            let is_running = running_listeners.contains(name);
+            listeners.push((name.clone(), tokio::spawn(async move { listener.validate(is_running).await })));
+        }
+        Ok(Validations { transports: results(transports).await?, listeners: results(listeners).await? })
+    }
+
+    /// The name-value pairs that the maps send to a transport, unless a plugin makes its payloads.
+    fn pairs_for(&self, name: &String, transport: &TransportConfig) -> Vec<MapPairs> {
+        let maps = self.converters.values().filter(|converter| !converter.source.is_router());
+        let maps = maps.flat_map(|converter| &converter.maps);
+        let maps = maps.filter(|map| map.transports.contains(name) && transport.custom_payload.is_none());
+        maps.filter_map(|map| Some(MapPairs { map: map.name.clone(), pairs: map.pairs()? })).collect()
+    }
+}
+
+async fn results(running: Running) -> Result<IndexMap<String, Vec<Validation>>, Rejection> {
+    let mut results = IndexMap::new();
+    for (name, task) in running {
+        results.insert(name, task.await.map_err(Rejection::unavailable)?);
+    }
+    Ok(results)
+}
