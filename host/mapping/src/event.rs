@@ -28,6 +28,15 @@ pub struct Event {
     pub(crate) lists: Vec<Vec<Slot>>,
     pub(crate) text: String,
     pub(crate) bytes: Vec<u8>,
+    kept: Option<Kept>,
+}
+
+/// The values that every event of an input starts with, which are those of its metadata.
+#[derive(Debug)]
+struct Kept {
+    slots: Vec<Option<Slot>>,
+    text_length: usize,
+    bytes_length: usize,
 }
 
 /// The value of one input.
@@ -93,7 +102,20 @@ impl Event {
         }
     }
 
+    /// Makes the present values outlast every [`Self::reset`].
+    pub(crate) fn keep_values(&mut self) {
+        let slots = self.slots.clone();
+        self.kept = Some(Kept { slots, text_length: self.text.len(), bytes_length: self.bytes.len() });
+    }
+
+    /// Readies the event to be read into again.
     pub(crate) fn reset(&mut self, slots: usize) {
+        if let Some(kept) = &self.kept {
+            self.text.truncate(kept.text_length);
+            self.bytes.truncate(kept.bytes_length);
+            self.slots.clone_from(&kept.slots);
+            return;
+        }
         self.text.clear();
         // Growing by steps would cost a request with one event more than its parsing.
         self.text.reserve(256);

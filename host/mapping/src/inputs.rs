@@ -3,12 +3,11 @@
 use std::ops::RangeInclusive;
 
 use indexmap::IndexMap;
-use jiter::Jiter;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::{SettingsError, Shorthand, suggest};
 
-use crate::json_values::{Stop, read_slot};
+use crate::json::read_default;
 use crate::paths::{Branch, EVERY, Node, steps};
 use crate::time::{Calendar, check_time_format, unix_digits};
 use crate::{Event, ReadSettings};
@@ -50,6 +49,11 @@ impl InputType {
             Self::Uint64 => unsigned(64),
             _ => None,
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::Float32 | Self::Float64)
     }
 
     pub(crate) fn is_number(self) -> bool {
@@ -281,17 +285,21 @@ impl Inputs {
         }
         let default = input.default.clone();
         self.by_name.insert(name.into(), input);
+        let Some(default) = default else { return Ok(()) };
         let mut event = Event::default();
         event.reset(slot + 1);
-        match default.map(|json| read_slot(&mut Jiter::new(json.as_bytes()), self, slot, &mut event)) {
-            Some(Err(Stop::Fault(_, fault))) => Err(SettingsError::new(fault).under("default")),
-            _ => Ok(()),
-        }
+        read_default(&default, self, slot, &mut event)
+            .map_err(|fault| SettingsError::new(fault).under("default"))
     }
 
     /// Their names.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.by_name.keys().map(String::as_str)
+    }
+
+    /// The name of the input in a slot, for an error.
+    pub(crate) fn name(&self, slot: usize) -> String {
+        self.by_name.keys()[slot].clone()
     }
 
     pub(crate) fn slot(&self, name: &str) -> Result<usize, SettingsError> {

@@ -1,22 +1,22 @@
 //! Turns events into payloads. It knows nothing of queues or networks.
 //!
-//! A [`Source`] turns any input format into JSON events, and says which maps each is for. [`JsonEvents`] reads
-//! each event straight into the typed slots of one reused [`Event`], a [`Trigger`] says whether it is to be
-//! sent, and [`Map::render`] writes its payload.
+//! An [`InputSchema`] knows the fields that a map or a router wants. Its [`Parser`] cuts input of any format into
+//! [`Piece`]s, and a [`Reader`] goes through their events, reading each one straight into the typed slots of a reused
+//! [`Event`]. A [`Trigger`] then says whether the event is to be sent, and [`Map::render`] writes its payload.
 
 mod condition;
 mod encoding;
 mod error;
 mod event;
 mod inputs;
-mod json_events;
-mod json_shape;
-mod json_values;
+mod json;
 mod map;
 mod number;
 mod paths;
 mod read;
+mod scalar;
 mod secrets;
+mod slots;
 mod time;
 mod trigger;
 mod write;
@@ -24,12 +24,17 @@ mod write;
 pub use error::{EventError, Fault, ReadError};
 pub use event::{Event, List, Value};
 pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
-pub use json_events::{JsonEvents, MAX_NESTING, Next};
+pub use json::MAX_NESTING;
 pub use map::{Format, Map, MapSpec, PayloadKind};
-pub use read::{InputFormat, JsonStream, MAX_EVENT_BYTES, ReadSettings, Routing, Source};
-pub use towline_settings::Zone;
+pub use read::{Events, InputFormat, InputSchema, Parser, Piece, RawEvent, ReadSettings, Reader, Routing};
 pub use trigger::{Memory, OnChangeSettings, Trigger};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
     check_constant,
 };
+
+/// No event and no payload may be larger.
+pub const MAX_EVENT_BYTES: usize = 100_000_000;
+
+/// Facts about where some input came from. Maps read them as further fields of each event, such as `mqtt.topic`.
+type Metadata = serde_json::Map<String, serde_json::Value>;

@@ -16,8 +16,9 @@ pub(crate) enum DecimalMark {
 }
 
 impl DecimalMark {
-    /// Writes a number as people do with this mark, such as `-1.234,5`, as JSON. Says whether it is one.
-    pub fn to_json(self, written: &str, out: &mut Vec<u8>) -> bool {
+    /// Rewrites a number with this mark, such as `-1.234,5`, in JSON's notation. Adds nothing and returns false if
+    /// `written` is no such number.
+    pub fn normalize(self, written: &str, out: &mut String) -> bool {
         let (mark, group) = if self == Self::Point { ('.', ',') } else { (',', '.') };
         let (is_negative, unsigned) = match written.strip_prefix(['-', '−']) {
             Some(rest) => (true, rest),
@@ -42,20 +43,25 @@ impl DecimalMark {
         {
             return false;
         }
-        out.extend(is_negative.then_some(b'-'));
-        let whole = whole.trim_start_matches('0');
-        out.extend(
-            whole.is_empty().then_some(b'0').into_iter().chain(whole.bytes().filter(u8::is_ascii_digit)),
-        );
-        out.extend((!decimals.is_empty()).then_some(b'.'));
-        out.extend_from_slice(decimals.as_bytes());
-        out.extend_from_slice(exponent.as_bytes());
+        if is_negative {
+            out.push('-');
+        }
+        match whole.trim_start_matches('0') {
+            "" => out.push('0'),
+            whole => out.extend(whole.chars().filter(char::is_ascii_digit)),
+        }
+        if !decimals.is_empty() {
+            out.push('.');
+            out.push_str(decimals);
+        }
+        out.push_str(exponent);
         true
     }
 
-    /// The marks under which `written` is a number.
-    pub fn that_read(written: &str) -> (bool, bool) {
-        (Self::Point.to_json(written, &mut Vec::new()), Self::Comma.to_json(written, &mut Vec::new()))
+    /// Whether `written` is a number with a decimal point, and whether it is one with a decimal comma.
+    pub fn readings(written: &str) -> (bool, bool) {
+        let mut scratch = String::new();
+        (Self::Point.normalize(written, &mut scratch), Self::Comma.normalize(written, &mut scratch))
     }
 }
 

@@ -8,7 +8,7 @@ use std::ops::Range;
 use jiter::{Jiter, JiterError, Peek};
 
 use crate::paths::{Branch, EVERY, Node};
-use crate::{Inputs, Source};
+use crate::{InputSchema, Inputs};
 
 const MASK: &[u8] = b"\"***\"";
 
@@ -24,7 +24,7 @@ impl Inputs {
     }
 }
 
-impl Source {
+impl InputSchema {
     /// Whether any of its maps has a secret input.
     pub fn has_secrets(&self) -> bool {
         self.maps.iter().any(|map| map.inputs().has_secrets())
@@ -32,7 +32,8 @@ impl Source {
 
     /// A JSON event, with stars for every value but those of the inputs that are not secret.
     pub fn masked(&self, event: &[u8]) -> Vec<u8> {
-        let inputs = self.maps.iter().map(|map| map.inputs()).chain([self.first_inputs()]);
+        let inputs =
+            self.maps.iter().map(|map| map.inputs()).chain(self.selector.iter().map(|(inputs, _)| inputs));
         let roots: Vec<Reader> = inputs.map(|inputs| Reader::Within(inputs, &inputs.root)).collect();
         let mut hidden = Vec::new();
         if find_hidden(&mut Jiter::new(event), &roots, &mut hidden).is_err() {

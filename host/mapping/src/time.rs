@@ -10,6 +10,7 @@ use serde::Deserialize;
 use towline_settings::{SettingsError, Zone};
 
 use crate::number::{drop_exponent, set_decimals};
+use crate::scalar::{Ambiguity, ValueError};
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -25,10 +26,6 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
-const NO_ZONE: &str = "has no zone; name one in the map's `read.time_zone`";
-const NO_ORDER: &str = "could be more than one date; say which in the map's `read.date_order`";
-const CLOCK_CHANGE: &str =
-    "falls in a change of the clocks; say which moment in the map's `read.clock_change`";
 
 /// The order of a date's numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -45,20 +42,6 @@ pub(crate) enum DateOrder {
 pub(crate) enum ClockChange {
     Earlier,
     Later,
-}
-
-/// Why a text is not a time.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Doubt {
-    Unreadable,
-    /// With the setting that settles it.
-    Ambiguous(&'static str),
-}
-
-impl From<jiff::Error> for Doubt {
-    fn from(_: jiff::Error) -> Self {
-        Self::Unreadable
-    }
 }
 
 /// What a map says of the times that it is sent.
@@ -99,12 +82,12 @@ pub(crate) fn from_unix(number: &[u8], digits: usize) -> Option<Timestamp> {
 
 impl Calendar {
     /// `format` is a pattern for `strptime`, if the input has one.
-    pub fn read(&self, written: &str, format: Option<&str>) -> Result<Timestamp, Doubt> {
+    pub fn read(&self, written: &str, format: Option<&str>) -> Result<Timestamp, ValueError> {
         if let Some(format) = format {
             let parts = BrokenDownTime::parse(format, written)?;
             // `%Y` would take 27 for the year 27.
             if parts.year().is_some_and(|year| year < 100) {
-                return Err(Doubt::Unreadable);
+                return Err(ValueError::Unreadable);
             }
             if let (Some(name), None) = (parts.iana_time_zone(), parts.offset()) {
                 let zone = TimeZone::get(name)?;
@@ -136,22 +119,22 @@ impl Calendar {
                 .filter(|date| date.ends_with(|last: char| last.is_ascii_digit()))
                 .unwrap_or(date),
         );
-        let (time, offset) = read_clock(clock).ok_or(Doubt::Unreadable)?;
+        let (time, offset) = read_clock(clock).ok_or(ValueError::Unreadable)?;
         let local = date?.to_datetime(time);
         offset.map_or_else(|| self.locate(local), |offset| Ok(offset.to_timestamp(local)?))
     }
 
-    fn locate(&self, local: DateTime) -> Result<Timestamp, Doubt> {
-        let Zone(zone) = self.zone.as_ref().ok_or(Doubt::Ambiguous(NO_ZONE))?;
+    fn locate(&self, local: DateTime) -> Result<Timestamp, ValueError> {
+        let Zone(zone) = self.zone.as_ref().ok_or(ValueError::Ambiguous(Ambiguity::NoZone))?;
         let (moments, choice) = (zone.to_ambiguous_timestamp(local), self.clock_change);
         Ok(moments.disambiguate(match choice {
-            None if moments.is_ambiguous() => return Err(Doubt::Ambiguous(CLOCK_CHANGE)),
+            None if moments.is_ambiguous() => return Err(ValueError::Ambiguous(Ambiguity::ClockChange)),
             Some(ClockChange::Later) => Disambiguation::Later,
             _ => Disambiguation::Earlier,
         })?)
     }
 
-    fn date(&self, written: &str) -> Result<Date, Doubt> {
+    fn date(&self, written: &str) -> Result<Date, ValueError> {
         let is_weekday = |word: &&str| {
             ["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
                 .iter()
@@ -161,7 +144,7 @@ impl Calendar {
             written.split([' ', ',', '-', '/', '.']).filter(|word| !word.is_empty()).skip_while(is_weekday);
         let (Some(a), Some(b), Some(c), None) = (words.next(), words.next(), words.next(), words.next())
         else {
-            return Err(Doubt::Unreadable);
+            return Err(ValueError::Unreadable);
         };
         let read = |order| match order {
             DateOrder::Dmy => date(c, b, a),
@@ -178,15 +161,15 @@ impl Calendar {
             None if written.contains('.') && !written.contains(['/', '-']) => DateOrder::Dmy,
             None => {
                 let mut dates = [DateOrder::Dmy, DateOrder::Mdy, DateOrder::Ymd].into_iter().filter_map(read);
-                let first = dates.next().ok_or(Doubt::Unreadable)?;
+                let first = dates.next().ok_or(ValueError::Unreadable)?;
                 return if dates.all(|other| other == first) {
                     Ok(first)
                 } else {
-                    Err(Doubt::Ambiguous(NO_ORDER))
+                    Err(ValueError::Ambiguous(Ambiguity::DateOrder))
                 };
             }
         };
-        read(order).ok_or(Doubt::Unreadable)
+        read(order).ok_or(ValueError::Unreadable)
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use towline_settings::{SettingsError, suggest};
 
 use super::InputFormat::{Csv, Delimited, Raw, Xml};
-use super::names::squeezed;
+use super::names::normalized;
 use super::{InputFormat, ReadSettings, Routing};
 use crate::{InputType, Inputs, Map};
 
@@ -82,7 +82,7 @@ impl ReadSettings {
         let Some(columns) = &self.columns else { return Ok(()) };
         for (name, input) in &inputs.by_name {
             let count = columns.iter().filter(|column| *column == name || **column == input.key).count();
-            let is_misspelt = columns.iter().any(|column| squeezed(column) == squeezed(name));
+            let is_misspelt = columns.iter().any(|column| normalized(column) == normalized(name));
             if count > 1 {
                 return Err(SettingsError::new(format!("`{name}` is listed twice")));
             } else if count == 0 && (is_misspelt || !(input.may_be_missing() || input.is_nested())) {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 /// A name without its case, spaces or punctuation.
-pub(super) fn squeezed(name: &str) -> Vec<u8> {
+pub(super) fn normalized(name: &str) -> Vec<u8> {
     if name.is_ascii() {
         return name
             .bytes()
@@ -20,36 +20,36 @@ pub(super) fn squeezed(name: &str) -> Vec<u8> {
 pub(super) struct Names {
     /// For each checksum, whether a name has it.
     checksums: [bool; 256],
-    squeezed: HashSet<Vec<u8>>,
+    normalized: HashSet<Vec<u8>>,
 }
 
 impl Default for Names {
     fn default() -> Self {
-        Self { checksums: [false; 256], squeezed: HashSet::new() }
+        Self { checksums: [false; 256], normalized: HashSet::new() }
     }
 }
 
 impl Names {
     /// Adds a name, unless it has no letter or digit.
     pub fn insert(&mut self, name: &str) {
-        let squeezed = squeezed(name);
-        if !squeezed.is_empty() {
+        let normalized = normalized(name);
+        if !normalized.is_empty() {
             self.checksums[checksum(name)] = true;
-            self.squeezed.insert(squeezed);
+            self.normalized.insert(normalized);
         }
     }
 
     #[inline]
     pub fn contains(&self, name: &str) -> bool {
-        self.checksums[checksum(name)] && self.squeezed.contains(&squeezed(name))
+        self.checksums[checksum(name)] && self.normalized.contains(&normalized(name))
     }
 
     pub fn len(&self) -> usize {
-        self.squeezed.len()
+        self.normalized.len()
     }
 
     pub fn is_subset(&self, other: &Self) -> bool {
-        self.squeezed.is_subset(&other.squeezed)
+        self.normalized.is_subset(&other.normalized)
     }
 }
 

@@ -6,33 +6,32 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 use towline_settings::SettingsError;
 
-use super::{InputFormat, ReadSettings, Source};
-use crate::json_events::BYTE_ORDER_MARK;
+use super::{InputFormat, InputSchema, Parser, Piece, ReadSettings, Reader};
+use crate::json::BYTE_ORDER_MARK;
 use crate::{
-    Event, EventError, Fault, Format, Inputs, InputsSettings, JsonEvents, JsonSettings, Macros, Map, MapSpec,
-    Next, ReadError,
+    EventError, Fault, Format, Inputs, InputsSettings, JsonSettings, Macros, Map, MapSpec, ReadError,
 };
 
-impl Source {
-    /// For replies that have these outputs, to the requests that a map makes of these `inputs`.
+impl InputSchema {
+    /// The schema of replies that have these outputs. `inputs` are those of the map that makes the requests.
     pub fn of_reply(
         outputs: InputsSettings,
         read: ReadSettings,
         inputs: &Inputs,
     ) -> Result<Self, SettingsError> {
-        let has_any = if outputs.is_empty() { Err(SettingsError::new("there are none")) } else { Ok(()) };
-        let compiled = has_any
-            .and_then(|()| Inputs::compile(&outputs, &read))
-            .map_err(|error| error.under("outputs"))?;
+        if outputs.is_empty() {
+            return Err(SettingsError::new("there are none").under("outputs"));
+        }
+        let compiled = Inputs::compile(&outputs, &read).map_err(|error| error.under("outputs"))?;
         read.check_inputs(&compiled)
             .and_then(|()| read.check_used(&compiled))
             .map_err(|error| error.under("reply"))?;
         let payload = Some(Format::Json(JsonSettings::default()));
         let map = Map::compile(MapSpec { inputs: outputs, read, payload, ..MapSpec::default() })?;
         let may_echo_secret = inputs.has_secrets() || compiled.has_secrets();
-        let mut source = Self::of(Arc::new(map))?;
-        source.may_echo_secret = may_echo_secret;
-        Ok(source)
+        let mut schema = Self::of(Arc::new(map))?;
+        schema.may_echo_secret = may_echo_secret;
+        Ok(schema)
     }
 
     /// The outputs of a reply, which must be one record, as a JSON object.
@@ -57,16 +56,17 @@ impl Source {
                 _ => InputFormat::Delimited,
             },
         );
-        let (mut json, mut outputs, map) = (Vec::new(), Vec::new(), &self.maps[0]);
-        self.stream(format, reply)?.fill(&mut json, super::MAX_EVENT_BYTES)?;
-        let (mut events, mut event) = (JsonEvents::default(), Event::default());
+        let mut piece = Piece::default();
+        Parser::open(self, format, reply, None)?.fill(&mut piece, usize::MAX)?;
+        let mut reader = Reader::new(self, None);
+        reader.push(piece);
+        let mut events = reader.events();
         let not_one = |problem: &str| Fault::Syntax("reply", problem.into()).at(1);
-        if events.next(&json, true, map.inputs(), &mut event)? == Next::End {
-            return Err(not_one("it is empty").into());
-        }
+        let (raw, _) = events.next_routed()?.ok_or_else(|| not_one("it is empty"))?;
         let macros = Macros { id: "", sequence: 0, time: (Timestamp::UNIX_EPOCH, "") };
-        map.render(&event, &macros, &mut outputs).map_err(|fault| fault.at(1))?;
-        if events.next(&json, true, map.inputs(), &mut event)? != Next::End {
+        let mut outputs = Vec::new();
+        self.maps[0].render(events.values(raw, 0)?, &macros, &mut outputs).map_err(|fault| fault.at(1))?;
+        if events.next_routed()?.is_some() {
             return Err(not_one("it has more than one record").into());
         }
         Ok(serde_json::from_slice(&outputs).map_err(std::io::Error::from)?)

@@ -7,9 +7,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
-use towline_settings::Marker;
+use towline_settings::{Marker, Zone};
 
-use crate::Zone;
 use crate::encoding::Encoding;
 use crate::number::DecimalMark;
 use crate::time::{Calendar, ClockChange, DateOrder};
@@ -97,7 +96,7 @@ impl ReadSettings {
         Calendar { zone: self.time_zone.clone(), order: self.date_order, clock_change: self.clock_change }
     }
 
-    pub(super) fn says_of_times(&self) -> bool {
+    pub(super) fn has_time_settings(&self) -> bool {
         self.time_zone.is_some() || self.date_order.is_some() || self.clock_change.is_some()
     }
 

@@ -6,13 +6,13 @@ use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_charset::Charset;
-use towline_settings::SettingsError;
+use towline_settings::{SettingsError, Zone};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::encoding::Encoding;
 use crate::number::{drop_exponent, set_decimals};
 use crate::time::unix_digits;
-use crate::{InputType, Value, Zone};
+use crate::{InputType, Value};
 
 /// Declares settings that also have a style's keys. `serde(flatten)` would lose the positions of errors.
 macro_rules! with_style {

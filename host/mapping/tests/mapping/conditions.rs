@@ -12,9 +12,11 @@ fn compile(when: &str) -> Result<Arc<Map>, String> {
 
 fn holds(when: &str, event: &Json) -> Result<bool, String> {
     let map = compile(when).unwrap_or_else(|error| panic!("{when}: {error}"));
-    let mut read = Event::default();
-    map.inputs().read(event.to_string().as_bytes(), &mut read).unwrap();
-    map.trigger.allows(&read).map_err(|fault| fault.to_string())
+    let schema = InputSchema::of(map.clone()).unwrap();
+    let mut reader = Reader::of_json(&schema, event.to_string().into_bytes(), None);
+    let mut events = reader.events();
+    let (raw, _) = events.next_routed().unwrap().unwrap();
+    map.trigger.allows(events.values(raw, 0).unwrap()).map_err(|fault| fault.to_string())
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod conditions;
 mod conservation;
 mod damaged_input;
 mod json_input;
+mod metadata;
 mod misreadings;
 mod payloads;
 mod saved_files;
@@ -54,31 +55,61 @@ fn map(inputs: &str, payload: &str) -> Arc<Map> {
     try_map(inputs, payload, "").unwrap()
 }
 
-/// Maps `input` as its JSON arrives in pieces of about `piece` bytes.
+/// Maps `input` as it arrives in pieces of about `piece` bytes. Each event's JSON must give the same payload again.
 fn in_pieces(map: &Arc<Map>, format: InputFormat, input: &[u8], piece: usize) -> Result<Vec<String>, String> {
-    let source = Source::of(map.clone()).unwrap();
-    let mut stream = source.stream(format, input).map_err(|error| error.to_string())?;
-    let (mut events, mut event, mut payloads) = (JsonEvents::default(), Event::default(), Vec::new());
-    let (mut buffer, mut complete) = (Vec::new(), false);
-    loop {
-        match events.next(&buffer, complete, map.inputs(), &mut event).map_err(|error| error.to_string())? {
-            Next::Event(_) => {
-                let (time, mut payload) = ("2027-01-01T00:00:00Z", Vec::new());
-                let macros = Macros {
-                    id: "ID",
-                    sequence: payloads.len() as u64 + 1,
-                    time: (time.parse().unwrap(), time),
-                };
-                map.render(&event, &macros, &mut payload).map_err(|fault| fault.to_string())?;
-                payloads.push(String::from_utf8(payload).unwrap());
+    let schema = InputSchema::of(map.clone()).unwrap();
+    let mut payloads = Vec::new();
+    for_each_event(&schema, format, input, None, piece, |json, _, event| {
+        let sequence = payloads.len() as u64 + 1;
+        let payload = payload_of(map, event, sequence)?;
+        let mut again = Reader::of_json(&schema, json, None);
+        let mut events = again.events();
+        let (raw, _) = events.next_routed().unwrap().unwrap();
+        assert_eq!(payload_of(map, events.values(raw, 0).unwrap(), sequence).unwrap(), payload);
+        payloads.push(payload);
+        Ok(())
+    })?;
+    Ok(payloads)
+}
+
+fn payload_of(map: &Map, event: &Event, sequence: u64) -> Result<String, String> {
+    let time = "2027-01-01T00:00:00Z";
+    let macros = Macros { id: "ID", sequence, time: (time.parse().unwrap(), time) };
+    let mut payload = Vec::new();
+    map.render(event, &macros, &mut payload).map_err(|fault| fault.to_string())?;
+    Ok(String::from_utf8(payload).unwrap())
+}
+
+/// Gives `take` each event's JSON, with the number of each map that it is for and its values for that map.
+fn for_each_event(
+    schema: &InputSchema,
+    format: InputFormat,
+    input: &[u8],
+    metadata: Option<&serde_json::Map<String, serde_json::Value>>,
+    piece_bytes: usize,
+    mut take: impl FnMut(&[u8], usize, &Event) -> Result<(), String>,
+) -> Result<(), String> {
+    let mut parser = Parser::open(schema, format, input, metadata).map_err(|error| error.to_string())?;
+    let mut reader = Reader::new(schema, metadata);
+    let mut buffer = Vec::new();
+    let mut has_ended = false;
+    while !has_ended {
+        let mut piece = Piece::default();
+        parser.fill(&mut piece, piece_bytes).map_err(|error| error.to_string())?;
+        has_ended = piece.is_last();
+        reader.push(piece);
+        let mut events = reader.events();
+        while let Some((raw, maps)) = events.next_routed().map_err(|error| error.to_string())? {
+            for &map in maps {
+                take(
+                    raw.json(&mut buffer),
+                    map,
+                    events.values(raw, map).map_err(|error| error.to_string())?,
+                )?;
             }
-            Next::NeedMore => {
-                events.drop_read(&mut buffer);
-                complete = stream.fill(&mut buffer, piece).map_err(|error| error.to_string())?;
-            }
-            Next::End => return Ok(payloads),
         }
     }
+    Ok(())
 }
 
 /// Maps JSON, and checks that it makes no difference where it is split.
@@ -91,5 +122,7 @@ fn render(map: &Arc<Map>, input: impl AsRef<[u8]>) -> Result<Vec<String>, String
 #[track_caller]
 fn assert_fails<T: std::fmt::Debug>(result: Result<T, String>, parts: &[&str]) {
     let error = result.unwrap_err();
-    parts.iter().for_each(|part| assert!(error.contains(part), "`{part}` is not in: {error}"));
+    for part in parts {
+        assert!(error.contains(part), "`{part}` is not in: {error}");
+    }
 }

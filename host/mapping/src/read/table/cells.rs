@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::json_events::BYTE_ORDER_MARK;
+use crate::json::BYTE_ORDER_MARK;
 
 /// As many as a spreadsheet can have.
 const MAX_COLUMNS: usize = 16_384;

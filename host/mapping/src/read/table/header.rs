@@ -6,10 +6,8 @@ use super::DELIMITERS;
 use super::cells::starts_with_digit;
 use crate::Fault;
 use crate::error::excerpt;
-use crate::paths::steps;
-use crate::read::Source;
 use crate::read::names::Names;
-use crate::write::json_string;
+use crate::read::record_schema::RecordSchema;
 
 /// A longer name of an unwanted column is not repeated in each event.
 const MAX_EXTRA_NAME: usize = 200;
@@ -22,14 +20,15 @@ const UNITS: [&str; 20] = [
 /// What a column holds.
 pub(super) enum Heading {
     Key(usize),
-    /// No map wants it, but the mapping log and plugins get it under this name.
-    Extra(Vec<u8>),
+    /// No map wants it, but the mapping log and plugins get it. This is its number in [`Header::extra_names`].
+    Extra(usize),
     Ignored,
 }
 
 pub(super) struct Header {
     pub names: Vec<String>,
     pub columns: Vec<Heading>,
+    pub extra_names: Vec<String>,
     /// How many columns there are, up to the last that has a name.
     pub width: usize,
     headings: Names,
@@ -46,39 +45,41 @@ pub(super) enum RowKind {
 }
 
 impl Header {
-    pub fn new(source: &Source, names: Vec<String>) -> Result<Self, Fault> {
-        let found: Vec<Option<(usize, bool)>> = names.iter().map(|name| source.key_of(name)).collect();
-        let (mut columns, mut taken, mut extras) = (Vec::new(), HashSet::new(), HashSet::new());
+    pub fn new(schema: &RecordSchema, names: Vec<String>) -> Result<Self, Fault> {
+        let found: Vec<Option<(usize, bool)>> = names.iter().map(|name| schema.key_of(name)).collect();
+        let mut columns = Vec::new();
+        let mut extra_names = Vec::new();
+        let mut taken = HashSet::new();
+        let mut extras = HashSet::new();
         let exact: HashSet<usize> =
             found.iter().flatten().filter(|(_, is_exact)| *is_exact).map(|(key, _)| *key).collect();
         for (name, key) in names.iter().zip(&found) {
             columns.push(match key.filter(|(key, is_exact)| *is_exact || !exact.contains(key)) {
                 Some((key, _)) if !taken.insert(key) => {
-                    return Err(Fault::Repeated(source.keys[key].path.clone()));
+                    return Err(Fault::Repeated(schema.keys[key].path.clone()));
                 }
                 Some((key, _)) => Heading::Key(key),
                 None if name.is_empty()
                     || name.len() > MAX_EXTRA_NAME
                     || !extras.insert(name)
-                    || source.keys.iter().any(|key| steps(&key.path).next() == Some(name)) =>
+                    || schema.keys.iter().any(|key| key.first_step == *name) =>
                 {
                     Heading::Ignored
                 }
                 None => {
-                    let mut lead = Vec::new();
-                    json_string(name.as_bytes(), &mut lead);
-                    Heading::Extra([&lead[..], b":"].concat())
+                    extra_names.push(name.clone());
+                    Heading::Extra(extra_names.len() - 1)
                 }
             });
         }
         // The likes of `Torque (Nm)` must not pass for a column that is absent.
         let with_units: HashSet<usize> =
-            extras.iter().filter_map(|name| Some(source.key_of(without_unit(name)?)?.0)).collect();
-        let missing: Vec<&str> = (0..source.keys.len())
-            .filter(|key| (source.needs(*key) || with_units.contains(key)) && !taken.contains(key))
-            .map(|key| source.keys[key].path.as_str())
+            extras.iter().filter_map(|name| Some(schema.key_of(without_unit(name)?)?.0)).collect();
+        let missing: Vec<&str> = (0..schema.keys.len())
+            .filter(|key| (schema.needs(*key) || with_units.contains(key)) && !taken.contains(key))
+            .map(|key| schema.keys[key].path.as_str())
             .collect();
-        if taken.is_empty() && !source.keys.is_empty() {
+        if taken.is_empty() && !schema.keys.is_empty() {
             return Err(Fault::Syntax(
                 "CSV",
                 "no line is a header with the map's inputs; rows with no header are the format `delimited`"
@@ -96,15 +97,17 @@ impl Header {
         }
         let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let headings = names.iter().map(String::as_str).collect();
-        Ok(Self { names, columns, width, headings })
+        Ok(Self { names, columns, extra_names, width, headings })
     }
 
     /// The position and the key of each column that a map wants.
     pub fn keys(&self) -> impl Iterator<Item = (usize, usize)> + Clone {
-        self.columns.iter().enumerate().filter_map(|(index, column)| match column {
-            Heading::Key(key) => Some((index, *key)),
-            _ => None,
-        })
+        (0..self.columns.len()).filter_map(|index| Some((index, self.key_at(index)?)))
+    }
+
+    /// The key of the column at a position, if a map wants it.
+    pub fn key_at(&self, index: usize) -> Option<usize> {
+        if let Heading::Key(key) = self.columns.get(index)? { Some(*key) } else { None }
     }
 
     pub fn has_heading(&self, name: &str) -> bool {
@@ -115,10 +118,10 @@ impl Header {
     #[inline]
     pub fn classify<'t>(
         &self,
-        source: &Source,
+        schema: &RecordSchema,
         values: impl ExactSizeIterator<Item = &'t str> + Clone,
     ) -> RowKind {
-        let is_name = |value: &str| self.has_heading(value) || source.names.contains(value);
+        let is_name = |value: &str| self.has_heading(value) || schema.names.contains(value);
         if values.clone().any(|value| starts_with_digit(value) && !is_name(value)) {
             return RowKind::Record;
         } else if values.clone().eq(&self.names) {

@@ -3,11 +3,11 @@
 use std::io::Read;
 
 use super::cells::{Cells, NoRow, line_ends};
-use crate::read::{MAX_EVENT_BYTES, SAMPLE_BYTES};
-use crate::{Fault, ReadError};
+use crate::read::{SAMPLE_BYTES, Unread};
+use crate::{Fault, MAX_EVENT_BYTES, ReadError};
 
 pub(super) struct Rows<'a> {
-    text: Box<dyn Read + Send + 'a>,
+    text: Unread<'a>,
     pub buffer: Vec<u8>,
     /// Where the next row starts in the buffer.
     pub at: usize,
@@ -22,7 +22,7 @@ pub(super) struct Rows<'a> {
 
 impl<'a> Rows<'a> {
     /// Reads the start of `text`, in which the header can then be looked for.
-    pub fn open(text: Box<dyn Read + Send + 'a>, delimiter: Vec<u8>) -> Result<Self, ReadError> {
+    pub fn open(text: Unread<'a>, delimiter: Vec<u8>) -> Result<Self, ReadError> {
         let buffer = Vec::with_capacity(512);
         let mut rows =
             Self { text, buffer, at: 0, complete: false, line: 1, delimiter, cells: Cells::default() };

@@ -6,9 +6,9 @@ use super::cells::{Cells, line_ends, line_starts, starts_with_digit};
 use super::header::Header;
 use super::rows::Rows;
 use crate::number::DecimalMark;
-use crate::read::Source;
-use crate::read::record::boolean;
-use crate::read::source::Shape;
+use crate::read::cell_writer::boolean;
+use crate::read::record_schema::RecordSchema;
+use crate::read::schema::Shape;
 use crate::{EventError, Fault};
 
 const DELIMITERS: [&[u8]; 4] = [b",", b";", b"\t", b"|"];
@@ -26,19 +26,19 @@ struct Line<'a> {
 }
 
 /// Finds the header and goes past it.
-pub(super) fn read_header(source: &Source, rows: &mut Rows) -> Result<Option<Header>, EventError> {
-    let named = source.read.delimiter.as_ref().map(|marker| [&marker.0[..]]);
+pub(super) fn read_header(schema: &RecordSchema, rows: &mut Rows) -> Result<Option<Header>, EventError> {
+    let named = schema.read.delimiter.as_ref().map(|marker| [&marker.0[..]]);
     let delimiters = named.as_ref().map_or(&DELIMITERS[..], |named| named);
-    let Some(mut line) = best_line(source, rows, delimiters) else { return Ok(None) };
+    let Some(mut line) = best_line(schema, rows, delimiters) else { return Ok(None) };
     let line_at = |offset| 1 + line_ends(&rows.buffer[..offset]);
-    let mut header = Header::new(source, std::mem::take(&mut line.values))
+    let mut header = Header::new(schema, std::mem::take(&mut line.values))
         .map_err(|fault| fault.at(line_at(line.start)))?;
-    if source.read.header_line.is_none() {
-        if let Some(earlier) = earlier_header(source, &header, &rows.buffer[..line.start], line.delimiter) {
+    if schema.read.header_line.is_none() {
+        if let Some(earlier) = earlier_header(schema, &header, &rows.buffer[..line.start], line.delimiter) {
             (line, header) = earlier;
         }
         let title = &rows.buffer[..line.start];
-        let records = delimiters.iter().filter_map(|each| first_record(source, &header, title, each));
+        let records = delimiters.iter().filter_map(|each| first_record(schema, &header, title, each));
         if let Some(start) = records.min() {
             let problem = format!(
                 "this could be a record, but the header is below it, on line {0}; move it below a header, \
@@ -49,7 +49,7 @@ pub(super) fn read_header(source: &Source, rows: &mut Rows) -> Result<Option<Hea
         }
     }
     // A comma in a lone column of numbers is part of them.
-    let is_lone = header.names.len() == 1 && named.is_none() && source.keys.iter().all(|key| key.is_number);
+    let is_lone = header.names.len() == 1 && named.is_none() && schema.keys.iter().all(|key| key.is_number);
     rows.line = line_at(line.end);
     rows.at = line.end;
     rows.delimiter = if is_lone { b";".into() } else { line.delimiter.into() };
@@ -57,9 +57,9 @@ pub(super) fn read_header(source: &Source, rows: &mut Rows) -> Result<Option<Hea
 }
 
 /// The first line that names the most columns. It may lack some, which is then the error.
-fn best_line<'d>(source: &Source, rows: &mut Rows, delimiters: &[&'d [u8]]) -> Option<Line<'d>> {
-    let (skipped, tried) = source.read.header_line.map_or((0, MAX_TITLE_LINES), |line| (line.get() - 1, 1));
-    let needed = source.needed_keys().count();
+fn best_line<'d>(schema: &RecordSchema, rows: &mut Rows, delimiters: &[&'d [u8]]) -> Option<Line<'d>> {
+    let (skipped, tried) = schema.read.header_line.map_or((0, MAX_TITLE_LINES), |line| (line.get() - 1, 1));
+    let needed = schema.needed_keys().count();
     let mut best: Option<((usize, usize), Line)> = None;
     let mut look_ahead = LOOK_AHEAD_LINES;
     for start in line_starts(&rows.buffer).skip(skipped).take(tried) {
@@ -68,7 +68,7 @@ fn best_line<'d>(source: &Source, rows: &mut Rows, delimiters: &[&'d [u8]]) -> O
                 continue;
             };
             let Some(names) = rows.cells.values().filter(|_| !rows.cells.is_blank()) else { continue };
-            let score = score(source, names.clone());
+            let score = score(schema, names.clone());
             let is_better = |(other, line): &(_, Line)| {
                 score > *other || (score == *other && line.start == start && names.len() > line.values.len())
             };
@@ -79,7 +79,7 @@ fn best_line<'d>(source: &Source, rows: &mut Rows, delimiters: &[&'d [u8]]) -> O
         }
         let Some(((found, known), _)) = best else { continue };
         look_ahead -= usize::from(found == needed && known > 0);
-        if known == source.keys.len() || look_ahead == 0 {
+        if known == schema.keys.len() || look_ahead == 0 {
             break;
         }
     }
@@ -87,9 +87,9 @@ fn best_line<'d>(source: &Source, rows: &mut Rows, delimiters: &[&'d [u8]]) -> O
 }
 
 /// How many needed keys some names stand for, and how many keys in all.
-fn score<'t>(source: &Source, names: impl Iterator<Item = &'t str>) -> (usize, usize) {
-    let keys: HashSet<usize> = names.filter_map(|name| Some(source.key_of(name)?.0)).collect();
-    (keys.iter().filter(|key| source.needs(**key)).count(), keys.len())
+fn score<'t>(schema: &RecordSchema, names: impl Iterator<Item = &'t str>) -> (usize, usize) {
+    let keys: HashSet<usize> = names.filter_map(|name| Some(schema.key_of(name)?.0)).collect();
+    (keys.iter().filter(|key| schema.needs(**key)).count(), keys.len())
 }
 
 /// The lines of a title that are not blank. Each is cut on its own, so that a stray quote hides no other.
@@ -103,7 +103,7 @@ fn lines<'d>(title: &[u8], delimiter: &'d [u8]) -> impl Iterator<Item = Line<'d>
 
 /// A header with rows under it, to which the one that was found only adds columns.
 fn earlier_header<'d>(
-    source: &Source,
+    schema: &RecordSchema,
     header: &Header,
     title: &[u8],
     delimiter: &'d [u8],
@@ -111,12 +111,12 @@ fn earlier_header<'d>(
     let mut lines = lines(title, delimiter);
     let line = lines.find(|line| line.filled().all(|name| header.has_heading(name)))?;
     lines.next()?;
-    let earlier = Header::new(source, line.values.clone()).ok()?;
+    let earlier = Header::new(schema, line.values.clone()).ok()?;
     Some((line, earlier))
 }
 
 /// Where the first line of a title starts that could be a record, of this header or of one in the title.
-fn first_record(source: &Source, header: &Header, title: &[u8], delimiter: &[u8]) -> Option<usize> {
+fn first_record(schema: &RecordSchema, header: &Header, title: &[u8], delimiter: &[u8]) -> Option<usize> {
     let mut width_of_header_above = None;
     let last_start = line_starts(title).filter(|start| *start < title.len()).last();
     let is_set_apart = lines(title, delimiter).last().map(|line| line.start) != last_start;
@@ -126,11 +126,11 @@ fn first_record(source: &Source, header: &Header, title: &[u8], delimiter: &[u8]
         if is_note || (is_set_apart && line.is_padded_phrase()) {
             continue;
         } else if width_of_header_above == Some(line.values.len())
-            || line.could_be_record(source, header, title)
+            || line.could_be_record(schema, header, title)
         {
             return Some(line.start);
         }
-        let is_name = |value: &str| source.names.contains(value) || header.has_heading(value);
+        let is_name = |value: &str| schema.names.contains(value) || header.has_heading(value);
         let is_header = line.filled().any(is_name)
             && line.filled().all(|value| is_name(value) || !starts_with_digit(value));
         width_of_header_above = is_header.then_some(line.values.len());
@@ -148,21 +148,21 @@ impl Line<'_> {
         matches!(&self.values[..], [first, _, ..] if first.contains(' ')) && self.filled().count() == 1
     }
 
-    fn could_be_record(&self, source: &Source, header: &Header, title: &[u8]) -> bool {
+    fn could_be_record(&self, schema: &RecordSchema, header: &Header, title: &[u8]) -> bool {
         let value = |index: usize| self.values.get(index).map_or("", String::as_str);
         let mut has_input = false;
         let mut has_typed_input = false;
         let mut all_fit = true;
         for (index, key) in header.keys().filter(|(index, _)| !value(*index).is_empty()) {
-            let shape = source.column(key).map_or(Shape::Text, |column| column.shape);
-            let fits = source.items(value(index)).all(|item| fits(shape, item));
+            let shape = schema.column(key).map_or(Shape::Text, |column| column.shape);
+            let fits = schema.items(value(index)).all(|item| fits(shape, item));
             has_input = true;
             has_typed_input |= fits && shape != Shape::Text;
             all_fit &= fits;
         }
         let filled = self.filled().count();
         let is_mostly_filled = 2 * filled > header.width;
-        let has_needed = header.keys().all(|(index, key)| !source.needs(key) || !value(index).is_empty());
+        let has_needed = header.keys().all(|(index, key)| !schema.needs(key) || !value(index).is_empty());
         let is_valid = has_input && all_fit && (is_mostly_filled || has_needed);
         // Such a row may be damaged, or from before the columns were changed.
         let is_similar = (is_mostly_filled && has_typed_input)
@@ -176,8 +176,8 @@ impl Line<'_> {
 fn fits(shape: Shape, value: &str) -> bool {
     match shape {
         Shape::Text => true,
-        Shape::Word => value.contains(|each: char| each.is_ascii_digit()),
-        Shape::Number => DecimalMark::that_read(value) != (false, false),
+        Shape::Encoded => value.contains(|each: char| each.is_ascii_digit()),
+        Shape::Number => DecimalMark::readings(value) != (false, false),
         Shape::Bool => boolean(value).is_some(),
     }
 }

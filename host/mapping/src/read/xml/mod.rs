@@ -1,9 +1,9 @@
 //! `xml`: each record element is an event, whose attributes and elements are its fields. Namespaces are ignored.
 
-mod counted;
-mod layout;
-mod places;
-mod rivals;
+mod candidates;
+mod line_counter;
+mod path_roles;
+mod record_names;
 mod scanner;
 
 use std::borrow::Cow;
@@ -14,10 +14,13 @@ use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::{BytesStart, Event as Token};
 use towline_charset::Charset;
 
-use self::layout::Layout;
+use self::record_names::RecordNames;
 use self::scanner::Scanner;
-use super::record::{Evidence, Writer};
-use super::{SAMPLE_BYTES, Source};
+use super::cell_writer::{CellWriter, MarksSeen};
+use super::flat::FlatEvents;
+use super::record_schema::RecordSchema;
+use super::schema::SELECTOR_KEY;
+use super::{SAMPLE_BYTES, Unread, read_up_to};
 use crate::error::excerpt;
 use crate::{EventError, Fault, ReadError};
 
@@ -65,39 +68,32 @@ pub(crate) fn xml_text(token: &Token, text: &mut String) -> Result<(), Fault> {
     Ok(())
 }
 
-pub(super) struct Elements<'a> {
-    source: &'a Source,
+pub(super) struct XmlParser<'a> {
+    schema: RecordSchema<'a>,
     scanner: Scanner<'a>,
-    writer: Writer<'a>,
+    writer: CellWriter<'a>,
 }
 
-impl<'a> Elements<'a> {
-    pub fn open(source: &'a Source, mut text: Box<dyn Read + Send + 'a>) -> Result<Self, ReadError> {
-        let sample = super::take(&mut text, SAMPLE_BYTES)?;
-        let layout = Layout::find(source, &sample);
-        let mut evidence = Evidence::default();
-        let mut scanner = Scanner::new(source, Box::new(&sample[..]), layout.clone());
-        while let Ok(true) = scanner.next() {
-            let numbers = scanner.record.values().filter(|(key, _)| source.keys[*key].is_number);
-            numbers.filter_map(|(_, value)| value).for_each(|value| evidence.add(value));
-        }
-        drop(scanner);
-        let scanner = Scanner::new(source, Box::new(io::Cursor::new(sample).chain(text)), layout);
-        Ok(Self { source, scanner, writer: Writer::new(source, &evidence, true) })
+impl<'a> XmlParser<'a> {
+    pub fn open(schema: RecordSchema<'a>, mut text: Unread<'a>) -> Result<Self, ReadError> {
+        let sample = read_up_to(&mut text, SAMPLE_BYTES)?;
+        let record_names = RecordNames::find(&schema, &sample);
+        let marks_seen =
+            sample_marks(Scanner::new(schema, Box::new(&sample[..]), record_names.clone()), &schema);
+        let scanner = Scanner::new(schema, Box::new(io::Cursor::new(sample).chain(text)), record_names);
+        Ok(Self { schema, scanner, writer: CellWriter::new(schema.schema, &marks_seen, true) })
     }
 
-    pub fn fill(&mut self, out: &mut Vec<u8>, limit: usize) -> Result<bool, ReadError> {
-        while out.len() < limit {
+    /// Adds events until `out` has the size `limit`. Returns true if the document has ended.
+    pub fn fill(&mut self, out: &mut FlatEvents, limit: usize) -> Result<bool, ReadError> {
+        while out.size() < limit {
             if self.scanner.next()? {
-                self.write_record(out).map_err(|fault| fault.at(self.scanner.record.line))?;
+                self.add_record(out).map_err(|fault| fault.at(self.scanner.record.line))?;
             } else if self.scanner.has_content && self.scanner.records == 0 {
-                let problem = match self.source.read.record.is_empty() {
-                    true => {
-                        "no element has the map's inputs; `read.record` names the one that holds an event"
-                    }
-                    false => {
-                        "no element has the name in `read.record`, which must be the one that holds an event"
-                    }
+                let problem = if self.schema.read.record.is_empty() {
+                    "no element has the map's inputs; `read.record` names the one that holds an event"
+                } else {
+                    "no element has the name in `read.record`, which must be the one that holds an event"
                 };
                 return Err(Fault::Layout(problem.into()).at(1).into());
             } else {
@@ -107,27 +103,39 @@ impl<'a> Elements<'a> {
         Ok(false)
     }
 
-    fn write_record(&mut self, out: &mut Vec<u8>) -> Result<(), Fault> {
-        let (values, writer) = (self.scanner.record.values(), &mut self.writer);
-        let is_selector = |key: usize| key == 0 && self.source.is_selected();
-        let selected =
+    fn add_record(&mut self, out: &mut FlatEvents) -> Result<(), Fault> {
+        let values = self.scanner.record.values();
+        let is_selector = |key: usize| key == SELECTOR_KEY && self.schema.has_selector();
+        let selector =
             values.clone().find(|(key, _)| is_selector(*key)).and_then(|(_, value)| value).map(str::trim);
-        let group = self.source.group(selected)?;
-        writer.begin(self.scanner.record.line, out);
+        let group = self.schema.group_for(selector)?;
+        out.begin(self.scanner.record.line);
         for (key, value) in values.clone() {
             if let Some(value) = value.filter(|_| group.columns[key].is_some_and(|column| !column.is_array)) {
-                writer.cell(group, key, if is_selector(key) { value.trim() } else { value }, out)?;
+                self.writer.field(group, key, if is_selector(key) { value.trim() } else { value }, out)?;
             }
         }
         for (key, column) in group.columns.iter().enumerate() {
             let Some(column) = column.filter(|column| column.is_array) else { continue };
-            let mut items =
-                values.clone().filter(|(other, _)| *other == key).map(|(_, value)| value).peekable();
-            if items.peek().is_some() || !column.may_be_missing {
-                writer.array(column, key, items, out)?;
+            let items = values.clone().filter(|(other, _)| *other == key).map(|(_, value)| value);
+            let is_required = !column.may_be_missing && !self.schema.is_metadata(key);
+            if is_required || items.clone().next().is_some() {
+                self.writer.array(column, key, items, out)?;
             }
         }
-        writer.end(out);
         Ok(())
     }
+}
+
+/// The decimal marks that the numbers in a sample show. The sample may end anywhere, so errors only end the search.
+fn sample_marks(mut sample: Scanner, schema: &RecordSchema) -> MarksSeen {
+    let mut seen = MarksSeen::default();
+    while let Ok(true) = sample.next() {
+        for (key, value) in sample.record.values() {
+            if let Some(number) = value.filter(|_| schema.keys[key].is_number) {
+                seen.add(number);
+            }
+        }
+    }
+    seen
 }

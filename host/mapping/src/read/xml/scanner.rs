@@ -1,33 +1,33 @@
 //! Finds a document's records, and the values of the wanted fields in each.
 
-use std::io::Read;
 use std::ops::Range;
 
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event as Token};
 
-use super::counted::Counted;
-use super::layout::Layout;
-use super::places::{Place, Places};
-use super::rivals::{Position, Rival};
+use super::candidates::{Candidate, Position};
+use super::line_counter::LineCounter;
+use super::path_roles::{PathRole, PathRoles};
+use super::record_names::RecordNames;
 use super::{item_name, malformed, xml_text};
 use crate::error::excerpt;
-use crate::read::Source;
+use crate::read::Unread;
+use crate::read::record_schema::RecordSchema;
 use crate::{EventError, Fault, MAX_NESTING};
 
 pub(super) struct Scanner<'a> {
-    source: &'a Source,
-    reader: Reader<Counted<'a>>,
+    schema: RecordSchema<'a>,
+    reader: Reader<LineCounter<'a>>,
     token: Vec<u8>,
-    layout: Layout,
-    places: Places<'a>,
+    record_names: RecordNames,
+    roles: PathRoles<'a>,
     open: Vec<Element>,
     /// The path within the record. Outside records, only the latest name.
     path: String,
     /// How many elements are open around the record that is being read.
     inside: Option<usize>,
     /// For each open element but the record, in turn, the keys that its attributes and elements could give.
-    rival_keys: Vec<usize>,
+    candidate_keys: Vec<usize>,
     pub record: Record,
     /// How many records have been read.
     pub records: u64,
@@ -39,13 +39,13 @@ struct Element {
     line: u64,
     /// Where its name starts in the path.
     mark: usize,
-    place: Place,
+    role: PathRole,
     /// How many values came before it.
     earlier_values: usize,
     /// How many records came before it.
     earlier_records: u64,
-    /// Where its keys start in [`Scanner::rival_keys`].
-    first_rival_key: usize,
+    /// Where its keys start in [`Scanner::candidate_keys`].
+    first_candidate_key: usize,
     is_nil: bool,
     /// Whether it has an attribute `value`, which is then likely to stand in for its text.
     has_value_attribute: bool,
@@ -61,19 +61,19 @@ pub(super) struct Record {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(source: &'a Source, text: Box<dyn Read + Send + 'a>, layout: Layout) -> Self {
-        let mut reader = Reader::from_reader(Counted::new(text));
+    pub fn new(schema: RecordSchema<'a>, text: Unread<'a>, record_names: RecordNames) -> Self {
+        let mut reader = Reader::from_reader(LineCounter::new(text));
         reader.config_mut().expand_empty_elements = true;
         Self {
-            source,
+            schema,
             reader,
             token: Vec::new(),
-            layout,
-            places: Places::new(source),
+            record_names,
+            roles: PathRoles::new(schema),
             open: Vec::new(),
             path: String::new(),
             inside: None,
-            rival_keys: Vec::new(),
+            candidate_keys: Vec::new(),
             record: Record::default(),
             records: 0,
             has_content: false,
@@ -107,7 +107,7 @@ impl<'a> Scanner<'a> {
     }
 
     fn is_in_value(&self) -> bool {
-        self.open.last().is_some_and(|element| element.place.key.is_some())
+        self.open.last().is_some_and(|element| element.role.key.is_some())
     }
 
     /// For text outside the records.
@@ -134,20 +134,20 @@ impl<'a> Scanner<'a> {
         }
         let line = self.reader.get_ref().line;
         let mark = self.path.len();
-        let mut place = Place::default();
+        let mut role = PathRole::default();
         let mut is_item = false;
-        if self.inside.is_none() && self.layout.is_record(name, depth) {
+        if self.inside.is_none() && self.record_names.is_record(name, depth) {
             self.inside = Some(depth);
-            self.places.likely = 0;
+            self.roles.likely = 0;
             self.record.line = line;
             self.record.text.clear();
             self.record.values.clear();
         } else if name == "Data" && self.is_in_value() {
-            place.key = self.open.last_mut().and_then(|item| item.place.key.take());
+            role.key = self.open.last_mut().and_then(|item| item.role.key.take());
         } else {
             let item = item_name(start, name.as_bytes());
             is_item = item.is_some();
-            place = self.step(item.as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name))?;
+            role = self.step(item.as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name))?;
         }
         if self.is_in_value() {
             let name = excerpt(name.as_bytes());
@@ -158,10 +158,10 @@ impl<'a> Scanner<'a> {
         self.open.push(Element {
             line,
             mark,
-            place,
+            role,
             earlier_values: self.record.values.len(),
             earlier_records: self.records,
-            first_rival_key: self.rival_keys.len(),
+            first_candidate_key: self.candidate_keys.len(),
             is_nil: false,
             has_value_attribute: false,
         });
@@ -200,24 +200,24 @@ impl<'a> Scanner<'a> {
 
     /// Adds to the path the name of an attribute or an element of the innermost open element.
     #[inline]
-    fn step(&mut self, name: &str) -> Result<Place, Fault> {
+    fn step(&mut self, name: &str) -> Result<PathRole, Fault> {
         self.path.extend((!self.path.is_empty()).then_some('.'));
         self.path.push_str(name);
-        let place = self.places.find(&self.path, name);
+        let role = self.roles.find(&self.path, name);
         let is_in_record_itself = self.inside.is_some_and(|around| around + 1 == self.open.len());
-        if !is_in_record_itself && let (Some(step), Some(parent)) = (place.first_step, self.open.last()) {
-            for key in &self.source.first_steps[step] {
-                if !self.rival_keys[parent.first_rival_key..].contains(key) {
-                    self.rival_keys.push(*key);
+        if !is_in_record_itself && let (Some(step), Some(parent)) = (role.first_step, self.open.last()) {
+            for key in &self.schema.first_steps[step] {
+                if !self.candidate_keys[parent.first_candidate_key..].contains(key) {
+                    self.candidate_keys.push(*key);
                 }
             }
         }
-        match (self.inside, place.indexed) {
-            (None, _) => Ok(Place::default()),
-            (Some(_), None) => Ok(place),
+        match (self.inside, role.indexed) {
+            (None, _) => Ok(PathRole::default()),
+            (Some(_), None) => Ok(role),
             (Some(_), Some(key)) => Err(Fault::Layout(format!(
                 "an XML path takes no index, but `{}` has one; read all of the items, with `array`",
-                self.source.keys[key].path
+                self.schema.keys[key].path
             ))),
         }
     }
@@ -229,20 +229,20 @@ impl<'a> Scanner<'a> {
         let Record { values, start, text, .. } = &mut self.record;
         self.path.truncate(element.mark);
         if element.has_value_attribute
-            && let Some(key) = element.place.key.filter(|_| text[*start..].trim().is_empty())
+            && let Some(key) = element.role.key.filter(|_| text[*start..].trim().is_empty())
         {
             let problem = format!(
                 "the element for `{}` has no text, but has an attribute `value`; add `.value` to the input's `path`",
-                self.source.keys[key].path
+                self.schema.keys[key].path
             );
             return Err(Fault::Layout(problem).at(element.line));
         }
-        values.extend(element.place.key.map(|key| (key, (!element.is_nil).then_some(*start..text.len()))));
-        if self.rival_keys.len() > element.first_rival_key {
-            self.check_rival(&element, name).map_err(|fault| fault.at(element.line))?;
-            self.rival_keys.truncate(element.first_rival_key);
+        values.extend(element.role.key.map(|key| (key, (!element.is_nil).then_some(*start..text.len()))));
+        if self.candidate_keys.len() > element.first_candidate_key {
+            self.check_candidate(&element, name).map_err(|fault| fault.at(element.line))?;
+            self.candidate_keys.truncate(element.first_candidate_key);
         }
-        if let Some(index) = element.place.repeated {
+        if let Some(index) = element.role.repeated {
             self.keep_in_step(index, element.earlier_values).map_err(|fault| fault.at(element.line))?;
         }
         let is_record = self.inside.take_if(|around| *around == self.open.len()).is_some();
@@ -250,7 +250,7 @@ impl<'a> Scanner<'a> {
         Ok(is_record)
     }
 
-    fn check_rival(&self, element: &Element, name: &[u8]) -> Result<(), Fault> {
+    fn check_candidate(&self, element: &Element, name: &[u8]) -> Result<(), Fault> {
         let position = match self.inside {
             // The map reads from this element, so it is known to be part of the record.
             Some(_) if self.record.values.len() > element.earlier_values => return Ok(()),
@@ -259,20 +259,20 @@ impl<'a> Scanner<'a> {
             None => Position::BesideRecords,
         };
         let name = str::from_utf8(name).unwrap_or_default();
-        let rival = Rival {
+        let candidate = Candidate {
             name,
-            keys: &self.rival_keys[element.first_rival_key..],
+            keys: &self.candidate_keys[element.first_candidate_key..],
             position,
-            has_record_name: self.layout.is_record(name, self.open.len()),
+            has_record_name: self.record_names.is_record(name, self.open.len()),
         };
-        rival.check(self.source, self.layout.name())
+        candidate.check(&self.schema, self.record_names.name())
     }
 
     /// Makes an element that a `*` stands for give the same number of items to each of its arrays.
     fn keep_in_step(&mut self, repeated: usize, earlier_values: usize) -> Result<(), Fault> {
         let values = &mut self.record.values;
         let mut previous: Option<(usize, usize)> = None;
-        for &key in &self.places.repeated[repeated] {
+        for &key in &self.roles.repeated[repeated] {
             let found = values[earlier_values..].iter().filter(|(other, _)| *other == key).count();
             if found == 0 {
                 values.push((key, None));
@@ -282,7 +282,7 @@ impl<'a> Scanner<'a> {
                 return Err(Fault::Layout(format!(
                     "this element has unequal numbers of `{}` and `{}`, so those arrays would fall out of step; \
                      make it the `read.record`, or take the `*` out of the paths and use `array`",
-                    self.source.keys[other].path, self.source.keys[key].path
+                    self.schema.keys[other].path, self.schema.keys[key].path
                 )));
             }
             previous = Some((key, count));

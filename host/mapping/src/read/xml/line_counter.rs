@@ -2,20 +2,20 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::Fault;
-use crate::read::MAX_EVENT_BYTES;
+use crate::read::Unread;
+use crate::{Fault, MAX_EVENT_BYTES};
 
 /// Counts the lines that the parser has used, and keeps one token or record from filling the memory.
-pub(super) struct Counted<'a> {
-    text: BufReader<Box<dyn Read + Send + 'a>>,
+pub(super) struct LineCounter<'a> {
+    text: BufReader<Unread<'a>>,
     pub line: u64,
     /// So many more bytes are known to have no line end.
     rest_of_line: usize,
     allowance: usize,
 }
 
-impl<'a> Counted<'a> {
-    pub fn new(text: Box<dyn Read + Send + 'a>) -> Self {
+impl<'a> LineCounter<'a> {
+    pub fn new(text: Unread<'a>) -> Self {
         let text = BufReader::with_capacity(1 << 16, text);
         Self { text, line: 1, rest_of_line: 0, allowance: MAX_EVENT_BYTES }
     }
@@ -27,7 +27,7 @@ impl<'a> Counted<'a> {
     }
 }
 
-impl Read for Counted<'_> {
+impl Read for LineCounter<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.fill_buf()?.read(buffer)?;
         self.consume(count);
@@ -35,7 +35,7 @@ impl Read for Counted<'_> {
     }
 }
 
-impl BufRead for Counted<'_> {
+impl BufRead for LineCounter<'_> {
     #[inline]
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         if self.allowance == 0 { Err(io::Error::other(Fault::TooLarge)) } else { self.text.fill_buf() }

@@ -2,7 +2,7 @@
 
 use crate::Fault;
 use crate::error::excerpt;
-use crate::read::Source;
+use crate::read::record_schema::RecordSchema;
 
 /// Where an element stands that is not a record.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -13,16 +13,16 @@ pub(super) enum Position {
 }
 
 /// An element that is not a record, and the keys that its own attributes and elements could give.
-pub(super) struct Rival<'a> {
+pub(super) struct Candidate<'a> {
     pub name: &'a str,
     pub keys: &'a [usize],
     pub position: Position,
     pub has_record_name: bool,
 }
 
-impl Rival<'_> {
+impl Candidate<'_> {
     /// Refuses an element that could be an event. One with only a few of the inputs is a heading.
-    pub fn check(&self, source: &Source, record_name: &str) -> Result<(), Fault> {
+    pub fn check(&self, schema: &RecordSchema, record_name: &str) -> Result<(), Fault> {
         let name = || excerpt(self.name.as_bytes());
         if self.position == Position::InRecord && self.has_record_name {
             return Err(Fault::Layout(format!(
@@ -30,12 +30,12 @@ impl Rival<'_> {
                  read that with paths such as `{0}[*].name`, or use a `decoder`",
                 name()
             )));
-        } else if !source.read.record.is_empty() {
+        } else if !schema.read.record.is_empty() {
             return Ok(());
         }
-        let needed = source.needed_keys().count();
-        let found = self.keys.iter().filter(|key| source.needs(**key)).count();
-        let has_half = 2 * found >= needed || 2 * self.keys.len() >= source.keys.len();
+        let needed = schema.needed_keys().count();
+        let found = self.keys.iter().filter(|key| schema.needs(**key)).count();
+        let has_half = 2 * found >= needed || 2 * self.keys.len() >= schema.keys.len();
         if found == needed || (has_half && self.position == Position::BesideRecords) {
             return Err(Fault::Layout(format!(
                 "both `{}` and `{}` have the map's inputs; list in `read.record` those that hold an event",

@@ -1,13 +1,14 @@
-//! JSON that has the inputs in another shape than their paths say. Optional inputs would go missing unnoticed.
+//! Rejects JSON that has the inputs in another shape than their paths say, since optional inputs would otherwise go
+//! missing unnoticed.
 
 use jiter::{Jiter, JiterError, Peek};
 
-use crate::json_values::Stop;
+use super::JsonError;
 use crate::paths::Branch;
 use crate::{Fault, Inputs};
 
 /// Passes over a value that `branch` cannot be read from, unless it could hold the inputs in another shape.
-pub(crate) fn skip_misfit(json: &mut Jiter, inputs: &Inputs, branch: &Branch) -> Result<(), Stop> {
+pub(super) fn skip_misfit(json: &mut Jiter, inputs: &Inputs, branch: &Branch) -> Result<(), JsonError> {
     let at = json.current_index();
     json.next_skip()?;
     let found = match json.slice_to_current(at).trim_ascii() {
@@ -20,22 +21,22 @@ pub(crate) fn skip_misfit(json: &mut Jiter, inputs: &Inputs, branch: &Branch) ->
         _ => return Ok(()),
     };
     let Some(slot) = branch.any_slot() else { return Ok(()) };
-    let field = inputs.by_name.keys()[slot].clone();
-    Err(Stop::Fault(at, Fault::Misplaced { field, found }))
+    let field = inputs.name(slot);
+    Err(JsonError::Content(at, Fault::Misplaced { field, found }))
 }
 
 /// The error for the value that `read.record` names.
-pub(crate) fn holds_records(json: &Jiter) -> Stop {
+pub(super) fn holds_records(json: &Jiter) -> JsonError {
     let problem = "`read.record` does not split JSON, so the records here would be lost; \
                    send each as an event, or read them as arrays with paths such as `values[*].id`";
-    Stop::Fault(json.current_index(), Fault::Layout(problem.into()))
+    JsonError::Content(json.current_index(), Fault::Layout(problem.into()))
 }
 
-/// Refuses an event that has none of the inputs, if an object within it has one.
-pub(crate) fn check_not_wrapped(event: &[u8], inputs: &Inputs) -> Result<(), Fault> {
+/// Rejects an event that has none of the inputs, if an object within it has one.
+pub(super) fn check_not_wrapped(event: &[u8], inputs: &Inputs) -> Result<(), Fault> {
     match find_nested(&mut Jiter::new(event), inputs, 0) {
         Ok(Some(slot)) => Err(Fault::Misplaced {
-            field: inputs.by_name.keys()[slot].clone(),
+            field: inputs.name(slot),
             found: "it only in a nested object, which its `path` must lead to",
         }),
         _ => Ok(()),

@@ -8,25 +8,25 @@ use quick_xml::events::Event as Token;
 
 use super::item_name;
 use crate::MAX_NESTING;
-use crate::read::Source;
-use crate::read::names::squeezed;
+use crate::read::names::normalized;
+use crate::read::record_schema::RecordSchema;
 
 #[derive(Clone, Default)]
-pub(super) struct Layout {
+pub(super) struct RecordNames {
     /// Records have one of these names, at this depth or below.
     names: Vec<String>,
     least_depth: usize,
 }
 
-impl Layout {
+impl RecordNames {
     /// What the settings say, or else the element that has the most of the wanted fields directly within it.
-    pub fn find(source: &Source, sample: &[u8]) -> Self {
-        if !source.read.record.is_empty() {
-            let names = source.read.record.iter().map(|name| name.rsplit(':').next().unwrap_or(name).into());
+    pub fn find(schema: &RecordSchema, sample: &[u8]) -> Self {
+        if !schema.read.record.is_empty() {
+            let names = schema.read.record.iter().map(|name| name.rsplit(':').next().unwrap_or(name).into());
             return Self { names: names.collect(), ..Self::default() };
         }
-        let needed: Vec<usize> = source.needed_keys().collect();
-        let found = keys_by_element(source, sample);
+        let needed: Vec<usize> = schema.needed_keys().collect();
+        let found = keys_by_element(schema, sample);
         let score =
             |keys: &HashSet<usize>| (needed.iter().filter(|key| keys.contains(key)).count(), keys.len());
         let Some((best, _)) = found.iter().rev().max_by_key(|(_, keys)| score(keys)) else {
@@ -53,12 +53,12 @@ impl Layout {
 }
 
 /// The keys whose paths start directly within the elements at each path.
-fn keys_by_element(source: &Source, sample: &[u8]) -> IndexMap<Vec<String>, HashSet<usize>> {
-    let wanted = &source.first_steps;
+fn keys_by_element(schema: &RecordSchema, sample: &[u8]) -> IndexMap<Vec<String>, HashSet<usize>> {
+    let wanted = &schema.first_steps;
     let (mut reader, mut open, mut found) = (Reader::from_reader(sample), Vec::new(), IndexMap::new());
     reader.config_mut().expand_empty_elements = true;
     let mut note = |open: &Vec<String>, name: &[u8]| {
-        let Some(keys) = wanted.get(&squeezed(&String::from_utf8_lossy(name))).filter(|_| !open.is_empty())
+        let Some(keys) = wanted.get(&normalized(&String::from_utf8_lossy(name))).filter(|_| !open.is_empty())
         else {
             return;
         };

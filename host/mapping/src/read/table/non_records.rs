@@ -3,8 +3,8 @@
 
 use super::cells::starts_with_digit;
 use super::header::Header;
-use crate::read::Source;
-use crate::read::source::Group;
+use crate::read::record_schema::RecordSchema;
+use crate::read::schema::Group;
 use crate::{EventError, Fault};
 
 /// The labels of rows that sum up other rows, or give their limits.
@@ -17,7 +17,7 @@ const SUMMARIES: [&str; 31] = [
 const END_WORDS: [&str; 3] = ["end", "eof", "ende"];
 
 /// The error for a row that `looks` like something other than a record.
-pub(super) fn suspect(looks: &str) -> Fault {
+pub(super) fn doubtful_row(looks: &str) -> Fault {
     Fault::Layout(format!("{looks}; delete the line, or if it is a record, set `read.all_rows`"))
 }
 
@@ -47,7 +47,7 @@ impl Label {
 
 /// What is remembered of the rows under one header, since some can be judged only by the row after them.
 #[derive(Default)]
-pub(super) struct Suspects {
+pub(super) struct NonRecords {
     has_rows: bool,
     /// The latest row's line, and how many values it has.
     previous: Option<(u64, usize)>,
@@ -61,7 +61,7 @@ pub(super) struct Suspects {
     title: Option<(u64, bool)>,
 }
 
-impl Suspects {
+impl NonRecords {
     /// Looks at the next row under `header`.
     #[inline]
     pub fn check<'t>(
@@ -95,7 +95,7 @@ impl Suspects {
             (_, Label::Summary) if line > previous_line + 1 => line,
             _ => return Ok(()),
         };
-        Err(suspect("the row looks like a footer, a subtotal or a limit").at(summary_line))
+        Err(doubtful_row("the row looks like a footer, a subtotal or a limit").at(summary_line))
     }
 
     /// Rows may all end with a spare delimiter. If only some do, a value in those may have been cut in two.
@@ -113,7 +113,7 @@ impl Suspects {
     }
 
     fn check_closely(&mut self, header: &Header, values: &[&str], line: u64) -> Result<(), EventError> {
-        let units = |line| suspect("the row under the header looks like units").at(line);
+        let units = |line| doubtful_row("the row under the header looks like units").at(line);
         let value = |index: usize| values.get(index).copied().unwrap_or_default();
         if let Some((first_line, columns)) = self.units.take()
             && columns.iter().all(|index| starts_with_digit(value(*index)))
@@ -125,7 +125,7 @@ impl Suspects {
             header.keys().next().is_some() && header.keys().all(|(index, _)| value(index).is_empty());
         if lacks_inputs && value(first_named).is_empty() {
             return Err(
-                suspect("the row has none of the map's inputs, as if it held units or totals").at(line)
+                doubtful_row("the row has none of the map's inputs, as if it held units or totals").at(line)
             );
         } else if self.has_rows || values.iter().any(|value| starts_with_digit(value)) {
             return Ok(());
@@ -145,7 +145,9 @@ impl Suspects {
     /// Another header follows. If files have been joined, and the first had a title, so may this one.
     pub fn finish_at_header(&mut self, had_title: bool) -> Result<(), EventError> {
         match self.title.filter(|(_, is_phrase)| had_title || *is_phrase) {
-            Some((line, _)) => Err(suspect("the row looks like the title of the header below it").at(line)),
+            Some((line, _)) => {
+                Err(doubtful_row("the row looks like the title of the header below it").at(line))
+            }
             None => self.finish(),
         }
     }
@@ -153,7 +155,7 @@ impl Suspects {
     /// The rows under a header have ended.
     pub fn finish(&mut self) -> Result<(), EventError> {
         match std::mem::take(self).footer {
-            Some(line) => Err(suspect("the table's last row looks like a footer").at(line)),
+            Some(line) => Err(doubtful_row("the table's last row looks like a footer").at(line)),
             None => Ok(()),
         }
     }
@@ -162,25 +164,25 @@ impl Suspects {
 /// Looks at a row of `delimited` input, where trailing values may be left out.
 #[inline]
 pub(super) fn check_delimited<'t>(
-    source: &Source,
+    schema: &RecordSchema,
     group: &Group,
     values: impl ExactSizeIterator<Item = &'t str> + Clone,
 ) -> Result<(), Fault> {
     let first = values.clone().next().unwrap_or_default();
-    if values.len() < group.positions.len() {
-        if source.read.delimiter.is_none() && first.contains([';', '\t']) {
+    if values.len() < schema.positions(group).count() {
+        if schema.read.delimiter.is_none() && first.contains([';', '\t']) {
             return Err(Fault::Layout(
                 "the row lacks values, and seems to have another delimiter than a comma; \
                  name the delimiter in `read.delimiter`"
                     .into(),
             ));
-        } else if values.len() == 1 && !source.is_selected() && is_end_mark(first) {
-            return Err(suspect("the row looks like a comment or a footer"));
+        } else if values.len() == 1 && !schema.has_selector() && is_end_mark(first) {
+            return Err(doubtful_row("the row looks like a comment or a footer"));
         }
     }
-    let wanted = values.zip(&group.positions).filter(|(_, key)| key.is_some());
-    if wanted.clone().all(|(value, _)| source.names.contains(value)) && wanted.count() > 1 {
-        return Err(suspect("the row looks like a header, which only the format `csv` has"));
+    let wanted = values.zip(schema.positions(group)).filter(|(_, key)| key.is_some());
+    if wanted.clone().all(|(value, _)| schema.names.contains(value)) && wanted.count() > 1 {
+        return Err(doubtful_row("the row looks like a header, which only the format `csv` has"));
     }
     Ok(())
 }
