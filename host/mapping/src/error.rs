@@ -1,4 +1,4 @@
-//! Why an event was turned away.
+//! Why an event is rejected.
 
 use std::io;
 
@@ -30,30 +30,30 @@ pub enum ReadError {
 /// What is wrong with an event.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// It is not in the format of this name.
+    /// The input breaks the syntax of the named format, in the way that the text says.
     #[error("malformed {0}: {1}")]
     Syntax(&'static str, String),
-    /// Reading it would take a guess about what is a record. The text quotes no value.
+    /// Reading the input would take a guess about what is a record. The text quotes no value.
     #[error("{0}")]
     Layout(String),
-    /// Its bytes are not text.
+    /// The input is not UTF-8.
     #[error("this is not UTF-8 text; if it is in another encoding, name that in the map's `read.encoding`")]
     NotUtf8,
-    /// It is JSON, but no object.
+    /// The input is JSON, but not an object.
     #[error(
         "an event must be a JSON object, such as {{\"name\": 1}}; for another format, set the map's `read.format`"
     )]
     NotAnObject,
-    /// It nests too deeply.
+    /// The event nests too deeply.
     #[error("it nests deeper than the limit of {MAX_NESTING}")]
     TooDeep,
-    /// It is too long to hold.
+    /// The event is too long to hold.
     #[error("an event is larger than the limit of 100MB")]
     TooLarge,
-    /// It lacks an input.
+    /// The event lacks an input.
     #[error("field `{0}` is missing")]
     Missing(String),
-    /// It gives an input twice, so that either value would be a guess.
+    /// The event gives an input twice, so that either value would be a guess.
     #[error("field `{0}` appears twice")]
     Repeated(String),
     /// The event seems to have an input, but not where its path says.
@@ -69,7 +69,7 @@ pub enum Fault {
     Mistyped {
         /// The input.
         field: String,
-        /// What it takes.
+        /// What the input must be.
         expected: String,
         /// The start of the value, as JSON.
         found: String,
@@ -90,7 +90,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// The input at fault, if it is about one.
+    /// The name of the input that the fault is about, if there is one.
     pub fn field(&self) -> Option<&str> {
         match self {
             Self::Missing(field)

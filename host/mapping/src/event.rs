@@ -6,22 +6,23 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 
-// Copying these and `Value` stalls the processor. Hence their whole-word tags, and the forced inlining along their way.
+// A value as an event stores it. Copying a `Slot` or a `Value` stalls the processor, so both have whole-word tags, and
+// the functions that pass them on are always inlined.
 #[derive(Debug, Clone)]
 #[repr(u64)]
 pub(crate) enum Slot {
-    /// The ranges are of the event's text.
+    /// This range and the next two are in [`Event::text`].
     Text(Range<usize>),
     Decimal(Range<usize>),
     Time(Timestamp, Range<usize>),
-    /// This one is of its bytes.
+    /// A range in [`Event::bytes`].
     Bytes(Range<usize>),
-    /// Its items are in the event's list of the same number.
+    /// An array, whose items are in [`Event::lists`] under the slot's number.
     List,
     Plain(Value<'static>),
 }
 
-/// An event. One is reused for a whole batch, so that reading allocates nothing.
+/// An event's values. One `Event` is reused for a whole batch, so that reading allocates nothing.
 #[derive(Debug, Default)]
 pub struct Event {
     pub(crate) slots: Vec<Option<Slot>>,
@@ -148,12 +149,14 @@ impl Value<'_> {
             Self::Float32(value) => write(shortest(zmij::Buffer::new().format_finite(value))),
             Self::Float64(value) => write(shortest(zmij::Buffer::new().format_finite(value))),
             Self::Bytes(bytes) => write(&BASE64_STANDARD.encode(bytes)),
-            Self::List(list) => list.items().for_each(|item| {
-                // The lengths keep one list's text from being another's.
-                let start = out.len();
-                item.write(out);
-                out.extend_from_slice(format!("({})", out.len() - start).as_bytes());
-            }),
+            Self::List(list) => {
+                for item in list.items() {
+                    // Each item's length follows it, so that no two lists have the same text.
+                    let start = out.len();
+                    item.write(out);
+                    out.extend_from_slice(format!("({})", out.len() - start).as_bytes());
+                }
+            }
         }
     }
 

@@ -98,35 +98,35 @@ pub struct InputSettings {
 
 impl From<InputType> for InputSettings {
     fn from(kind: InputType) -> Self {
-        let (path, default, items, max_length, decimals, digits, format) = Default::default();
         Self {
             kind,
-            path,
+            path: None,
             optional: false,
             secret: false,
-            default,
+            default: None,
             array: false,
-            items,
-            max_length,
-            decimals,
-            digits,
-            format,
+            items: None,
+            max_length: None,
+            decimals: None,
+            digits: None,
+            format: None,
         }
     }
 }
 
+/// One input, checked.
 #[derive(Debug)]
 pub(crate) struct Input {
     pub settings: InputSettings,
     /// Its path, or its name. An event may also give a whole path as one key.
     pub key: String,
     pub is_array: bool,
-    /// As JSON.
+    /// Its default, as JSON.
     pub default: Option<String>,
-    /// Whether a number or a boolean will do for its text, as for a field that selects a map.
+    /// True if a number or a boolean is taken as its text, as for the field that selects a router's maps.
     pub takes_any_scalar: bool,
     /// The slot of an earlier input whose `*` stands for the same items.
-    pub in_step_with: Option<usize>,
+    pub parallel_to: Option<usize>,
 }
 
 impl Input {
@@ -171,7 +171,7 @@ impl Input {
             is_array: settings.array || settings.items.is_some() || wildcards > 0,
             default: settings.default.as_ref().map(ToString::to_string),
             takes_any_scalar: false,
-            in_step_with: None,
+            parallel_to: None,
             settings: settings.clone(),
         })
     }
@@ -182,7 +182,7 @@ impl Input {
         Some(path.split_once(EVERY)?.0)
     }
 
-    /// Whether its path has several steps. A listener can add such a field to an event, as it does `mqtt.topic`.
+    /// Whether its path has several steps. Such a field can come from the metadata, as `mqtt.topic` does.
     pub fn is_nested(&self) -> bool {
         steps(&self.key).nth(1).is_some()
     }
@@ -191,12 +191,12 @@ impl Input {
         self.settings.optional || self.default.is_some()
     }
 
-    /// How many decimals of a second its count since 1970 has, if it is one.
+    /// If it is a time that is counted from 1970, how many of the count's digits are decimals of a second.
     pub fn unix_digits(&self) -> Option<usize> {
         self.settings.format.as_deref().and_then(unix_digits)
     }
 
-    /// What one value of it must be.
+    /// What one of its values must be, in words for an error.
     pub fn description(&self) -> String {
         let InputSettings { kind, max_length, decimals, digits, format, .. } = &self.settings;
         let limit = |limit: Option<u32>, unit| {
@@ -245,9 +245,9 @@ impl Inputs {
     /// Checks the settings. `read` says how their times are written.
     pub fn compile(settings: &InputsSettings, read: &ReadSettings) -> Result<Self, SettingsError> {
         let mut inputs = Self { calendar: read.calendar(), ..Self::default() };
-        settings
-            .iter()
-            .try_for_each(|(name, each)| inputs.add(name, &each.0).map_err(|error| error.under(name)))?;
+        for (name, input) in settings {
+            inputs.add(name, &input.0).map_err(|error| error.under(name))?;
+        }
         inputs.are_all_optional = !settings.is_empty() && inputs.by_name.values().all(Input::may_be_missing);
         inputs.mark_records(read);
         Ok(inputs)
@@ -276,7 +276,7 @@ impl Inputs {
         let mut input = Input::compile(name, settings)?;
         let slot = self.by_name.len();
         if let Some(array) = input.array_path() {
-            input.in_step_with = self.by_name.values().position(|other| other.array_path() == Some(array));
+            input.parallel_to = self.by_name.values().position(|other| other.array_path() == Some(array));
         }
         self.root.add(&[&input.key], slot)?;
         let steps: Vec<&str> = settings.path.iter().flat_map(|path| steps(path)).collect();
@@ -292,7 +292,7 @@ impl Inputs {
             .map_err(|fault| SettingsError::new(fault).under("default"))
     }
 
-    /// Their names.
+    /// The inputs' names, in the order of their slots.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.by_name.keys().map(String::as_str)
     }

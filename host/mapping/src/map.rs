@@ -62,6 +62,21 @@ enum Payload {
     Xml(Xml),
 }
 
+impl Payload {
+    fn compile(format: &Format, scope: &Scope) -> Result<Self, SettingsError> {
+        let (key, compiled) = match format {
+            Format::Ascii(settings) => ("ascii", Ascii::compile(settings, scope).map(Self::Ascii)),
+            Format::Template(settings) => {
+                ("template", Template::compile(&settings.0, scope).map(Self::Template))
+            }
+            Format::Json(settings) => ("json", Json::compile(settings, scope).map(Self::Json)),
+            Format::Xml(settings) => ("xml", Xml::compile(settings, scope).map(Self::Xml)),
+            Format::Pairs(settings) => ("pairs", Json::pairs(settings, scope).map(Self::Json)),
+        };
+        compiled.map_err(|error| error.under(key).under("payload"))
+    }
+}
+
 /// A compiled map.
 #[derive(Debug)]
 pub struct Map {
@@ -69,7 +84,7 @@ pub struct Map {
     pub trigger: Trigger,
     /// What its payloads are.
     pub kind: PayloadKind,
-    /// How events reach it.
+    /// How its input is read.
     pub read: ReadSettings,
     /// For `pairs`, each name, the type of its value, and whether that can be null.
     pub pairs: Vec<(String, InputType, bool)>,
@@ -82,43 +97,17 @@ impl Map {
     pub fn compile(spec: MapSpec) -> Result<Self, SettingsError> {
         let inputs = Inputs::compile(&spec.inputs, &spec.read).map_err(|error| error.under("inputs"))?;
         spec.read.check_inputs(&inputs).map_err(|error| error.under("read"))?;
-        let event_time = spec.event_time.map(|name| match inputs.by_name.get_index(inputs.slot(name)?) {
-            Some((_, input)) if input.settings.secret => {
-                Err(SettingsError::new("this input cannot be a secret, as logs show each event's time"))
-            }
-            Some((_, input))
-                if input.settings.kind == InputType::Timestamp
-                    && !input.is_array
-                    && !input.settings.optional =>
-            {
-                inputs.slot(name)
-            }
-            _ => Err(SettingsError::new("this input must be one timestamp, and not optional")),
-        });
-        let event_time = event_time.transpose().map_err(|error| error.under("event_time"))?;
+        let event_time = spec.event_time.map(|name| event_time_slot(name, &inputs)).transpose();
+        let event_time = event_time.map_err(|error| error.under("event_time"))?;
         let trigger = Trigger::compile(spec.when, spec.on_change.as_ref(), &inputs)?;
-        let scope = Scope::new(inputs, (spec.name, spec.node), event_time, spec.write)
+        let scope = Scope::new(inputs, spec.name, spec.node, event_time, spec.write)
             .map_err(|error| error.under("write"))?;
-        let within = |key: &'static str| move |error: SettingsError| error.under(key).under("payload");
-        let (payload, kind) = match &spec.payload {
-            None => (None, PayloadKind::Json),
-            Some(Format::Ascii(each)) => (
-                Some(Payload::Ascii(Ascii::compile(each, &scope).map_err(within("ascii"))?)),
-                PayloadKind::Text,
-            ),
-            Some(Format::Template(each)) => (
-                Some(Payload::Template(Template::compile(&each.0, &scope).map_err(within("template"))?)),
-                PayloadKind::Text,
-            ),
-            Some(Format::Json(each)) => {
-                (Some(Payload::Json(Json::compile(each, &scope).map_err(within("json"))?)), PayloadKind::Json)
-            }
-            Some(Format::Xml(each)) => {
-                (Some(Payload::Xml(Xml::compile(each, &scope).map_err(within("xml"))?)), PayloadKind::Xml)
-            }
-            Some(Format::Pairs(each)) => {
-                (Some(Payload::Json(Json::pairs(each, &scope).map_err(within("pairs"))?)), PayloadKind::Pairs)
-            }
+        let payload = spec.payload.as_ref().map(|format| Payload::compile(format, &scope)).transpose()?;
+        let kind = match spec.payload {
+            None | Some(Format::Json(_)) => PayloadKind::Json,
+            Some(Format::Ascii(_) | Format::Template(_)) => PayloadKind::Text,
+            Some(Format::Xml(_)) => PayloadKind::Xml,
+            Some(Format::Pairs(_)) => PayloadKind::Pairs,
         };
         let pairs =
             if let Some(Format::Pairs(each)) = &spec.payload { each.describe(&scope)? } else { Vec::new() };
@@ -150,17 +139,17 @@ impl Map {
         self.scope.uses_id()
     }
 
-    /// Whether any is `$sequence`.
+    /// Whether any field that has been compiled is `$sequence`.
     pub fn uses_sequence(&self) -> bool {
         self.scope.uses_sequence()
     }
 
-    /// Whether any is `$time`, with no input to say that.
+    /// Whether any field that has been compiled is `$time`, and the map has no `event_time` to stand for it.
     pub fn uses_time(&self) -> bool {
         self.scope.uses_time()
     }
 
-    /// Refuses `read` and `write` settings that no value would use. Its transports' placeholders must have been
+    /// Rejects `read` and `write` settings that no value would use. Its transports' placeholders must have been
     /// compiled by then, as they can use `write` too.
     pub fn check_settings_used(&self) -> Result<(), SettingsError> {
         self.read.check_used(self.inputs()).map_err(|error| error.under("read"))?;
@@ -178,7 +167,7 @@ impl Map {
         if let Value::Time(time, _) = event.value(self.scope.event_time?) { Some(time) } else { None }
     }
 
-    /// Makes `buffer` the event's payload, in UTF-8.
+    /// Replaces the content of `buffer` with the event's payload, in UTF-8.
     #[inline]
     pub fn render(&self, event: &Event, macros: &Macros, buffer: &mut Vec<u8>) -> Result<(), Fault> {
         buffer.clear();
@@ -189,5 +178,17 @@ impl Map {
             Some(Payload::Xml(xml)) => xml.render(event, macros, buffer),
             None => Ok(()),
         }
+    }
+}
+
+fn event_time_slot(name: &str, inputs: &Inputs) -> Result<usize, SettingsError> {
+    let slot = inputs.slot(name)?;
+    let input = &inputs.by_name[slot];
+    if input.settings.secret {
+        Err(SettingsError::new("this input cannot be a secret, as logs show each event's time"))
+    } else if input.settings.kind != InputType::Timestamp || input.is_array || input.settings.optional {
+        Err(SettingsError::new("this input must be one timestamp, and not optional"))
+    } else {
+        Ok(slot)
     }
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// A float's exponent goes no further.
+/// No float has a larger exponent, and writing one out in digits would waste memory.
 const MAX_EXPONENT: i32 = 400;
 const GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
@@ -69,7 +69,7 @@ fn are_digits(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Rewrites the JSON number at `start` without its exponent. Says whether that is of a sensible size.
+/// Rewrites the JSON number at `start` without its exponent. Returns false if the exponent is too large for that.
 pub(crate) fn drop_exponent(out: &mut Vec<u8>, start: usize) -> bool {
     let Some(at) = out[start..].iter().position(|byte| byte | 32 == b'e').map(|at| start + at) else {
         return true;
@@ -93,7 +93,8 @@ pub(crate) fn drop_exponent(out: &mut Vec<u8>, start: usize) -> bool {
     true
 }
 
-/// Gives the plain number at `start` so many decimals. If it has more, it either `rounds`, half away from zero, or says no.
+/// Gives the plain number at `start` exactly so many decimals. If that would drop digits, it rounds half away from zero
+/// if `rounds` is set, and otherwise returns false.
 pub(crate) fn set_decimals(out: &mut Vec<u8>, start: usize, decimals: usize, rounds: bool) -> bool {
     let point = out[start..].iter().position(|byte| *byte == b'.').map_or(out.len(), |at| start + at);
     let end = point + 1 + decimals;

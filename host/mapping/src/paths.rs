@@ -9,9 +9,9 @@ pub(crate) const EVERY: &str = "*";
 /// What is wanted from an object or an array.
 #[derive(Debug, Default)]
 pub(crate) struct Branch {
-    /// By key, index or [`EVERY`].
+    /// The wanted members or items, by key, by index or under [`EVERY`].
     pub children: IndexMap<String, Node>,
-    /// The slots that take one item for each item here.
+    /// The array slots that gain one item for each item of this array.
     pub gathered: Vec<usize>,
     has_branches: bool,
 }
@@ -33,7 +33,7 @@ pub(crate) fn steps(path: &str) -> impl Iterator<Item = &str> {
 }
 
 impl Node {
-    /// The slot of one input at it or within it.
+    /// The slot of any one input at or within this node.
     pub fn any_slot(&self) -> Option<usize> {
         match self {
             Self::Value(slot) | Self::Item(slot) => Some(*slot),
@@ -71,14 +71,15 @@ impl Branch {
         self.children.keys().any(|step| step == EVERY || step.parse::<usize>().is_ok())
     }
 
-    /// The slot of one input within it.
+    /// The slot of any one input within this branch.
     pub fn any_slot(&self) -> Option<usize> {
         self.children.values().find_map(Node::any_slot)
     }
 
     pub fn add(&mut self, steps: &[&str], slot: usize) -> Result<(), SettingsError> {
         let overlap = || SettingsError::new("another input is at this place, or around or within it");
-        let (mut branch, is_item) = (self, steps.contains(&EVERY));
+        let mut branch = self;
+        let is_item = steps.contains(&EVERY);
         for (index, &step) in steps.iter().enumerate() {
             if branch.children.keys().any(|other| (other == EVERY) != (step == EVERY)) {
                 return Err(overlap());

@@ -13,7 +13,7 @@ use crate::{InputSchema, Inputs};
 const MASK: &[u8] = b"\"***\"";
 
 impl Inputs {
-    /// Whether any is a secret.
+    /// Whether any input is a secret.
     pub fn has_secrets(&self) -> bool {
         self.by_name.values().any(|input| input.settings.secret)
     }
@@ -34,7 +34,7 @@ impl InputSchema {
     pub fn masked(&self, event: &[u8]) -> Vec<u8> {
         let inputs =
             self.maps.iter().map(|map| map.inputs()).chain(self.selector.iter().map(|(inputs, _)| inputs));
-        let roots: Vec<Reader> = inputs.map(|inputs| Reader::Within(inputs, &inputs.root)).collect();
+        let roots: Vec<Access> = inputs.map(|inputs| Access::Within(inputs, &inputs.root)).collect();
         let mut hidden = Vec::new();
         if find_hidden(&mut Jiter::new(event), &roots, &mut hidden).is_err() {
             return MASK.into();
@@ -51,16 +51,16 @@ impl InputSchema {
     }
 }
 
-/// What one map reads from a JSON value.
+/// How one map uses a JSON value.
 #[derive(Clone, Copy)]
-enum Reader<'a> {
+enum Access<'a> {
     Within(&'a Inputs, &'a Branch),
-    /// The value, as an input that is not secret.
-    Open,
+    /// The value is an input that is not secret.
+    Shown,
     Secret,
 }
 
-impl Reader<'_> {
+impl Access<'_> {
     /// What the map reads from the member or the item that `step` names.
     fn child(self, step: &str, is_item: bool) -> Option<Self> {
         let Self::Within(inputs, branch) = self else { return is_item.then_some(self) };
@@ -69,7 +69,7 @@ impl Reader<'_> {
             Node::Value(slot) | Node::Item(slot) if inputs.by_name[*slot].settings.secret => {
                 Some(Self::Secret)
             }
-            Node::Value(_) | Node::Item(_) => Some(Self::Open),
+            Node::Value(_) | Node::Item(_) => Some(Self::Shown),
             Node::Branch(branch) => Some(Self::Within(inputs, branch)),
             Node::Records => None,
         }
@@ -79,40 +79,40 @@ impl Reader<'_> {
 /// Adds the ranges to hide in the value that `json` stands at.
 fn find_hidden(
     json: &mut Jiter,
-    readers: &[Reader],
+    accesses: &[Access],
     hidden: &mut Vec<Range<usize>>,
 ) -> Result<(), JiterError> {
-    let children = |step: &str, is_item| -> Vec<Reader> {
-        readers.iter().filter_map(|reader| reader.child(step, is_item)).collect()
+    let children = |step: &str, is_item| -> Vec<Access> {
+        accesses.iter().filter_map(|access| access.child(step, is_item)).collect()
     };
     let peek = json.peek()?;
     let start = json.current_index();
-    let is_secret = readers.iter().any(|reader| matches!(reader, Reader::Secret));
-    let is_open = readers.iter().any(|reader| matches!(reader, Reader::Open));
-    let has_paths = readers.iter().any(|reader| matches!(reader, Reader::Within(..)));
+    let is_secret = accesses.iter().any(|access| matches!(access, Access::Secret));
+    let is_shown = accesses.iter().any(|access| matches!(access, Access::Shown));
+    let has_paths = accesses.iter().any(|access| matches!(access, Access::Within(..)));
     match peek {
         Peek::Object if has_paths && !is_secret => {
             let mut member = json.known_object()?.map(|name| children(name, false));
-            while let Some(readers) = member {
-                find_hidden(json, &readers, hidden)?;
+            while let Some(accesses) = member {
+                find_hidden(json, &accesses, hidden)?;
                 member = json.next_key()?.map(|name| children(name, false));
             }
         }
-        Peek::Array if (has_paths || is_open) && !is_secret => {
+        Peek::Array if (has_paths || is_shown) && !is_secret => {
             let mut index = 0_usize;
             let mut item = json.known_array()?;
             while let Some(peek) = item {
-                let mut readers = children(itoa::Buffer::new().format(index), true);
+                let mut accesses = children(itoa::Buffer::new().format(index), true);
                 // No input is an array of arrays, so this bounds the recursion.
-                readers.retain(|reader| peek != Peek::Array || !matches!(reader, Reader::Open));
-                find_hidden(json, &readers, hidden)?;
+                accesses.retain(|access| peek != Peek::Array || !matches!(access, Access::Shown));
+                find_hidden(json, &accesses, hidden)?;
                 index += 1;
                 item = json.array_step()?;
             }
         }
         _ => {
             json.known_skip(peek)?;
-            if is_secret || !is_open || peek == Peek::Object {
+            if is_secret || !is_shown || peek == Peek::Object {
                 hidden.push(start..json.current_index());
             }
         }

@@ -40,14 +40,14 @@ impl Inputs {
         // An array that is a default has not been read along with the others.
         let has_no_default =
             |other: &usize| input.default.is_none() && self.by_name[*other].default.is_none();
-        let expected =
-            match (input.settings.items, input.in_step_with.filter(is_given).filter(has_no_default)) {
-                (Some(wanted), _) if wanted as usize != count => format!("an array of {wanted}"),
-                (_, Some(other)) if event.lists[other].len() != count => {
-                    format!("an array as long as `{}`", self.name(other))
-                }
-                _ => return Ok(()),
-            };
+        let expected = match (input.settings.items, input.parallel_to.filter(is_given).filter(has_no_default))
+        {
+            (Some(wanted), _) if wanted as usize != count => format!("an array of {wanted}"),
+            (_, Some(other)) if event.lists[other].len() != count => {
+                format!("an array as long as `{}`", self.name(other))
+            }
+            _ => return Ok(()),
+        };
         Err(Fault::Mistyped { field: self.name(slot), expected, found: format!("one of {count}") })
     }
 

@@ -44,7 +44,7 @@ pub(crate) enum ClockChange {
     Later,
 }
 
-/// What a map says of the times that it is sent.
+/// A map's settings for the times that it reads.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Calendar {
     pub zone: Option<Zone>,
@@ -52,12 +52,12 @@ pub(crate) struct Calendar {
     pub clock_change: Option<ClockChange>,
 }
 
-/// How many decimals of a second a count since 1970 has as whole digits, if `format` is such a count.
+/// If `format` is a count since 1970, how many of its digits are decimals of a second.
 pub(crate) fn unix_digits(format: &str) -> Option<usize> {
     ["unix", "unix_ms", "unix_us", "unix_ns"].iter().position(|name| *name == format).map(|index| 3 * index)
 }
 
-/// Refuses an input's pattern if no time could be read with it, such as one with no date.
+/// Rejects an input's pattern if no time could be read with it, such as one with no date.
 pub(crate) fn check_time_format(format: &str) -> Result<(), SettingsError> {
     if unix_digits(format).is_some() {
         return Ok(());
@@ -81,7 +81,7 @@ pub(crate) fn from_unix(number: &[u8], digits: usize) -> Option<Timestamp> {
 }
 
 impl Calendar {
-    /// `format` is a pattern for `strptime`, if the input has one.
+    /// Reads a time. `format` is a pattern for `strptime`, if the input has one.
     pub fn read(&self, written: &str, format: Option<&str>) -> Result<Timestamp, ValueError> {
         if let Some(format) = format {
             let parts = BrokenDownTime::parse(format, written)?;
@@ -126,7 +126,8 @@ impl Calendar {
 
     fn locate(&self, local: DateTime) -> Result<Timestamp, ValueError> {
         let Zone(zone) = self.zone.as_ref().ok_or(ValueError::Ambiguous(Ambiguity::NoZone))?;
-        let (moments, choice) = (zone.to_ambiguous_timestamp(local), self.clock_change);
+        let moments = zone.to_ambiguous_timestamp(local);
+        let choice = self.clock_change;
         Ok(moments.disambiguate(match choice {
             None if moments.is_ambiguous() => return Err(ValueError::Ambiguous(Ambiguity::ClockChange)),
             Some(ClockChange::Later) => Disambiguation::Later,
@@ -176,7 +177,7 @@ impl Calendar {
 fn date(year: &str, month: &str, day: &str) -> Option<Date> {
     let year = match (year.len(), year.parse::<u16>().ok()? as i16) {
         (4, year) => year,
-        // As POSIX has it.
+        // POSIX reads two digits as a year from 1969 to 2068.
         (2, year) => year + if year < 69 { 2000 } else { 1900 },
         _ => return None,
     };
@@ -197,7 +198,9 @@ fn read_clock(written: &str) -> Option<(Time, Option<Offset>)> {
     );
     let (whole, decimals) = clock.split_once(['.', ',']).unwrap_or((clock, ""));
     let mut numbers = whole.split(':').map(str::parse::<i8>);
-    let (hour, minute, second) = (numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next());
+    let hour = numbers.next()?.ok()?;
+    let minute = numbers.next()?.ok()?;
+    let second = numbers.next();
     if numbers.next().is_some() || (second.is_none() && !decimals.is_empty()) {
         return None;
     }

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use crate::condition::Condition;
 use crate::{Event, Fault, Inputs, Value};
 
-/// With more keys than this, all are forgotten, which costs each one an event that has not changed.
+/// With more keys than this, all are forgotten. Each key then sends one event that has not changed.
 const MAX_KEYS: usize = 100_000;
 
 /// Sends an event only if it differs from the last one that was sent with the same key.
@@ -38,19 +38,19 @@ pub struct Trigger {
 
 #[derive(Debug)]
 struct OnChange {
-    /// Keeps what was remembered under other settings from counting.
+    /// A hash of the settings, mixed into each key so that what was remembered under other settings is not found.
     salt: u128,
     key: Vec<usize>,
     exact: Vec<usize>,
-    banded: Vec<(usize, f64)>,
+    deadbands: Vec<(usize, f64)>,
 }
 
 /// The last event that was sent for a key.
 #[derive(Debug)]
-struct Last {
-    /// A hash of its exact inputs.
+struct LastSent {
+    /// A hash of the inputs that are compared exactly.
     hash: u128,
-    /// Its banded inputs.
+    /// The values of the inputs that have a deadband.
     levels: Vec<Option<f64>>,
     /// The map's queues just before it entered them. This is dropped once it is known to have been delivered.
     queues: Option<Arc<[QueueCounts]>>,
@@ -65,7 +65,7 @@ struct QueueCounts {
     lost: u64,
 }
 
-impl Last {
+impl LastSent {
     /// Whether a queue has lost messages since the event entered it, and has got as far as the event. Waiting for the
     /// event's turn keeps a full queue's evictions from turning the filter off, which would cause more of them.
     fn may_be_lost(&mut self, now: &[QueueCounts]) -> bool {
@@ -84,15 +84,15 @@ impl Last {
 pub struct Memory {
     kept_sequence: u64,
     sequence: u64,
-    kept: HashMap<u128, Last>,
-    changed: HashMap<u128, Last>,
+    kept: HashMap<u128, LastSent>,
+    changed: HashMap<u128, LastSent>,
     /// The map's queues, as they were last observed.
     queues: Arc<[QueueCounts]>,
     scratch: Vec<u8>,
 }
 
 impl Memory {
-    /// For a map that has sent so many events.
+    /// The memory of a map whose last sequence number was `sequence`.
     pub fn new(sequence: u64) -> Self {
         Self { kept_sequence: sequence, sequence, ..Self::default() }
     }
@@ -102,7 +102,7 @@ impl Memory {
         self.sequence
     }
 
-    /// Numbers one more event.
+    /// Takes the next sequence number.
     pub fn next_sequence(&mut self) -> u64 {
         self.sequence += 1;
         self.sequence
@@ -118,8 +118,8 @@ impl Memory {
         self.queues = ledgers.map(counts).collect();
     }
 
-    /// The events since the last [`Self::keep`] may or may not be delivered. Their numbers are used up, and their keys
-    /// are unknown until they are kept. Says whether they took any numbers.
+    /// Records that the events since the last [`Self::keep`] may or may not be delivered. Their numbers are used up,
+    /// and their keys are unknown until they are kept. Returns true if they took any numbers.
     pub fn keep_in_doubt(&mut self) -> bool {
         for key in self.changed.keys() {
             self.kept.remove(key);
@@ -127,7 +127,7 @@ impl Memory {
         std::mem::replace(&mut self.kept_sequence, self.sequence) != self.sequence
     }
 
-    /// The events since the last call have been accepted.
+    /// Keeps the changes since the last call, because their events have been accepted.
     pub fn keep(&mut self) {
         if self.kept.len() > MAX_KEYS {
             self.kept.clear();
@@ -136,9 +136,10 @@ impl Memory {
         self.kept_sequence = self.sequence;
     }
 
-    /// They have not.
+    /// Undoes the changes since the last [`Self::keep`], because their events have been rejected.
     pub fn roll_back(&mut self) {
-        (self.sequence, self.changed) = (self.kept_sequence, HashMap::new());
+        self.sequence = self.kept_sequence;
+        self.changed = HashMap::new();
     }
 
     fn hash(&mut self, event: &Event, slots: &[usize]) -> u128 {
@@ -189,13 +190,14 @@ impl Trigger {
     /// Whether the event has changed, in which case it is remembered.
     #[inline]
     pub fn has_changed(&self, event: &Event, memory: &mut Memory) -> bool {
-        let Some(OnChange { salt, key, exact, banded }) = &self.on_change else { return true };
-        let (key, hash) = (memory.hash(event, key) ^ salt, memory.hash(event, exact));
-        let numbers = || banded.iter().map(|(slot, _)| event.value(*slot).to_float());
+        let Some(OnChange { salt, key, exact, deadbands }) = &self.on_change else { return true };
+        let key = memory.hash(event, key) ^ salt;
+        let hash = memory.hash(event, exact);
+        let numbers = || deadbands.iter().map(|(slot, _)| event.value(*slot).to_float());
         let is_steady = |levels: &[Option<f64>]| {
-            numbers().zip(levels).zip(banded).all(|((now, was), (_, band))| is_within(now, *was, *band))
+            numbers().zip(levels).zip(deadbands).all(|((now, was), (_, band))| is_within(now, *was, *band))
         };
-        let is_same = |last: &Last| last.hash == hash && is_steady(&last.levels);
+        let is_same = |last: &LastSent| last.hash == hash && is_steady(&last.levels);
         let is_sent = match memory.changed.get(&key) {
             Some(last) => is_same(last),
             None => memory
@@ -207,7 +209,7 @@ impl Trigger {
             return false;
         }
         let queues = Some(memory.queues.clone());
-        memory.changed.insert(key, Last { hash, levels: numbers().collect(), queues });
+        memory.changed.insert(key, LastSent { hash, levels: numbers().collect(), queues });
         true
     }
 }
@@ -227,20 +229,21 @@ impl OnChange {
             });
             slot.map(|slot| (slot, band)).map_err(|error| error.under(name).under("deadband"))
         };
-        let (key, mut exact) = (slots(&settings.key, "key")?, slots(&settings.inputs, "inputs")?);
-        let banded: Vec<(usize, f64)> = settings.deadband.iter().map(band).collect::<Result<_, _>>()?;
-        if exact.is_empty() && banded.is_empty() {
+        let key = slots(&settings.key, "key")?;
+        let mut exact = slots(&settings.inputs, "inputs")?;
+        let deadbands: Vec<(usize, f64)> = settings.deadband.iter().map(band).collect::<Result<_, _>>()?;
+        if exact.is_empty() && deadbands.is_empty() {
             let is_compared = |slot: &usize| {
                 !key.contains(slot) && inputs.by_name[*slot].settings.kind != crate::InputType::Timestamp
             };
             exact = (0..inputs.by_name.len()).filter(is_compared).collect();
         }
-        exact.retain(|slot| banded.iter().all(|(other, _)| other != slot));
-        if exact.is_empty() && banded.is_empty() {
+        exact.retain(|slot| deadbands.iter().all(|(other, _)| other != slot));
+        if exact.is_empty() && deadbands.is_empty() {
             return Err(SettingsError::new("there is no input to compare"));
         }
         let salt = xxh3_128(format!("{settings:?}{:?}", inputs.by_name.keys()).as_bytes());
-        Ok(Self { salt, key, exact, banded })
+        Ok(Self { salt, key, exact, deadbands })
     }
 }
 

@@ -30,7 +30,7 @@ const LIST_FILTERS: [&str; 17] = [
     "groupby",
 ];
 
-/// What an operand is, where that is plain before any event.
+/// An operand's type, where that is known before any event.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Text,
@@ -177,7 +177,7 @@ fn check_operator(binary: &BinOp, inputs: &Inputs) -> Result<(), SettingsError> 
     }
 }
 
-/// The engine would order values of different types by their types, so that `"1" > 40` holds.
+/// Rejects a comparison of different types. The engine would order the values by type, so that `"1" > 40` holds.
 fn check_comparison(left: Option<Kind>, right: Option<Kind>) -> Result<(), SettingsError> {
     match left.zip(right) {
         Some((left, right)) if left != right => {
@@ -273,8 +273,8 @@ fn try_out(
         ErrorKind::TooManyArguments | ErrorKind::MissingArgument => is_counted,
         _ => are_constant && is_typical,
     };
-    match is_certain {
-        true => Err(SettingsError::new(format!("`{name}` cannot work here: {}", describe(&error)))),
-        false => Ok(()),
+    if is_certain {
+        return Err(SettingsError::new(format!("`{name}` cannot work here: {}", describe(&error))));
     }
+    Ok(())
 }

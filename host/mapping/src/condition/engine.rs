@@ -55,7 +55,7 @@ pub(super) fn seconds(time: Timestamp) -> f64 {
     time.as_duration().as_secs_f64()
 }
 
-/// The items of a list. Text has none here.
+/// The items of a list. Any other value, even a text, gives none.
 fn items(value: &Value) -> impl Iterator<Item = Value> {
     let is_list = matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable);
     is_list.then(|| value.try_iter().ok()).flatten().into_iter().flatten()

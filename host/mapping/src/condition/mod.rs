@@ -15,7 +15,7 @@ pub(crate) struct Condition {
     expression: Expression<'static, 'static>,
     /// The name and slot of each input that it uses.
     used: Vec<(String, usize)>,
-    /// If so, the engine's errors are not shown, since they can quote a value.
+    /// True if one of those inputs is a secret. The engine's errors are then not shown, since they can quote a value.
     uses_secret: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Refuses `read` settings that cannot work, or that would be ignored.
+//! Rejects `read` settings that cannot work, or that would be ignored.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ impl ReadSettings {
         settings.into_iter().filter(|(_, is_given, _)| *is_given).map(|(key, _, formats)| (key, formats))
     }
 
-    /// The checks that need nothing but these settings.
+    /// Makes the checks that need no map.
     pub(super) fn check(&self) -> Result<(), SettingsError> {
         if let Some(format) = self.format
             && let Some((key, formats)) =
@@ -50,7 +50,7 @@ impl ReadSettings {
         Ok(())
     }
 
-    /// Refuses a setting for a type that none of a map's inputs has.
+    /// Rejects a setting for a type that none of a map's inputs has.
     pub(crate) fn check_used(&self, inputs: &Inputs) -> Result<(), SettingsError> {
         let lacks = |kind| inputs.by_name.values().all(|input| input.settings.kind != kind);
         let lacks_arrays = inputs.by_name.values().all(|input| !input.is_array);
@@ -69,7 +69,7 @@ impl ReadSettings {
         }
     }
 
-    /// Refuses settings under which no event could have a map's inputs.
+    /// Rejects settings under which no event could have a map's inputs.
     pub(crate) fn check_inputs(&self, inputs: &Inputs) -> Result<(), SettingsError> {
         self.check()?;
         if self.format == Some(Raw) {
@@ -93,7 +93,7 @@ impl ReadSettings {
         Ok(())
     }
 
-    /// The checks of a router's settings against its maps.
+    /// Checks a router's settings against its maps.
     pub(super) fn check_router(&self, maps: &[Arc<Map>], routing: &Routing) -> Result<(), SettingsError> {
         let has_positions = self.columns.is_none() && self.format.is_none_or(|format| format == Delimited);
         if routing.position.is_some() && (routing.field.is_none() || !has_positions) {
@@ -112,7 +112,7 @@ impl ReadSettings {
         Ok(())
     }
 
-    /// Refuses the settings that a decoder takes the place of.
+    /// Rejects the settings that a decoder takes the place of.
     pub fn check_with_decoder(&self) -> Result<(), SettingsError> {
         let general = [("format", self.format.is_some()), ("encoding", self.encoding.is_some())];
         let general = general.into_iter().filter(|(_, is_given)| *is_given).map(|(key, _)| key);

@@ -18,7 +18,7 @@ pub(super) fn normalized(name: &str) -> Vec<u8> {
 /// A set of names. Cells of every row are looked up in it, so most misses cost no allocation.
 #[derive(Debug)]
 pub(super) struct Names {
-    /// For each checksum, whether a name has it.
+    /// For each checksum, whether any name in the set has it.
     checksums: [bool; 256],
     normalized: HashSet<Vec<u8>>,
 }

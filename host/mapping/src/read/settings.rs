@@ -37,7 +37,7 @@ impl FromStr for InputFormat {
 }
 
 impl InputFormat {
-    /// What a file's name suggests.
+    /// The format that a file's extension suggests.
     pub fn of_file(path: &Path) -> Option<Self> {
         path.extension()?
             .to_str()?
@@ -46,7 +46,7 @@ impl InputFormat {
             .filter(|format| !matches!(format, Self::Delimited | Self::Raw))
     }
 
-    /// What a content type suggests.
+    /// The format that a content type suggests.
     pub fn of_content_type(content_type: &str) -> Option<Self> {
         let kind = content_type.split(';').next()?.trim().to_ascii_lowercase();
         let kinds = [
@@ -109,7 +109,7 @@ impl ReadSettings {
         }
     }
 
-    /// Whether JSON comes in an encoding of its own.
+    /// Whether the settings name an encoding.
     pub fn names_encoding(&self) -> bool {
         self.encoding.is_some()
     }

@@ -113,7 +113,8 @@ impl Ascii {
                 [byte] => out.push(byte),
                 _ => out.extend_from_slice(&self.delimiter),
             }
-            let (start, value) = (out.len(), field.value(event, macros));
+            let start = out.len();
+            let value = field.value(event, macros);
             field.write_items(value, &self.array_delimiter, out, |_, _, _| Ok(()))?;
             let is_text = matches!(value, Value::Text(_) | Value::List(_));
             let may_clash = is_text || self.clashes_with_plain_values || !field.is_plain;

@@ -21,7 +21,7 @@ fn replace(
 
 // Writing to a vector cannot fail, so those results are dropped throughout.
 
-/// For the inside of a JSON string.
+/// Escapes the text for the inside of a JSON string.
 #[inline]
 pub(super) fn json(out: &mut Vec<u8>, start: usize) {
     replace(
@@ -47,7 +47,7 @@ pub(crate) fn json_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
 }
 
-/// For XML text or an attribute. Says whether XML can hold it at all.
+/// Escapes the text for XML content or an attribute. Returns false if XML cannot hold it.
 #[inline]
 pub(super) fn xml(out: &mut Vec<u8>, start: usize) -> bool {
     let text = &out[start..];
@@ -82,7 +82,7 @@ pub(super) fn url(out: &mut Vec<u8>, start: usize) {
     );
 }
 
-/// Puts it in quotes, as CSV does.
+/// Puts the text in quotes, as CSV does.
 pub(super) fn quote(out: &mut Vec<u8>, start: usize) {
     replace(out, start, |byte| byte == b'"', |_, out| out.extend(b"\"\""));
     out.insert(start, b'"');

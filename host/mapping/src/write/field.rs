@@ -28,6 +28,7 @@ pub struct Macros<'a> {
     pub time: (Timestamp, &'a str),
 }
 
+/// Where a field's value comes from.
 #[derive(Debug, Clone)]
 enum Origin {
     Slot(usize),
@@ -43,6 +44,7 @@ pub struct Field {
     pub(super) name: String,
     origin: Origin,
     pub(super) style: Style,
+    /// True if its style changes nothing, so that [`Value::write`] will do.
     pub(super) is_plain: bool,
     pub(super) is_array: bool,
     /// Whether its text is always of one length.
@@ -74,11 +76,12 @@ pub(crate) struct Scope {
 impl Scope {
     pub fn new(
         inputs: Inputs,
-        (map, node): (&str, &str),
+        map: &str,
+        node: &str,
         event_time: Option<usize>,
         write: WriteSettings,
     ) -> Result<Self, SettingsError> {
-        let (style, (uses_id, uses_sequence, uses_time)) = (write.style()?, Default::default());
+        let style = write.style()?;
         Ok(Self {
             inputs,
             charset: style.charset,
@@ -87,9 +90,9 @@ impl Scope {
             node: node.into(),
             write,
             style,
-            uses_id,
-            uses_sequence,
-            uses_time,
+            uses_id: AtomicBool::new(false),
+            uses_sequence: AtomicBool::new(false),
+            uses_time: AtomicBool::new(false),
         })
     }
 
@@ -197,7 +200,7 @@ impl Scope {
         self.field(&settings)
     }
 
-    /// Refuses text that is in every payload, if the payload's encoding cannot hold it.
+    /// Rejects text that is in every payload, if the payload's encoding cannot hold it.
     pub(super) fn check_encoding(&self, text: &str) -> Result<(), SettingsError> {
         self.charset.length(text).map(drop).map_err(|character| {
             SettingsError::new(format!("this has {character:?}, and {} does not", self.charset.name()))
@@ -215,19 +218,19 @@ impl Scope {
     }
 }
 
-/// Refuses a placeholder in text that is sent as it stands.
+/// Rejects a placeholder in text that is sent as it stands.
 pub fn check_constant(text: &str) -> Result<(), SettingsError> {
     // Braces that are never closed are plain text here.
     if text.contains("{{") && !text.contains("}}") {
         return Ok(());
     }
-    match pieces(text)?.iter().any(|piece| matches!(piece, Piece::Placeholder(_))) {
-        true => Err(SettingsError::new("this text is sent as it stands, so it takes no placeholder")),
-        false => Ok(()),
+    if pieces(text)?.iter().any(|piece| matches!(piece, Piece::Placeholder(_))) {
+        return Err(SettingsError::new("this text is sent as it stands, so it takes no placeholder"));
     }
+    Ok(())
 }
 
-/// Refuses a field whose values are all known, if none of them fits its width or its encoding.
+/// Rejects a field whose values are all known, if none of them fits its width or its encoding.
 fn check_fit(name: &str, origin: &Origin, kind: InputType, style: &Style) -> Result<(), SettingsError> {
     let problem = |value| style.write(value, &mut Vec::new()).err();
     let problem = match origin {
@@ -240,7 +243,7 @@ fn check_fit(name: &str, origin: &Origin, kind: InputType, style: &Style) -> Res
 }
 
 impl Field {
-    /// Refuses an array, for a place that takes one value.
+    /// Rejects an array, for a place that takes one value.
     pub(crate) fn single(self) -> Result<Self, SettingsError> {
         if self.is_array {
             Err(SettingsError::new(format!("`{}` is an array, and this place takes one value", self.name)))
@@ -271,7 +274,7 @@ impl Field {
             value.write(out);
             return Ok(());
         }
-        self.style.write(value, out).map_err(|problem| self.unfit(value, problem))
+        self.style.write(value, out).map_err(|problem| self.unfit(value, problem.to_string()))
     }
 
     pub(super) fn is_constant(&self) -> bool {
@@ -284,7 +287,8 @@ impl Field {
         Fault::unfit(&self.name, &found, problem)
     }
 
-    /// Adds its items with `delimiter` between them, each by way of `finish`, which is told where it starts.
+    /// Adds a value, or an array's items with `delimiter` between them. `finish` gets each one with its offset in
+    /// `out`, to escape it.
     #[inline]
     pub(super) fn write_items(
         &self,

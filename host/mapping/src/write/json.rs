@@ -194,7 +194,7 @@ fn write_value(field: &Field, value: Value, out: &mut Vec<u8>) -> Result<(), Fau
             }
             out.push(b']');
         }
-        // Its point tells a reader that it is a float.
+        // A float keeps its `.0`, which tells a reader its type.
         Value::Float32(number) if field.is_plain => {
             out.extend(zmij::Buffer::new().format_finite(number).bytes())
         }

@@ -39,7 +39,7 @@ macro_rules! with_style {
         }
 
         impl $name {
-            /// Refuses a setting that none of the values of these types would use.
+            /// Rejects a setting that none of the values of these types would use.
             pub(super) fn check_types(&self, kinds: &[InputType]) -> Result<(), SettingsError> {
                 let has_number = kinds.iter().any(|kind| kind.is_number());
                 let has_time = kinds.contains(&InputType::Timestamp);
@@ -61,7 +61,7 @@ macro_rules! with_style {
                 }
             }
 
-            /// `base`, with what these settings say in its place.
+            /// The style `base`, overridden by these settings.
             fn over(&self, base: &Style) -> Result<Style, SettingsError> {
                 let Self { decimals, round, decimal_mark, time_format, time_zone, booleans, bytes, .. } = self.clone();
                 let base = base.clone();
@@ -133,6 +133,20 @@ enum Align {
     Right,
 }
 
+/// Why a value cannot be written in its style. Each text goes on from the value's name.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum StyleError {
+    #[error("has {character:?}, and {} does not", charset.name())]
+    NotInCharset { character: char, charset: Charset },
+    #[error("takes {length} places, and its width is {width}")]
+    TooWide { length: usize, width: usize },
+    #[error("has more than {0} decimals; `round: true` would round it")]
+    TooManyDecimals(u8),
+    #[error("does not suit its `time_format`: {0}")]
+    TimeFormat(jiff::Error),
+}
+
+/// The settings that apply to one field: its own, and else those of the map's `write`.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Style {
     decimals: Option<u8>,
@@ -194,14 +208,15 @@ impl Style {
         let Some(format) = self.time_format.as_ref().filter(|format| unix_digits(format).is_none()) else {
             return Ok(());
         };
-        let tried = strtime::format(format, &Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC))
-            .map_err(SettingsError::new);
-        let has_fields = if format.contains('%') {
-            Ok(())
-        } else {
-            Err(SettingsError::new("expected a pattern such as %Y-%m-%d %H:%M:%S"))
-        };
-        has_fields.and(tried).map(drop).map_err(|error| error.under("time_format"))
+        if !format.contains('%') {
+            return Err(
+                SettingsError::new("expected a pattern such as %Y-%m-%d %H:%M:%S").under("time_format")
+            );
+        }
+        let sample = Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+        strtime::format(format, &sample)
+            .map(drop)
+            .map_err(|error| SettingsError::new(error).under("time_format"))
     }
 
     pub fn has_width(&self) -> bool {
@@ -222,7 +237,7 @@ impl Style {
             && *charset == Charset::Utf8
     }
 
-    /// Whether it writes this value as a number or a word of JSON's.
+    /// Whether this value is written without quotes in JSON.
     pub fn is_bare_json(&self, value: Value) -> bool {
         self.column.is_none()
             && match value {
@@ -233,8 +248,8 @@ impl Style {
             }
     }
 
-    /// Adds a value that is no array, or says why it does not fit.
-    pub fn write(&self, value: Value, out: &mut Vec<u8>) -> Result<(), String> {
+    /// Adds a value that is no array.
+    pub fn write(&self, value: Value, out: &mut Vec<u8>) -> Result<(), StyleError> {
         let start = out.len();
         match (value, &self.booleans) {
             (Value::Bool(value), Some(words)) => out.extend_from_slice(words[usize::from(!value)].as_bytes()),
@@ -243,7 +258,7 @@ impl Style {
             }
             (Value::Time(time, text), _) => self.write_time(time, text, out)?,
             (Value::Text(text), _) if !text.is_ascii() && self.charset.is_single_byte() => {
-                // These sets have accented letters, but no accents on their own.
+                // Single-byte sets have accented letters, but no combining accents.
                 out.extend(text.nfc().collect::<String>().bytes());
             }
             _ => value.write(out),
@@ -255,11 +270,9 @@ impl Style {
         let length = self
             .charset
             .length(text)
-            .map_err(|character| format!("has {character:?}, and {} does not", self.charset.name()))?;
+            .map_err(|character| StyleError::NotInCharset { character, charset: self.charset })?;
         let Some((width, align, pad)) = self.column else { return Ok(()) };
-        let missing = width
-            .checked_sub(length)
-            .ok_or_else(|| format!("takes {length} places, and its width is {width}"))?;
+        let missing = width.checked_sub(length).ok_or(StyleError::TooWide { length, width })?;
         let at = match align.unwrap_or(if is_number(value) { Align::Right } else { Align::Left }) {
             Align::Left => out.len(),
             Align::Right => start + usize::from(pad == b'0' && is_number(value) && out[start] == b'-'),
@@ -273,33 +286,29 @@ impl Style {
         Ok(())
     }
 
-    fn finish_number(&self, out: &mut Vec<u8>, start: usize) -> Result<(), String> {
+    fn finish_number(&self, out: &mut Vec<u8>, start: usize) -> Result<(), StyleError> {
         if self.decimals.is_some() || self.column.is_some() {
             drop_exponent(out, start);
         }
-        match self.decimals {
-            Some(decimals) if !set_decimals(out, start, decimals.into(), self.round) => {
-                return Err(format!("has more than {decimals} decimals; `round: true` would round it"));
-            }
-            _ => {}
+        if let Some(decimals) = self.decimals
+            && !set_decimals(out, start, decimals.into(), self.round)
+        {
+            return Err(StyleError::TooManyDecimals(decimals));
         }
         match (self.decimal_mark, out[start..].iter().position(|byte| *byte == b'.')) {
             (Some(Mark::Comma), Some(at)) => out[start + at] = b',',
             (Some(Mark::None), Some(at)) => {
                 out.remove(start + at);
                 let first = start + usize::from(out[start] == b'-');
-                out.drain(
-                    first
-                        ..first
-                            + out[first..out.len() - 1].iter().take_while(|digit| **digit == b'0').count(),
-                );
+                let zeros = out[first..out.len() - 1].iter().take_while(|digit| **digit == b'0').count();
+                out.drain(first..first + zeros);
             }
             _ => {}
         }
         Ok(())
     }
 
-    fn write_time(&self, time: Timestamp, text: &str, out: &mut Vec<u8>) -> Result<(), String> {
+    fn write_time(&self, time: Timestamp, text: &str, out: &mut Vec<u8>) -> Result<(), StyleError> {
         let zone = self.time_zone.as_ref().map_or(TimeZone::UTC, |zone| zone.0.clone());
         match (self.time_format.as_deref().map(|format| (format, unix_digits(format))), &self.time_zone) {
             (None, None) => out.extend_from_slice(text.as_bytes()),
@@ -312,7 +321,7 @@ impl Style {
             }
             (Some((format, None)), _) => {
                 let written = BrokenDownTime::from(&time.to_zoned_datetime(zone)).format(format, &mut *out);
-                written.map_err(|error| format!("does not suit its `time_format`: {error}"))?;
+                written.map_err(StyleError::TimeFormat)?;
             }
         }
         Ok(())

@@ -8,9 +8,9 @@ use super::field::Part;
 use super::{Field, Macros, Scope, escape};
 use crate::{Event, Fault, Value};
 
-/// These are structure only where nothing else stands between two values.
-const MILD: &str = " .-_";
-/// Wherever a template has one of these, it may well be structure.
+/// These characters count as structure only where nothing else stands between two values.
+const SEPARATORS: &str = " .-_";
+/// These characters count as structure wherever a template has them.
 const STRUCTURAL: &str = "\"'\\<>&,;|={}[]";
 
 /// Free text with placeholders such as `{{ serial }}`: the text itself, or these keys.
@@ -79,13 +79,15 @@ impl Template {
                 text.chars().next_back().filter(|_| index + 1 < parts.len()),
             ];
             structure.extend(
-                edges.into_iter().flatten().filter(|each| !each.is_alphanumeric() && !MILD.contains(*each)),
+                edges
+                    .into_iter()
+                    .flatten()
+                    .filter(|each| !each.is_alphanumeric() && !SEPARATORS.contains(*each)),
             );
             let parts_two_values = edges.iter().all(Option::is_some);
-            structure
-                .extend(text.chars().filter(|_| {
-                    parts_two_values && text.trim_matches(|each| MILD.contains(each)).is_empty()
-                }));
+            structure.extend(text.chars().filter(|_| {
+                parts_two_values && text.trim_matches(|each| SEPARATORS.contains(each)).is_empty()
+            }));
             if settings.escape == Escape::Csv && edges.contains(&Some('"')) {
                 return Err(SettingsError::new(
                     "with `escape: csv`, a value brings its own quotes; leave out those around it",
@@ -105,24 +107,25 @@ impl Template {
     }
 
     pub fn render(&self, event: &Event, macros: &Macros, out: &mut Vec<u8>) -> Result<(), Fault> {
-        self.parts.iter().try_for_each(|part| match part {
-            Part::Literal(text) => {
-                out.extend_from_slice(text.as_bytes());
-                Ok(())
-            }
-            Part::Field(field) => {
-                let (start, protect) = (out.len(), |value: Value, out: &mut Vec<u8>, start| {
-                    self.protect(field, value, out, start)
-                });
-                field.write_items(field.value(event, macros), &self.array_delimiter, out, protect)?;
-                let needs_quotes = |each: char| "\",\t\r\n".contains(each) || self.structure.contains(&each);
-                if self.escape == Escape::Csv && String::from_utf8_lossy(&out[start..]).contains(needs_quotes)
-                {
-                    escape::quote(out, start);
+        for part in &self.parts {
+            match part {
+                Part::Literal(text) => out.extend_from_slice(text.as_bytes()),
+                Part::Field(field) => {
+                    let start = out.len();
+                    let protect =
+                        |value: Value, out: &mut Vec<u8>, start| self.protect(field, value, out, start);
+                    field.write_items(field.value(event, macros), &self.array_delimiter, out, protect)?;
+                    let needs_quotes =
+                        |each: char| "\",\t\r\n".contains(each) || self.structure.contains(&each);
+                    if self.escape == Escape::Csv
+                        && String::from_utf8_lossy(&out[start..]).contains(needs_quotes)
+                    {
+                        escape::quote(out, start);
+                    }
                 }
-                Ok(())
             }
-        })
+        }
+        Ok(())
     }
 
     fn protect(&self, field: &Field, value: Value, out: &mut Vec<u8>, start: usize) -> Result<(), Fault> {
@@ -130,7 +133,7 @@ impl Template {
             Escape::Strict | Escape::Text => {
                 let text = match value {
                     Value::Text(text) => text,
-                    // These always have the same shape.
+                    // A time or a boolean has a fixed form, which an event cannot choose.
                     Value::Time(..) | Value::Bool(_) => "",
                     _ => str::from_utf8(&out[start..]).unwrap_or_default().trim(),
                 };

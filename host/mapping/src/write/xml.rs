@@ -29,6 +29,7 @@ struct Element {
     name: String,
     attributes: Vec<(String, Vec<Part>)>,
     children: Vec<Child>,
+    /// Whether it has the attribute [`REPEAT`].
     is_marked: bool,
     /// The arrays that it is repeated for.
     arrays: Vec<Field>,
@@ -46,7 +47,7 @@ pub(crate) struct Xml {
     root: Element,
 }
 
-/// What a payload is being made of, and the item that repeated elements have got to.
+/// The event that is being written, and the index that repeated elements have reached.
 #[derive(Clone, Copy)]
 struct Cursor<'a> {
     event: &'a Event,
@@ -94,8 +95,10 @@ impl Xml {
 /// Gives the root, and whether the sample has a declaration.
 fn parse(document: &str, scope: &Scope) -> Result<(Element, bool), SettingsError> {
     let malformed = |error: &dyn std::fmt::Display| SettingsError::new(format!("malformed XML: {error}"));
-    let (mut reader, mut open, mut text, mut is_declared) =
-        (NsReader::from_str(document), vec![Element::default()], String::new(), false);
+    let mut reader = NsReader::from_str(document);
+    let mut open = vec![Element::default()];
+    let mut text = String::new();
+    let mut is_declared = false;
     reader.config_mut().expand_empty_elements = true;
     loop {
         let token = reader.read_event().map_err(|error| malformed(&error))?;
@@ -134,7 +137,7 @@ fn parse(document: &str, scope: &Scope) -> Result<(Element, bool), SettingsError
     }
 }
 
-/// Its literal text is escaped once, here.
+/// Cuts a text into parts. The literal ones are escaped here, and not for each payload.
 fn parts(text: &str, scope: &Scope) -> Result<Vec<Part>, SettingsError> {
     let escaped = |part| match part {
         Part::Literal(text) => {
@@ -192,7 +195,8 @@ impl Element {
         Ok(element)
     }
 
-    /// Notes the arrays that each element repeats for. Within a repeated one, it gives them up to that.
+    /// Notes the arrays that each element repeats for. An element within a repeated one returns its arrays, for that
+    /// one to repeat over.
     fn find_repeats(&mut self, is_within_repeat: bool) -> Result<Vec<Field>, SettingsError> {
         let texts = self
             .children
@@ -234,7 +238,8 @@ impl Element {
         };
         let Some(first) = self.arrays.first() else { return write(cursor) };
         if let Some(other) = self.arrays.iter().find(|other| count(other) != count(first)) {
-            let (field, expected) = (other.name.clone(), format!("an array as long as `{}`", first.name));
+            let field = other.name.clone();
+            let expected = format!("an array as long as `{}`", first.name);
             return Err(Fault::Mistyped { field, expected, found: format!("one of {}", count(other)) });
         }
         (0..count(first)).try_for_each(|item| write(Cursor { item, ..cursor }))
@@ -244,7 +249,9 @@ impl Element {
         out.push(b'<');
         out.extend_from_slice(self.name.as_bytes());
         for (name, parts) in self.attributes.iter().filter(|(_, parts)| !cursor.is_absent(parts)) {
-            [" ", name, "=\""].iter().for_each(|text| out.extend_from_slice(text.as_bytes()));
+            out.push(b' ');
+            out.extend_from_slice(name.as_bytes());
+            out.extend_from_slice(b"=\"");
             cursor.write(parts, out)?;
             out.push(b'"');
         }
@@ -253,11 +260,15 @@ impl Element {
             return Ok(());
         }
         out.push(b'>');
-        self.children.iter().try_for_each(|child| match child {
-            Child::Text(parts) => cursor.write(parts, out),
-            Child::Element(element) => element.write_all(cursor, out),
-        })?;
-        ["</", &self.name, ">"].iter().for_each(|text| out.extend_from_slice(text.as_bytes()));
+        for child in &self.children {
+            match child {
+                Child::Text(parts) => cursor.write(parts, out)?,
+                Child::Element(element) => element.write_all(cursor, out)?,
+            }
+        }
+        out.extend_from_slice(b"</");
+        out.extend_from_slice(self.name.as_bytes());
+        out.push(b'>');
         Ok(())
     }
 }
@@ -280,7 +291,8 @@ impl<'a> Cursor<'a> {
             match part {
                 Part::Literal(text) => out.extend_from_slice(text.as_bytes()),
                 Part::Field(field) => {
-                    let (start, value) = (out.len(), self.value(field));
+                    let start = out.len();
+                    let value = self.value(field);
                     field.write(value, out)?;
                     if !escape::xml(out, start) {
                         return Err(field.unfit(value, "has a character that XML cannot hold"));

@@ -14,16 +14,16 @@ pub(super) struct Cells {
     ranges: Vec<Range<usize>>,
 }
 
-/// Why there is no row.
+/// Why no row could be read.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum NoRow {
-    /// The input so far stops short of its end.
+    /// The input so far ends within the row.
     NeedMore,
     Malformed(&'static str),
 }
 
 impl Default for Cells {
-    /// With room for a usual row. Where each row comes alone, growing to it would cost more than reading it.
+    /// Has room for a usual row. Where each row comes alone, growing by steps would cost more than reading it.
     fn default() -> Self {
         Self { text: Vec::with_capacity(512), ranges: Vec::with_capacity(32) }
     }
@@ -46,7 +46,7 @@ impl Cells {
             } else {
                 let value = &input[at..at + unquoted_length(&input[at..], delimiter)];
                 at += value.len();
-                // This is how a file keeps a spreadsheet from dropping leading zeros.
+                // Files write `="007"` to keep a spreadsheet from dropping leading zeros.
                 let value = match value {
                     [b'=', b'"', inner @ .., b'"'] if !inner.contains(&b'"') => inner,
                     _ => value,
@@ -73,7 +73,7 @@ impl Cells {
         Err(NoRow::Malformed("a row has more than the limit of 16,384 values"))
     }
 
-    /// Gives where the closing quote ends.
+    /// Reads a quoted value that starts at `at`, and gives the offset after its closing quote.
     fn read_quoted(&mut self, input: &[u8], mut at: usize, complete: bool) -> Result<usize, NoRow> {
         loop {
             let unclosed =
@@ -93,7 +93,7 @@ impl Cells {
         matches!(self.text[..], [] | [0x1a])
     }
 
-    /// The values, unless they are not text.
+    /// The values, or `None` if they are not UTF-8.
     pub fn values(&self) -> Option<impl ExactSizeIterator<Item = &str> + Clone> {
         let text = str::from_utf8(&self.text).ok()?;
         Some(self.ranges.iter().map(move |range| text.get(range.clone()).unwrap_or_default()))

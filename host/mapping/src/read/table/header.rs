@@ -9,7 +9,7 @@ use crate::error::excerpt;
 use crate::read::names::Names;
 use crate::read::record_schema::RecordSchema;
 
-/// A longer name of an unwanted column is not repeated in each event.
+/// An extra column with a longer name is ignored, since each event's JSON would repeat the name.
 const MAX_EXTRA_NAME: usize = 200;
 /// Units that end a heading with no brackets around them. Single letters are left out, as in `Phase A`.
 const UNITS: [&str; 20] = [
@@ -72,7 +72,7 @@ impl Header {
                 }
             });
         }
-        // The likes of `Torque (Nm)` must not pass for a column that is absent.
+        // A heading such as `Torque (Nm)` is an error even for an optional input, which would otherwise go missing.
         let with_units: HashSet<usize> =
             extras.iter().filter_map(|name| Some(schema.key_of(without_unit(name)?)?.0)).collect();
         let missing: Vec<&str> = (0..schema.keys.len())

@@ -1,5 +1,5 @@
-//! Rows that a map's types would let through, but that look like units, a footer or a header. Leaving one out
-//! could lose a record, and sending it could invent one, so the input is refused.
+//! Finds rows that a map's types would let through, but that look like units, a footer or a header. Leaving one out
+//! could lose a record, and sending it could invent one, so the input is rejected.
 
 use super::cells::starts_with_digit;
 use super::header::Header;
@@ -80,7 +80,7 @@ impl NonRecords {
         self.footer = (is_total || (is_alone && is_end_mark(first))).then_some(line);
         self.title = is_alone.then(|| (line, first.contains(' ')));
         if first_column > 0 || !self.has_rows || self.units.is_some() {
-            self.check_closely(header, &values.collect::<Vec<_>>(), line)?;
+            self.check_units(header, &values.collect::<Vec<_>>(), line)?;
         }
         self.has_rows = true;
         Ok(())
@@ -112,7 +112,7 @@ impl NonRecords {
         Err(Fault::Layout(problem.into()).at(if length > previous_length { line } else { previous_line }))
     }
 
-    fn check_closely(&mut self, header: &Header, values: &[&str], line: u64) -> Result<(), EventError> {
+    fn check_units(&mut self, header: &Header, values: &[&str], line: u64) -> Result<(), EventError> {
         let units = |line| doubtful_row("the row under the header looks like units").at(line);
         let value = |index: usize| values.get(index).copied().unwrap_or_default();
         if let Some((first_line, columns)) = self.units.take()
@@ -142,7 +142,8 @@ impl NonRecords {
         Ok(())
     }
 
-    /// Another header follows. If files have been joined, and the first had a title, so may this one.
+    /// Ends the rows before another header. Where files have been joined and the first had a title, the last row may be
+    /// the next title.
     pub fn finish_at_header(&mut self, had_title: bool) -> Result<(), EventError> {
         match self.title.filter(|(_, is_phrase)| had_title || *is_phrase) {
             Some((line, _)) => {
@@ -152,7 +153,7 @@ impl NonRecords {
         }
     }
 
-    /// The rows under a header have ended.
+    /// Ends the rows under a header, and rejects a last row that looks like a footer.
     pub fn finish(&mut self) -> Result<(), EventError> {
         match std::mem::take(self).footer {
             Some(line) => Err(doubtful_row("the table's last row looks like a footer").at(line)),

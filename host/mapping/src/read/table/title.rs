@@ -56,7 +56,7 @@ pub(super) fn read_header(schema: &RecordSchema, rows: &mut Rows) -> Result<Opti
     Ok(Some(header))
 }
 
-/// The first line that names the most columns. It may lack some, which is then the error.
+/// The first line that names the most columns. If it lacks a needed one, the caller reports that.
 fn best_line<'d>(schema: &RecordSchema, rows: &mut Rows, delimiters: &[&'d [u8]]) -> Option<Line<'d>> {
     let (skipped, tried) = schema.read.header_line.map_or((0, MAX_TITLE_LINES), |line| (line.get() - 1, 1));
     let needed = schema.needed_keys().count();

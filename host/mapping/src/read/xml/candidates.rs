@@ -21,7 +21,7 @@ pub(super) struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
-    /// Refuses an element that could be an event. One with only a few of the inputs is a heading.
+    /// Rejects an element that could be an event. One with only a few of the inputs is taken for a document's heading.
     pub fn check(&self, schema: &RecordSchema, record_name: &str) -> Result<(), Fault> {
         let name = || excerpt(self.name.as_bytes());
         if self.position == Position::InRecord && self.has_record_name {

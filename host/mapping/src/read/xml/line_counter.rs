@@ -9,7 +9,7 @@ use crate::{Fault, MAX_EVENT_BYTES};
 pub(super) struct LineCounter<'a> {
     text: BufReader<Unread<'a>>,
     pub line: u64,
-    /// So many more bytes are known to have no line end.
+    /// How many of the next bytes are known to have no line end.
     rest_of_line: usize,
     allowance: usize,
 }
@@ -20,7 +20,7 @@ impl<'a> LineCounter<'a> {
         Self { text, line: 1, rest_of_line: 0, allowance: MAX_EVENT_BYTES }
     }
 
-    /// Starts counting towards the limit anew, between records.
+    /// Restarts the count towards the size limit. The scanner does so between records.
     #[inline]
     pub fn renew_allowance(&mut self) {
         self.allowance = MAX_EVENT_BYTES;

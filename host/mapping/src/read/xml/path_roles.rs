@@ -18,14 +18,14 @@ pub(super) struct PathRole {
     pub repeated: Option<usize>,
     /// If its last name can start a key's path, that name's index in [`InputSchema::first_steps`].
     pub first_step: Option<usize>,
-    /// A key that takes it by an index, which XML does not have.
+    /// A key that wants this element by an index, which is an error in XML.
     pub indexed: Option<usize>,
 }
 
 pub(super) struct PathRoles<'a> {
     schema: RecordSchema<'a>,
     known: IndexMap<String, PathRole>,
-    /// Records are alike, so the next path is likely the one that came next before.
+    /// The index in `known` to try first. Records are alike, so paths mostly come in the same order as before.
     pub likely: usize,
     /// For each element that a `*` stands for, its normalized path and the keys that take an item from within it.
     pub repeated: IndexMap<Vec<u8>, Vec<usize>>,

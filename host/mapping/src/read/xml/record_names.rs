@@ -19,7 +19,7 @@ pub(super) struct RecordNames {
 }
 
 impl RecordNames {
-    /// What the settings say, or else the element that has the most of the wanted fields directly within it.
+    /// The names in `read.record`, or else that of the element with the most wanted fields directly within it.
     pub fn find(schema: &RecordSchema, sample: &[u8]) -> Self {
         if !schema.read.record.is_empty() {
             let names = schema.read.record.iter().map(|name| name.rsplit(':').next().unwrap_or(name).into());
@@ -55,7 +55,9 @@ impl RecordNames {
 /// The keys whose paths start directly within the elements at each path.
 fn keys_by_element(schema: &RecordSchema, sample: &[u8]) -> IndexMap<Vec<String>, HashSet<usize>> {
     let wanted = &schema.first_steps;
-    let (mut reader, mut open, mut found) = (Reader::from_reader(sample), Vec::new(), IndexMap::new());
+    let mut reader = Reader::from_reader(sample);
+    let mut open = Vec::new();
+    let mut found = IndexMap::new();
     reader.config_mut().expand_empty_elements = true;
     let mut note = |open: &Vec<String>, name: &[u8]| {
         let Some(keys) = wanted.get(&normalized(&String::from_utf8_lossy(name))).filter(|_| !open.is_empty())

@@ -25,7 +25,7 @@ pub(super) struct Scanner<'a> {
     /// The path within the record. Outside records, only the latest name.
     path: String,
     /// How many elements are open around the record that is being read.
-    inside: Option<usize>,
+    record_depth: Option<usize>,
     /// For each open element but the record, in turn, the keys that its attributes and elements could give.
     candidate_keys: Vec<usize>,
     pub record: Record,
@@ -38,7 +38,7 @@ pub(super) struct Scanner<'a> {
 struct Element {
     line: u64,
     /// Where its name starts in the path.
-    mark: usize,
+    path_start: usize,
     role: PathRole,
     /// How many values came before it.
     earlier_values: usize,
@@ -72,7 +72,7 @@ impl<'a> Scanner<'a> {
             roles: PathRoles::new(schema),
             open: Vec::new(),
             path: String::new(),
-            inside: None,
+            record_depth: None,
             candidate_keys: Vec::new(),
             record: Record::default(),
             records: 0,
@@ -80,7 +80,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Reads the next record. Says whether there was one.
+    /// Reads the next record. Returns false at the end of the document.
     pub fn next(&mut self) -> Result<bool, EventError> {
         let mut buffer = std::mem::take(&mut self.token);
         loop {
@@ -97,8 +97,8 @@ impl<'a> Scanner<'a> {
                 Ok(Token::Eof) if self.open.is_empty() => return Ok(false),
                 Ok(Token::Eof) => Err(malformed("it ends within an element")),
                 Ok(token) if self.is_in_value() => xml_text(&token, &mut self.record.text),
-                Ok(Token::Text(text)) if self.inside.is_none() => self.note_text(&text),
-                Ok(Token::CData(text)) if self.inside.is_none() => self.note_text(&text),
+                Ok(Token::Text(text)) if self.record_depth.is_none() => self.note_text(&text),
+                Ok(Token::CData(text)) if self.record_depth.is_none() => self.note_text(&text),
                 Ok(_) => Ok(()),
                 Err(error) => Err(malformed(error)),
             };
@@ -110,7 +110,7 @@ impl<'a> Scanner<'a> {
         self.open.last().is_some_and(|element| element.role.key.is_some())
     }
 
-    /// For text outside the records.
+    /// Notes text outside the records, and rejects text outside any element.
     fn note_text(&mut self, text: &[u8]) -> Result<(), Fault> {
         if text.trim_ascii().is_empty() {
             return Ok(());
@@ -128,16 +128,16 @@ impl<'a> Scanner<'a> {
             return Err(Fault::TooDeep);
         }
         self.has_content |= depth > 0;
-        if self.inside.is_none() {
+        if self.record_depth.is_none() {
             self.reader.get_mut().renew_allowance();
             self.path.clear();
         }
         let line = self.reader.get_ref().line;
-        let mark = self.path.len();
+        let path_start = self.path.len();
         let mut role = PathRole::default();
         let mut is_item = false;
-        if self.inside.is_none() && self.record_names.is_record(name, depth) {
-            self.inside = Some(depth);
+        if self.record_depth.is_none() && self.record_names.is_record(name, depth) {
+            self.record_depth = Some(depth);
             self.roles.likely = 0;
             self.record.line = line;
             self.record.text.clear();
@@ -157,7 +157,7 @@ impl<'a> Scanner<'a> {
         }
         self.open.push(Element {
             line,
-            mark,
+            path_start,
             role,
             earlier_values: self.record.values.len(),
             earlier_records: self.records,
@@ -172,9 +172,9 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    /// Reads those of the element that has just been opened at `depth`.
+    /// Reads the attributes of the element that has just been opened at `depth`.
     fn read_attributes(&mut self, start: &BytesStart, depth: usize, is_item: bool) -> Result<(), Fault> {
-        // The parser's check for repeated names takes quadratic time. A wanted one is refused later.
+        // The parser's check for repeated names takes quadratic time. A wanted field that repeats is rejected later.
         for attribute in start.attributes().with_checks(false) {
             let attribute = attribute.map_err(malformed)?;
             let name = str::from_utf8(attribute.key.local_name().into_inner()).map_err(|_| Fault::NotUtf8)?;
@@ -204,7 +204,7 @@ impl<'a> Scanner<'a> {
         self.path.extend((!self.path.is_empty()).then_some('.'));
         self.path.push_str(name);
         let role = self.roles.find(&self.path, name);
-        let is_in_record_itself = self.inside.is_some_and(|around| around + 1 == self.open.len());
+        let is_in_record_itself = self.record_depth.is_some_and(|around| around + 1 == self.open.len());
         if !is_in_record_itself && let (Some(step), Some(parent)) = (role.first_step, self.open.last()) {
             for key in &self.schema.first_steps[step] {
                 if !self.candidate_keys[parent.first_candidate_key..].contains(key) {
@@ -212,7 +212,7 @@ impl<'a> Scanner<'a> {
                 }
             }
         }
-        match (self.inside, role.indexed) {
+        match (self.record_depth, role.indexed) {
             (None, _) => Ok(PathRole::default()),
             (Some(_), None) => Ok(role),
             (Some(_), Some(key)) => Err(Fault::Layout(format!(
@@ -222,12 +222,12 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Says whether that was the end of a record.
+    /// Closes the innermost element. Returns true if that was a record.
     #[inline(never)]
     fn leave(&mut self, name: &[u8]) -> Result<bool, EventError> {
         let Some(element) = self.open.pop() else { return Ok(false) };
         let Record { values, start, text, .. } = &mut self.record;
-        self.path.truncate(element.mark);
+        self.path.truncate(element.path_start);
         if element.has_value_attribute
             && let Some(key) = element.role.key.filter(|_| text[*start..].trim().is_empty())
         {
@@ -243,15 +243,16 @@ impl<'a> Scanner<'a> {
             self.candidate_keys.truncate(element.first_candidate_key);
         }
         if let Some(index) = element.role.repeated {
-            self.keep_in_step(index, element.earlier_values).map_err(|fault| fault.at(element.line))?;
+            self.check_parallel_arrays(index, element.earlier_values)
+                .map_err(|fault| fault.at(element.line))?;
         }
-        let is_record = self.inside.take_if(|around| *around == self.open.len()).is_some();
+        let is_record = self.record_depth.take_if(|around| *around == self.open.len()).is_some();
         self.records += u64::from(is_record);
         Ok(is_record)
     }
 
     fn check_candidate(&self, element: &Element, name: &[u8]) -> Result<(), Fault> {
-        let position = match self.inside {
+        let position = match self.record_depth {
             // The map reads from this element, so it is known to be part of the record.
             Some(_) if self.record.values.len() > element.earlier_values => return Ok(()),
             Some(_) => Position::InRecord,
@@ -269,7 +270,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Makes an element that a `*` stands for give the same number of items to each of its arrays.
-    fn keep_in_step(&mut self, repeated: usize, earlier_values: usize) -> Result<(), Fault> {
+    fn check_parallel_arrays(&mut self, repeated: usize, earlier_values: usize) -> Result<(), Fault> {
         let values = &mut self.record.values;
         let mut previous: Option<(usize, usize)> = None;
         for &key in &self.roles.repeated[repeated] {
