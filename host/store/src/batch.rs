@@ -1,4 +1,4 @@
-//! Claimed messages, and places in a queue.
+//! Claimed messages, and positions in a queue.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,45 +19,47 @@ pub struct Position {
     pub seq: u64,
 }
 
-/// A line across a queue's lanes. The default lies before every message.
+/// A position in each of a queue's lanes. The default lies before every message.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Bookmark(pub(crate) [u64; MAX_PRIORITY as usize + 1]);
 
 impl Bookmark {
-    /// The line that leaves only `position`, and what follows it in its lane.
+    /// The bookmark that has passed every message but `position` and what follows it in its lane.
     pub fn lane_from(position: Position) -> Self {
         Self(std::array::from_fn(|lane| {
             if lane == usize::from(position.priority) { position.seq } else { u64::MAX }
         }))
     }
 
-    /// The line just past `position`, in the order in which messages leave.
+    /// The bookmark just past `position`, in the order in which messages leave.
     pub fn past(position: Position) -> Self {
-        let mut line = Self::lane_from(Position { seq: position.seq.saturating_add(1), ..position });
-        line.0.iter_mut().take(position.priority.into()).for_each(|lower| *lower = 0);
-        line
+        let mut bookmark = Self::lane_from(Position { seq: position.seq.saturating_add(1), ..position });
+        for lower in bookmark.0.iter_mut().take(position.priority.into()) {
+            *lower = 0;
+        }
+        bookmark
     }
 
-    /// The later of two lines, in each lane.
+    /// The later of two bookmarks, in each lane.
     #[must_use]
     pub fn later(self, other: Self) -> Self {
         Self(std::array::from_fn(|lane| self.0[lane].max(other.0[lane])))
     }
 
-    /// Moves the line past `position`, in that lane.
+    /// Moves the bookmark past `position`, in that lane.
     pub fn pass(&mut self, position: Position) {
         if let Some(line) = self.0.get_mut(usize::from(position.priority)) {
             *line = (*line).max(position.seq + 1);
         }
     }
 
-    /// Whether `position` lies before the line.
+    /// Whether `position` lies before the bookmark.
     pub fn has_passed(&self, position: Position) -> bool {
         self.0.get(usize::from(position.priority)).is_some_and(|line| position.seq < *line)
     }
 }
 
-/// The places of some messages, kept as runs so that they can be stored.
+/// The positions of some messages, kept as runs so that they can be stored.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Members(pub(crate) Vec<(u8, Range<u64>)>);
 
@@ -67,7 +69,7 @@ impl Members {
         self.0.iter().map(|(_, seqs)| seqs.end - seqs.start).sum()
     }
 
-    /// Each one's place.
+    /// The position of each message.
     pub fn positions(&self) -> impl Iterator<Item = Position> {
         self.0
             .iter()
@@ -114,7 +116,7 @@ impl Batch {
         &self.messages
     }
 
-    /// Their places, in the same order.
+    /// The messages' positions, in the same order.
     pub fn positions(&self) -> &[Position] {
         &self.positions
     }
@@ -140,7 +142,9 @@ impl Batch {
         lanes
             .map(|positions| {
                 let mut seqs = Seqs::default();
-                positions.iter().for_each(|position| seqs.push(position.seq));
+                for position in positions.iter() {
+                    seqs.push(position.seq);
+                }
                 let lane = LaneId { queue: self.queue, priority: positions[0].priority };
                 LanePart { lane, seqs, bytes: sizes.by_ref().take(positions.len()).sum() }
             })
@@ -153,7 +157,7 @@ impl Drop for Batch {
         for part in self.by_lane() {
             let mut catalog = self.shared.catalog.lock();
             let lane = catalog.lane(part.lane);
-            // A batch is removed whole or not at all, so one message speaks for its run.
+            // A batch is removed whole or not at all, so checking the first message of each run is enough.
             let queued = part.seqs.runs().filter(|run| lane.live.contains(run.start));
             if queued.map(|run| lane.unclaimed.insert_range(run)).sum::<u64>() > 0 {
                 let queue = catalog.queue(self.queue);

@@ -36,7 +36,7 @@ pub(crate) struct LaneId {
 /// What a full queue does with new messages.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Overflow {
-    /// Turns them away.
+    /// Rejects the new messages.
     Refuse,
     /// Evicts its oldest messages, lowest priority first. Claimed and pinned ones are spared, and may
     /// keep the queue over its limit for as long as that lasts.
@@ -81,7 +81,7 @@ pub struct QueueStatus {
     pub bytes: u64,
 }
 
-/// The first-in-first-out line of one priority.
+/// The messages of one priority in a queue, first in and first out.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Lane {
     pub next_seq: u64,
@@ -125,17 +125,17 @@ pub(crate) struct Catalog {
     pub file_damage: FileDamage,
 }
 
-/// Harm to the newest queue file. What it has cost cannot always be counted, since that file held the counts.
+/// Damage to the newest queue file. What it has cost cannot always be counted, since that file held the counts.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct FileDamage {
-    /// How often harm has been found.
+    /// How often damage has been found.
     pub times: u64,
     /// What was found last.
     pub latest: String,
 }
 
 impl FileDamage {
-    /// The record is stored with the next segment's summary.
+    /// Logs and counts a finding. The count is stored with the next segment's summary.
     pub(crate) fn add(&mut self, finding: String) {
         tracing::error!("{finding}");
         self.times += 1;
@@ -197,7 +197,7 @@ impl Queue {
         QueueStatus { name: self.name.clone(), ledger: self.ledger, bytes: self.bytes }
     }
 
-    /// Accepts a lane's messages up to `next_seq`. Any that damage took are counted when they are read.
+    /// Accepts a lane's messages up to `next_seq`. Any whose bytes are lost are counted as damaged when they are read.
     pub fn accept_up_to(&mut self, priority: u8, next_seq: u64, bytes: u64) {
         let lane = self.lanes.entry(priority).or_default();
         if next_seq > lane.next_seq {

@@ -80,13 +80,14 @@ impl OsDisk {
             TryLockError::Error(error) => error.into(),
         })?;
         let (closer, deleted) = sync_channel(MAX_CLOSING);
-        std::thread::Builder::new().name("closer".into()).spawn(move || close_gently(deleted))?;
+        std::thread::Builder::new().name("closer".into()).spawn(move || close_deleted(deleted))?;
         Ok(Self { directory, closer, lock })
     }
 }
 
-/// A deleted file's space is freed by its last close. That takes the disk milliseconds, so syncs get their turn in between.
-fn close_gently(deleted: Receiver<File>) {
+/// Closes deleted files, which frees their space. Each close takes the disk milliseconds, so a pause after it lets
+/// syncs through.
+fn close_deleted(deleted: Receiver<File>) {
     for file in deleted {
         let began = Instant::now();
         drop(file);
@@ -123,7 +124,7 @@ impl Disk for OsDisk {
     fn is_still_locked(&self) -> bool {
         match (self.directory.join(LOCK_FILE).metadata(), self.lock.metadata()) {
             (Ok(there), Ok(held)) => (there.dev(), there.ino()) == (held.dev(), held.ino()),
-            // Any other error may pass, as a failing disk's do.
+            // Any other error may be temporary, as a failing disk's are.
             (there, _) => !there.is_err_and(|error| error.kind() == io::ErrorKind::NotFound),
         }
     }

@@ -1,4 +1,5 @@
-//! Reads the summary of a segment in format 1, which lacks `moved`, the boot and file damage. Its other entries are as they are today.
+//! Reads the summary of a segment in format 1, which lacks `moved`, the boot and file damage. Its other entries are the
+//! same in both formats.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Where a lane's messages lie. The index has one extent for each stretch of disk rather than one
+//! Where a lane's messages lie. The index has one extent for each range of disk rather than one
 //! entry for each message, which keeps it small however long the backlog is.
 
 use std::collections::BTreeMap;
@@ -14,7 +14,7 @@ use crate::segment::SegmentId;
 /// The most that must be read to reach a message, unless the message itself is larger.
 const MAX_SPAN: u64 = 128 * 1024;
 
-/// A stretch of a segment that holds some of a lane's messages, in order, perhaps among other entries.
+/// A range of a segment that holds some of a lane's messages, in order, perhaps among other entries.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Block {
     /// Every queued message with one of these numbers is here.
@@ -40,7 +40,7 @@ impl Block {
         }
     }
 
-    /// Takes in `next` if it follows on and the span stays short.
+    /// Extends the block over `next`, if that follows on and the span stays short. Returns true if it did.
     pub fn absorb(&mut self, next: &Self) -> bool {
         let follows = self.seqs.end == next.seqs.start && self.span.end <= next.span.start;
         if !follows || next.span.end - self.span.start > MAX_SPAN {
@@ -137,9 +137,11 @@ impl Index {
         self.0.retain(|_, extent| keep(extent));
     }
 
-    /// What sweeps have found holds only for the TTL that they ran under.
+    /// Forgets what expiry sweeps have found, since that holds only for the TTL that they ran under.
     pub fn forget_sweeps(&mut self) {
-        self.0.values_mut().for_each(|extent| extent.fresh_until_ms = 0);
+        for extent in self.0.values_mut() {
+            extent.fresh_until_ms = 0;
+        }
     }
 
     fn starts_overlapping(&self, seqs: &Range<u64>) -> Vec<u64> {

@@ -8,32 +8,33 @@ use crate::catalog::LaneId;
 use crate::index::Extent;
 use crate::reader::missing;
 use crate::segment::SegmentId;
-use crate::shared::Condemned;
+use crate::shared::Discarded;
 use crate::writer::Writer;
 
 impl Writer {
-    /// Condemns the messages that recovery found in no file.
-    pub fn condemn_unplaced(&self) {
+    /// Discards the messages that recovery found in no file.
+    pub fn discard_unplaced(&self) {
         let mut catalog = self.shared.catalog.lock();
         let mut unplaced = Vec::new();
         for (id, lane) in catalog.lanes() {
-            let mut condemned = Condemned::none(id, Reason::Damaged);
+            let mut discarded = Discarded::none(id, Reason::Damaged);
             let mut placed_to = 0;
             let placed = lane.index.iter().map(|extent| extent.block.seqs.clone());
             for seqs in placed.chain(std::iter::once(lane.next_seq..lane.next_seq)) {
                 if placed_to < seqs.start {
-                    condemned.seqs.0.extend(missing(lane, placed_to..seqs.start, &VecDeque::new()).0);
+                    discarded.seqs.0.extend(missing(lane, placed_to..seqs.start, &VecDeque::new()).0);
                 }
                 placed_to = seqs.end;
             }
-            unplaced.push(condemned);
+            unplaced.push(discarded);
         }
-        for condemned in unplaced {
-            self.shared.condemn(&mut catalog, condemned);
+        for discarded in unplaced {
+            self.shared.discard(&mut catalog, discarded);
         }
     }
 
-    /// Condemns the messages whose bytes are no longer on disk, and gives up a head that is not whole.
+    /// Discards the messages whose bytes are no longer on disk, and leaves a head segment that has been removed or cut
+    /// short.
     pub fn inspect_files(&mut self) -> io::Result<()> {
         self.check_directory()?;
         if self.log.has_lost_head() {

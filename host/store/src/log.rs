@@ -161,7 +161,8 @@ impl Log {
                 head.seal();
                 return Err(error);
             }
-            (head.end, head.has_grown) = (end, true);
+            head.end = end;
+            head.has_grown = true;
             self.shared.catalog.lock().apply(head.id, &commit);
             let written = (head.id, self.buffer.len() as u64);
             self.head = Some(head);
@@ -172,7 +173,7 @@ impl Log {
         }
     }
 
-    /// Gives up the head if its file has been removed or cut short, and says whether it did.
+    /// Stops using the head if its file has been removed or cut short. Returns true if it did.
     pub fn has_lost_head(&mut self) -> bool {
         let is_lost = self.head.as_ref().is_some_and(|head| self.check_whole(head).is_err());
         self.head.take_if(|_| is_lost).is_some()
@@ -180,13 +181,13 @@ impl Log {
 
     fn check_whole(&self, head: &Head) -> io::Result<()> {
         let file = head.id.file_name();
-        let harm = match self.shared.disk.size(&file) {
+        let damage = match self.shared.disk.size(&file) {
             Ok(size) if size >= self.segments.get(&head.id).copied().unwrap_or(0) => return Ok(()),
             Ok(_) => "cut short",
             Err(error) if error.kind() == io::ErrorKind::NotFound => "removed",
             Err(error) => return Err(error),
         };
-        let finding = format!("queue file {file} was {harm} while it was being written");
+        let finding = format!("queue file {file} was {damage} while it was being written");
         self.shared.catalog.lock().file_damage.add(finding.clone());
         Err(io::Error::other(finding))
     }
@@ -229,7 +230,7 @@ impl Log {
         self.segments.values().sum::<u64>() + self.checkpoint_size
     }
 
-    /// Makes up the number of spares.
+    /// Creates spares until there are [`SPARES`] of them.
     pub fn replenish(&mut self) -> io::Result<()> {
         while self.spares.len() < SPARES {
             self.keep_as_spare(spare_name(random_id()? as u64))?;
@@ -239,7 +240,8 @@ impl Log {
 
     /// Brings a file to a segment's size, or deletes it if it is not needed or cannot grow.
     fn keep_as_spare(&mut self, name: String) -> io::Result<()> {
-        let (disk, size) = (&self.shared.disk, self.layout.segment_size);
+        let disk = &self.shared.disk;
+        let size = self.layout.segment_size;
         if self.spares.len() >= SPARES {
             return disk.remove(&name);
         }
@@ -274,7 +276,9 @@ impl Log {
             let mut catalog = self.shared.catalog.lock();
             catalog.stamp = self.shared.time.stamp();
             catalog.boot = Some(self.shared.time.boot.clone());
-            catalog.lanes_mut().for_each(|lane| _ = lane.live.optimize());
+            for lane in catalog.lanes_mut() {
+                _ = lane.live.optimize();
+            }
             let due = id.number >= self.next_checkpoint;
             (encode(&*catalog), due.then(|| Checkpoint::encode(id.number, &self.segments, &catalog)))
         };
@@ -341,7 +345,8 @@ impl Head {
         }
     }
 
-    /// A seal needs no sync and may fail: it only sharpens the diagnosis of later damage.
+    /// Writes a seal after the last group. It needs no sync and may fail, since it only helps to tell later damage from
+    /// a torn write.
     fn seal(&mut self) {
         if !std::mem::replace(&mut self.sealed, true) {
             let mut bytes = Vec::with_capacity(EMPTY_SIZE);

@@ -10,18 +10,19 @@ use crate::writer::Pending;
 /// With syncs as quick as this, waiting for more to share one costs more than it saves.
 const QUICK_SYNC: Duration = Duration::from_millis(1);
 
-/// Each transaction is someone's request in flight or a claimed batch, so the callers' own limits bound it.
+/// The writer's input. Each transaction is a request in flight or a claimed batch, so the callers' own limits bound its
+/// length.
 #[derive(Default)]
 pub(crate) struct Mailbox {
     inbox: Mutex<Inbox>,
-    bell: Condvar,
+    wake_writer: Condvar,
 }
 
 #[derive(Default)]
 struct Inbox {
     waiting: VecDeque<Pending>,
     due: Option<Instant>,
-    /// The next group waits until it has so many transactions, or until then.
+    /// The next group waits until it has this many transactions, or until this time.
     expected: Option<(usize, Instant)>,
     expire_first: bool,
     closed: bool,
@@ -48,12 +49,13 @@ impl Mailbox {
         inbox.due = Some(inbox.due.map_or(due, |earlier| earlier.min(due)));
         if inbox.next_group_at() != before {
             drop(inbox);
-            self.bell.notify_one();
+            self.wake_writer.notify_one();
         }
     }
 
-    /// A sync has ended, and so many callers are about to be answered. They mostly come straight back, just too
-    /// late for the next sync, and would then wait for two. So on a slow disk it waits for them, for up to a quarter of a sync.
+    /// Notes that a sync has ended, and that `answers` callers are about to be answered. They mostly come straight
+    /// back, just too late for the next sync, and would then wait for two. So on a slow disk the next group waits for
+    /// them, for up to a quarter of a sync.
     pub fn expect(&self, answers: usize, sync: Duration) {
         let mut inbox = self.inbox.lock();
         inbox.expected =
@@ -66,11 +68,12 @@ impl Mailbox {
         loop {
             let wake_at = inbox.next_group_at().map_or(deadline, |at| at.min(deadline));
             if inbox.closed || wake_at <= Instant::now() {
-                (inbox.due, inbox.expected) = (None, None);
+                inbox.due = None;
+                inbox.expected = None;
                 waiting.append(&mut inbox.waiting);
                 return inbox.closed;
             }
-            self.bell.wait_until(&mut inbox, wake_at);
+            self.wake_writer.wait_until(&mut inbox, wake_at);
         }
     }
 
@@ -88,7 +91,7 @@ impl Mailbox {
 
     pub fn close(&self) {
         self.inbox.lock().closed = true;
-        self.bell.notify_one();
+        self.wake_writer.notify_one();
     }
 }
 
@@ -99,7 +102,8 @@ mod tests {
 
     #[test]
     fn counts_that_wait_for_the_disk_take_no_more_room_as_they_grow() {
-        let (mailbox, mut waiting) = (Mailbox::default(), VecDeque::new());
+        let mailbox = Mailbox::default();
+        let mut waiting = VecDeque::new();
         for _ in 0..1000 {
             let mut transaction = crate::Transaction::default();
             transaction.count_refused(crate::QueueId::of("q"), 2).add("failed", 1);
@@ -115,7 +119,8 @@ mod tests {
 
     #[test]
     fn a_group_waits_for_those_just_answered_and_never_for_a_lone_caller() {
-        let (mailbox, hour) = (Mailbox::default(), Duration::from_secs(3600));
+        let mailbox = Mailbox::default();
+        let hour = Duration::from_secs(3600);
         let post_and_see_if_due = || {
             let reply = Some(tokio::sync::oneshot::channel().0);
             mailbox.post(Pending { transaction: Default::default(), reply }, Duration::ZERO);

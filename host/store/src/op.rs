@@ -41,7 +41,7 @@ pub(crate) enum Op {
         seqs: Seqs,
         pinned: bool,
     },
-    /// Counts messages that were never stored: turned away, or delivered while their sender waited.
+    /// Counts messages that were never stored: rejected, or delivered while their sender waited.
     Count {
         queue: QueueId,
         refused: u64,
@@ -64,7 +64,7 @@ pub(crate) enum Op {
 }
 
 impl Op {
-    /// Makes this do the work of a `later` one too, if both are about one count or value. Says whether it does.
+    /// Merges a `later` operation into this one, if both are about the same count or value. Returns true if it did.
     pub fn merge(&mut self, later: &Self) -> bool {
         match (self, later) {
             (

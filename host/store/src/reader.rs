@@ -16,7 +16,7 @@ use crate::entry::{Entry, entries};
 use crate::index::Extent;
 use crate::op::Seqs;
 use crate::segment::SegmentId;
-use crate::shared::{Condemned, Shared, report_damage};
+use crate::shared::{Discarded, Shared, report_damage};
 use crate::{Batch, Bookmark, MAX_PRIORITY, Members, Message, Position, QueueId, Reason};
 
 /// A scratch buffer that one huge message has grown past this is not kept.
@@ -26,7 +26,7 @@ const MAX_IDLE_SCRATCH: usize = 1 << 20;
 /// priority first.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Selection {
-    /// Only those past this line.
+    /// Only the messages past this bookmark.
     pub after: Bookmark,
     /// Whether pinned ones are among them.
     pub pinned: Pinned,
@@ -39,12 +39,12 @@ pub struct Selection {
 /// Which messages a [`Selection`] takes, by their pins.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Pinned {
-    /// Those that are not pinned.
+    /// Only messages that are not pinned.
     #[default]
     Excluded,
-    /// Those that are.
+    /// Only pinned messages.
     Only,
-    /// Both.
+    /// Messages whether pinned or not.
     Included,
 }
 
@@ -76,10 +76,10 @@ impl Loaded {
         (self.body.len() + MESSAGE_OVERHEAD) as u64
     }
 
-    pub fn condemn(&self, condemned: &mut Condemned) {
-        condemned.seqs.push(self.seq);
-        condemned.bytes += self.stored_size();
-        condemned.ids.push(id_of(&self.body));
+    pub fn discard(&self, discarded: &mut Discarded) {
+        discarded.seqs.push(self.seq);
+        discarded.bytes += self.stored_size();
+        discarded.ids.push(id_of(&self.body));
     }
 }
 
@@ -93,7 +93,7 @@ struct Window {
     records: VecDeque<Loaded>,
 }
 
-/// One consumer's way into the queues.
+/// Reads and claims messages for one consumer.
 pub struct Reader {
     shared: Arc<Shared>,
     window: Option<Window>,
@@ -113,7 +113,8 @@ impl Reader {
         count: usize,
         bytes: u64,
     ) -> io::Result<Batch> {
-        let (mut taken, mut taken_bytes) = (0, 0);
+        let mut taken = 0;
+        let mut taken_bytes = 0;
         self.scan(queue, selection, |_, message| {
             taken += 1;
             taken_bytes += message.payload().len() as u64;
@@ -182,7 +183,8 @@ impl Reader {
         mut visit: impl FnMut(Position, &Message) -> bool,
     ) -> io::Result<()> {
         for priority in (0..=MAX_PRIORITY).rev() {
-            let (lane, mut from) = (LaneId { queue, priority }, after.0[usize::from(priority)]);
+            let lane = LaneId { queue, priority };
+            let mut from = after.0[usize::from(priority)];
             while let Some(messages) = self.peek_extent(lane, &mut from, with_claimed)? {
                 if !messages.iter().all(|(seq, message)| visit(Position { priority, seq: *seq }, message)) {
                     return Ok(());
@@ -210,8 +212,10 @@ impl Reader {
             return Ok(Some(Vec::new()));
         };
         *from = extent.block.seqs.end;
-        let (now_ms, mut catalog) = (self.shared.time.now_ms(), self.shared.catalog.lock());
-        let (policy, lane) = (catalog.queue(lane_id.queue).policy, catalog.lane(lane_id));
+        let now_ms = self.shared.time.now_ms();
+        let mut catalog = self.shared.catalog.lock();
+        let policy = catalog.queue(lane_id.queue).policy;
+        let lane = catalog.lane(lane_id);
         let is_shown = |record: &Loaded| {
             let is_fresh = policy.deadline_ms(record.accepted_ms, record.expires_ms()) > now_ms;
             let shown = if with_claimed { &lane.live } else { &lane.unclaimed };
@@ -263,7 +267,7 @@ impl Reader {
                 let end = lane.index.next_start(first).unwrap_or(lane.next_seq);
                 let seqs = missing(lane, first..end, &VecDeque::new());
                 self.shared
-                    .condemn(&mut catalog, Condemned { seqs, ..Condemned::none(lane_id, Reason::Damaged) });
+                    .discard(&mut catalog, Discarded { seqs, ..Discarded::none(lane_id, Reason::Damaged) });
                 continue;
             };
             drop(catalog);
@@ -286,7 +290,7 @@ impl Reader {
         }
     }
 
-    /// Goes through the window. Says where the scan goes on, unless `pick` ended it.
+    /// Shows `pick` the window's messages. Returns the number at which the scan goes on, or `None` if `pick` ended it.
     fn pick_from_window(
         &mut self,
         Selection { pinned, is_sparse, .. }: Selection,
@@ -299,7 +303,7 @@ impl Reader {
         let policy = catalog.queue(window.lane.queue).policy;
         let lane = catalog.lane(window.lane);
         let mut taken = Seqs::default();
-        let mut expired = Condemned::none(window.lane, Reason::Expired);
+        let mut expired = Discarded::none(window.lane, Reason::Expired);
         let mut next = Some(window.seqs.end);
 
         for seq in lane.unclaimed_in(window.seqs.clone()) {
@@ -315,10 +319,10 @@ impl Reader {
             if pinned == if is_pinned { Pinned::Excluded } else { Pinned::Only } {
                 continue;
             }
-            let (accepted_ms, position) =
-                (record.accepted_ms, Position { priority: window.lane.priority, seq });
+            let accepted_ms = record.accepted_ms;
+            let position = Position { priority: window.lane.priority, seq };
             if !is_pinned && policy.deadline_ms(accepted_ms, record.expires_ms()) <= now_ms {
-                record.condemn(&mut expired);
+                record.discard(&mut expired);
                 continue;
             }
             let backouts = lane.backouts.get(&seq).copied().unwrap_or(0);
@@ -339,18 +343,19 @@ impl Reader {
             }
         }
         lane.claim(&taken);
-        self.shared.condemn(&mut catalog, expired);
+        self.shared.discard(&mut catalog, expired);
         next
     }
 
-    /// Every intact message of an extent. Only for the writer, under which extents do not move.
+    /// Every intact message of an extent. Only the writer may call this, since it alone can be sure that the extent
+    /// does not move.
     pub(crate) fn load_whole(&mut self, lane: LaneId, extent: &Extent) -> io::Result<VecDeque<Loaded>> {
         Ok(self
             .load_checked(lane, extent, extent.block.seqs.start, extent.block.span.start)?
             .unwrap_or_default())
     }
 
-    /// Like [`Self::load`], but condemns what is missing. Gives nothing if the message `first` has left
+    /// Like [`Self::load`], but discards what is missing. Gives nothing if the message `first` has left
     /// the extent meanwhile, since the file may then have been reused under the read.
     fn load_checked(
         &mut self,
@@ -368,7 +373,7 @@ impl Reader {
         let bytes = seqs.count() * (extent.block.bytes / extent.block.count.max(1));
         let damaged = !seqs.0.is_empty();
         self.shared
-            .condemn(&mut catalog, Condemned { seqs, bytes, ..Condemned::none(lane, Reason::Damaged) });
+            .discard(&mut catalog, Discarded { seqs, bytes, ..Discarded::none(lane, Reason::Damaged) });
         drop(catalog);
         if damaged && !self.scratch.is_empty() {
             report_damage(&*self.shared.disk, extent.segment, start, &self.scratch);
@@ -417,7 +422,9 @@ pub(crate) fn missing(lane: &Lane, seqs: Range<u64>, found: &VecDeque<Loaded>) -
     let mut missing = Seqs::default();
     if (found.len() as u64) < seqs.end - seqs.start {
         let is_missing = |seq: &u64| found.binary_search_by_key(seq, |record| record.seq).is_err();
-        lane.unclaimed_in(seqs).filter(is_missing).for_each(|seq| missing.push(seq));
+        for seq in lane.unclaimed_in(seqs).filter(is_missing) {
+            missing.push(seq);
+        }
     }
     missing
 }

@@ -95,10 +95,10 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
             catalog.apply(*segment, commit);
         }
         marks.accept_all(*segment, &mut catalog);
-        if let Some(harm) = harm_to(contents, marks.synced_to(*segment)) {
-            catalog.file_damage.add(format!("queue file {} {harm}; {CONSEQUENCE}", segment.file_name()));
+        if let Some(damage) = damage_to(contents, marks.synced_to(*segment)) {
+            catalog.file_damage.add(format!("queue file {} {damage}; {CONSEQUENCE}", segment.file_name()));
         }
-        settle(disk, *segment, contents)?;
+        trim_and_sync(disk, *segment, contents)?;
     }
     let is_lost =
         |id: &SegmentId| !segments.contains_key(id) && base.is_none_or(|base| base.number <= id.number);
@@ -123,8 +123,8 @@ pub(crate) fn recover(disk: &dyn Disk, files: &[(String, u64)]) -> Result<Recove
     Ok(Recovered { catalog, segments, base, resume_at, has_new_damage })
 }
 
-/// What has happened to a segment's synced bytes, if anything has. A crash alone harms none of those.
-fn harm_to(contents: &Contents, synced_to: u64) -> Option<&'static str> {
+/// What has happened to a segment's synced bytes, if anything has. A crash alone never damages them.
+fn damage_to(contents: &Contents, synced_to: u64) -> Option<&'static str> {
     if synced_to == 0 && contents.commits.is_empty() {
         // A crash while a segment is being started can leave it in any state.
         None
@@ -198,7 +198,7 @@ fn index_older_segments(
 
 /// Makes the disk agree with what was recovered from a segment. A killed process may have left its last
 /// group in the page cache only, and the entries of a torn group must never join those of a later one.
-fn settle(disk: &dyn Disk, segment: SegmentId, contents: &Contents) -> Result<(), OpenError> {
+fn trim_and_sync(disk: &dyn Disk, segment: SegmentId, contents: &Contents) -> Result<(), OpenError> {
     let file = disk.open(&segment.file_name())?;
     if let Some(torn_end) = contents.torn_end {
         let mut torn = vec![0; (torn_end - contents.end) as usize];

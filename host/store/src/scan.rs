@@ -16,7 +16,7 @@ pub(crate) struct Contents {
     pub summary: Option<Catalog>,
     /// The commits that count, with stand-ins for any that damage took.
     pub commits: Vec<Commit>,
-    /// Broken stretches that had been synced.
+    /// Broken ranges that had been synced.
     pub damage: Vec<Range<u64>>,
     /// Where the last group that counts ends.
     pub end: u64,
@@ -31,16 +31,16 @@ pub(crate) struct Contents {
 
 /// What has been read past [`Contents::end`], and is not yet known to have been synced.
 #[derive(Default)]
-struct Unproven {
+struct Unconfirmed {
     messages: Vec<(LaneId, Block)>,
     broken: Vec<Range<u64>>,
     commit: Option<Commit>,
 }
 
-/// `synced_to` is how far the segment is otherwise known to have been synced.
+/// Reads a segment. `synced_to` is how far the mark files say that it was synced.
 pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
     let mut contents = Contents { end: HEADER_SIZE as u64, size: bytes.len() as u64, ..Contents::default() };
-    let mut unproven = Unproven::default();
+    let mut unconfirmed = Unconfirmed::default();
     let mut at = contents.end;
     let mut sealed = false;
     for (span, entry) in entries(bytes, HEADER_SIZE, salt) {
@@ -49,15 +49,15 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
             continue;
         }
         // Nothing is written after a commit until that commit has been synced.
-        if unproven.commit.is_some() {
-            contents.accept(&mut unproven, at);
+        if unconfirmed.commit.is_some() {
+            contents.accept(&mut unconfirmed, at);
         }
         if span.start > at {
-            unproven.broken.push(at..span.start);
+            unconfirmed.broken.push(at..span.start);
         }
         at = span.end;
         match entry {
-            Entry::Message(record) => unproven.messages.push((record.lane, Block::of(&record, span))),
+            Entry::Message(record) => unconfirmed.messages.push((record.lane, Block::of(&record, span))),
             Entry::Summary(encoded) => {
                 contents.summary = postcard::from_bytes(encoded).ok();
                 contents.end = span.end;
@@ -69,19 +69,19 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
             }
             Entry::Commit(encoded) => {
                 let Ok(commit) = postcard::from_bytes::<Commit>(encoded) else {
-                    unproven.broken.push(span);
+                    unconfirmed.broken.push(span);
                     continue;
                 };
                 if commit.start > contents.end {
-                    contents.accept(&mut unproven, commit.start);
+                    contents.accept(&mut unconfirmed, commit.start);
                 }
-                unproven.commit = Some(commit);
-                if unproven.broken.is_empty() {
-                    contents.accept(&mut unproven, span.end);
+                unconfirmed.commit = Some(commit);
+                if unconfirmed.broken.is_empty() {
+                    contents.accept(&mut unconfirmed, span.end);
                 }
             }
             Entry::Seal => {
-                contents.accept(&mut unproven, span.start);
+                contents.accept(&mut unconfirmed, span.start);
                 sealed = true;
             }
         }
@@ -89,10 +89,10 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
     // The reserved size was synced before any group, so a shorter file has been cut, not torn.
     contents.cut = Header::read(bytes).is_some_and(|header| (bytes.len() as u64) < header.reserved);
     if contents.cut && !sealed {
-        contents.accept(&mut unproven, at);
+        contents.accept(&mut unconfirmed, at);
     } else if contents.end < synced_to {
-        unproven.broken.extend((at < synced_to).then_some(at..synced_to));
-        contents.accept(&mut unproven, synced_to.min(bytes.len() as u64));
+        unconfirmed.broken.extend((at < synced_to).then_some(at..synced_to));
+        contents.accept(&mut unconfirmed, synced_to.min(bytes.len() as u64));
     }
     if !sealed && at > contents.end {
         contents.torn_end = Some(at);
@@ -104,22 +104,24 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
 
 impl Contents {
     /// Takes everything before `end` as synced. Messages whose commit is lost get a stand-in for it.
-    fn accept(&mut self, unproven: &mut Unproven, end: u64) {
-        let before_end = unproven.messages.partition_point(|(_, block)| block.span.start < end);
-        let messages = unproven.messages.drain(..before_end);
-        if let Some(commit) = unproven.commit.take() {
+    fn accept(&mut self, unconfirmed: &mut Unconfirmed, end: u64) {
+        let before_end = unconfirmed.messages.partition_point(|(_, block)| block.span.start < end);
+        let messages = unconfirmed.messages.drain(..before_end);
+        if let Some(commit) = unconfirmed.commit.take() {
             self.commits.push(commit);
         } else if before_end > 0 {
             let mut blocks = Blocks::default();
-            messages.for_each(|(lane, block)| blocks.add(lane, block));
+            for (lane, block) in messages {
+                blocks.add(lane, block);
+            }
             self.commits.push(Commit { start: self.end, stamp: Stamp::default(), ops: blocks.into_ops() });
         }
-        for broken in std::mem::take(&mut unproven.broken) {
+        for broken in std::mem::take(&mut unconfirmed.broken) {
             if broken.start < end {
                 self.damage.push(broken.start..broken.end.min(end));
             }
             if broken.end > end {
-                unproven.broken.push(broken.start.max(end)..broken.end);
+                unconfirmed.broken.push(broken.start.max(end)..broken.end);
             }
         }
         self.end = end;
@@ -133,7 +135,9 @@ mod tests {
     #[test]
     fn nothing_that_was_synced_counts_as_torn_though_a_seal_precedes_it() {
         let mut bytes = vec![0; HEADER_SIZE];
-        (0..2).for_each(|_| Entry::Seal.write(7, &mut bytes));
+        for _ in 0..2 {
+            Entry::Seal.write(7, &mut bytes);
+        }
         bytes.resize(200, 0);
         assert!(scan(&bytes, 7, 0).torn_end.is_some());
         assert_eq!(scan(&bytes, 7, 200).torn_end, None);

@@ -14,10 +14,10 @@ use crate::{Disk, IdRuns, Reason};
 pub(crate) struct Shared {
     pub disk: Arc<dyn Disk>,
     pub time: Timeline,
-    /// Never held over a read, a write or a sync.
+    /// This lock is never held over a read, a write or a sync.
     pub catalog: Mutex<Catalog>,
-    /// Waiting for the writer to remove them.
-    pub condemned: Mutex<Vec<Condemned>>,
+    /// Expired and damaged messages, which wait for the writer to remove them.
+    pub discarded: Mutex<Vec<Discarded>>,
     /// Why new messages cannot be accepted, while the disk is the cause.
     pub fault: Mutex<Option<String>>,
     /// When the writer last began a round of work. It begins one several times a second, unless its disk hangs.
@@ -25,7 +25,7 @@ pub(crate) struct Shared {
 }
 
 /// Messages that were found expired or damaged. They stay claimed until their removal is committed.
-pub(crate) struct Condemned {
+pub(crate) struct Discarded {
     pub lane: LaneId,
     pub reason: Reason,
     pub seqs: Seqs,
@@ -33,22 +33,23 @@ pub(crate) struct Condemned {
     pub ids: IdRuns,
 }
 
-impl Condemned {
+impl Discarded {
     pub fn none(lane: LaneId, reason: Reason) -> Self {
         Self { lane, reason, seqs: Seqs::default(), bytes: 0, ids: IdRuns::default() }
     }
 }
 
 impl Shared {
-    pub fn condemn(&self, catalog: &mut Catalog, condemned: Condemned) {
-        if !condemned.seqs.0.is_empty() {
-            catalog.lane(condemned.lane).claim(&condemned.seqs);
-            self.condemned.lock().push(condemned);
+    pub fn discard(&self, catalog: &mut Catalog, discarded: Discarded) {
+        if !discarded.seqs.0.is_empty() {
+            catalog.lane(discarded.lane).claim(&discarded.seqs);
+            self.discarded.lock().push(discarded);
         }
     }
 }
 
-/// Copies broken bytes to a file of their own, since their segment will be reused. Says where they are.
+/// Copies broken bytes to a file of their own, since their segment will be reused. Returns words for the log that say
+/// where they are.
 pub(crate) fn set_aside(
     disk: &dyn Disk,
     label: &str,

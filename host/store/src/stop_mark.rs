@@ -1,6 +1,6 @@
 //! How far the log had got at the last clean stop. A commit and its seal lie side by side, so one bad
-//! sector could otherwise make the last group pass for a torn write. The file is one commit entry under
-//! the salt of the segment that it speaks of. An old mark is still true.
+//! sector could otherwise make the last group pass for a torn write. The file is one commit entry under the salt of the
+//! segment that it describes. A mark from an earlier stop is still true.
 
 use std::io;
 

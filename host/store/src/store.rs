@@ -36,9 +36,9 @@ pub struct Store {
 /// Free space in a queue.
 #[derive(Debug, Clone, Copy)]
 pub struct Room {
-    /// For this many messages.
+    /// How many more messages fit.
     pub messages: u64,
-    /// For this much stored size.
+    /// How many more stored bytes fit.
     pub bytes: u64,
 }
 
@@ -69,7 +69,8 @@ impl Store {
         observer: LossObserver,
     ) -> Result<Self, OpenError> {
         let writer = Writer::open(disk, clock, layout, observer)?;
-        let (shared, mailbox) = (writer.shared.clone(), Arc::new(Mailbox::default()));
+        let shared = writer.shared.clone();
+        let mailbox = Arc::new(Mailbox::default());
         let thread = std::thread::Builder::new().name("store".into()).spawn({
             let mailbox = mailbox.clone();
             move || run(writer, &mailbox)
@@ -160,7 +161,7 @@ impl Store {
         self.shared.fault.lock().clone()
     }
 
-    /// The harm that has been found in its newest file, since it was made.
+    /// The damage that has been found in its newest file, since it was made.
     pub fn file_damage(&self) -> FileDamage {
         self.shared.catalog.lock().file_damage.clone()
     }
@@ -173,7 +174,8 @@ impl Store {
     /// How long until the first of a queue's messages expires, given the age of its oldest. With expiries of the
     /// messages' own, it can be early.
     pub fn first_expiry(&self, queue: QueueId, oldest_age: Duration) -> Option<Duration> {
-        let (now_ms, mut catalog) = (self.shared.time.now_ms(), self.shared.catalog.lock());
+        let now_ms = self.shared.time.now_ms();
+        let mut catalog = self.shared.catalog.lock();
         let queue = catalog.queue(queue);
         let extents = queue.lanes.values().flat_map(|lane| lane.index.iter());
         let own = extents.filter_map(|extent| Some(extent.block.expires_ms?.max(extent.fresh_until_ms)));
@@ -190,7 +192,7 @@ impl Store {
         self.shared.catalog.lock().queue(queue).lanes.values().any(|lane| !lane.unclaimed.is_empty())
     }
 
-    /// The line between a queue's present messages and all later ones.
+    /// The bookmark between a queue's present messages and all later ones.
     pub fn end(&self, queue: QueueId) -> Bookmark {
         let mut end = Bookmark::default();
         for (&priority, lane) in &self.shared.catalog.lock().queue(queue).lanes {
@@ -199,7 +201,8 @@ impl Store {
         end
     }
 
-    /// Grows whenever claimed messages are given back. Until it does, nothing new lies before [`Self::end`].
+    /// A count that grows whenever claimed messages are given back. Until it does, nothing new lies before
+    /// [`Self::end`].
     pub fn returns(&self, queue: QueueId) -> u64 {
         self.shared.catalog.lock().queue(queue).returns
     }

@@ -10,7 +10,7 @@ use crate::{Batch, Messages, QueueId, Reason};
 pub struct Transaction {
     pub(crate) appends: Vec<(QueueId, Arc<Messages>)>,
     pub(crate) ops: Vec<Op>,
-    /// Kept claimed until the transaction has ended.
+    /// The batches that stay claimed until the transaction has ended.
     pub(crate) held: Vec<Batch>,
 }
 
@@ -54,7 +54,7 @@ impl Transaction {
         self
     }
 
-    /// Counts messages that were turned away.
+    /// Counts messages that were rejected, in the ledger's `refused`.
     pub fn count_refused(&mut self, queue: QueueId, count: u64) -> &mut Self {
         self.ops.push(Op::Count { queue, refused: count, passed: 0 });
         self

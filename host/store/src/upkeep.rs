@@ -1,4 +1,4 @@
-//! The writer's work between transactions: expiry, compaction, and keeping store time true.
+//! The writer's work between transactions: expiry, compaction, and recording store time.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,17 +9,17 @@ use crate::index::Extent;
 use crate::log::SPARES;
 use crate::op::Op;
 use crate::segment::SegmentId;
-use crate::shared::Condemned;
+use crate::shared::Discarded;
 use crate::writer::Writer;
 use crate::{CommitError, Loss, Reason};
 
-/// These two bound one step, so that transactions never wait long behind upkeep.
+/// This limit and the next bound one step, so that transactions never wait long behind upkeep.
 const MAX_SWEPT_EXTENTS: usize = 64;
 const MAX_MOVED_BYTES: u64 = 2 << 20;
 /// Store time is recorded this often even with nothing to commit, since ages go on from there after a power cut.
 const STAMP_INTERVAL_MS: u64 = 60_000;
 /// A store that was open for less than this is not written just to record the time.
-const BRIEF_VISIT_MS: u64 = 1000;
+const MIN_OPEN_MS: u64 = 1000;
 
 /// What is still queued in one segment.
 #[derive(Default)]
@@ -29,11 +29,11 @@ pub(crate) struct Usage {
 }
 
 impl Writer {
-    /// Takes one step of each chore, and says whether there is more to do at once.
+    /// Takes one step of each kind of upkeep. Returns true if there is more to do at once.
     pub fn upkeep(&mut self) -> io::Result<bool> {
         self.check_directory()?;
         let more_expired = self.sweep_expired()?;
-        self.remove_condemned()?;
+        self.remove_discarded()?;
         self.record_time(STAMP_INTERVAL_MS)?;
         if !std::mem::take(&mut self.changed) && self.shortage.is_none() {
             return Ok(more_expired);
@@ -53,7 +53,7 @@ impl Writer {
     pub fn expire_all(&mut self) -> io::Result<()> {
         loop {
             let more = self.sweep_expired()?;
-            self.remove_condemned()?;
+            self.remove_discarded()?;
             if !more {
                 return Ok(());
             }
@@ -65,12 +65,12 @@ impl Writer {
         if self.check_directory().is_err() {
             return;
         }
-        _ = self.remove_condemned().and_then(|()| self.record_time(BRIEF_VISIT_MS));
+        _ = self.remove_discarded().and_then(|()| self.record_time(MIN_OPEN_MS));
         _ = self.log.mark_stop();
         self.reclaim_space();
     }
 
-    /// Frees the segments that hold nothing queued, and makes up the spares.
+    /// Frees the segments that hold nothing queued, and replenishes the spares.
     pub fn reclaim_space(&mut self) -> BTreeMap<SegmentId, Usage> {
         let mut usage: BTreeMap<SegmentId, Usage> = BTreeMap::new();
         for (_, extent) in self.shared.catalog.lock().extents() {
@@ -141,7 +141,9 @@ impl Writer {
             0 => MAX_MOVED_BYTES.min(self.log.layout.segment_size / 4),
             room => MAX_MOVED_BYTES.min(room),
         };
-        let (mut moved, mut bytes, mut previous_end) = (Vec::new(), 0, None);
+        let mut moved = Vec::new();
+        let mut bytes = 0;
+        let mut previous_end = None;
         for (lane, extent) in extents {
             if bytes >= limit {
                 break;
@@ -166,7 +168,8 @@ impl Writer {
             for (lane, covers_from, records) in &moved {
                 let mut covered_to = *covers_from;
                 for record in records {
-                    let (seq, accepted_ms) = (record.seq, record.accepted_ms);
+                    let seq = record.seq;
+                    let accepted_ms = record.accepted_ms;
                     group.add(
                         Record { lane: *lane, seq, accepted_ms, body: &record.body },
                         covered_to..seq + 1,
@@ -179,7 +182,7 @@ impl Writer {
         Ok(true)
     }
 
-    /// Condemns expired messages that no reader has come to. Says whether there may be more.
+    /// Discards expired messages that no reader has come to. Says whether there may be more.
     fn sweep_expired(&mut self) -> io::Result<bool> {
         let now_ms = self.shared.time.now_ms();
         let due: Vec<(LaneId, Extent)> = {
@@ -196,43 +199,44 @@ impl Writer {
             let mut catalog = self.shared.catalog.lock();
             let policy = catalog.queue(lane_id.queue).policy;
             let lane = catalog.lane(*lane_id);
-            let mut expired = Condemned::none(*lane_id, Reason::Expired);
+            let mut expired = Discarded::none(*lane_id, Reason::Expired);
             let mut fresh_until_ms = u64::MAX;
             for record in records.iter().filter(|record| lane.live.contains(record.seq)) {
                 let deadline_ms = policy.deadline_ms(record.accepted_ms, record.expires_ms());
                 if deadline_ms > now_ms {
                     fresh_until_ms = fresh_until_ms.min(deadline_ms);
                 } else if lane.unclaimed.contains(record.seq) && !lane.pinned.contains(record.seq) {
-                    record.condemn(&mut expired);
+                    record.discard(&mut expired);
                 } else {
-                    // It is exempt for now. Look again soon, but let other extents have their turn.
+                    // A claimed or pinned message does not expire. Look again soon, but let other extents have their
+                    // turn.
                     fresh_until_ms = fresh_until_ms.min(now_ms + 200);
                 }
             }
             if let Some(extent) = lane.index.starting_at(extent.block.seqs.start) {
                 extent.fresh_until_ms = fresh_until_ms;
             }
-            self.shared.condemn(&mut catalog, expired);
+            self.shared.discard(&mut catalog, expired);
         }
         Ok(due.len() == MAX_SWEPT_EXTENTS)
     }
 
-    fn remove_condemned(&mut self) -> io::Result<()> {
-        let condemned = std::mem::take(&mut *self.shared.condemned.lock());
-        if condemned.is_empty() {
+    fn remove_discarded(&mut self) -> io::Result<()> {
+        let discarded = std::mem::take(&mut *self.shared.discarded.lock());
+        if discarded.is_empty() {
             return Ok(());
         }
-        let removal = |each: &Condemned| Op::Remove {
+        let removal = |each: &Discarded| Op::Remove {
             lane: each.lane,
             seqs: each.seqs.clone(),
             bytes: each.bytes,
             reason: each.reason,
         };
-        if let Err(error) = self.commit(&condemned.iter().map(removal).collect::<Vec<_>>(), |_| {}) {
-            self.shared.condemned.lock().extend(condemned);
+        if let Err(error) = self.commit(&discarded.iter().map(removal).collect::<Vec<_>>(), |_| {}) {
+            self.shared.discarded.lock().extend(discarded);
             return Err(error);
         }
-        for Condemned { lane, reason, seqs, ids, .. } in condemned {
+        for Discarded { lane, reason, seqs, ids, .. } in discarded {
             (self.observer)(&Loss { queue: lane.queue, reason, count: seqs.count(), ids });
         }
         Ok(())

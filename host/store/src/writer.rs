@@ -30,21 +30,21 @@ const MAX_GROUP_BYTES: u64 = 2 << 20;
 pub struct Loss {
     /// The queue.
     pub queue: QueueId,
-    /// Why.
+    /// Why they left.
     pub reason: Reason,
-    /// How many.
+    /// How many left.
     pub count: u64,
     /// Their ids, unless those were lost to damage too.
     pub ids: IdRuns,
 }
 
-/// Is told of each [`Loss`] once it is committed, on the writer's thread.
+/// A function that is called with each [`Loss`] once it is committed, on the writer's thread.
 pub type LossObserver = Box<dyn Fn(&Loss) + Send>;
 
 /// A transaction on its way to the writer.
 pub(crate) struct Pending {
     pub transaction: Transaction,
-    /// With nobody waiting to hear of a failure, the transaction is tried again.
+    /// Where the outcome goes. With nobody waiting for it, a transaction that fails is tried again.
     pub reply: Option<oneshot::Sender<Result<(), CommitError>>>,
 }
 
@@ -71,17 +71,17 @@ impl Pending {
 
 /// A number of messages and their stored size.
 #[derive(Clone, Copy, Default)]
-struct Load {
+struct Amount {
     count: u64,
     bytes: u64,
 }
 
 /// What the transactions admitted to a group so far will do.
 #[derive(Default)]
-struct Plan {
+struct Admissions {
     admitted: Vec<Pending>,
-    added: BTreeMap<QueueId, Load>,
-    evicted: BTreeMap<QueueId, Load>,
+    added: BTreeMap<QueueId, Amount>,
+    evicted: BTreeMap<QueueId, Amount>,
     evictions: Transaction,
     losses: Vec<Loss>,
     bytes: u64,
@@ -115,7 +115,7 @@ impl Writer {
             disk,
             time: Timeline::resume(clock, recovered.catalog.stamp, recovered.catalog.boot.as_ref()),
             catalog: Mutex::new(recovered.catalog),
-            condemned: Mutex::default(),
+            discarded: Mutex::default(),
             fault: Mutex::default(),
             last_round: Mutex::new(Instant::now()),
         });
@@ -139,7 +139,7 @@ impl Writer {
             // If the disk fails now, the first commit that succeeds stores the record.
             _ = writer.commit(&[], |_| {});
         }
-        writer.condemn_unplaced();
+        writer.discard_unplaced();
         Ok(writer)
     }
 
@@ -153,11 +153,11 @@ impl Writer {
         if self.log.spares() < SPARES && self.shortage.is_none() && !self.is_halted {
             self.reclaim_space();
         }
-        let mut plan = Plan::default();
+        let mut admissions = Admissions::default();
         let full_at = MAX_GROUP_BYTES.min(self.log.layout.segment_size / 4);
-        while let Some(pending) = waiting.pop_front_if(|_| plan.bytes <= full_at) {
-            match self.admit(&pending.transaction, &mut plan) {
-                Ok(true) => plan.admitted.push(pending),
+        while let Some(pending) = waiting.pop_front_if(|_| admissions.bytes <= full_at) {
+            match self.admit(&pending.transaction, &mut admissions) {
+                Ok(true) => admissions.admitted.push(pending),
                 Ok(false) => {
                     waiting.push_front(pending);
                     break;
@@ -165,19 +165,21 @@ impl Writer {
                 Err(error) => pending.end(Err(error)),
             }
         }
-        if plan.admitted.is_empty() {
+        if admissions.admitted.is_empty() {
             return Vec::new();
         }
 
-        let result = self.write(&plan).map_err(CommitError::from);
-        drop(plan.evictions);
+        let result = self.write(&admissions).map_err(CommitError::from);
+        drop(admissions.evictions);
         if result.is_ok() {
-            plan.losses.iter().for_each(&self.observer);
-            synced(plan.admitted.iter().filter(|pending| pending.reply.is_some()).count());
+            admissions.losses.iter().for_each(&self.observer);
+            synced(admissions.admitted.iter().filter(|pending| pending.reply.is_some()).count());
         }
         let (to_retry, ended): (Vec<_>, Vec<_>) =
-            plan.admitted.into_iter().partition(|pending| result.is_err() && pending.reply.is_none());
-        ended.into_iter().for_each(|pending| pending.end(result.clone()));
+            admissions.admitted.into_iter().partition(|pending| result.is_err() && pending.reply.is_none());
+        for pending in ended {
+            pending.end(result.clone());
+        }
         to_retry
     }
 
@@ -208,86 +210,91 @@ impl Writer {
             self.failure.clone().or_else(|| self.shortage.as_ref().map(ToString::to_string));
     }
 
-    /// Adds a transaction to the plan, or says that it must wait for the next group.
-    fn admit(&mut self, transaction: &Transaction, plan: &mut Plan) -> Result<bool, CommitError> {
-        let mut loads: Vec<(QueueId, Load)> = Vec::with_capacity(transaction.appends.len());
+    /// Admits a transaction to the group. Returns false if it must wait for the next group.
+    fn admit(&mut self, transaction: &Transaction, admissions: &mut Admissions) -> Result<bool, CommitError> {
+        let mut amounts: Vec<(QueueId, Amount)> = Vec::with_capacity(transaction.appends.len());
         for (queue, messages) in &transaction.appends {
-            let load = Load { count: messages.len() as u64, bytes: messages.stored_size() };
-            match loads.iter_mut().find(|(other, _)| other == queue) {
-                Some((_, sum)) => sum.add(load),
-                None => loads.push((*queue, load)),
+            let amount = Amount { count: messages.len() as u64, bytes: messages.stored_size() };
+            match amounts.iter_mut().find(|(other, _)| other == queue) {
+                Some((_, sum)) => sum.add(amount),
+                None => amounts.push((*queue, amount)),
             }
         }
-        // A move frees what it takes, so it may dip into the reserve that new messages must leave.
+        // A move between queues frees as much as it takes, so it may use the reserve that new messages must leave.
         let spares_needed = if transaction.held.is_empty() { SPARES } else { 1 };
-        if !loads.is_empty() && self.log.spares() < spares_needed {
+        if !amounts.is_empty() && self.log.spares() < spares_needed {
             return Err(self.shortage.clone().unwrap_or(CommitError::DiskFull));
         }
         let mut evictions = Vec::new();
-        for (queue, load) in &loads {
-            let excess = self.excess(*queue, *load, plan)?;
+        for (queue, amount) in &amounts {
+            let excess = self.excess(*queue, *amount, admissions)?;
             if excess.count == 0 && excess.bytes == 0 {
                 continue;
             }
-            let mut freed = Load::default();
+            let mut freed = Amount::default();
             let selection = Selection { lowest_first: true, ..Selection::default() };
             let oldest = self.reader.scan(*queue, selection, |_, message| {
-                freed.add(Load { count: 1, bytes: message.stored_size() });
+                freed.add(Amount { count: 1, bytes: message.stored_size() });
                 if freed.covers(excess) { Pick::TakeLast } else { Pick::Take }
             })?;
             let ran_short = !freed.covers(excess) || oldest.positions().iter().any(|at| at.priority > 0);
-            if ran_short && plan.added.contains_key(queue) {
-                // What should go next may be in this very group.
+            if ran_short && admissions.added.contains_key(queue) {
+                // The next message to evict may be one that this group has yet to write.
                 return Ok(false);
             }
             evictions.push((*queue, freed, oldest));
         }
         for (queue, freed, oldest) in evictions.into_iter().filter(|(.., oldest)| !oldest.is_empty()) {
-            plan.evicted.entry(queue).or_default().add(freed);
-            plan.losses.push(Loss { queue, reason: Reason::Evicted, count: freed.count, ids: oldest.ids() });
-            plan.evictions.remove(oldest, Reason::Evicted);
+            admissions.evicted.entry(queue).or_default().add(freed);
+            admissions.losses.push(Loss {
+                queue,
+                reason: Reason::Evicted,
+                count: freed.count,
+                ids: oldest.ids(),
+            });
+            admissions.evictions.remove(oldest, Reason::Evicted);
         }
-        for (queue, load) in loads {
-            plan.added.entry(queue).or_default().add(load);
-            plan.bytes += load.bytes;
+        for (queue, amount) in amounts {
+            admissions.added.entry(queue).or_default().add(amount);
+            admissions.bytes += amount.bytes;
         }
         Ok(true)
     }
 
-    /// How much must be evicted for `load` to fit.
-    fn excess(&self, id: QueueId, load: Load, plan: &Plan) -> Result<Load, CommitError> {
+    /// How much must be evicted for `amount` to fit.
+    fn excess(&self, id: QueueId, amount: Amount, admissions: &Admissions) -> Result<Amount, CommitError> {
         let mut catalog = self.shared.catalog.lock();
         let queue = catalog.queue(id);
         let policy = queue.policy;
-        if load.bytes > policy.max_bytes || load.count > policy.max_depth {
+        if amount.bytes > policy.max_bytes || amount.count > policy.max_depth {
             return Err(CommitError::TooLarge {
                 queue: queue.name.clone(),
-                messages: load.count,
-                bytes: load.bytes,
+                messages: amount.count,
+                bytes: amount.bytes,
             });
         }
-        let [added, evicted] =
-            [&plan.added, &plan.evicted].map(|loads| loads.get(&id).copied().unwrap_or_default());
-        let count = (queue.ledger.queued + added.count + load.count).saturating_sub(evicted.count);
-        let bytes = (queue.bytes + added.bytes + load.bytes).saturating_sub(evicted.bytes);
+        let [added, evicted] = [&admissions.added, &admissions.evicted]
+            .map(|amounts| amounts.get(&id).copied().unwrap_or_default());
+        let count = (queue.ledger.queued + added.count + amount.count).saturating_sub(evicted.count);
+        let bytes = (queue.bytes + added.bytes + amount.bytes).saturating_sub(evicted.bytes);
         if policy.on_overflow == Overflow::Refuse && (count > policy.max_depth || bytes > policy.max_bytes) {
             return Err(CommitError::QueueFull { queue: queue.name.clone() });
         }
-        Ok(Load {
+        Ok(Amount {
             count: count.saturating_sub(policy.max_depth),
             bytes: bytes.saturating_sub(policy.max_bytes),
         })
     }
 
-    fn write(&mut self, plan: &Plan) -> io::Result<()> {
-        let transactions = || plan.admitted.iter().map(|pending| &pending.transaction);
+    fn write(&mut self, admissions: &Admissions) -> io::Result<()> {
+        let transactions = || admissions.admitted.iter().map(|pending| &pending.transaction);
         let ops: Vec<Op> =
-            transactions().chain([&plan.evictions]).flat_map(|each| each.ops.clone()).collect();
-        if ops.is_empty() && plan.added.is_empty() {
+            transactions().chain([&admissions.evictions]).flat_map(|each| each.ops.clone()).collect();
+        if ops.is_empty() && admissions.added.is_empty() {
             return Ok(());
         }
         let mut first_seqs = BTreeMap::new();
-        for &queue in plan.added.keys() {
+        for &queue in admissions.added.keys() {
             let seqs = first_seqs.entry(queue).or_insert([0; MAX_PRIORITY as usize + 1]);
             for (&priority, lane) in &self.shared.catalog.lock().queue(queue).lanes {
                 seqs[usize::from(priority)] = lane.next_seq;
@@ -312,7 +319,7 @@ impl Writer {
     }
 }
 
-impl Load {
+impl Amount {
     fn add(&mut self, other: Self) {
         self.count += other.count;
         self.bytes += other.bytes;
