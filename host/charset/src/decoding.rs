@@ -10,7 +10,8 @@ const PIECE_SIZE: usize = 64 * 1024;
 /// No UTF-8 has this byte.
 const MALFORMED: u8 = 0xff;
 
-/// Where the input is malformed, so is the output. Its reader can then say on which line.
+/// A reader that decodes its input to UTF-8. Where the input is malformed so is the output, which lets the parser say
+/// on which line.
 pub struct Decoding<R> {
     input: R,
     charset: Charset,
@@ -31,8 +32,9 @@ impl Charset {
             Self::Latin1 | Self::Windows1252 => WINDOWS_1252,
             Self::Utf8 | Self::Ascii | Self::Ebcdic(_) => UTF_8,
         };
-        // A short input then needs no growing.
-        let (piece, decoded) = (Vec::with_capacity(512), io::Cursor::default());
+        // With this capacity, a short input needs no further allocation.
+        let piece = Vec::with_capacity(512);
+        let decoded = io::Cursor::default();
         Decoding { input, charset: self, decoder: encoding.new_decoder(), piece, decoded, has_ended: false }
     }
 }
@@ -43,10 +45,11 @@ impl<R: Read> Decoding<R> {
         self.has_ended =
             self.input.by_ref().take(PIECE_SIZE as u64).read_to_end(&mut self.piece)? < PIECE_SIZE;
         self.decoded.set_position(0);
-        let (decoded, mut rest) = (self.decoded.get_mut(), &self.piece[..]);
+        let decoded = self.decoded.get_mut();
+        let mut rest = &self.piece[..];
         decoded.clear();
         if let Charset::Ebcdic(_) = self.charset {
-            // Hosts end a line with NEL.
+            // Mainframes end a line with NEL.
             decoded.extend(self.charset.decode(rest).unwrap_or_default().replace('\u{85}', "\n").bytes());
             return Ok(());
         }
@@ -55,7 +58,8 @@ impl<R: Read> Decoding<R> {
             decoded.resize(decoded.len().max(length + rest.len() + 16), 0);
             let (result, read, written) =
                 self.decoder.decode_to_utf8_without_replacement(rest, &mut decoded[length..], self.has_ended);
-            (rest, length) = (&rest[read..], length + written);
+            rest = &rest[read..];
+            length += written;
             match result {
                 DecoderResult::InputEmpty => break,
                 DecoderResult::OutputFull => {}

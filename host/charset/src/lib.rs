@@ -49,7 +49,7 @@ impl Charset {
     pub const NAMES: &str =
         "utf-8, utf-16be, utf-16le, ascii, latin-1, windows-1252, ibm037, ibm500 and ibm1047";
 
-    /// The set with this number of IBM's.
+    /// The set with this CCSID, which is IBM's number for a character set.
     pub fn from_ccsid(ccsid: i32) -> Option<Self> {
         SETS.iter().find(|set| set.1 == ccsid).map(|set| set.0)
     }
@@ -60,11 +60,11 @@ impl Charset {
             let name = name.to_ascii_lowercase().replace(['-', '_', ' '], "");
             SETS.iter().find(|set| set.3.split(' ').any(|spelling| spelling == name))
         };
-        // Each encoded message carries its set's own name.
+        // Each encoded message carries its set's exact name, so that is tried first and needs no allocation.
         SETS.iter().find(|set| set.2 == name).or_else(spelt).map(|set| set.0)
     }
 
-    /// Its number of IBM's.
+    /// Its CCSID.
     pub fn ccsid(self) -> i32 {
         SETS.iter().find(|set| set.0 == self).map_or(0, |set| set.1)
     }
@@ -123,9 +123,9 @@ impl Charset {
             Self::Windows1252 => WINDOWS_1252.decode_without_bom_handling_and_without_replacement(bytes),
             Self::Ebcdic(table) => {
                 let mut characters = ['\0'; 256];
-                (0..=255).for_each(|latin1: u8| {
-                    characters[usize::from(table[usize::from(latin1)])] = latin1.into()
-                });
+                for latin1 in 0..=u8::MAX {
+                    characters[usize::from(table[usize::from(latin1)])] = latin1.into();
+                }
                 Some(bytes.iter().map(|byte| characters[usize::from(*byte)]).collect())
             }
         }

@@ -24,7 +24,9 @@ impl MessageId {
         for (pair, byte) in text.as_chunks_mut().0.iter_mut().zip(self.0.to_be_bytes()) {
             *pair = [byte >> 4, byte & 15];
         }
-        text.iter_mut().for_each(|nibble| *nibble += if *nibble < 10 { b'0' } else { b'a' - 10 });
+        for nibble in text.iter_mut() {
+            *nibble += if *nibble < 10 { b'0' } else { b'a' - 10 };
+        }
         text
     }
 }
@@ -35,12 +37,17 @@ impl fmt::Display for MessageId {
     }
 }
 
+/// The error for text that is not a [`MessageId`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("a message id is 32 hex digits")]
+pub struct InvalidMessageId;
+
 impl FromStr for MessageId {
-    type Err = &'static str;
+    type Err = InvalidMessageId;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let id = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32);
-        id.map(Self).ok_or("a message id is 32 hex digits")
+        id.map(Self).ok_or(InvalidMessageId)
     }
 }
 
@@ -119,7 +126,9 @@ impl IdRuns {
 impl FromIterator<MessageId> for IdRuns {
     fn from_iter<I: IntoIterator<Item = MessageId>>(ids: I) -> Self {
         let mut runs = Self::default();
-        ids.into_iter().for_each(|id| runs.push(id));
+        for id in ids {
+            runs.push(id);
+        }
         runs
     }
 }

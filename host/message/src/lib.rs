@@ -4,7 +4,7 @@
 mod id;
 mod message;
 
-pub use id::{IdRun, IdRuns, IdSeries, IdSource, MessageId, random_id};
+pub use id::{IdRun, IdRuns, IdSeries, IdSource, InvalidMessageId, MessageId, random_id};
 pub use message::{Attributes, Content, Draft, MAX_PRIORITY, MESSAGE_OVERHEAD, Message, Messages};
 
 /// Reads a stored message's bytes in place, for the store's own use.

@@ -51,7 +51,7 @@ impl Content {
     }
 }
 
-/// The parts that most messages go without.
+/// The optional parts of a message, which most messages lack.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attributes {
     /// Ties a reply to its request.
@@ -138,7 +138,7 @@ impl Messages {
         self.items.is_empty()
     }
 
-    /// What they count for against a queue's `max_bytes`.
+    /// The bytes that the messages take of a queue's `max_bytes`.
     pub fn stored_size(&self) -> u64 {
         (self.buffer.len() + self.items.len() * MESSAGE_OVERHEAD) as u64
     }
@@ -218,7 +218,7 @@ impl Message {
         postcard::from_bytes(self.encoded_attributes()).unwrap_or_default()
     }
 
-    /// The postcard encoding of those, or nothing if it has none.
+    /// The postcard encoding of its [`Attributes`], or nothing if it has none.
     pub fn encoded_attributes(&self) -> &[u8] {
         &self.body[attributes_range(&self.body).unwrap_or_default()]
     }
@@ -239,7 +239,7 @@ impl Message {
         self.backouts
     }
 
-    /// What it counts for against its queue's `max_bytes`.
+    /// The bytes that the message takes of its queue's `max_bytes`.
     pub fn stored_size(&self) -> u64 {
         (self.body.len() + MESSAGE_OVERHEAD) as u64
     }

@@ -7,25 +7,25 @@ use towline_settings::{Size, mask};
 /// What went wrong in one call.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
-    /// It answered with an error of its own.
+    /// The plugin answered with an error of its own.
     #[error("{0}")]
     Rejected(String),
-    /// It was stopped at its deadline.
+    /// The plugin was stopped at its deadline.
     #[error("it ran past its `timeout` of {0:?}")]
     TimedOut(Duration),
-    /// It asked for more memory than it may have.
+    /// The plugin asked for more memory than it may have.
     #[error("it needs more than its `max_memory` of {0}")]
     OutOfMemory(Size),
-    /// Its reply was too long.
+    /// The plugin's reply was too long.
     #[error("its output is larger than its `max_output` of {0}")]
     TooMuchOutput(Size),
-    /// It trapped, or its process died.
+    /// The plugin trapped, or its process died.
     #[error("it crashed: {0}")]
     Crashed(String),
-    /// It does not keep to the contract.
+    /// The plugin does not keep to the contract.
     #[error("{0}")]
     Contract(String),
-    /// The machine could not give it a process or memory. That is no event's fault.
+    /// The machine could not give the plugin a process or memory, so no event is to blame.
     #[error("it cannot be started: {0}")]
     Unavailable(String),
 }

@@ -19,7 +19,7 @@ pub(crate) trait Instance: Send {
     fn call_all(&mut self, requests: &[u8], on_reply: OnReply) -> Result<(), Fault>;
 
     /// Whether it can take another call. If not, it is replaced.
-    fn is_sound(&self) -> bool;
+    fn is_usable(&self) -> bool;
 
     /// Whether it runs in this process. A fault then belongs to the first request that has had no reply.
     fn is_local(&self) -> bool {
@@ -28,7 +28,11 @@ pub(crate) trait Instance: Send {
 }
 
 /// Makes one call, and gives its payloads as text.
-pub(crate) fn ask(instance: &mut dyn Instance, request: &[u8], log: &Log) -> Result<Vec<String>, Fault> {
+pub(crate) fn call_once(
+    instance: &mut dyn Instance,
+    request: &[u8],
+    log: &Log,
+) -> Result<Vec<String>, Fault> {
     let mut answer = Ok(Vec::new());
     instance.call_all(request, &mut |reply| {
         let texts =
@@ -40,12 +44,12 @@ pub(crate) fn ask(instance: &mut dyn Instance, request: &[u8], log: &Log) -> Res
 }
 
 pub(crate) fn check_contract(version: u32) -> Result<(), Fault> {
-    match version {
-        CONTRACT => Ok(()),
-        _ => Err(Fault::contract(format!(
-            "it is built for contract version {version}, and this program speaks version {CONTRACT}"
-        ))),
+    if version == CONTRACT {
+        return Ok(());
     }
+    Err(Fault::contract(format!(
+        "it is built for contract version {version}, and this program speaks version {CONTRACT}"
+    )))
 }
 
 pub(crate) fn missing_export(name: &str) -> Fault {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use towline_worker::Printed;
 
-/// More than this would push the node's own lines out of its log.
+/// More lines than this would push the node's own lines out of its log.
 const MAX_LINES_PER_SECOND: u32 = 100;
 
 #[derive(Clone)]
@@ -14,33 +14,34 @@ pub(crate) struct Log {
     plugin: Arc<str>,
     /// When the present second began, and the lines in it so far.
     recent: Arc<Mutex<(Instant, u32)>>,
-    /// Only if the plugin is given secrets, and its lines are left out. It says so once.
-    withheld: Option<Arc<Once>>,
+    /// Set if the plugin is given secrets, so that its lines are left out. A notice of that is logged once.
+    hidden_notice: Option<Arc<Once>>,
 }
 
 impl Log {
     pub fn new(plugin: &str) -> Self {
-        Self { plugin: plugin.into(), recent: Arc::new(Mutex::new((Instant::now(), 0))), withheld: None }
+        Self { plugin: plugin.into(), recent: Arc::new(Mutex::new((Instant::now(), 0))), hidden_notice: None }
     }
 
     /// The log for instances that are given secrets. A plugin can write one in any form, so no line is shown.
-    pub fn withholding(&self) -> Self {
-        Self { withheld: Some(Arc::new(Once::new())), ..self.clone() }
+    pub fn hiding_lines(&self) -> Self {
+        Self { hidden_notice: Some(Arc::new(Once::new())), ..self.clone() }
     }
 
-    pub fn is_withholding(&self) -> bool {
-        self.withheld.is_some()
+    pub fn hides_lines(&self) -> bool {
+        self.hidden_notice.is_some()
     }
 
     pub fn line(&self, line: &str) {
-        if let Some(notice) = &self.withheld {
+        if let Some(notice) = &self.hidden_notice {
             return notice.call_once(|| {
                 tracing::info!("plugin {}: its lines are not shown, as its map has a secret", self.plugin);
             });
         }
         let (began, count) = &mut *self.recent.lock();
         if began.elapsed() >= Duration::from_secs(1) {
-            (*began, *count) = (Instant::now(), 0);
+            *began = Instant::now();
+            *count = 0;
         }
         *count = count.saturating_add(1);
         if *count <= MAX_LINES_PER_SECOND {
@@ -53,7 +54,7 @@ impl Log {
         }
     }
 
-    /// For what the plugin writes to its standard output and error.
+    /// A sink that logs what the plugin writes to its standard output and error.
     pub fn printed(&self) -> Printed {
         let log = self.clone();
         Printed::new(move |line| log.line(line))

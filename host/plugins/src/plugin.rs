@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use towline_plugin::wire::CONTRACT;
 use towline_settings::{SettingsError, suggest};
 
-use crate::instance::{Instance, ask};
+use crate::instance::{Instance, call_once};
 use crate::log::Log;
 use crate::settings::Limits;
 use crate::{Fault, Isolation, PluginSettings, Transform, native, request, wasm};
@@ -66,8 +66,9 @@ pub struct Plugins {
     folder: PathBuf,
     cache: Option<PathBuf>,
     loaded: HashMap<String, Arc<Plugin>>,
-    /// The transforms that have been readied, by their user, settings and file's hash, and those to take over.
-    readied: HashMap<String, Arc<Transform>>,
+    /// The open transforms, by their user, their settings and their file's hash.
+    in_use: HashMap<String, Arc<Transform>>,
+    /// The transforms from before a reload, which are taken over if their key is unchanged.
     inherited: HashMap<String, Arc<Transform>>,
 }
 
@@ -78,18 +79,18 @@ impl Plugins {
             folder: folder.into(),
             cache,
             loaded: HashMap::new(),
-            readied: HashMap::new(),
+            in_use: HashMap::new(),
             inherited: HashMap::new(),
         }
     }
 
-    /// One that reads the files again, and takes over the transforms that have not changed.
+    /// The loader for a reload. It reads the files again, and takes over the transforms that have not changed.
     #[must_use]
     pub fn successor(&self) -> Self {
-        Self { inherited: self.readied.clone(), ..Self::new(&self.folder, self.cache.clone()) }
+        Self { inherited: self.in_use.clone(), ..Self::new(&self.folder, self.cache.clone()) }
     }
 
-    /// [`Self::transform`], once for each `user` of these settings. If its events have secrets, nothing that
+    /// Like [`Self::transform`], but each `user` of these settings shares one. If its events have secrets, nothing that
     /// the plugin says about an event is shown.
     pub fn transform_for(
         &mut self,
@@ -98,11 +99,11 @@ impl Plugins {
         has_secrets: bool,
     ) -> Result<Arc<Transform>, SettingsError> {
         let key = format!("{user} {has_secrets} {} {settings:?}", self.load(settings)?.sha256);
-        let transform = match self.readied.get(&key).cloned().or_else(|| self.inherited.remove(&key)) {
+        let transform = match self.in_use.get(&key).cloned().or_else(|| self.inherited.remove(&key)) {
             Some(transform) => transform,
             None => Arc::new(self.ready(settings, has_secrets)?),
         };
-        self.readied.insert(key, transform.clone());
+        self.in_use.insert(key, transform.clone());
         Ok(transform)
     }
 
@@ -122,8 +123,9 @@ impl Plugins {
     }
 
     fn ready(&mut self, settings: &PluginSettings, has_secrets: bool) -> Result<Transform, SettingsError> {
-        let (plugin, limits) = (self.load(settings)?, settings.limits()?);
-        let log = if has_secrets { plugin.log.withholding() } else { plugin.log.clone() };
+        let plugin = self.load(settings)?;
+        let limits = settings.limits()?;
+        let log = if has_secrets { plugin.log.hiding_lines() } else { plugin.log.clone() };
         let isolation = settings.isolation.unwrap_or(Isolation::Process);
         let (instance, known) = plugin.first_instance(limits, isolation, &log)?;
         let error = match (&settings.transform, &known[..]) {
@@ -152,7 +154,8 @@ impl Plugins {
             Code::Wasm(compiled) => (Kind::Wasm, compiled.imports()),
             Code::Native(_) => (Kind::Native, Vec::new()),
         };
-        let (file, sha256) = (plugin.name.clone(), plugin.sha256.clone());
+        let file = plugin.name.clone();
+        let sha256 = plugin.sha256.clone();
         Ok(Description { file, kind, bytes: plugin.size, sha256, contract: CONTRACT, transforms, imports })
     }
 
@@ -195,15 +198,15 @@ impl Plugins {
         };
         let bytes = std::fs::read(&path)
             .map_err(|error| unusable(&error).help("`plugin` is a path inside the staging folder"))?;
-        let (size, sha256): (usize, String) =
-            (bytes.len(), Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect());
+        let size = bytes.len();
+        let sha256: String = Sha256::digest(&bytes).iter().map(|byte| format!("{byte:02x}")).collect();
         check_pin(name, &sha256, settings)?;
         let code = match bytes.first_chunk() {
             Some(b"\0asm") => Code::Wasm(
                 wasm::Compiled::load(&bytes, self.cache.as_deref(), name, &sha256)
                     .map_err(|fault| unusable(&fault))?,
             ),
-            // The name tells a reader of the configuration that the code is sandboxed.
+            // A name that ends in `.wasm` tells a reader of the configuration that the code is sandboxed.
             Some(b"\x7fELF") if name.to_lowercase().ends_with(".wasm") => {
                 return Err(unusable(&"it is a native library, named as a WASM module"));
             }
@@ -250,7 +253,7 @@ impl Plugin {
         log: &Log,
     ) -> Result<(Box<dyn Instance>, Vec<String>), SettingsError> {
         let started = self.instance(limits, isolation, log).and_then(|mut instance| {
-            let known = ask(&mut *instance, &request::describe(), &self.log)?;
+            let known = call_once(&mut *instance, &request::describe(), &self.log)?;
             Ok((instance, known.iter().map(|name| name.replace(char::is_control, " ")).collect()))
         });
         started.map_err(|fault| self.error(&fault).under("plugin"))

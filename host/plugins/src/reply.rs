@@ -39,7 +39,9 @@ impl<'a> Reply<'a> {
     /// Checks a reply's form, and passes its log lines on.
     #[inline]
     pub(crate) fn check(bytes: &'a [u8], log: &Log) -> Result<Self, Fault> {
-        let (mut items, mut fault, mut header_bytes) = (Items(bytes), None, 0);
+        let mut items = Items(bytes);
+        let mut fault = None;
+        let mut header_bytes = 0;
         for item in items.by_ref() {
             let problem = match item.kind {
                 kind::TEXT | kind::JSON if str::from_utf8(item.data).is_err() => {
@@ -103,7 +105,7 @@ impl<'a> Iterator for Reply<'a> {
     }
 }
 
-/// A header made from an event's text must not be able to add another.
+/// Checks a header's name and value, so that one made from an event's text cannot add another header.
 fn check_header(header: Item, total_bytes: usize) -> Result<(), Fault> {
     let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
     let problem = if header.name.is_empty() || !header.name.iter().all(is_plain) {
@@ -130,7 +132,8 @@ mod tests {
 
     #[test]
     fn whatever_passes_the_check_is_what_it_claims_to_be() {
-        let (mut sample, log) = (Vec::new(), Log::new("fuzzed"));
+        let mut sample = Vec::new();
+        let log = Log::new("fuzzed");
         let items = [
             (kind::HEADER, "name", "välue"),
             (kind::TEXT, "", "ü"),
@@ -138,7 +141,9 @@ mod tests {
             (kind::JSON, "", "[1]"),
             (kind::BYTES, "", "\0"),
         ];
-        items.iter().for_each(|(kind, name, data)| put(&mut sample, *kind, name.as_bytes(), data.as_bytes()));
+        for (kind, name, data) in items.iter() {
+            put(&mut sample, *kind, name.as_bytes(), data.as_bytes());
+        }
         towline_fuzzing::fuzz(50_000, &[sample], |bytes, _| {
             let Ok(reply) = Reply::check(bytes, &log) else { return false };
             for Payload { kind, bytes, headers } in reply {

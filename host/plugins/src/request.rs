@@ -5,9 +5,9 @@ use serde_json::Value as Json;
 use towline_mapping::{Event, List, Value};
 use towline_plugin::wire::{Items, kind, put, put_with, set_header};
 
-/// Enough to spread the cost of waking a worker.
+/// The size of a batch for a worker, which is enough to spread the cost of waking it.
 pub(crate) const WORKER_BATCH_BYTES: usize = 512 * 1024;
-/// Little enough to stay in the processor's nearest cache until it is run.
+/// The size of a batch in this process, which is small enough to stay in the processor's nearest cache.
 pub(crate) const LOCAL_BATCH_BYTES: usize = 12 * 1024;
 
 /// What the events of one submission have in common, encoded once.
@@ -37,7 +37,9 @@ impl Label {
     #[inline(always)]
     fn begin(&self, out: &mut Vec<u8>, kind: u8, size: usize) {
         let start = out.len();
-        self.blocks.iter().for_each(|block| out.extend_from_slice(block));
+        for block in &self.blocks {
+            out.extend_from_slice(block);
+        }
         out.truncate(start + self.length);
         if let Some(header) = out.get_mut(start..).and_then(<[u8]>::first_chunk_mut) {
             set_header(header, kind, size);
@@ -52,7 +54,7 @@ impl Label {
 }
 
 impl Occasion {
-    /// For events of `map` with these inputs, which came in at `time` with these headers.
+    /// The context of events of `map` with these inputs, which came in at `time` with these headers.
     pub fn new<'a>(
         map: &str,
         inputs: impl Iterator<Item = &'a str>,
@@ -62,7 +64,9 @@ impl Occasion {
         let mut encoded = Vec::new();
         put_value(&mut encoded, &Label::new(""), Value::Time(time, &format!("{time:.6}")));
         put_with(&mut encoded, kind::MAP, b"", |out| {
-            headers.iter().for_each(|(name, value)| put(out, kind::TEXT, name.as_bytes(), value.as_bytes()));
+            for (name, value) in headers.iter() {
+                put(out, kind::TEXT, name.as_bytes(), value.as_bytes());
+            }
         });
         Self { map: map.into(), time_and_headers: encoded, inputs: inputs.map(Label::new).collect() }
     }
@@ -100,7 +104,7 @@ impl Requests {
         self.bytes.len() >= self.full_at
     }
 
-    /// Empties it, and says whether it is of a size worth keeping.
+    /// Empties the batch. Returns true if its buffer is small enough to keep for reuse.
     pub(crate) fn clear(&mut self) -> bool {
         self.bytes.clear();
         self.count = 0;
@@ -126,7 +130,9 @@ pub(crate) fn describe() -> Vec<u8> {
 pub(crate) fn open(transform: &str, config: Option<&serde_json::Map<String, Json>>) -> Vec<u8> {
     let mut request = Vec::new();
     put_with(&mut request, kind::OPEN, transform.as_bytes(), |out| {
-        config.into_iter().flatten().for_each(|(name, value)| put_json(out, name, value));
+        for (name, value) in config.into_iter().flatten() {
+            put_json(out, name, value);
+        }
     });
     request
 }
@@ -147,7 +153,8 @@ fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
         Value::Float64(number) => label.put(out, kind::FLOAT, &number.to_le_bytes()),
         Value::Time(time, text) => {
             // Before 1970 both of jiff's parts are negative, but the contract rounds down.
-            let (seconds, nanoseconds) = (time.as_second(), time.subsec_nanosecond());
+            let seconds = time.as_second();
+            let nanoseconds = time.subsec_nanosecond();
             label.begin(out, kind::TIME, 12 + text.len());
             out.extend_from_slice(&(seconds - i64::from(nanoseconds < 0)).to_le_bytes());
             out.extend_from_slice(&nanoseconds.rem_euclid(1_000_000_000).to_le_bytes());
@@ -157,8 +164,11 @@ fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
 }
 
 fn put_list(out: &mut Vec<u8>, label: &Label, list: List) {
-    let (mut items, nameless) = (Vec::new(), Label::new(""));
-    list.items().for_each(|item| put_value(&mut items, &nameless, item));
+    let mut items = Vec::new();
+    let nameless = Label::new("");
+    for item in list.items() {
+        put_value(&mut items, &nameless, item);
+    }
     label.put(out, kind::LIST, &items);
 }
 
@@ -172,10 +182,14 @@ fn put_json(out: &mut Vec<u8>, name: &str, value: &Json) {
             put(number.as_i128().map_or(Value::Float64(number.as_f64().unwrap_or_default()), Value::Integer))
         }
         Json::Array(values) => put_with(out, kind::LIST, name.as_bytes(), |out| {
-            values.iter().for_each(|value| put_json(out, "", value));
+            for value in values.iter() {
+                put_json(out, "", value);
+            }
         }),
         Json::Object(members) => put_with(out, kind::MAP, name.as_bytes(), |out| {
-            members.iter().for_each(|(name, value)| put_json(out, name, value));
+            for (name, value) in members.iter() {
+                put_json(out, name, value);
+            }
         }),
     }
 }

@@ -68,7 +68,7 @@ impl PluginSettings {
         }
     }
 
-    /// A plugin's complaint about its config may repeat a value, and any of those may be a secret.
+    /// Masks the config's values in a plugin's error, since any of them may be a secret.
     pub(crate) fn without_config_values(&self, mut message: String) -> String {
         let mut values: Vec<&Value> = self.config.iter().flat_map(|config| config.values()).collect();
         while let Some(value) = values.pop() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::instance::{Instance, ask};
+use crate::instance::{Instance, call_once};
 use crate::log::Log;
 use crate::settings::Limits;
 use crate::{Failed, Fault, Isolation, Plugin, PluginSettings, Reply, Requests, request};
@@ -22,7 +22,7 @@ pub struct Transform {
     log: Log,
     batch_bytes: usize,
     idle: Mutex<Vec<Box<dyn Instance>>>,
-    /// Fresh memory for each batch would cost more than the calls do.
+    /// Empty batches for reuse, since fresh memory for each batch would cost more than the calls do.
     spare_batches: Mutex<Vec<Requests>>,
 }
 
@@ -37,7 +37,7 @@ impl Transform {
         mut instance: Box<dyn Instance>,
     ) -> Result<Self, Fault> {
         let open_request = request::open(name, settings.config.as_ref());
-        ask(&mut *instance, &open_request, &plugin.log)?;
+        call_once(&mut *instance, &open_request, &plugin.log)?;
         Ok(Self {
             plugin,
             name: name.into(),
@@ -72,7 +72,7 @@ impl Transform {
             self.spare_batches.lock().push(requests);
         }
         result.map_err(|failed| match failed {
-            Failed::Plugin(event, fault) if self.log.is_withholding() => {
+            Failed::Plugin(event, fault) if self.log.hides_lines() => {
                 Failed::Plugin(event, fault.concealed())
             }
             Failed::Plugin(event, fault) => Failed::Plugin(event, fault.masked()),
@@ -86,7 +86,8 @@ impl Transform {
         mut take: impl FnMut(usize, Reply) -> Result<(), E>,
     ) -> Result<(), Failed<E>> {
         let mut done = 0;
-        let (mut one_by_one, mut needs_fresh) = (false, false);
+        let mut one_by_one = false;
+        let mut needs_fresh = false;
         let mut rest = &requests.bytes[..];
         while done < requests.count {
             let used = if needs_fresh { None } else { self.idle.lock().pop() };
@@ -95,7 +96,8 @@ impl Transform {
                 used.map_or_else(|| self.start(), Ok).map_err(|fault| Failed::Plugin(done, fault))?;
             let batch = if one_by_one { request::each(rest).next().unwrap_or(rest) } else { rest };
 
-            let (first, mut failed) = (done, None);
+            let first = done;
+            let mut failed = None;
             let called = instance.call_all(batch, &mut |reply| {
                 failed = match Reply::check(reply, &self.log) {
                     Ok(reply) => take(done, reply).err().map(|error| Failed::Caller(done, error)),
@@ -104,20 +106,23 @@ impl Transform {
                 done += 1;
                 if failed.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             });
-            let is_sure = instance.is_local() || one_by_one || done + 1 == requests.count;
-            // A panic that the plugin caught may have left its state broken. Inside the node it must do.
+            let knows_culprit = instance.is_local() || one_by_one || done + 1 == requests.count;
+            // A panic that the plugin caught may have left its state broken. A library inside the node cannot be
+            // replaced, so only that is reused.
             let panicked = matches!(failed, Some(Failed::Plugin(_, Fault::Crashed(_))));
-            if instance.is_sound() && !(panicked && self.isolation == Isolation::Process) {
+            if instance.is_usable() && !(panicked && self.isolation == Isolation::Process) {
                 self.idle.lock().push(instance);
             }
             failed.map_or(Ok(()), Err)?;
             needs_fresh = match called {
                 Ok(()) => false,
-                Err(_) if !is_sure => {
+                // A worker holds replies back, so the event to blame is found by sending them one at a time.
+                Err(_) if !knows_culprit => {
                     one_by_one = true;
                     true
                 }
-                // A leak or a corruption may be earlier events' doing, so this one gets a fair trial.
+                // Earlier events may have caused a leak or a corruption, so this one is tried again on a fresh
+                // instance.
                 Err(Fault::Crashed(_) | Fault::OutOfMemory(_)) if !is_fresh || done > first => true,
                 Err(fault) => return Err(Failed::Plugin(done, fault)),
             };
@@ -128,11 +133,12 @@ impl Transform {
         Ok(())
     }
 
-    /// It started once, so if it fails to now the machine is at fault, and not the event.
+    /// Starts another instance. The plugin has started before, so a failure now is blamed on the machine and not on the
+    /// event.
     fn start(&self) -> Result<Box<dyn Instance>, Fault> {
         let started =
             self.plugin.instance(self.limits, self.isolation, &self.log).and_then(|mut instance| {
-                ask(&mut *instance, &self.open_request, &self.plugin.log).map(|_| instance)
+                call_once(&mut *instance, &self.open_request, &self.plugin.log).map(|_| instance)
             });
         started.map_err(
             |fault| if let Fault::Unavailable(_) = fault { fault } else { Fault::unavailable(fault) },

@@ -182,7 +182,7 @@ impl Key {
     }
 
     /// Places an error from the key's value: at the value if it is short, else at the key.
-    pub(crate) fn blame(&self, value: &Tree, error: SettingsError) -> SettingsError {
+    pub(crate) fn locate(&self, value: &Tree, error: SettingsError) -> SettingsError {
         let place = if matches!(value.kind, Kind::Scalar { .. }) { &value.place } else { &self.place };
         error.at(place).under(&self.name)
     }
@@ -211,7 +211,7 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {
         let (key, value) =
             self.0.split_off_first().ok_or_else(|| SettingsError::new("a value has no key"))?;
-        seed.deserialize(value).map_err(|error| key.blame(value, error))
+        seed.deserialize(value).map_err(|error| key.locate(value, error))
     }
 }
 
@@ -233,19 +233,19 @@ impl<'de> de::VariantAccess<'de> for Choice<'_> {
         match &self.1.kind {
             Kind::Empty => Ok(()),
             Kind::Map(entries) if entries.is_empty() => Ok(()),
-            _ => Err(self.0.blame(self.1, SettingsError::new("this takes no settings"))),
+            _ => Err(self.0.locate(self.1, SettingsError::new("this takes no settings"))),
         }
     }
 
     fn newtype_variant_seed<S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value> {
-        seed.deserialize(self.1).map_err(|error| self.0.blame(self.1, error))
+        seed.deserialize(self.1).map_err(|error| self.0.locate(self.1, error))
     }
 
     fn tuple_variant<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value> {
-        self.1.deserialize_seq(visitor).map_err(|error| self.0.blame(self.1, error))
+        self.1.deserialize_seq(visitor).map_err(|error| self.0.locate(self.1, error))
     }
 
     fn struct_variant<V: Visitor<'de>>(self, _: &[&str], visitor: V) -> Result<V::Value> {
-        self.1.deserialize_map(visitor).map_err(|error| self.0.blame(self.1, error))
+        self.1.deserialize_map(visitor).map_err(|error| self.0.locate(self.1, error))
     }
 }

@@ -7,7 +7,8 @@ use std::sync::{Arc, OnceLock};
 
 use crate::mask;
 
-pub(crate) struct Source {
+/// A settings file, kept so that errors can quote it.
+pub(crate) struct SourceFile {
     pub path: PathBuf,
     pub text: String,
     /// Where its secrets are, in characters. This is not known for a file that cannot be parsed.
@@ -17,7 +18,7 @@ pub(crate) struct Source {
 /// Where something was written.
 #[derive(Clone)]
 pub(crate) struct Place {
-    pub source: Arc<Source>,
+    pub source: Arc<SourceFile>,
     pub line: usize,
     pub column: usize,
     /// How many characters of the file come before it.
@@ -65,7 +66,7 @@ impl SettingsError {
         self
     }
 
-    /// Says that the fault lies below `key`.
+    /// Adds `key` to the front of the keys that lead to the fault.
     #[must_use]
     pub fn under(mut self, key: impl Into<String>) -> Self {
         self.0.keys.push(key.into());
@@ -126,7 +127,7 @@ impl serde::de::Error for SettingsError {
         }
     }
 
-    // None of the rest repeats the value, which may have come from a secret.
+    // The errors below never repeat the value, which may have come from a secret.
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
         Self::unknown_choice(variant, expected)
     }

@@ -7,15 +7,15 @@ use crate::substitute::substitute;
 use crate::tree::Kind;
 
 impl Tree {
-    /// Differs if any value does, after substitution, or the content of a file that a key such as `cert_file` names.
-    /// It is only for comparing within one process.
+    /// A hash that differs if any value does after substitution, or the content of a file that a key such as
+    /// `cert_file` names. It is only for comparing within one process.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        self.feed("", &mut hasher);
+        self.add_to_hash("", &mut hasher);
         hasher.finish()
     }
 
-    fn feed(&self, key: &str, hasher: &mut DefaultHasher) {
+    fn add_to_hash(&self, key: &str, hasher: &mut DefaultHasher) {
         std::mem::discriminant(&self.kind).hash(hasher);
         match &self.kind {
             Kind::Empty => {}
@@ -25,11 +25,17 @@ impl Tree {
                     key.ends_with("_file").then(|| std::fs::read(self.directory().join(&value)).ok());
                 (value, typed, content, self.directory()).hash(hasher);
             }
-            Kind::List(items) => items.iter().for_each(|item| item.feed(key, hasher)),
-            Kind::Map(entries) => entries.iter().for_each(|(key, value)| {
-                key.name.hash(hasher);
-                value.feed(&key.name, hasher);
-            }),
+            Kind::List(items) => {
+                for item in items {
+                    item.add_to_hash(key, hasher);
+                }
+            }
+            Kind::Map(entries) => {
+                for (key, value) in entries {
+                    key.name.hash(hasher);
+                    value.add_to_hash(&key.name, hasher);
+                }
+            }
         }
         // Marks the end of a list or a mapping.
         hasher.write_u8(0xff);

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_saphyr::{Location, NonFiniteFloatPolicy, Spanned, UserMessageFormatter};
 
-use crate::error::{Place, Source};
+use crate::error::{Place, SourceFile};
 use crate::tree::{Key, Kind};
 use crate::{SettingsError, Tree, quote, secrets};
 
@@ -30,7 +30,7 @@ impl Tree {
             return Err(error.help("save the file as UTF-8"));
         }
         let source =
-            Arc::new(Source { path: path.to_owned(), text: text.into_owned(), secrets: OnceLock::new() });
+            Arc::new(SourceFile { path: path.to_owned(), text: text.into_owned(), secrets: OnceLock::new() });
         let options = serde_saphyr::options! {
             strict_booleans: true,
             non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
@@ -51,8 +51,9 @@ impl Tree {
     }
 }
 
-fn place(source: &Arc<Source>, location: Location) -> Place {
-    let (line, column) = (location.line().max(1) as usize, location.column().max(1) as usize);
+fn place(source: &Arc<SourceFile>, location: Location) -> Place {
+    let line = location.line().max(1) as usize;
+    let column = location.column().max(1) as usize;
     Place {
         source: source.clone(),
         line,
@@ -62,8 +63,8 @@ fn place(source: &Arc<Source>, location: Location) -> Place {
     }
 }
 
-/// `keys` lead to the value, outermost first.
-fn build(source: &Arc<Source>, keys: &[&str], parsed: Spanned<Parsed>) -> Tree {
+/// Builds the tree of a parsed value. `keys` lead to the value, outermost first.
+fn build(source: &Arc<SourceFile>, keys: &[&str], parsed: Spanned<Parsed>) -> Tree {
     // The first two keys are a section and a name of the user's choosing.
     let is_shown = keys.last().is_some_and(|key| secrets::is_shown(key))
         && !keys.iter().skip(2).any(|key| secrets::SECRET_SECTIONS.contains(key));

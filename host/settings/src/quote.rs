@@ -12,7 +12,7 @@ use crate::tree::Kind;
 const SECRET_KEYS: [&str; 9] =
     ["api_key", "basic", "bearer", "key_repository_password", "pass", "password", "pwd", "secret", "token"];
 
-/// A key that is at least this like one of those is taken for a misspelling of it.
+/// A key with at least this similarity to a secret key is taken for a misspelling of it.
 const MISSPELT: f64 = 0.75;
 
 /// Whether the value at `key` is secret. `section` is the top-level key that it lies under.
@@ -89,7 +89,8 @@ impl Place {
     }
 }
 
-/// `start` is the line's own offset. A comment after a secret may be the rest of it, so it is starred out too.
+/// Stars out the secret spans of a line that begins at the offset `start`. A comment after a secret may be the rest of
+/// it, so it is starred out too.
 fn mask_spans(line: &str, start: usize, spans: &[Range<usize>]) -> String {
     let mut shown = String::new();
     let mut follows_secret = false;
@@ -103,8 +104,8 @@ fn mask_spans(line: &str, start: usize, spans: &[Range<usize>]) -> String {
     shown
 }
 
-/// For a file that cannot be parsed. It goes by the keys on the line, on the lines that it is indented under, and on
-/// those just above, where a quote or a bracket may have been left open.
+/// Guesses whether a line has a secret, in a file that cannot be parsed. It goes by the keys on the line, on the lines
+/// that it is indented under, and on those just above, where a quote or a bracket may have been left open.
 fn may_hold_secret(line: &str, above: &[&str]) -> bool {
     let indent = |line: &str| line.len() - line.trim_start().len();
     let mut context = vec![line];
@@ -139,9 +140,10 @@ fn mask_values(line: &str) -> String {
     };
     let mut may_be_key = true;
     let mask = |word: &str| {
-        let shown = match may_be_key && is_key(word) {
-            true => word.to_owned(),
-            false => word.chars().map(|each| if " {}[],".contains(each) { each } else { '*' }).collect(),
+        let shown = if may_be_key && is_key(word) {
+            word.to_owned()
+        } else {
+            word.chars().map(|each| if " {}[],".contains(each) { each } else { '*' }).collect()
         };
         may_be_key = word.ends_with(['{', ',']) || (may_be_key && word.trim().is_empty());
         shown

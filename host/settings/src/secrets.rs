@@ -10,7 +10,7 @@ use std::sync::{PoisonError, RwLock};
 use schemars::JsonSchema;
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 
-/// Asks the deserializer for a value in parts: text as written and substituted text, by turns.
+/// The type name that asks the deserializer for a value in parts: text as written and substituted text, by turns.
 pub(crate) const SECRET: &str = "Secret";
 
 /// Shorter text is not masked, since starring out the likes of `1` would only garble a message.

@@ -50,7 +50,7 @@ impl Tree {
     /// Reads the value at `key` as a `T`, if there is one.
     pub fn read_at<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, SettingsError> {
         let read =
-            |(key, value): &(Key, Self)| T::deserialize(value).map_err(|error| key.blame(value, error));
+            |(key, value): &(Key, Self)| T::deserialize(value).map_err(|error| key.locate(value, error));
         self.entry(key).map(read).transpose()
     }
 
@@ -140,7 +140,8 @@ impl Tree {
 
     /// Points an error that was found after reading at the line of its keys, or as near as they lead.
     pub fn locate(&self, error: SettingsError) -> SettingsError {
-        let (mut tree, mut place) = (self, &self.place);
+        let mut tree = self;
+        let mut place = &self.place;
         for key in error.keys() {
             (place, tree) = match (&tree.kind, tree.entry(key)) {
                 (_, Some((_, value @ Self { kind: Kind::Scalar { .. }, .. }))) => (&value.place, value),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::SettingsError;
 
-/// Asks the deserializer to resolve a path against the file that names it.
+/// The type name that asks the deserializer to resolve a path against the file that names it.
 pub(crate) const FILE_PATH: &str = "FilePath";
 /// Longer times are refused, so that adding one to a clock cannot overflow.
 pub const MAX_TIME: Duration = Duration::from_secs(100 * 365 * 86_400);
@@ -28,7 +28,7 @@ pub struct FilePath(pub PathBuf);
 pub struct Period(pub Duration);
 
 impl Period {
-    /// So many seconds.
+    /// A period of whole seconds.
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
@@ -109,7 +109,8 @@ impl TryFrom<String> for Marker {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let (mut rest, mut bytes) = (text.as_bytes(), Vec::new());
+        let mut rest = text.as_bytes();
+        let mut bytes = Vec::new();
         let hex = |digits: &[u8]| u8::from_str_radix(str::from_utf8(digits).ok()?, 16).ok();
         loop {
             let (byte, length) = match rest {

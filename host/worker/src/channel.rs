@@ -27,7 +27,7 @@ impl Channel {
         Self { socket, file, at: START, is_sending: false }
     }
 
-    /// This ends the other side's turn, so all that it sent must have been received.
+    /// Sends a chunk. That ends the other side's turn, so all that it sent must have been received.
     pub fn send(&mut self, chunk: &[u8]) -> io::Result<()> {
         if !std::mem::replace(&mut self.is_sending, true)
             && std::mem::replace(&mut self.at, START) > 2 * CHUNK_BYTES as u64
@@ -39,7 +39,7 @@ impl Channel {
         self.socket.write_all(&(chunk.len() as u64).to_le_bytes())
     }
 
-    /// Fails with `FileTooLarge` if the chunk is longer than `limit`.
+    /// Receives a chunk. Fails with `FileTooLarge` if it is longer than `limit`.
     pub fn receive(&mut self, chunk: &mut Vec<u8>, limit: usize) -> io::Result<()> {
         if std::mem::take(&mut self.is_sending) {
             self.at = START;

@@ -1,4 +1,4 @@
-//! The worker's end.
+//! The worker process's connection to the node.
 
 use std::fs::File;
 use std::io;

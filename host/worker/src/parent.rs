@@ -1,4 +1,4 @@
-//! The node's end.
+//! Starts a worker process, talks to it and kills it.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -16,9 +16,9 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit
 use crate::Printed;
 use crate::channel::{CHUNK_BYTES, Channel};
 
-/// The rest of the node's environment may hold its secrets.
+/// The variables that every worker gets. The rest of the node's environment may hold its secrets.
 const PASSED_VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR"];
-const LAST_WORDS_PATIENCE: Duration = Duration::from_millis(200);
+const LAST_LINES_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Why a worker is gone.
 #[derive(Debug)]
@@ -51,9 +51,11 @@ impl Leash {
 }
 
 impl Drop for Leash {
-    /// Whoever waits for the worker then reads the end of the socket, and kills it.
+    /// Shuts the socket. The thread that waits for the worker then reads its end, and kills the worker.
     fn drop(&mut self) {
-        self.0.iter().for_each(|socket| _ = socket.shutdown(std::net::Shutdown::Both));
+        if let Some(socket) = &self.0 {
+            _ = socket.shutdown(std::net::Shutdown::Both);
+        }
     }
 }
 
@@ -61,17 +63,17 @@ struct Process {
     child: Child,
     status: Option<ExitStatus>,
     printed: Arc<Mutex<Printed>>,
-    /// Closes when its output does.
-    silent: mpsc::Receiver<()>,
+    /// Disconnects when the process has closed its output.
+    output_closed: mpsc::Receiver<()>,
 }
 
 impl Worker {
-    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `patience`. Beyond the few
+    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `timeout`. Beyond the few
     /// that any program needs, it gets only the environment variables for which `needs` holds.
     pub fn spawn(
         role: &str,
         max_memory: Option<u64>,
-        patience: Duration,
+        timeout: Duration,
         needs: impl Fn(&str) -> bool,
         printed: Printed,
     ) -> io::Result<Self> {
@@ -92,14 +94,14 @@ impl Worker {
             // In a group of its own it does not hear Ctrl-C, which is for the node to act on.
             .process_group(0)
             .spawn()?;
-        let (printed, (speaking, silent)) = (Arc::new(Mutex::new(printed)), mpsc::channel());
+        let (printed, (output_open, output_closed)) = (Arc::new(Mutex::new(printed)), mpsc::channel());
         let mut worker = Self {
-            process: Process { child, status: None, printed: printed.clone(), silent },
+            process: Process { child, status: None, printed: printed.clone(), output_closed },
             channel: Channel::new(ours, chunks),
             chunk: Vec::new(),
             taken: 0,
         };
-        worker.set_patience(patience)?;
+        worker.set_patience(timeout)?;
         // It runs no foreign code before its first request, so these limits come in time.
         for (resource, limit) in
             max_memory.map(|limit| (Resource::Data, limit)).into_iter().chain([(Resource::Core, 0)])
@@ -111,7 +113,8 @@ impl Worker {
             )?;
         }
         std::thread::Builder::new().name("worker output".into()).spawn(move || {
-            let (mut buffer, _speaking) = ([0; 4096], speaking);
+            let mut buffer = [0; 4096];
+            let _output_open = output_open;
             while let Ok(count @ 1..) = output.read(&mut buffer) {
                 printed.lock().write(&buffer[..count]);
             }
@@ -124,10 +127,10 @@ impl Worker {
         self.channel.socket.try_clone().map(Some).map(Leash)
     }
 
-    /// Changes how long it may be silent.
-    pub fn set_patience(&mut self, patience: Duration) -> io::Result<()> {
-        self.channel.socket.set_read_timeout(Some(patience))?;
-        self.channel.socket.set_write_timeout(Some(patience))
+    /// Changes how long it may be output_closed.
+    pub fn set_patience(&mut self, timeout: Duration) -> io::Result<()> {
+        self.channel.socket.set_read_timeout(Some(timeout))?;
+        self.channel.socket.set_write_timeout(Some(timeout))
     }
 
     /// Sends a request. Every reply that the worker owes must have been received.
@@ -165,7 +168,7 @@ impl Process {
         match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => return Ended::TimedOut,
             io::ErrorKind::FileTooLarge => return Ended::TooLong,
-            _ => _ = self.silent.recv_timeout(LAST_WORDS_PATIENCE),
+            _ => _ = self.output_closed.recv_timeout(LAST_LINES_TIMEOUT),
         }
         let how = match status.signal().and_then(Signal::from_named_raw) {
             Some(Signal::SEGV | Signal::BUS) => "segmentation fault".into(),
@@ -178,7 +181,7 @@ impl Process {
         })
     }
 
-    /// Kills it and any processes that it started. Until it is waited for, its id can belong to no other.
+    /// Kills the process and any that it started. Until it is waited for, its id cannot be given to another.
     fn kill(&mut self) -> ExitStatus {
         *self.status.get_or_insert_with(|| {
             _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 const MAX_LINE_BYTES: usize = 1024;
-const MAX_LAST_WORDS: usize = 2;
+const MAX_LAST_LINES: usize = 2;
 
 /// Splits output into lines that are safe to log.
 pub struct Printed {
@@ -58,7 +58,7 @@ impl Printed {
         // These are how Go's runtime starts to explain itself.
         self.panicked = line.starts_with("panic: ") || line.starts_with("fatal error: ");
         self.last_words.push_back(line);
-        let kept = if self.panicked { 1 } else { MAX_LAST_WORDS };
+        let kept = if self.panicked { 1 } else { MAX_LAST_LINES };
         self.last_words.drain(..self.last_words.len().saturating_sub(kept));
     }
 }

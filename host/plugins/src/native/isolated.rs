@@ -17,7 +17,7 @@ use crate::log::Log;
 use crate::settings::Limits;
 use crate::{Fault, request};
 
-/// What a plugin's worker is started as.
+/// The role in `towline worker ROLE` for a plugin's worker.
 pub const WORKER_ROLE: &str = "plugin";
 /// The worker holds replies back for about this long, so silence means that one call is taking its time.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
@@ -26,7 +26,7 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) struct Isolated {
     worker: Worker,
     limits: Limits,
-    sound: bool,
+    is_usable: bool,
 }
 
 impl Isolated {
@@ -40,13 +40,13 @@ impl Isolated {
             [] => worker.set_patience(limits.timeout + 2 * FLUSH_INTERVAL).map_err(Fault::unavailable)?,
             reason => return Err(Fault::contract(String::from_utf8_lossy(reason))),
         }
-        Ok(Self { worker, limits, sound: true })
+        Ok(Self { worker, limits, is_usable: true })
     }
 }
 
 impl Instance for Isolated {
     fn call_all(&mut self, requests: &[u8], on_reply: OnReply) -> Result<(), Fault> {
-        self.sound = false;
+        self.is_usable = false;
         self.worker.send(requests).map_err(|ended| fault(ended, self.limits))?;
         let mut unanswered = request::each(requests).count();
         while unanswered > 0 {
@@ -60,12 +60,12 @@ impl Instance for Isolated {
             }
         }
         // Starting another worker is quicker than waiting for replies that nobody wants.
-        self.sound = unanswered == 0;
+        self.is_usable = unanswered == 0;
         Ok(())
     }
 
-    fn is_sound(&self) -> bool {
-        self.sound
+    fn is_usable(&self) -> bool {
+        self.is_usable
     }
 
     fn is_local(&self) -> bool {
@@ -81,9 +81,10 @@ fn fault(ended: Ended, limits: Limits) -> Fault {
     }
 }
 
-/// Is the worker, until the node goes.
+/// The main loop of a plugin's worker process. It runs until the node goes away.
 pub fn serve_worker() -> io::Result<()> {
-    let (mut parent, mut batch) = (Parent::connect()?, Vec::new());
+    let mut parent = Parent::connect()?;
+    let mut batch = Vec::new();
     parent.receive(&mut batch)?;
     // The node applies the output limit as it reads.
     let mut library = match Library::load(&std::mem::take(&mut batch), Size(u64::MAX)) {
@@ -110,7 +111,7 @@ pub fn serve_worker() -> io::Result<()> {
     }
 }
 
-/// This is read after every call, where the exact clock would be a tenth of the cost.
+/// A cheap clock. It is read after every call, where the exact clock would be a tenth of the cost.
 fn coarse_now() -> Duration {
     clock_gettime(ClockId::MonotonicCoarse).try_into().unwrap_or_default()
 }

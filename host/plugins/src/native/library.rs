@@ -90,8 +90,8 @@ impl Instance for Library {
         Ok(())
     }
 
-    /// Replacing it would leave the old copy loaded for ever.
-    fn is_sound(&self) -> bool {
+    /// A library is always reused, since replacing it would leave the old copy loaded for ever.
+    fn is_usable(&self) -> bool {
         true
     }
 }

@@ -1,6 +1,7 @@
 //! Deadlines. One thread advances the engine's epoch, and each call is given so many ticks of it. That
 //! makes arming a deadline cost next to nothing, and one call's timeout no concern of another's.
 
+use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::Fault;
 
 const TICK: Duration = Duration::from_millis(10);
 
-static RUNNING: Mutex<usize> = Mutex::new(0);
+static TICKING: Mutex<usize> = Mutex::new(0);
 static WAKE: Condvar = Condvar::new();
 
 /// Enough ticks for at least `timeout`, since the first may come at once.
@@ -19,32 +20,33 @@ pub(super) fn ticks(timeout: Duration) -> u64 {
     timeout.as_nanos().div_ceil(TICK.as_nanos()) as u64 + 1
 }
 
-/// Keeps the clock going. With none of these alive the thread sleeps, so an idle node uses no CPU.
-pub(super) struct Running(());
+/// Keeps the clock thread ticking. While there is no such guard the thread sleeps, so an idle node uses no CPU.
+pub(super) struct Ticking(());
 
-impl Running {
+impl Ticking {
     pub fn start(engine: &Engine) -> Result<Self, Fault> {
-        static THREAD: OnceLock<Result<(), String>> = OnceLock::new();
+        static THREAD: OnceLock<io::Result<()>> = OnceLock::new();
         let spawn = || {
-            let (engine, thread) = (engine.clone(), std::thread::Builder::new().name("plugin clock".into()));
-            thread.spawn(move || tick(&engine)).map(drop).map_err(|error| error.to_string())
+            let engine = engine.clone();
+            let thread = std::thread::Builder::new().name("plugin clock".into());
+            thread.spawn(move || tick(&engine)).map(drop)
         };
         THREAD.get_or_init(spawn).as_ref().map_err(Fault::unavailable)?;
-        *RUNNING.lock() += 1;
+        *TICKING.lock() += 1;
         WAKE.notify_one();
         Ok(Self(()))
     }
 }
 
-impl Drop for Running {
+impl Drop for Ticking {
     fn drop(&mut self) {
-        *RUNNING.lock() -= 1;
+        *TICKING.lock() -= 1;
     }
 }
 
 fn tick(engine: &Engine) -> ! {
     loop {
-        let mut running = RUNNING.lock();
+        let mut running = TICKING.lock();
         if *running == 0 {
             WAKE.wait(&mut running);
         }

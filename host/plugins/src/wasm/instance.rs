@@ -5,7 +5,7 @@ use std::time::Duration;
 use towline_worker::Printed;
 use wasmtime::{InstancePre, Memory, ResourceLimiter, Store, Trap, TypedFunc, WasmParams, WasmResults};
 
-use super::clock::{self, Running};
+use super::clock::{self, Ticking};
 use super::wasi::Exited;
 use crate::instance::{
     CALL_EXPORT, CONTRACT_EXPORT, INPUT_EXPORT, Instance, OnReply, check_contract, input_size_for,
@@ -39,7 +39,7 @@ impl ResourceLimiter for Guest {
         if desired > MAX_TABLE_ELEMENTS { Err(OutOfMemory.into()) } else { Ok(true) }
     }
 
-    // The limits above are for each one.
+    // The limits above apply to each memory and each table, so their numbers are limited too.
     fn memories(&self) -> usize {
         1
     }
@@ -57,7 +57,7 @@ pub(crate) struct WasmInstance {
     input_at: usize,
     input_size: usize,
     ticks: u64,
-    sound: bool,
+    is_usable: bool,
 }
 
 impl WasmInstance {
@@ -66,8 +66,8 @@ impl WasmInstance {
         let mut store =
             Store::new(engine, Guest { limits, printed: log.printed(), sleep_left: limits.timeout });
         store.limiter(|guest| guest);
-        let (_running, ticks) =
-            (Running::start(engine)?, clock::ticks(limits.timeout.max(Duration::from_secs(5))));
+        let _ticking = Ticking::start(engine)?;
+        let ticks = clock::ticks(limits.timeout.max(Duration::from_secs(5)));
         // A language's runtime may take longer to start than any event is allowed.
         store.set_epoch_deadline(ticks);
         let instance = linked.instantiate(&mut store).map_err(|error| fault(&mut store, &error))?;
@@ -89,14 +89,14 @@ impl WasmInstance {
             input_at: 0,
             input_size: 0,
             ticks: clock::ticks(limits.timeout),
-            sound: true,
+            is_usable: true,
             store,
         })
     }
 
     #[inline]
     fn call(&mut self, request: &[u8]) -> Result<&[u8], Fault> {
-        let wild = |what| Fault::contract(format!("it gave {what} that lies outside its memory"));
+        let out_of_bounds = |what| Fault::contract(format!("it gave {what} that lies outside its memory"));
         if request.len() > self.input_size {
             self.input_size = input_size_for(request);
             self.input_at =
@@ -104,12 +104,17 @@ impl WasmInstance {
         }
         let input =
             self.memory.data_mut(&mut self.store).get_mut(self.input_at..self.input_at + request.len());
-        input.filter(|_| self.input_at != 0).ok_or_else(|| wild("an input buffer"))?.copy_from_slice(request);
+        input
+            .filter(|_| self.input_at != 0)
+            .ok_or_else(|| out_of_bounds("an input buffer"))?
+            .copy_from_slice(request);
 
         let reply_at = invoke(&mut self.store, &self.call, request.len() as u32, self.ticks)? as usize;
         let reply = self.memory.data(&self.store).get(reply_at..).filter(|_| reply_at != 0);
-        let (length, reply) = reply.and_then(<[u8]>::split_first_chunk).ok_or_else(|| wild("a reply"))?;
-        let reply = reply.get(..u32::from_le_bytes(*length) as usize).ok_or_else(|| wild("a reply"))?;
+        let (length, reply) =
+            reply.and_then(<[u8]>::split_first_chunk).ok_or_else(|| out_of_bounds("a reply"))?;
+        let reply =
+            reply.get(..u32::from_le_bytes(*length) as usize).ok_or_else(|| out_of_bounds("a reply"))?;
         let max_output = self.store.data().limits.max_output;
         if reply.len() as u64 > max_output.0 { Err(Fault::TooMuchOutput(max_output)) } else { Ok(reply) }
     }
@@ -117,19 +122,19 @@ impl WasmInstance {
 
 impl Instance for WasmInstance {
     fn call_all(&mut self, requests: &[u8], on_reply: OnReply) -> Result<(), Fault> {
-        let _running = Running::start(self.store.engine())?;
-        self.sound = false;
+        let _ticking = Ticking::start(self.store.engine())?;
+        self.is_usable = false;
         for request in request::each(requests) {
             if on_reply(self.call(request)?).is_break() {
                 break;
             }
         }
-        self.sound = true;
+        self.is_usable = true;
         Ok(())
     }
 
-    fn is_sound(&self) -> bool {
-        self.sound
+    fn is_usable(&self) -> bool {
+        self.is_usable
     }
 }
 

@@ -17,9 +17,8 @@ use crate::instance::Instance;
 use crate::log::Log;
 use crate::settings::Limits;
 
-static ENGINE: LazyLock<Result<Engine, String>> = LazyLock::new(|| {
-    Engine::new(Config::new().epoch_interruption(true)).map_err(|error| format!("{error:#}"))
-});
+static ENGINE: LazyLock<wasmtime::Result<Engine>> =
+    LazyLock::new(|| Engine::new(Config::new().epoch_interruption(true)));
 
 /// A module, compiled and linked.
 pub(crate) struct Compiled {
@@ -29,7 +28,7 @@ pub(crate) struct Compiled {
 
 impl Compiled {
     pub fn load(bytes: &[u8], cache: Option<&Path>, name: &str, sha256: &str) -> Result<Self, Fault> {
-        let engine = ENGINE.as_ref().map_err(Fault::unavailable)?;
+        let engine = ENGINE.as_ref().map_err(|error| Fault::unavailable(format!("{error:#}")))?;
         let cached = cache.and_then(|cache| cache::read(engine, cache, name, sha256));
         let was_cached = cached.is_some();
         let module = cached.map_or_else(|| Module::from_binary(engine, bytes), Ok);

@@ -110,7 +110,7 @@ fn provide(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
             }
         })
     })?;
-    // As a terminal, which makes libc flush each line.
+    // The standard streams are described as terminals, which makes libc flush each line.
     linker.func_wrap(MODULE, "fd_fdstat_get", |mut caller: Caller<Guest>, descriptor: u32, at: u32| {
         let mut status = [0; 24];
         (status[0], status[8]) = (2, 1 << 6);
