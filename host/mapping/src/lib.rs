@@ -27,7 +27,7 @@ pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
 pub use json::MAX_NESTING;
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{Events, InputFormat, InputSchema, Parser, Piece, RawEvent, ReadSettings, Reader, Routing};
-pub use trigger::{Memory, OnChangeSettings, Trigger};
+pub use trigger::{MapState, OnChangeSettings, Trigger};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
     check_constant,

@@ -81,7 +81,7 @@ impl LastSent {
 
 /// What a map remembers from event to event. Changes count only once they are kept.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub struct MapState {
     kept_sequence: u64,
     sequence: u64,
     kept: HashMap<u128, LastSent>,
@@ -91,8 +91,8 @@ pub struct Memory {
     scratch: Vec<u8>,
 }
 
-impl Memory {
-    /// The memory of a map whose last sequence number was `sequence`.
+impl MapState {
+    /// The state of a map whose last sequence number was `sequence`.
     pub fn new(sequence: u64) -> Self {
         Self { kept_sequence: sequence, sequence, ..Self::default() }
     }
@@ -176,7 +176,7 @@ impl Trigger {
         })
     }
 
-    /// Whether it needs a [`Memory`].
+    /// Whether it needs a [`MapState`].
     pub fn remembers(&self) -> bool {
         self.on_change.is_some()
     }
@@ -189,27 +189,26 @@ impl Trigger {
 
     /// Whether the event has changed, in which case it is remembered.
     #[inline]
-    pub fn has_changed(&self, event: &Event, memory: &mut Memory) -> bool {
+    pub fn has_changed(&self, event: &Event, state: &mut MapState) -> bool {
         let Some(OnChange { salt, key, exact, deadbands }) = &self.on_change else { return true };
-        let key = memory.hash(event, key) ^ salt;
-        let hash = memory.hash(event, exact);
+        let key = state.hash(event, key) ^ salt;
+        let hash = state.hash(event, exact);
         let numbers = || deadbands.iter().map(|(slot, _)| event.value(*slot).to_float());
         let is_steady = |levels: &[Option<f64>]| {
             numbers().zip(levels).zip(deadbands).all(|((now, was), (_, band))| is_within(now, *was, *band))
         };
         let is_same = |last: &LastSent| last.hash == hash && is_steady(&last.levels);
-        let is_sent = match memory.changed.get(&key) {
+        let is_sent = match state.changed.get(&key) {
             Some(last) => is_same(last),
-            None => memory
-                .kept
-                .get_mut(&key)
-                .is_some_and(|last| is_same(last) && !last.may_be_lost(&memory.queues)),
+            None => {
+                state.kept.get_mut(&key).is_some_and(|last| is_same(last) && !last.may_be_lost(&state.queues))
+            }
         };
         if is_sent {
             return false;
         }
-        let queues = Some(memory.queues.clone());
-        memory.changed.insert(key, LastSent { hash, levels: numbers().collect(), queues });
+        let queues = Some(state.queues.clone());
+        state.changed.insert(key, LastSent { hash, levels: numbers().collect(), queues });
         true
     }
 }

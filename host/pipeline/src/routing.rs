@@ -15,7 +15,7 @@ use towline_mapping_log::{Attempt, MappingLog, MappingLogs};
 use towline_store::{Ledger, QueueId, Store};
 
 use crate::config::{OnOverflow, TransportConfig};
-use crate::convert::{Converter, Converters, Provenance, check_payload};
+use crate::convert::{Converter, Converters, check_payload};
 use crate::health::{Events, RejectionStreak};
 
 /// Even on one core, an event whose plugin hangs must not keep its map's other events waiting.
@@ -137,7 +137,7 @@ impl RoutedMap {
             streak: RejectionStreak::default(),
             route_indexes,
             threads: Arc::new(Semaphore::new(threads)),
-            has_secrets: converter.source.has_secrets(),
+            has_secrets: converter.schema.has_secrets(),
         }
     }
 
@@ -146,10 +146,10 @@ impl RoutedMap {
         self.routes.iter().map(|route| route.max_bytes).min().unwrap_or(u64::MAX)
     }
 
-    /// The index in `routes` of the transport that a product is for.
+    /// The index in `routes` of one map's transport.
     #[inline]
-    pub(crate) fn route_index(&self, of: &Provenance) -> usize {
-        self.route_indexes[of.mapper][of.transport]
+    pub(crate) fn route_index(&self, mapper: usize, transport: usize) -> usize {
+        self.route_indexes[mapper][transport]
     }
 }
 

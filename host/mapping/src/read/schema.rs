@@ -5,11 +5,13 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use jiter::Jiter;
 use towline_settings::SettingsError;
 
 use super::ReadSettings;
 use super::names::{Names, normalized};
 use crate::inputs::Input;
+use crate::json::read_object;
 use crate::number::DecimalMark;
 use crate::paths::steps;
 use crate::write::json_string;
@@ -343,8 +345,13 @@ impl InputSchema {
         self.group(if let Value::Text(value) = event.value(0) { Some(value) } else { None })
     }
 
-    /// Whether this is a router's schema, and not one map's.
-    pub fn is_router(&self) -> bool {
+    /// Checks that a JSON object has the one map's inputs, or for a router, a selecting field that can be read.
+    pub fn check_json(&self, object: &[u8]) -> Result<(), Fault> {
+        read_object(&mut Jiter::new(object), self.first_inputs().0, &mut Event::default())
+            .map_err(|error| error.locate(object).1)
+    }
+
+    pub(super) fn is_router(&self) -> bool {
         self.selector.is_some()
     }
 

@@ -7,9 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_connector::{AttributeSettings, Pair, PairKind};
 use towline_mapping::{
-    AsciiSettings, Event, Fault, Format, InputType, InputsSettings, JsonSettings, Map, MapSpec,
-    OnChangeSettings, PairsSettings, PayloadKind, ReadSettings, Source, TemplateSettings, WriteSettings,
-    XmlSettings,
+    AsciiSettings, Fault, Format, InputSchema, InputType, InputsSettings, JsonSettings, Map, MapSpec,
+    OnChangeSettings, PairsSettings, PayloadKind, ReadSettings, TemplateSettings, WriteSettings, XmlSettings,
 };
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{SettingsError, Shorthand};
@@ -67,7 +66,7 @@ pub struct MapConfig {
     /// What `payload: {custom: …}` says.
     pub(crate) custom: Option<PluginSettings>,
     /// Reads the map's outputs from a destination's reply.
-    pub(crate) reply: Option<Arc<Source>>,
+    pub(crate) reply: Option<Arc<InputSchema>>,
     pub(super) attributes: AttributeSettings,
 }
 
@@ -77,10 +76,10 @@ pub struct ConverterConfig {
     /// The section that defines it: `maps` or `routers`.
     pub section: &'static str,
     /// Reads its input, and says which maps each event is for.
-    pub source: Arc<Source>,
+    pub schema: Arc<InputSchema>,
     /// The plugin that turns what callers send into JSON events.
     pub decoder: Option<PluginSettings>,
-    /// Its maps, as the source numbers them.
+    /// Its maps, as the schema numbers them.
     pub maps: Vec<Arc<MapConfig>>,
 }
 
@@ -114,13 +113,14 @@ impl MapSettings {
             when: self.when.as_deref(),
             on_change: self.on_change,
         })?);
-        let read_reply = |outputs| Source::of_reply(outputs, self.reply.unwrap_or_default(), map.inputs());
+        let read_reply =
+            |outputs| InputSchema::of_reply(outputs, self.reply.unwrap_or_default(), map.inputs());
         let reply = self.outputs.map(read_reply).transpose()?.map(Arc::new);
-        let source = Arc::new(Source::of(map.clone())?);
+        let schema = Arc::new(InputSchema::of(map.clone())?);
         let attributes = self.attributes.unwrap_or_default();
         let config =
             MapConfig { name: name.into(), map, transports: self.transport, custom, reply, attributes };
-        Ok(ConverterConfig { section: "maps", source, decoder: self.decoder, maps: vec![Arc::new(config)] })
+        Ok(ConverterConfig { section: "maps", schema, decoder: self.decoder, maps: vec![Arc::new(config)] })
     }
 }
 
@@ -158,6 +158,6 @@ impl ConverterConfig {
         if self.decoder.is_some() {
             return Ok(());
         }
-        self.source.first_inputs().read(json, &mut Event::default()).map_err(|(_, fault)| fault)
+        self.schema.check_json(json)
     }
 }

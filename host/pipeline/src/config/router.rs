@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_mapping::{ReadSettings, Routing, Source};
+use towline_mapping::{InputSchema, ReadSettings, Routing};
 use towline_plugins::PluginSettings;
 use towline_settings::SettingsError;
 
@@ -68,10 +68,10 @@ impl RouterSettings {
         routing.default =
             self.maps.as_deref().map(numbers_of).transpose().map_err(|error| error.under("maps"))?;
         let compiled = maps.values().map(|config| config.map.clone()).collect();
-        let source = Arc::new(Source::router(self.read.unwrap_or_default(), compiled, routing)?);
+        let schema = Arc::new(InputSchema::router(self.read.unwrap_or_default(), compiled, routing)?);
         Ok(ConverterConfig {
             section: "routers",
-            source,
+            schema,
             decoder: self.decoder,
             maps: maps.into_values().collect(),
         })

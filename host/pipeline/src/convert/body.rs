@@ -1,128 +1,97 @@
-//! Turns a record into JSON events: its body from any format and encoding, and its metadata as fields of each event.
-//!
-//! Each function's `cover` is told how much memory the JSON takes as it grows, and can end the work.
+//! Readies a record's body for reading, whatever its format and its encoding.
 
 use std::borrow::Cow;
 use std::io::Read;
 
 use towline_connector::content_type::{CONTENT_TYPE, charset_named};
-use towline_connector::{Charset, Metadata, Record, Rejection, RejectionKind};
-use towline_mapping::{Event, Fault, InputFormat, Inputs, JsonEvents, Next};
+use towline_connector::{Charset, Record, Rejection, RejectionKind};
+use towline_mapping::{Fault, InputFormat, Parser, Piece, Reader};
 
 use super::rejections::at_line;
 use super::{Arrival, Converter, empty_body};
 
-/// How much JSON is made between two calls of `cover`.
-const TRANSCODING_STEP_BYTES: usize = 256 * 1024;
+/// How much a parsed body grows between two calls of `cover`.
+const PARSING_STEP_BYTES: usize = 256 * 1024;
 
-/// The events in a record, or `None` if its decoder has made no event of it.
-/// `format` is what the listener insists on. Without it, the map or the content type decides.
-pub(crate) fn events_of<'a>(
-    converter: &Converter,
+/// A reader with all the events of a record, or `None` if its decoder has made no event of it.
+///
+/// `format` is what the listener insists on. Without it, the map or the content type decides. `cover` is told how much
+/// memory the reader takes as that grows, and can end the work.
+pub(crate) fn reader_of<'a>(
+    converter: &'a Converter,
     record: &'a Record,
     format: Option<InputFormat>,
     arrival: &Arrival,
     mut cover: impl FnMut(usize) -> Result<(), Rejection>,
-) -> Result<Option<Cow<'a, [u8]>>, Rejection> {
+) -> Result<Option<Reader<'a>>, Rejection> {
     if record.body.is_empty() {
         return Err(empty_body());
     }
-    let mut events = match converter.decode(&record.body, arrival)? {
+    let metadata = record.metadata.fields();
+    let json: Cow<[u8]> = match converter.decode(&record.body, arrival)? {
         Some(decoded) if decoded.is_empty() => return Ok(None),
         Some(decoded) => decoded.into(),
-        None => to_json(converter, record, format, &mut cover)?,
+        None => match parser_for(converter, record, format)? {
+            Some(parser) => {
+                let mut reader = Reader::new(&converter.schema, metadata);
+                reader.push(parse_whole(converter, parser, cover)?);
+                return Ok(Some(reader));
+            }
+            None => json_text(&record.body)?,
+        },
     };
-    if let Some(members) = metadata_members(&record.metadata) {
-        events = with_members(converter, &events, &members, |size| cover(events.len() + size))?.into();
-    }
-    if let Cow::Owned(json) = &events {
+    if let Cow::Owned(json) = &json {
         cover(json.len())?;
     }
-    Ok(Some(events))
+    Ok(Some(Reader::of_json(&converter.schema, json, metadata)))
 }
 
-fn to_json<'a>(
-    converter: &Converter,
+/// The parser of a record's body. JSON with no encoding of its own needs none, and is read in place.
+fn parser_for<'a>(
+    converter: &'a Converter,
     record: &'a Record,
     format: Option<InputFormat>,
-    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
-) -> Result<Cow<'a, [u8]>, Rejection> {
-    let Record { body, headers, .. } = record;
+) -> Result<Option<Parser<'a>>, Rejection> {
+    let Record { body, headers, metadata, .. } = record;
+    let schema = &converter.schema;
     let format = format.unwrap_or_else(|| {
         let content_type = headers.iter().find(|(name, _)| name == CONTENT_TYPE);
-        converter
-            .source
-            .read
-            .format_of(content_type.and_then(|(_, value)| InputFormat::of_content_type(value)))
+        schema.read.format_of(content_type.and_then(|(_, value)| InputFormat::of_content_type(value)))
     });
     let is_json = matches!(format, InputFormat::Json | InputFormat::Jsonl);
-    match charset_named(headers).filter(|_| format != InputFormat::Raw) {
-        Some(Charset::Utf8) if is_json => {}
-        None if is_json && !converter.source.read.names_encoding() => {}
-        None => return transcode(converter, format, body, cover).map(Into::into),
+    let opened = match charset_named(headers).filter(|_| format != InputFormat::Raw) {
+        Some(Charset::Utf8) if is_json => return Ok(None),
+        None if is_json && !schema.read.names_encoding() => return Ok(None),
+        None => Parser::open(schema, format, &body[..], metadata.fields()),
         Some(charset) => {
             // A byte order mark overrides `read.encoding` and any XML declaration, which no longer apply.
-            let mut text = "\u{feff}".as_bytes().to_vec();
-            charset.decoding(&body[..]).read_to_end(&mut text).map_err(Rejection::unavailable)?;
-            return transcode(converter, format, &text, |size| cover(text.len() + size)).map(Into::into);
+            let text = "\u{feff}".as_bytes().chain(charset.decoding(&body[..]));
+            Parser::open(schema, format, text, metadata.fields())
         }
+    };
+    opened.map(Some).map_err(|error| converter.reject_read(error))
+}
+
+/// Parses a body as one piece, so that its messages are numbered in one pass and get consecutive ids.
+fn parse_whole(
+    converter: &Converter,
+    mut parser: Parser,
+    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
+) -> Result<Piece, Rejection> {
+    let mut piece = Piece::default();
+    while !piece.is_last() {
+        parser.fill(&mut piece, PARSING_STEP_BYTES).map_err(|error| converter.reject_read(error))?;
+        cover(piece.size())?;
     }
+    Ok(piece)
+}
+
+fn json_text(body: &[u8]) -> Result<Cow<'_, [u8]>, Rejection> {
     match decode_text(body)? {
         text if text.trim_ascii_start().is_empty() => Err(empty_body()),
         Cow::Borrowed(text) => Ok(text.as_bytes().into()),
         Cow::Owned(text) => Ok(text.into_bytes().into()),
     }
-}
-
-fn transcode(
-    converter: &Converter,
-    format: InputFormat,
-    body: &[u8],
-    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
-) -> Result<Vec<u8>, Rejection> {
-    let reject = |error| converter.reject_read(error);
-    let mut json = Vec::with_capacity(2 * body.len() + 256);
-    let mut stream = converter.source.stream(format, body).map_err(reject)?;
-    while !stream.fill(&mut json, TRANSCODING_STEP_BYTES).map_err(reject)? {
-        cover(json.len())?;
-    }
-    Ok(json)
-}
-
-/// Metadata as the members of a JSON object, without the braces.
-pub(crate) fn metadata_members(metadata: &Metadata) -> Option<String> {
-    let mut members = serde_json::to_string(metadata.fields()?).ok()?;
-    members.pop();
-    members.remove(0);
-    Some(members)
-}
-
-/// The same events on the same lines, each with these members in front of its own.
-fn with_members(
-    converter: &Converter,
-    json: &[u8],
-    members: &str,
-    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
-) -> Result<Vec<u8>, Rejection> {
-    let no_inputs = Inputs::default();
-    let mut events = JsonEvents::default();
-    let mut event = Event::default();
-    let mut enlarged = Vec::with_capacity(json.len() + members.len() + 1);
-    let mut copied = 0;
-    while let Next::Event(object) =
-        events.next(json, true, &no_inputs, &mut event).map_err(|error| converter.reject_event(&error))?
-    {
-        cover(enlarged.len())?;
-        let after_brace = events.event_offset() + 1;
-        enlarged.extend_from_slice(&json[copied..after_brace]);
-        enlarged.extend_from_slice(members.as_bytes());
-        if object[1..].trim_ascii_start() != b"}" {
-            enlarged.push(b',');
-        }
-        copied = after_brace;
-    }
-    enlarged.extend_from_slice(&json[copied..]);
-    Ok(enlarged)
 }
 
 /// Reads bytes as UTF-8, or as their byte order mark says.

@@ -5,7 +5,7 @@ use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use towline_connector::{Rejection, RejectionKind};
-use towline_mapping::{Event, InputFormat, JsonEvents, JsonStream, MAX_EVENT_BYTES, Source};
+use towline_mapping::{Event, Events, InputFormat, InputSchema, MAX_EVENT_BYTES, Parser, Reader};
 use towline_plugins::{Failed, Occasion, Transform};
 use towline_settings::SettingsError;
 
@@ -18,19 +18,19 @@ use super::{Arrival, MapStates, Mapper, Product};
 pub struct Converter {
     /// Its name.
     pub name: String,
-    /// Reads its input, and says which maps each event is for.
-    pub source: Arc<Source>,
+    /// The fields that it wants, and which maps each event is for.
+    pub schema: Arc<InputSchema>,
     /// The plugin that turns callers' bytes into JSON events, in place of an input format.
     pub decoder: Option<Arc<Transform>>,
-    /// Its maps, as the source numbers them.
+    /// Its maps, as the schema numbers them.
     pub mappers: Vec<Arc<Mapper>>,
 }
 
 impl Converter {
     /// The converter of one map, with no decoder.
     pub fn of(mapper: Arc<Mapper>) -> Result<Self, SettingsError> {
-        let source = Arc::new(Source::of(mapper.map.clone())?);
-        Ok(Self { name: mapper.name.clone(), source, decoder: None, mappers: vec![mapper] })
+        let schema = Arc::new(InputSchema::of(mapper.map.clone())?);
+        Ok(Self { name: mapper.name.clone(), schema, decoder: None, mappers: vec![mapper] })
     }
 
     /// True if it calls a plugin, and so may block.
@@ -59,22 +59,22 @@ impl Converter {
         }
     }
 
-    /// Opens input of any length as a stream of JSON events. A decoder takes all of it at once.
+    /// Opens input of any length for [`Self::rehearse`]. A decoder takes all of it at once.
     pub fn open<'a>(
         &'a self,
         format: InputFormat,
         input: impl Read + Send + 'a,
         arrival: &Arrival,
-    ) -> Result<JsonStream<'a>, Rejection> {
+    ) -> Result<Parser<'a>, Rejection> {
         if self.decoder.is_none() {
-            return self.source.stream(format, input).map_err(|error| self.reject_read(error));
+            return Parser::open(&self.schema, format, input, None).map_err(|error| self.reject_read(error));
         }
         let mut bytes = Vec::new();
         let read = input.take(MAX_EVENT_BYTES as u64 + 1).read_to_end(&mut bytes);
         if read.map_err(|error| self.reject_read(error.into()))? > MAX_EVENT_BYTES {
             return Err(Rejection::new(RejectionKind::TooLarge, "a decoder takes at most 100MB"));
         }
-        Ok(JsonStream::ready(Cursor::new(self.decode(&bytes, arrival)?.unwrap_or_default())))
+        Ok(Parser::json(Cursor::new(self.decode(&bytes, arrival)?.unwrap_or_default())))
     }
 
     /// Converts some JSON events as if the maps had seen none before, and changes nothing.
@@ -87,38 +87,43 @@ impl Converter {
     ) -> Result<(), Rejection> {
         // With no state, a replayed event that had no sequence number is given none.
         let mut states = if arrival.replay.is_some() { MapStates::default() } else { MapStates::blank(self) };
-        self.convert_with(json, arrival, &mut states, |product| {
-            take(product);
-            Ok(())
-        })
+        self.convert_with(
+            Reader::of_json(&self.schema, json, None).events(),
+            arrival,
+            &mut states,
+            |product| {
+                take(product);
+                Ok(())
+            },
+        )
     }
 
-    /// Converts some JSON events with the maps' `states`, and ends as soon as `take` fails.
+    /// Converts some events with the maps' `states`, and ends as soon as `take` fails.
     pub(crate) fn convert_with(
         &self,
-        json: &[u8],
+        events: Events,
         arrival: &Arrival,
         states: &mut MapStates,
         take: impl FnMut(Product) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        Run::new(self, json, arrival, states, take).convert(&mut JsonEvents::default(), true)
+        Run::new(self, arrival, states, take).convert(events)
     }
 
-    /// Like [`Self::convert`], for a stream of any length. It needs constant memory.
+    /// Like [`Self::convert`], for input of any length. It needs constant memory.
     pub fn rehearse(
         &self,
-        stream: JsonStream,
+        parser: Parser,
         arrival: &Arrival,
         mut take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
         let mut states = MapStates::blank(self);
-        for_each_piece(self, stream, |events, json, is_last| {
+        for_each_piece(self, parser, |events| {
             arrival.check_not_abandoned()?;
             let take = |product: Product| {
                 take(product);
                 Ok(())
             };
-            Run::new(self, json, arrival, &mut states, take).convert(events, is_last)?;
+            self.convert_with(events, arrival, &mut states, take)?;
             states.keep();
             Ok(())
         })

@@ -26,12 +26,14 @@ pub(super) struct Growth {
     /// The largest size of a stored payload, and of a product in memory, each in 16ths of the size of its event.
     stored_ratio: u64,
     memory_ratio: u64,
+    /// A buffer for an event's JSON, which is the form that it has in a chunk.
+    json: Vec<u8>,
 }
 
 impl Growth {
     pub fn note(&mut self, product: &Product) {
-        let (input, payload) = match product {
-            Product::Event(_) => {
+        let (of, payload) = match product {
+            Product::Event => {
                 self.events += 1;
                 self.latest_products = 0;
                 return;
@@ -39,10 +41,11 @@ impl Growth {
             Product::Payload { of, bytes, headers, .. } => {
                 self.payloads += 1;
                 let headers: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-                (of.input.len(), bytes.len() + headers + OVERHEAD_BYTES)
+                (of, bytes.len() + headers + OVERHEAD_BYTES)
             }
-            Product::Filtered { of, .. } => (of.input.len(), 0),
+            Product::Filtered { of, .. } => (of, 0),
         };
+        let input = of.input.json(&mut self.json).len();
         self.products += 1;
         self.latest_products += 1;
         self.most_products = self.most_products.max(self.latest_products);

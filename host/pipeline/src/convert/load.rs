@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use tokio::sync::Mutex;
 use towline_connector::Charset;
 use towline_connector::content_type::CONTENT_TYPE;
-use towline_mapping::{Map, Memory, PayloadKind};
+use towline_mapping::{Map, MapState, PayloadKind};
 use towline_plugins::{PluginSettings, Plugins, Transform};
 use towline_settings::SettingsError;
 
@@ -31,7 +31,7 @@ struct Loader<'a> {
     /// The maps whose events can have secrets: their own, or those of another map of the same router.
     given_secrets: HashSet<&'a str>,
     /// The states that the maps had before a reload, by name.
-    states: HashMap<String, Arc<Mutex<Memory>>>,
+    states: HashMap<String, Arc<Mutex<MapState>>>,
 }
 
 impl Converters {
@@ -92,7 +92,7 @@ impl<'a> Loader<'a> {
         transports: &'a Transports,
     ) -> Self {
         // A router gives each of its maps the whole event, so this must be known before any map is built.
-        let with_secrets = configs.into_iter().filter(|config| config.source.has_secrets());
+        let with_secrets = configs.into_iter().filter(|config| config.schema.has_secrets());
         let given_secrets =
             with_secrets.flat_map(|config| &config.maps).map(|map| map.name.as_str()).collect();
         Self { loaded: Converters::none(plugins), transports, given_secrets, states: HashMap::new() }
@@ -117,13 +117,13 @@ impl<'a> Loader<'a> {
 
     fn converter(&mut self, name: &str, config: &ConverterConfig) -> Result<Arc<Converter>, SettingsError> {
         let mappers = config.maps.iter().map(|map| self.mapper(map)).collect::<Result<_, _>>()?;
-        let source = config.source.clone();
+        let schema = config.schema.clone();
         let load_decoder = |settings| {
-            self.loaded.plugins.transform_for(&format!("decoder {name}"), settings, source.has_secrets())
+            self.loaded.plugins.transform_for(&format!("decoder {name}"), settings, schema.has_secrets())
         };
         let decoder = config.decoder.as_ref().map(load_decoder).transpose();
         let decoder = decoder.map_err(|error| error.under("decoder").under(name).under(config.section))?;
-        let converter = Arc::new(Converter { name: name.into(), source, decoder, mappers });
+        let converter = Arc::new(Converter { name: name.into(), schema, decoder, mappers });
         self.loaded.by_name.insert(name.into(), converter.clone());
         Ok(converter)
     }

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use towline_connector::content_type::charset_in;
 use towline_connector::{Charset, Content, Destination, Rejection, RejectionKind, Unfit};
-use towline_mapping::{Event, Fault, Macros, Map, Memory, Source, Value};
+use towline_mapping::{Event, Fault, InputSchema, Macros, Map, MapState, Value};
 use towline_plugins::Transform;
 
 use super::rejections::NO_MORE_IS_SHOWN;
@@ -23,9 +23,9 @@ pub struct Mapper {
     /// Its transports.
     pub transports: Vec<MapTransport>,
     /// Reads its outputs from a destination's reply, if it has any.
-    pub(crate) reply: Option<Arc<Source>>,
+    pub(crate) reply: Option<Arc<InputSchema>>,
     /// What it remembers between events. It has this only if it numbers or compares them.
-    pub(super) state: Option<Arc<Mutex<Memory>>>,
+    pub(super) state: Option<Arc<Mutex<MapState>>>,
 }
 
 /// One of a map's transports.
@@ -52,7 +52,7 @@ impl Mapper {
 
     /// The outputs in a destination's reply, as a JSON object.
     pub(crate) fn outputs(&self, reply: &[u8]) -> Result<Option<Box<RawValue>>, Rejection> {
-        self.reply.as_ref().map(|source| source.outputs(reply)).transpose().map_err(|error| {
+        self.reply.as_ref().map(|schema| schema.outputs(reply)).transpose().map_err(|error| {
             let error = format!("it was delivered, but its reply does not have the map's outputs: {error}");
             Rejection::new(RejectionKind::BadReply, error)
         })
@@ -63,9 +63,9 @@ impl MapTransport {
     #[inline]
     pub(super) fn headers_of(&self, event: &Event, macros: &Macros) -> Result<Headers, Fault> {
         let mut headers = Vec::new();
-        for (name, source) in &self.headers {
+        for (name, schema) in &self.headers {
             let mut text = Vec::new();
-            match source {
+            match schema {
                 HeaderSource::Constant(value) => text.extend_from_slice(value.as_bytes()),
                 HeaderSource::Field(field) => match field.value(event, macros) {
                     Value::Absent => continue,

@@ -17,7 +17,7 @@ mod upload;
 pub(crate) use self::arrival::AbandonOnDrop;
 pub use self::arrival::Arrival;
 pub use self::body::decode_text;
-pub(crate) use self::body::{events_of, metadata_members};
+pub(crate) use self::body::reader_of;
 pub use self::converter::Converter;
 pub use self::load::Converters;
 pub(crate) use self::mapper::check_payload;

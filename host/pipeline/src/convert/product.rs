@@ -2,11 +2,12 @@
 
 use jiff::Timestamp;
 use towline_connector::{Content, MessageId};
+use towline_mapping::RawEvent;
 
 /// One result of converting an event.
 pub enum Product<'a> {
-    /// The event has been read. It is given in JSON.
-    Event(&'a [u8]),
+    /// One more event has been read.
+    Event,
     /// A payload for one transport.
     Payload {
         /// The event that it was made of.
@@ -34,12 +35,12 @@ pub struct Provenance<'a> {
     pub mapper: usize,
     /// The transport's index among the map's.
     pub transport: usize,
-    /// How many events came before this one in the text that is being converted.
+    /// How many events came before this one in the piece of input that is being converted.
     pub event: usize,
     /// The message's id.
     pub id: MessageId,
-    /// The event, in JSON.
-    pub input: &'a [u8],
+    /// The event as the input has it.
+    pub input: RawEvent<'a>,
     /// When the event happened.
     pub time: Timestamp,
     /// The event's sequence number, or 0 if its map does not number events.

@@ -47,7 +47,7 @@ impl Converter {
     /// Other words for a fault that quotes the input, if that may have secrets. A secret can turn up in any field of a
     /// bad event, and a router's events have the secrets of all of its maps.
     fn without_input(&self, fault: &Fault) -> Option<String> {
-        if !self.source.has_secrets() {
+        if !self.schema.has_secrets() {
             return None;
         }
         if let Fault::Syntax(format, _) = fault {

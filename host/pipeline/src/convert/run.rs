@@ -3,19 +3,13 @@
 use std::borrow::Cow;
 
 use towline_connector::{Charset, Content, Rejection, RejectionKind};
-use towline_mapping::{Event, Fault, JsonEvents, Macros, Map, Next, PayloadKind};
+use towline_mapping::{Event, EventError, Events, Fault, Macros, Map, PayloadKind, RawEvent};
 use towline_plugins::{Failed, Occasion, Reply, Requests, Transform};
 use towline_store::IdSeries;
 
 use super::mapper::Headers;
 use super::rejections::{at_line, plugin_fault};
 use super::{Arrival, Converter, MapStates, Product, Provenance};
-
-/// A rejection, with the offset of its cause in the text. Lines are counted only once a pass has failed.
-struct RejectionAt {
-    offset: usize,
-    rejection: Rejection,
-}
 
 /// The state of a pass for one transport of one map.
 struct Lane<'a> {
@@ -33,13 +27,11 @@ struct Lane<'a> {
 /// An event that waits for a plugin.
 struct Batched<'a> {
     of: Provenance<'a>,
-    offset: usize,
     headers: Headers,
 }
 
 pub(super) struct Run<'a, F> {
     converter: &'a Converter,
-    text: &'a [u8],
     arrival: Arrival<'a>,
     states: &'a mut MapStates,
     /// For each map that has had an event, a lane for each of its transports.
@@ -52,59 +44,28 @@ pub(super) struct Run<'a, F> {
 }
 
 impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
-    pub fn new(
-        converter: &'a Converter,
-        text: &'a [u8],
-        arrival: &Arrival<'a>,
-        states: &'a mut MapStates,
-        take: F,
-    ) -> Self {
+    pub fn new(converter: &'a Converter, arrival: &Arrival<'a>, states: &'a mut MapStates, take: F) -> Self {
         let uses_time = converter.mappers.iter().any(|mapper| mapper.map.uses_time());
         let time = if uses_time { format!("{:.6}", arrival.time) } else { String::new() };
         let lanes = converter.mappers.iter().map(|_| Vec::new()).collect();
-        Self { converter, text, arrival: *arrival, states, lanes, time, event: 0, take }
+        Self { converter, arrival: *arrival, states, lanes, time, event: 0, take }
     }
 
-    /// Converts the events from where `events` stands. Unless the text `is_complete`, its last event may be cut short.
-    pub fn convert(mut self, events: &mut JsonEvents, is_complete: bool) -> Result<(), Rejection> {
-        let converter = self.converter;
-        let source = &converter.source;
-        let mut first = Event::default();
-        let mut routed = Event::default();
+    pub fn convert(mut self, mut events: Events<'a>) -> Result<(), Rejection> {
         let mut buffer = Vec::with_capacity(256);
-        while let Next::Event(input) = events
-            .next(self.text, is_complete, source.first_inputs(), &mut first)
-            .map_err(|error| self.on_line(error.line, converter.reject_fault(&error.fault)))?
-        {
-            (self.take)(Product::Event(input))?;
-            let offset = events.event_offset();
-            let mappers = source.route(&first).map_err(|fault| self.locate_fault(events, offset, &fault))?;
+        while let Some((input, mappers)) = events.next_routed().map_err(|error| self.reject(&error))? {
+            (self.take)(Product::Event)?;
             for &mapper in mappers {
-                let event = if source.is_router() {
-                    let read = converter.mappers[mapper].map.inputs().read(input, &mut routed);
-                    read.map_err(|(within, fault)| self.locate_fault(events, offset + within, &fault))?;
-                    &routed
-                } else {
-                    &first
-                };
-                self.map(mapper, event, input, offset, &mut buffer).map_err(|at| self.locate(events, at))?;
+                let event = events.values(input, mapper).map_err(|error| self.reject(&error))?;
+                self.map(mapper, event, input, &mut buffer)?;
             }
             self.event += 1;
         }
-        self.flush_where(|_, _| true).map_err(|at| self.locate(events, at))
+        self.flush_where(|_, _| true)
     }
 
-    fn locate_fault(&self, events: &JsonEvents, offset: usize, fault: &Fault) -> Rejection {
-        self.locate(events, RejectionAt { offset, rejection: self.converter.reject_fault(fault) })
-    }
-
-    fn locate(&self, events: &JsonEvents, at: RejectionAt) -> Rejection {
-        self.on_line(events.line_at(self.text, at.offset), at.rejection)
-    }
-
-    /// A replayed event is converted by itself, so its line would say nothing.
-    fn on_line(&self, line: u64, rejection: Rejection) -> Rejection {
-        if self.arrival.replay.is_some() { rejection } else { at_line(line, rejection) }
+    fn reject(&self, error: &EventError) -> Rejection {
+        on_line(&self.arrival, error.line, self.converter.reject_fault(&error.fault))
     }
 
     fn open_lanes(&mut self, index: usize) {
@@ -145,13 +106,13 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         &mut self,
         mapper: usize,
         event: &Event,
-        input: &'a [u8],
-        offset: usize,
+        input: RawEvent<'a>,
         buffer: &mut Vec<u8>,
-    ) -> Result<(), RejectionAt> {
+    ) -> Result<(), Rejection> {
         let converter = self.converter;
         let map = &*converter.mappers[mapper].map;
-        let here = |rejection| RejectionAt { offset, rejection };
+        let arrival = self.arrival;
+        let here = |rejection| on_line(&arrival, input.line(), rejection);
         let fault_here = |fault: Fault| here(converter.reject_fault(&fault));
         if self.lanes[mapper].is_empty() {
             self.open_lanes(mapper);
@@ -187,12 +148,12 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
             if index == 0 || hex.is_some() {
                 map.render(event, &macros, buffer).map_err(fault_here)?;
             }
-            let text = if map.has_format() { &buffer[..] } else { input };
+            let text = if map.has_format() { &buffer[..] } else { input.json(buffer) };
             let headers = transport.headers_of(event, &macros).map_err(fault_here)?;
             if let Some((transform, occasion)) = &lane.plugin {
                 let requests = lane.requests.get_or_insert_with(|| transform.batch());
                 requests.push(occasion, &id.hex(), text, event);
-                lane.batched.push(Batched { of, offset, headers });
+                lane.batched.push(Batched { of, headers });
                 if requests.is_full() {
                     self.flush(mapper, index)?;
                 }
@@ -205,7 +166,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         Ok(())
     }
 
-    fn flush_where(&mut self, is_due: impl Fn(usize, &Lane) -> bool) -> Result<(), RejectionAt> {
+    fn flush_where(&mut self, is_due: impl Fn(usize, &Lane) -> bool) -> Result<(), Rejection> {
         for mapper in 0..self.lanes.len() {
             for index in 0..self.lanes[mapper].len() {
                 let lane = &self.lanes[mapper][index];
@@ -218,7 +179,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     }
 
     /// Runs a lane's batch through its plugin.
-    fn flush(&mut self, mapper: usize, index: usize) -> Result<(), RejectionAt> {
+    fn flush(&mut self, mapper: usize, index: usize) -> Result<(), Rejection> {
         let transport = &self.converter.mappers[mapper].transports[index];
         let Lane { plugin, requests, batched, further_ids, .. } = &mut self.lanes[mapper][index];
         let (Some((transform, _)), Some(requests)) = (plugin, requests.take()) else { return Ok(()) };
@@ -248,11 +209,16 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 Failed::Plugin(event, fault) => (event, plugin_fault(transform, &fault)),
                 Failed::Caller(event, rejection) => (event, rejection),
             };
-            RejectionAt { offset: batched[event].offset, rejection }
+            on_line(&self.arrival, batched[event].of.input.line(), rejection)
         })?;
         batched.clear();
         Ok(())
     }
+}
+
+/// Adds the line to a rejection, unless the event is replayed. That is converted by itself, so its line would say nothing.
+fn on_line(arrival: &Arrival, line: u64, rejection: Rejection) -> Rejection {
+    if arrival.replay.is_some() { rejection } else { at_line(line, rejection) }
 }
 
 fn content_of(kind: towline_plugins::PayloadKind) -> Content {

@@ -6,14 +6,14 @@
 use std::sync::Arc;
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
-use towline_mapping::Memory;
+use towline_mapping::MapState;
 use towline_store::{QueueId, Store, Transaction};
 
 use super::{Converter, Mapper};
 
 /// The locked states of a converter's maps, each with its map's index. Most maps have none.
 #[derive(Default)]
-pub(crate) struct MapStates(Vec<(usize, OwnedMutexGuard<Memory>)>);
+pub(crate) struct MapStates(Vec<(usize, OwnedMutexGuard<MapState>)>);
 
 fn sequence_key(mapper: &Mapper) -> String {
     format!("map/{}/sequence", mapper.name)
@@ -28,7 +28,7 @@ impl Mapper {
         if let Some(Ok(mut state)) = self.state.as_ref().map(|state| state.try_lock())
             && state.sequence() < stored
         {
-            *state = Memory::new(stored);
+            *state = MapState::new(stored);
         }
     }
 }
@@ -64,7 +64,7 @@ impl MapStates {
         Self(stateful.filter_map(|(index, _)| Some((index, fresh()?))).collect())
     }
 
-    pub(super) fn of(&mut self, mapper: usize) -> Option<&mut Memory> {
+    pub(super) fn of(&mut self, mapper: usize) -> Option<&mut MapState> {
         self.0.iter_mut().find(|(index, _)| *index == mapper).map(|(_, state)| &mut **state)
     }
 

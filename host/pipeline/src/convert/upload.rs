@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use towline_connector::files::Chunk;
 use towline_connector::{IdSource, Rejection};
-use towline_mapping::{Event, InputFormat, Inputs, Next};
+use towline_mapping::InputFormat;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::growth::Growth;
@@ -79,22 +79,18 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         let Self { mut file, format, converter, digests, events: total, .. } = self;
         file.rewind().map_err(Rejection::unavailable)?;
         let ids = IdSource::new().map_err(Rejection::unavailable)?;
-        let stream = converter.open(format, unchanged_blocks(file, digests), &Arrival::now(&ids))?;
-        let no_inputs = Inputs::default();
-        let mut event = Event::default();
+        let parser = converter.open(format, unchanged_blocks(file, digests), &Arrival::now(&ids))?;
+        let mut json = Vec::new();
         let mut body = Vec::new();
         let mut from = skipped;
         let mut seen = 0;
-        for_each_piece(&converter, stream, |events, text, is_last| {
-            while let Next::Event(json) = events
-                .next(text, is_last, &no_inputs, &mut event)
-                .map_err(|error| converter.reject_event(&error))?
-            {
+        for_each_piece(&converter, parser, |mut events| {
+            while let Some(event) = events.next_raw().map_err(|error| converter.reject_event(&error))? {
                 seen += 1;
                 if seen <= skipped {
                     continue;
                 }
-                body.extend_from_slice(json);
+                body.extend_from_slice(event.json(&mut json));
                 body.push(b'\n');
                 if body.len() > size || seen == total {
                     let full = std::mem::replace(&mut body, Vec::with_capacity(size + 1024));

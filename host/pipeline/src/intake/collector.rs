@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_connector::pattern::SECRET_MARK;
 use towline_connector::{Accepted, Bytes, Content, Envelope, MessageId, Record, Rejection};
-use towline_mapping::InputFormat;
+use towline_mapping::{InputFormat, Reader};
 use towline_mapping_log::{Input, LoggedPlugin};
 
 use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite};
-use crate::convert::{Arrival, MapStates, Product, Provenance, events_of};
+use crate::convert::{Arrival, MapStates, Product, Provenance, reader_of};
 use crate::routing::RoutedMap;
 
 /// About the memory that `on_change` takes to remember an event.
@@ -76,18 +76,18 @@ struct RouteWrite {
 
 #[derive(Default, Clone, Copy)]
 struct MemoryUsage {
-    /// The JSON that has been made of the record that is being mapped.
-    json: usize,
+    /// The record that is being mapped, in its parsed or decoded form.
+    parsed: usize,
     messages: usize,
     /// Log lines, and what is kept for each event.
     other: usize,
 }
 
 impl MemoryUsage {
-    /// The store copies the messages to write them, and by then the JSON has been freed.
+    /// The store copies the messages to write them, and by then the parsed record has been freed.
     #[inline]
     fn total(self) -> usize {
-        self.messages + self.messages.max(self.json) + self.other
+        self.messages + self.messages.max(self.parsed) + self.other
     }
 }
 
@@ -119,7 +119,9 @@ impl<'a> Collector<'a> {
             MapInput::Records(records, format) => {
                 records.iter().try_for_each(|record| self.add_record(record, *format, states))
             }
-            MapInput::Chunk(events) => self.add_events(events, states),
+            MapInput::Chunk(events) => {
+                self.add_events(Reader::of_json(&self.map.converter.schema, &events[..], None), states)
+            }
             MapInput::Replay { events, transport } => self.add_replayed(events, transport, states),
         }
     }
@@ -140,20 +142,24 @@ impl<'a> Collector<'a> {
         states: &mut MapStates,
     ) -> Result<(), Rejection> {
         self.arrival.headers = &record.headers;
-        self.usage.json = 0;
-        let cover = |json_bytes| {
-            self.usage.json = json_bytes;
+        self.usage.parsed = 0;
+        let cover = |size| {
+            self.usage.parsed = size;
             self.memory.cover(self.usage.total())
         };
-        match events_of(&self.map.converter, record, format, &self.arrival, cover)? {
-            Some(events) => self.add_events(&events, states),
+        let map = self.map;
+        match reader_of(&map.converter, record, format, &self.arrival, cover)? {
+            Some(reader) => self.add_events(reader, states),
             None => self.add_undecoded(&record.body),
         }
     }
 
-    fn add_events(&mut self, json: &[u8], states: &mut MapStates) -> Result<(), Rejection> {
+    fn add_events(&mut self, mut reader: Reader, states: &mut MapStates) -> Result<(), Rejection> {
         let arrival = self.arrival;
-        self.map.converter.convert_with(json, &arrival, states, |product| self.add(product))
+        let mut json = Vec::new();
+        self.map
+            .converter
+            .convert_with(reader.events(), &arrival, states, |product| self.add(product, &mut json))
     }
 
     fn add_replayed(
@@ -164,17 +170,19 @@ impl<'a> Collector<'a> {
     ) -> Result<(), Rejection> {
         let map = self.map;
         let mut ids = self.arrival.ids.series();
+        let mut json = Vec::new();
         for Replayed { id, time, sequence, input } in events {
             let arrival = Arrival { time: *time, replay: Some((ids.take(), *sequence)), ..self.arrival };
             let add = |product: Product| match product {
                 Product::Payload { of, .. } | Product::Filtered { of, .. }
-                    if map.routes[map.route_index(&of)].name != transport =>
+                    if map.routes[map.route_index(of.mapper, of.transport)].name != transport =>
                 {
                     Ok(())
                 }
-                product => self.add(product),
+                product => self.add(product, &mut json),
             };
-            let converted = map.converter.convert_with(input.get().as_bytes(), &arrival, states, add);
+            let mut reader = Reader::of_json(&map.converter.schema, input.get().as_bytes(), None);
+            let converted = map.converter.convert_with(reader.events(), &arrival, states, add);
             converted.map_err(|rejection| Rejection {
                 error: format!("message {id}: {rejection}"),
                 ..rejection
@@ -186,35 +194,30 @@ impl<'a> Collector<'a> {
     /// Counts and logs as filtered a record of which the decoder has made no event, so that it does not vanish.
     fn add_undecoded(&mut self, body: &[u8]) -> Result<(), Rejection> {
         let shown = if self.map.has_secrets { b"***" } else { body };
-        let input = serde_json::Value::from(String::from_utf8_lossy(shown)).to_string();
+        let json = serde_json::Value::from(String::from_utf8_lossy(shown)).to_string();
+        let input =
+            Input { json: json.as_bytes(), sequence: 0, is_further: false, is_masked: self.map.has_secrets };
         let id = self.arrival.ids.series().take();
         for transport in 0..self.map.converter.mappers.first().map_or(0, |mapper| mapper.transports.len()) {
-            let of = Provenance {
-                mapper: 0,
-                transport,
-                event: 0,
-                id,
-                input: input.as_bytes(),
-                time: self.arrival.time,
-                sequence: 0,
-                is_further: false,
-            };
-            self.add(Product::Filtered { of, counts: transport == 0 })?;
+            self.add_filtered(0, transport, id, Some(input), transport == 0);
         }
-        Ok(())
+        self.memory.cover(self.usage.total())
     }
 
+    /// `json` is a buffer for the logged input.
     #[inline]
-    fn add(&mut self, product: Product) -> Result<(), Rejection> {
+    fn add(&mut self, product: Product, json: &mut Vec<u8>) -> Result<(), Rejection> {
         match product {
-            Product::Event(_) => {
+            Product::Event => {
                 self.accepted.accepted += 1;
                 return Ok(());
             }
             Product::Payload { of, bytes, content, headers } => {
-                self.add_payload(&of, bytes, content, headers)
+                self.add_payload(&of, logged_input(self.map, &of, json), bytes, content, headers);
             }
-            Product::Filtered { of, counts } => self.add_filtered(&of, counts),
+            Product::Filtered { of, counts } => {
+                self.add_filtered(of.mapper, of.transport, of.id, logged_input(self.map, &of, json), counts);
+            }
         }
         self.memory.cover(self.usage.total())
     }
@@ -223,6 +226,7 @@ impl<'a> Collector<'a> {
     fn add_payload(
         &mut self,
         of: &Provenance,
+        input: Option<Input>,
         payload: &[u8],
         content: Content,
         headers: Vec<(String, String)>,
@@ -233,11 +237,10 @@ impl<'a> Collector<'a> {
         if self.map.has_secrets {
             message.attributes.headers.push((SECRET_MARK.into(), String::new()));
         }
-        let masked = self.masked(of);
-        let write = self.write_for(of);
+        let write = self.write_for(of.mapper, of.transport);
         let stored_before = write.messages.stored_size();
         let logged_before = write.log_size();
-        write.add_mapped(&message, Some(logged_input(of, masked.as_deref())));
+        write.add_mapped(&message, input);
         let stored = (write.messages.stored_size() - stored_before) as usize;
         let logged = write.log_size() - logged_before;
         if !write.is_stored() {
@@ -249,32 +252,38 @@ impl<'a> Collector<'a> {
     }
 
     #[inline]
-    fn add_filtered(&mut self, of: &Provenance, counts: bool) {
-        self.filtered.resize(self.filtered.len().max(of.mapper + 1), 0);
-        self.filtered[of.mapper] += u64::from(counts);
+    fn add_filtered(
+        &mut self,
+        mapper: usize,
+        transport: usize,
+        id: MessageId,
+        input: Option<Input>,
+        counts: bool,
+    ) {
+        self.filtered.resize(self.filtered.len().max(mapper + 1), 0);
+        self.filtered[mapper] += u64::from(counts);
         self.accepted.filtered += u64::from(counts);
-        let masked = self.masked(of);
-        if let Some(lines) = &mut self.write_for(of).lines {
+        if let (Some(lines), Some(input)) = (&mut self.write_for(mapper, transport).lines, input) {
             let before = lines.size();
-            lines.add_filtered(of.id, logged_input(of, masked.as_deref()));
+            lines.add_filtered(id, input);
             let logged = lines.size() - before;
             self.usage.other += logged;
         }
     }
 
-    /// The write for a product's transport, whose next log line will name the product's map.
+    /// The write for one map's transport, whose next log line will name that map.
     #[inline]
-    fn write_for(&mut self, of: &Provenance) -> &mut QueueWrite {
-        let index = self.map.route_index(of);
+    fn write_for(&mut self, mapper: usize, transport: usize) -> &mut QueueWrite {
+        let index = self.map.route_index(mapper, transport);
         let RouteWrite { write, logged_mapper } = self.writes[index].get_or_insert_with(|| RouteWrite {
             write: QueueWrite::routed(&self.map.routes[index], self.arrival.time, self.input.size()),
             logged_mapper: None,
         });
         if let Some(lines) = &mut write.lines
-            && logged_mapper.replace(of.mapper) != Some(of.mapper)
+            && logged_mapper.replace(mapper) != Some(mapper)
         {
-            let mapper = &self.map.converter.mappers[of.mapper];
-            let plugin = mapper.transports[of.transport].transform.as_ref().map(|transform| LoggedPlugin {
+            let mapper = &self.map.converter.mappers[mapper];
+            let plugin = mapper.transports[transport].transform.as_ref().map(|transform| LoggedPlugin {
                 file: transform.plugin.name.clone(),
                 transform: transform.name.clone(),
                 sha256: transform.plugin.sha256.clone(),
@@ -283,22 +292,17 @@ impl<'a> Collector<'a> {
         }
         write
     }
-
-    /// The event with stars for its secrets, if it has any and is to be logged.
-    #[inline]
-    fn masked(&self, of: &Provenance) -> Option<Vec<u8>> {
-        let map = self.map;
-        (map.has_secrets && map.routes[map.route_index(of)].log.is_some())
-            .then(|| map.converter.source.masked(of.input))
-    }
 }
 
+/// A product's event as its transport's mapping log shows it. Without a log, no JSON is made of the event.
 #[inline]
-fn logged_input<'a>(of: &Provenance<'a>, masked: Option<&'a [u8]>) -> Input<'a> {
-    Input {
-        json: masked.unwrap_or(of.input),
-        sequence: of.sequence,
-        is_further: of.is_further,
-        is_masked: masked.is_some(),
-    }
+fn logged_input<'a>(map: &RoutedMap, of: &Provenance<'a>, buffer: &'a mut Vec<u8>) -> Option<Input<'a>> {
+    map.routes[map.route_index(of.mapper, of.transport)].log.as_ref()?;
+    let json = if map.has_secrets {
+        *buffer = map.converter.schema.masked(of.input.json(buffer));
+        buffer
+    } else {
+        of.input.json(buffer)
+    };
+    Some(Input { json, sequence: of.sequence, is_further: of.is_further, is_masked: map.has_secrets })
 }

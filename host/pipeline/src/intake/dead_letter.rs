@@ -2,10 +2,8 @@
 
 use serde_json::{Map, Value};
 use towline_connector::pattern::SECRET_MARK;
-use towline_connector::{Bytes, DEAD_LETTER_HEADER, DeadLetter, Message, Record, Target};
+use towline_connector::{Bytes, DEAD_LETTER_HEADER, DeadLetter, Message, Metadata, Record, Target};
 use towline_mapping::InputFormat;
-
-use crate::convert::metadata_members;
 
 /// The end of the name of the header that holds a record's metadata, as the members of a JSON object.
 const METADATA: &str = "members";
@@ -35,6 +33,14 @@ pub(super) fn headers_of(
         headers.push((SECRET_MARK.into(), String::new()));
     }
     headers
+}
+
+/// Metadata as the members of a JSON object, without the braces.
+fn metadata_members(metadata: &Metadata) -> Option<String> {
+    let mut members = serde_json::to_string(metadata.fields()?).ok()?;
+    members.pop();
+    members.remove(0);
+    Some(members)
 }
 
 fn format_name(format: InputFormat) -> &'static str {

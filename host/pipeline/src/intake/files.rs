@@ -25,7 +25,7 @@ impl ListenerIntake {
         if converter.decoder.is_some() {
             return InputFormat::Raw;
         }
-        self.format.unwrap_or_else(|| converter.source.read.format_of(InputFormat::of_file(path)))
+        self.format.unwrap_or_else(|| converter.schema.read.format_of(InputFormat::of_file(path)))
     }
 
     fn unfinished_key(&self) -> String {
