@@ -19,7 +19,7 @@ mod wasm;
 pub use error::{Failed, Fault};
 pub use native::{WORKER_ROLE, serve_worker};
 pub use plugin::{Description, Kind, Plugin, Plugins};
-pub use reply::{Payload, PayloadKind, Reply};
+pub use reply::{Payload, Reply};
 pub use request::{Occasion, Requests};
 pub use settings::{Isolation, PluginChoice, PluginSettings};
 pub use transform::Transform;

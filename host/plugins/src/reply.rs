@@ -1,6 +1,7 @@
 //! What a plugin says back. None of it is trusted until [`Reply::check`] has been through it.
 
 use serde::de::IgnoredAny;
+use towline_message::Content;
 use towline_plugin::wire::{Item, Items, kind};
 
 use crate::Fault;
@@ -9,22 +10,11 @@ use crate::log::Log;
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 32 * 1024;
 
-/// What a payload is.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum PayloadKind {
-    /// UTF-8 text.
-    Text,
-    /// Any bytes.
-    Bytes,
-    /// JSON.
-    Json,
-}
-
 /// One payload from a plugin.
 #[derive(Debug)]
 pub struct Payload<'a> {
     /// What it is.
-    pub kind: PayloadKind,
+    pub content: Content,
     /// Its bytes.
     pub bytes: &'a [u8],
     /// Its headers.
@@ -87,10 +77,10 @@ impl<'a> Iterator for Reply<'a> {
         let mut headers = Vec::new();
         loop {
             let item = self.0.next()?;
-            let kind = match item.kind {
-                kind::TEXT => PayloadKind::Text,
-                kind::BYTES => PayloadKind::Bytes,
-                kind::JSON => PayloadKind::Json,
+            let content = match item.kind {
+                kind::TEXT => Content::Text,
+                kind::BYTES => Content::Bytes,
+                kind::JSON => Content::Json,
                 kind::HEADER => {
                     headers.push((
                         String::from_utf8_lossy(item.name).into(),
@@ -100,7 +90,7 @@ impl<'a> Iterator for Reply<'a> {
                 }
                 _ => continue,
             };
-            return Some(Payload { kind, bytes: item.data, headers });
+            return Some(Payload { content, bytes: item.data, headers });
         }
     }
 }
@@ -146,9 +136,9 @@ mod tests {
         }
         towline_fuzzing::fuzz(50_000, &[sample], |bytes, _| {
             let Ok(reply) = Reply::check(bytes, &log) else { return false };
-            for Payload { kind, bytes, headers } in reply {
-                assert!(kind == PayloadKind::Bytes || str::from_utf8(bytes).is_ok());
-                assert!(kind != PayloadKind::Json || serde_json::from_slice::<IgnoredAny>(bytes).is_ok());
+            for Payload { content, bytes, headers } in reply {
+                assert!(content == Content::Bytes || str::from_utf8(bytes).is_ok());
+                assert!(content != Content::Json || serde_json::from_slice::<IgnoredAny>(bytes).is_ok());
                 assert!(
                     headers.iter().all(|(name, value)| !name.is_empty()
                         && !format!("{name}{value}").contains(char::is_control))

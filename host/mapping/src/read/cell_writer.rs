@@ -1,7 +1,7 @@
 //! Turns the untyped text of a table or an XML document into cells, by the types that its maps declare.
 
 use super::InputSchema;
-use super::flat::{Cell, FlatEvents};
+use super::flat::{FlatEvents, Kind};
 use super::schema::{Column, Group, Shape};
 use crate::Fault;
 use crate::number::DecimalMark;
@@ -78,16 +78,17 @@ impl<'a> CellWriter<'a> {
         &mut self,
         column: Column,
         key: usize,
-        items: impl Iterator<Item = Option<&'t str>> + Clone,
+        items: impl Iterator<Item = Option<&'t str>>,
         out: &mut FlatEvents,
     ) -> Result<(), Fault> {
-        out.push(key, Cell::Array(items.clone().count()));
+        out.push(key, Kind::ArrayStart, "");
         for item in items {
             match item {
                 Some(text) => self.value(column, key, text, out)?,
-                None => out.push(key, Cell::Null),
+                None => out.push(key, Kind::Null, "null"),
             }
         }
+        out.push(key, Kind::ArrayEnd, "");
         Ok(())
     }
 
@@ -98,13 +99,17 @@ impl<'a> CellWriter<'a> {
         let text = if column.shape == Shape::Text { text } else { text.trim() };
         let path = &self.schema.keys[key].path;
         let ambiguous = |ambiguity: Ambiguity| Fault::unfit(path, text.as_bytes(), ambiguity.to_string());
-        let cell = match column.shape {
-            _ if text.is_empty() && column.may_be_missing => Cell::Null,
-            Shape::Bool if let Some(value) = boolean(text) => Cell::Bool(value),
-            Shape::Number if self.read_number(text, column).map_err(ambiguous)? => Cell::Number(&self.digits),
-            _ => Cell::Text(text),
+        let (kind, text) = match column.shape {
+            _ if text.is_empty() && column.may_be_missing => (Kind::Null, "null"),
+            Shape::Bool if let Some(value) = boolean(text) => {
+                (Kind::Bool, if value { "true" } else { "false" })
+            }
+            Shape::Number if self.read_number(text, column).map_err(ambiguous)? => {
+                (Kind::Number, &*self.digits)
+            }
+            _ => (Kind::Text, text),
         };
-        out.push(key, cell);
+        out.push(key, kind, text);
         Ok(())
     }
 

@@ -8,38 +8,31 @@ use crate::scalar::{self, ValueError};
 use crate::write::json_string;
 use crate::{Event, Fault, Inputs, MAX_EVENT_BYTES};
 
-/// A field's value, as far as a parser can tell its type.
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Cell<'a> {
+/// What a cell's text is, as far as a parser can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// `null`.
     Null,
-    Bool(bool),
-    /// A number in JSON's notation.
-    Number(&'a str),
-    Text(&'a str),
-    /// An array, whose items are the next so many cells.
-    Array(usize),
-    /// The text in a column that no map wants. The mapping log and plugins still get it.
-    Extra(&'a str),
-}
-
-#[derive(Debug, Clone, Copy)]
-enum Kind {
-    Null,
+    /// `true` or `false`.
     Bool,
+    /// A number in JSON's notation.
     Number,
     Text,
-    Array,
+    /// The cells from this one to the next `ArrayEnd` are the items of an array. Neither has any text.
+    ArrayStart,
+    ArrayEnd,
+    /// The text in a column that no map wants. The mapping log and plugins still get it.
     Extra,
 }
 
-/// A [`Cell`] as it is stored. A request has one for each value, so it is kept small.
+/// One value. A request has many, so this is kept small.
 #[derive(Debug, Clone, Copy)]
-struct StoredCell {
+struct Cell {
     kind: Kind,
     /// The number of its key in the schema, or for an extra, of its name in [`FlatEvents::extra_names`].
     key: u32,
-    /// The length of its text, an array's count of items, or a boolean's value.
-    size: u32,
+    /// The length of its text.
+    length: u32,
 }
 
 /// Where an event starts.
@@ -54,7 +47,7 @@ struct Start {
 #[derive(Debug, Default)]
 pub(super) struct FlatEvents {
     starts: Vec<Start>,
-    cells: Vec<StoredCell>,
+    cells: Vec<Cell>,
     /// The text of each cell in turn.
     text: String,
     extra_names: Vec<String>,
@@ -85,21 +78,10 @@ impl FlatEvents {
 
     /// Adds a cell to the latest event. An extra's `key` comes from [`Self::add_extra_names`].
     #[inline(always)]
-    pub fn push(&mut self, key: usize, cell: Cell) {
-        let mut append = |text: &str| {
-            self.text.push_str(text);
-            text.len()
-        };
-        let (kind, size) = match cell {
-            Cell::Null => (Kind::Null, 0),
-            Cell::Bool(value) => (Kind::Bool, value.into()),
-            Cell::Number(digits) => (Kind::Number, append(digits)),
-            Cell::Text(text) => (Kind::Text, append(text)),
-            Cell::Array(count) => (Kind::Array, count),
-            Cell::Extra(text) => (Kind::Extra, append(text)),
-        };
-        // The parsers limit a record to a few times `MAX_EVENT_BYTES`, so these fit.
-        self.cells.push(StoredCell { kind, key: key as u32, size: size as u32 });
+    pub fn push(&mut self, key: usize, kind: Kind, text: &str) {
+        self.text.push_str(text);
+        // The parsers limit a record to a few times `MAX_EVENT_BYTES`, so these numbers fit.
+        self.cells.push(Cell { kind, key: key as u32, length: text.len() as u32 });
     }
 
     /// Stores the names of extra columns, and gives the key of the first. The others have the keys after it.
@@ -119,7 +101,7 @@ impl FlatEvents {
         let next = self.starts.get(index + 1);
         let cells = &self.cells[start.cell..next.map_or(self.cells.len(), |next| next.cell)];
         Cells {
-            stored: cells.iter(),
+            cells: cells.iter(),
             text: &self.text[start.text..next.map_or(self.text.len(), |next| next.text)],
         }
     }
@@ -137,13 +119,14 @@ impl FlatEvents {
             return Err(Fault::TooLarge);
         }
         event.reset(inputs.by_name.len());
-        // An array that is passed over leaves its items behind, but they have its key and are passed over too.
-        while let Some((key, cell)) = cells.next() {
-            if !matches!(cell, Cell::Extra(_))
-                && let Some(slot) = slots[key]
+        while let Some((cell, text)) = cells.next() {
+            if cell.kind != Kind::Extra
+                && let Some(slot) = slots[cell.key as usize]
             {
-                let value = read_field(cell, &mut cells, inputs, slot, event)?;
+                let value = cells.read_field(cell.kind, text, inputs, slot, event)?;
                 inputs.fill(slot, value, event)?;
+            } else if cell.kind == Kind::ArrayStart {
+                while cells.next().is_some() {}
             }
         }
         inputs.complete(event)
@@ -152,119 +135,104 @@ impl FlatEvents {
     /// Adds an event's fields to `out`, as the members of a JSON object that each end with a comma.
     pub fn write_members(&self, index: usize, schema: &InputSchema, out: &mut Vec<u8>) {
         let mut cells = self.cells(index);
-        while let Some((key, cell)) = cells.next() {
-            match cell {
-                Cell::Extra(_) => json_string(self.extra_names[key].as_bytes(), out),
-                _ => out.extend_from_slice(&schema.keys[key].json_name),
+        while let Some((cell, text)) = cells.next() {
+            if cell.kind == Kind::Extra {
+                json_string(self.extra_names[cell.key as usize].as_bytes(), out);
+            } else {
+                out.extend_from_slice(&schema.keys[cell.key as usize].json_name);
             }
             out.push(b':');
-            write_json(cell, &mut cells, out);
+            cells.write_json(cell.kind, text, out);
             out.push(b',');
         }
     }
 }
 
-/// The cells of one event, each with its key.
+/// The cells of one event that have yet to be read.
 struct Cells<'a> {
-    stored: std::slice::Iter<'a, StoredCell>,
+    cells: std::slice::Iter<'a, Cell>,
     text: &'a str,
 }
 
-impl<'a> Iterator for Cells<'a> {
-    type Item = (usize, Cell<'a>);
-
+impl<'a> Cells<'a> {
+    /// The next cell with its text, or `None` at the end of the event or of an array.
     #[inline(always)]
-    fn next(&mut self) -> Option<Self::Item> {
-        let StoredCell { kind, key, size } = *self.stored.next()?;
-        let mut take_text = || {
-            let (text, rest) = self.text.split_at(size as usize);
-            self.text = rest;
-            text
-        };
-        let cell = match kind {
-            Kind::Null => Cell::Null,
-            Kind::Bool => Cell::Bool(size != 0),
-            Kind::Number => Cell::Number(take_text()),
-            Kind::Text => Cell::Text(take_text()),
-            Kind::Array => Cell::Array(size as usize),
-            Kind::Extra => Cell::Extra(take_text()),
-        };
-        Some((key as usize, cell))
+    fn next(&mut self) -> Option<(Cell, &'a str)> {
+        let cell = *self.cells.next().filter(|cell| cell.kind != Kind::ArrayEnd)?;
+        let (text, rest) = self.text.split_at(cell.length as usize);
+        self.text = rest;
+        Some((cell, text))
     }
-}
 
-/// Converts a field for its slot. The items of an array are taken from `rest`.
-#[inline(always)]
-fn read_field(
-    cell: Cell,
-    rest: &mut Cells,
-    inputs: &Inputs,
-    slot: usize,
-    event: &mut Event,
-) -> Result<Slot, Fault> {
-    let input = &inputs.by_name[slot];
-    match cell {
-        _ if !input.is_array => read_value(cell, rest, inputs, slot, event),
-        Cell::Null if input.may_be_missing() => read_value(cell, rest, inputs, slot, event),
-        Cell::Array(count) => {
-            let list = event.begin_list(slot);
-            for _ in 0..count {
-                let Some((_, item)) = rest.next() else { break };
-                let value = read_value(item, rest, inputs, slot, event)?;
-                event.lists[slot].push(value);
-            }
-            Ok(list)
+    /// Converts the cell that has just been taken, with its items if it starts an array.
+    #[inline(always)]
+    fn read_field(
+        &mut self,
+        kind: Kind,
+        text: &str,
+        inputs: &Inputs,
+        slot: usize,
+        event: &mut Event,
+    ) -> Result<Slot, Fault> {
+        let input = &inputs.by_name[slot];
+        if !input.is_array || (kind == Kind::Null && input.may_be_missing()) {
+            return convert(kind, text, inputs, slot, event)
+                .map_err(|error| self.fault(kind, text, inputs, slot, error));
+        } else if kind != Kind::ArrayStart {
+            return Err(self.fault(kind, text, inputs, slot, ValueError::NotAnArray));
         }
-        _ => Err(bad_cell(cell, rest, inputs, slot, ValueError::NotAnArray)),
+        let list = event.begin_list(slot);
+        while let Some((Cell { kind, .. }, text)) = self.next() {
+            let item = convert(kind, text, inputs, slot, event)
+                .map_err(|error| self.fault(kind, text, inputs, slot, error))?;
+            event.lists[slot].push(item);
+        }
+        Ok(list)
+    }
+
+    #[cold]
+    fn fault(&mut self, kind: Kind, text: &str, inputs: &Inputs, slot: usize, error: ValueError) -> Fault {
+        let mut json = Vec::new();
+        self.write_json(kind, text, &mut json);
+        inputs.bad_value(slot, error, &json)
+    }
+
+    /// Writes the cell that has just been taken as JSON, with its items if it starts an array.
+    fn write_json(&mut self, kind: Kind, text: &str, out: &mut Vec<u8>) {
+        match kind {
+            Kind::Text | Kind::Extra => json_string(text.as_bytes(), out),
+            Kind::ArrayStart => {
+                out.push(b'[');
+                while let Some((item, text)) = self.next() {
+                    self.write_json(item.kind, text, out);
+                    out.push(b',');
+                }
+                out.pop_if(|last| *last == b',');
+                out.push(b']');
+            }
+            _ => out.extend_from_slice(text.as_bytes()),
+        }
     }
 }
 
 /// Converts one value that is no array.
 #[inline(always)]
-fn read_value(
-    cell: Cell,
-    rest: &mut Cells,
+fn convert(
+    kind: Kind,
+    text: &str,
     inputs: &Inputs,
     slot: usize,
     event: &mut Event,
-) -> Result<Slot, Fault> {
+) -> Result<Slot, ValueError> {
     let input = &inputs.by_name[slot];
-    let value = match cell {
-        Cell::Null => scalar::from_null(input),
-        Cell::Bool(value) => scalar::from_bool(value, input, event),
-        Cell::Number(digits) if input.settings.kind.is_float() => {
-            let number = digits.parse().or(Err(ValueError::Unreadable));
-            number.and_then(|number| scalar::from_float(number, digits.as_bytes(), input))
+    match kind {
+        Kind::Null => scalar::from_null(input),
+        Kind::Bool => scalar::from_bool(text == "true", input, event),
+        Kind::Number if input.settings.kind.is_float() => {
+            scalar::from_float(text.parse().or(Err(ValueError::Unreadable))?, text.as_bytes(), input)
         }
-        Cell::Number(digits) => scalar::from_number(digits.as_bytes(), input, event),
-        Cell::Text(text) => scalar::from_text(text, input, &inputs.calendar, event),
-        Cell::Array(_) | Cell::Extra(_) => Err(ValueError::Unreadable),
-    };
-    value.map_err(|error| bad_cell(cell, rest, inputs, slot, error))
-}
-
-#[cold]
-fn bad_cell(cell: Cell, rest: &mut Cells, inputs: &Inputs, slot: usize, error: ValueError) -> Fault {
-    let mut json = Vec::new();
-    write_json(cell, rest, &mut json);
-    inputs.bad_value(slot, error, &json)
-}
-
-/// Adds a value to `out` as JSON. The items of an array are taken from `rest`.
-fn write_json(cell: Cell, rest: &mut Cells, out: &mut Vec<u8>) {
-    match cell {
-        Cell::Null => out.extend_from_slice(b"null"),
-        Cell::Bool(value) => out.extend_from_slice(if value { b"true" } else { b"false" }),
-        Cell::Number(digits) => out.extend_from_slice(digits.as_bytes()),
-        Cell::Text(text) | Cell::Extra(text) => json_string(text.as_bytes(), out),
-        Cell::Array(count) => {
-            out.push(b'[');
-            for index in 0..count {
-                let Some((_, item)) = rest.next() else { break };
-                out.extend((index > 0).then_some(b','));
-                write_json(item, rest, out);
-            }
-            out.push(b']');
-        }
+        Kind::Number => scalar::from_number(text.as_bytes(), input, event),
+        Kind::Text => scalar::from_text(text, input, &inputs.calendar, event),
+        Kind::ArrayStart | Kind::ArrayEnd | Kind::Extra => Err(ValueError::Unreadable),
     }
 }

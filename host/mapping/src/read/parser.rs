@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use towline_charset::Charset;
 
-use super::flat::{Cell, FlatEvents};
+use super::flat::{FlatEvents, Kind};
 use super::record_schema::RecordSchema;
 use super::table::TableParser;
 use super::xml::{XmlParser, declared_charset};
@@ -123,6 +123,6 @@ fn raw_event(schema: &InputSchema, bytes: &[u8], charset: Charset) -> Result<Fla
     };
     let mut event = FlatEvents::default();
     event.begin(1);
-    event.push(schema.key_of_input(input), Cell::Text(&text));
+    event.push(schema.key_of_input(input), Kind::Text, &text);
     Ok(event)
 }

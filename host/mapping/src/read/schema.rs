@@ -276,7 +276,7 @@ impl InputSchema {
     }
 
     /// The items of an array that is written in one value.
-    pub(super) fn items<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> + Clone {
+    pub(super) fn items<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
         let named = self.read.array_delimiter.as_ref().and_then(|marker| str::from_utf8(&marker.0).ok());
         text.split(named.unwrap_or("|")).filter(|_| !text.is_empty()).map(str::trim)
     }

@@ -97,3 +97,15 @@ fn a_rows_json_has_its_values_by_type_and_the_extra_columns_of_its_own_header() 
     ];
     assert_eq!(read_with(inputs, Csv, table).unwrap(), expected);
 }
+
+#[test]
+fn each_map_of_a_router_passes_over_the_arrays_of_the_others() {
+    let maps = [map("a: {type: int8, array: true}, n: int8", "ascii: {}"), map("n: int8", "ascii: {}")];
+    let routing = Routing { default: Some(vec![0, 1]), ..Routing::default() };
+    let schema = InputSchema::router(ReadSettings::default(), maps.to_vec(), routing).unwrap();
+    let json = format!(r#"{{{METADATA},"a":[1,2],"n":3}}"#);
+    assert_eq!(
+        read(&schema, &maps, Csv, "a,n\n1|2,3\n").unwrap(),
+        [format!("1|2,3 {json}"), format!("3 {json}")]
+    );
+}

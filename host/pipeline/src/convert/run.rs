@@ -192,7 +192,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 if !map_headers.is_empty() {
                     headers.splice(..0, map_headers.iter().cloned());
                 }
-                let content = content_of(payload.kind);
+                let content = payload.content;
                 transport.check(payload.bytes, content, &headers)?;
                 let id = if is_further { further_ids.take() } else { of.id };
                 let of = Provenance { id, is_further, ..*of };
@@ -219,14 +219,6 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
 /// Adds the line to a rejection, unless the event is replayed. That is converted by itself, so its line would say nothing.
 fn on_line(arrival: &Arrival, line: u64, rejection: Rejection) -> Rejection {
     if arrival.replay.is_some() { rejection } else { at_line(line, rejection) }
-}
-
-fn content_of(kind: towline_plugins::PayloadKind) -> Content {
-    match kind {
-        towline_plugins::PayloadKind::Text => Content::Text,
-        towline_plugins::PayloadKind::Bytes => Content::Bytes,
-        towline_plugins::PayloadKind::Json => Content::Json,
-    }
 }
 
 /// Puts a payload into its map's encoding.

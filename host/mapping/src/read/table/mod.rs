@@ -12,7 +12,7 @@ use self::non_records::{NonRecords, check_delimited, doubtful_row};
 use self::rows::Rows;
 use super::Unread;
 use super::cell_writer::{CellWriter, MarksSeen};
-use super::flat::{Cell, FlatEvents};
+use super::flat::{FlatEvents, Kind};
 use super::record_schema::RecordSchema;
 use super::schema::{Group, SELECTOR_KEY, Shape};
 use crate::{EventError, Fault, ReadError};
@@ -126,7 +126,7 @@ impl<'a> TableParser<'a> {
         for (heading, value) in header.columns[..header.width].iter().zip(values) {
             match heading {
                 Heading::Key(key) => self.writer.field(group, *key, value, out).map_err(at_line)?,
-                Heading::Extra(number) => out.push(first_extra + number, Cell::Extra(value)),
+                Heading::Extra(number) => out.push(first_extra + number, Kind::Extra, value),
                 Heading::Ignored => {}
             }
         }
