@@ -20,6 +20,6 @@ pub use error::{Failed, Fault};
 pub use native::{WORKER_ROLE, serve_worker};
 pub use plugin::{Description, Kind, Plugin, Plugins};
 pub use reply::{Payload, Reply};
-pub use request::{Occasion, Requests};
+pub use request::{EventContext, Requests};
 pub use settings::{Isolation, PluginChoice, PluginSettings};
 pub use transform::Transform;

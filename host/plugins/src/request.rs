@@ -11,7 +11,7 @@ pub(crate) const WORKER_BATCH_BYTES: usize = 512 * 1024;
 pub(crate) const LOCAL_BATCH_BYTES: usize = 12 * 1024;
 
 /// What the events of one submission have in common, encoded once.
-pub struct Occasion {
+pub struct EventContext {
     map: String,
     time_and_headers: Vec<u8>,
     inputs: Vec<Label>,
@@ -53,7 +53,7 @@ impl Label {
     }
 }
 
-impl Occasion {
+impl EventContext {
     /// The context of events of `map` with these inputs, which came in at `time` with these headers.
     pub fn new<'a>(
         map: &str,
@@ -85,13 +85,13 @@ impl Requests {
     }
 
     /// Adds an event, with its id, its bytes and its fields.
-    pub fn push(&mut self, occasion: &Occasion, id: &[u8; 32], bytes: &[u8], event: &Event) {
-        put_with(&mut self.bytes, kind::EVENT, occasion.map.as_bytes(), |out| {
+    pub fn push(&mut self, context: &EventContext, id: &[u8; 32], bytes: &[u8], event: &Event) {
+        put_with(&mut self.bytes, kind::EVENT, context.map.as_bytes(), |out| {
             put(out, kind::TEXT, b"", id);
-            out.extend_from_slice(&occasion.time_and_headers);
+            out.extend_from_slice(&context.time_and_headers);
             put(out, kind::BYTES, b"", bytes);
             put_with(out, kind::MAP, b"", |out| {
-                for (slot, label) in occasion.inputs.iter().enumerate() {
+                for (slot, label) in context.inputs.iter().enumerate() {
                     put_value(out, label, event.value(slot));
                 }
             });

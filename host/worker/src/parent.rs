@@ -101,7 +101,7 @@ impl Worker {
             chunk: Vec::new(),
             taken: 0,
         };
-        worker.set_patience(timeout)?;
+        worker.set_timeout(timeout)?;
         // It runs no foreign code before its first request, so these limits come in time.
         for (resource, limit) in
             max_memory.map(|limit| (Resource::Data, limit)).into_iter().chain([(Resource::Core, 0)])
@@ -128,7 +128,7 @@ impl Worker {
     }
 
     /// Changes how long it may be output_closed.
-    pub fn set_patience(&mut self, timeout: Duration) -> io::Result<()> {
+    pub fn set_timeout(&mut self, timeout: Duration) -> io::Result<()> {
         self.channel.socket.set_read_timeout(Some(timeout))?;
         self.channel.socket.set_write_timeout(Some(timeout))
     }
@@ -175,7 +175,7 @@ impl Process {
             Some(Signal::ABORT) => "aborted".into(),
             _ => status.to_string(),
         };
-        Ended::Died(match self.printed.lock().last_words() {
+        Ended::Died(match self.printed.lock().last_lines() {
             words if words.is_empty() => how,
             words => format!("{how}: {words}"),
         })

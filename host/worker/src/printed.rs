@@ -9,7 +9,7 @@ const MAX_LAST_LINES: usize = 2;
 pub struct Printed {
     on_line: Box<dyn Fn(&str) + Send>,
     line: Vec<u8>,
-    last_words: VecDeque<String>,
+    last_lines: VecDeque<String>,
     /// A panic has been announced, and the rest is its stack trace.
     panicked: bool,
 }
@@ -17,7 +17,7 @@ pub struct Printed {
 impl Printed {
     /// Passes each line to `on_line`.
     pub fn new(on_line: impl Fn(&str) + Send + 'static) -> Self {
-        Self { on_line: Box::new(on_line), line: Vec::new(), last_words: VecDeque::new(), panicked: false }
+        Self { on_line: Box::new(on_line), line: Vec::new(), last_lines: VecDeque::new(), panicked: false }
     }
 
     /// Takes more output. A long line is cut.
@@ -33,16 +33,16 @@ impl Printed {
     /// Forgets what has been printed, since the call that printed it went well.
     #[inline]
     pub fn forget(&mut self) {
-        if !self.line.is_empty() || !self.last_words.is_empty() {
-            self.last_words();
+        if !self.line.is_empty() || !self.last_lines.is_empty() {
+            self.last_lines();
         }
     }
 
     /// The last lines, or the one that announced a panic.
-    pub fn last_words(&mut self) -> String {
+    pub fn last_lines(&mut self) -> String {
         self.end_line();
         self.panicked = false;
-        Vec::from(std::mem::take(&mut self.last_words)).join("; ")
+        Vec::from(std::mem::take(&mut self.last_lines)).join("; ")
     }
 
     fn end_line(&mut self) {
@@ -57,8 +57,8 @@ impl Printed {
         }
         // These are how Go's runtime starts to explain itself.
         self.panicked = line.starts_with("panic: ") || line.starts_with("fatal error: ");
-        self.last_words.push_back(line);
+        self.last_lines.push_back(line);
         let kept = if self.panicked { 1 } else { MAX_LAST_LINES };
-        self.last_words.drain(..self.last_words.len().saturating_sub(kept));
+        self.last_lines.drain(..self.last_lines.len().saturating_sub(kept));
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use towline_connector::{Rejection, RejectionKind};
 use towline_mapping::{Event, Events, InputFormat, InputSchema, MAX_EVENT_BYTES, Parser, Reader};
-use towline_plugins::{Failed, Occasion, Transform};
+use towline_plugins::{EventContext, Failed, Transform};
 use towline_settings::SettingsError;
 
 use super::pieces::for_each_piece;
@@ -42,9 +42,9 @@ impl Converter {
     /// Turns what a caller sent into JSON events, one on each line, if there is a decoder.
     pub fn decode(&self, body: &[u8], arrival: &Arrival) -> Result<Option<Vec<u8>>, Rejection> {
         let Some(decoder) = &self.decoder else { return Ok(None) };
-        let occasion = Occasion::new(&self.name, std::iter::empty(), arrival.time, arrival.headers);
+        let context = EventContext::new(&self.name, std::iter::empty(), arrival.time, arrival.headers);
         let mut requests = decoder.batch();
-        requests.push(&occasion, &arrival.ids.series().take().hex(), body, &Event::default());
+        requests.push(&context, &arrival.ids.series().take().hex(), body, &Event::default());
         let mut events = Vec::new();
         let decoded = decoder.run(requests, |_, reply| {
             for payload in reply {

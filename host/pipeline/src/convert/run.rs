@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use towline_connector::{Charset, Content, Rejection, RejectionKind};
 use towline_mapping::{Event, EventError, Events, Fault, Macros, Map, PayloadKind, RawEvent};
-use towline_plugins::{Failed, Occasion, Reply, Requests, Transform};
+use towline_plugins::{EventContext, Failed, Reply, Requests, Transform};
 use towline_store::IdSeries;
 
 use super::mapper::Headers;
@@ -17,7 +17,7 @@ struct Lane<'a> {
     ids: IdSeries<'a>,
     /// The ids of an event's second and later payloads, which cannot be known when a plugin is told the event's id.
     further_ids: IdSeries<'a>,
-    plugin: Option<(&'a Transform, Occasion)>,
+    plugin: Option<(&'a Transform, EventContext)>,
     /// The batch that is being gathered for the plugin.
     requests: Option<Requests>,
     /// The events in that batch.
@@ -71,13 +71,13 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     fn open_lanes(&mut self, index: usize) {
         let arrival = self.arrival;
         let mapper = &self.converter.mappers[index];
-        let occasion =
-            || Occasion::new(&mapper.name, mapper.map.inputs().names(), arrival.time, arrival.headers);
+        let context =
+            || EventContext::new(&mapper.name, mapper.map.inputs().names(), arrival.time, arrival.headers);
         self.lanes[index].extend(mapper.transports.iter().map(|transport| Lane {
             transport: &transport.name,
             ids: arrival.ids.series(),
             further_ids: arrival.ids.series(),
-            plugin: transport.transform.as_deref().map(|transform| (transform, occasion())),
+            plugin: transport.transform.as_deref().map(|transform| (transform, context())),
             requests: None,
             batched: Vec::new(),
         }));
@@ -150,9 +150,9 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
             }
             let text = if map.has_format() { &buffer[..] } else { input.json(buffer) };
             let headers = transport.headers_of(event, &macros).map_err(fault_here)?;
-            if let Some((transform, occasion)) = &lane.plugin {
+            if let Some((transform, context)) = &lane.plugin {
                 let requests = lane.requests.get_or_insert_with(|| transform.batch());
-                requests.push(occasion, &id.hex(), text, event);
+                requests.push(context, &id.hex(), text, event);
                 lane.batched.push(Batched { of, headers });
                 if requests.is_full() {
                     self.flush(mapper, index)?;

@@ -37,7 +37,7 @@ impl Isolated {
         let ended = |ended| fault(ended, Limits { timeout: LOAD_TIMEOUT, ..limits });
         worker.send(library).map_err(ended)?;
         match worker.receive(64 * 1024).map_err(ended)? {
-            [] => worker.set_patience(limits.timeout + 2 * FLUSH_INTERVAL).map_err(Fault::unavailable)?,
+            [] => worker.set_timeout(limits.timeout + 2 * FLUSH_INTERVAL).map_err(Fault::unavailable)?,
             reason => return Err(Fault::contract(String::from_utf8_lossy(reason))),
         }
         Ok(Self { worker, limits, is_usable: true })

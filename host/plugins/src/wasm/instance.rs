@@ -169,7 +169,7 @@ fn fault(store: &mut Store<Guest>, error: &wasmtime::Error) -> Fault {
         (_, Some(exited)) => exited.to_string(),
         _ => format!("{error:#}"),
     };
-    Fault::Crashed(match printed.last_words() {
+    Fault::Crashed(match printed.last_lines() {
         words if words.is_empty() => cause,
         words => format!("{cause}: {words}"),
     })
