@@ -51,7 +51,7 @@ impl Input {
         let name = path.map_or("standard input".into(), |path| path.display().to_string());
         let format = self
             .format
-            .unwrap_or_else(|| converter.source.read.format_of(path.and_then(InputFormat::of_file)));
+            .unwrap_or_else(|| converter.schema.read.format_of(path.and_then(InputFormat::of_file)));
         let extension = path.and_then(Path::extension).unwrap_or_default().to_string_lossy().to_lowercase();
         if WORKBOOKS.contains(&extension.as_str())
             && converter.decoder.is_none()

@@ -351,7 +351,8 @@ impl InputSchema {
             .map_err(|error| error.locate(object).1)
     }
 
-    pub(super) fn is_router(&self) -> bool {
+    /// Whether this is a router's schema, and not one map's.
+    pub fn is_router(&self) -> bool {
         self.selector.is_some()
     }
 

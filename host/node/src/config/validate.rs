@@ -66,7 +66,7 @@ impl Config {
 
     /// The name-value pairs that the maps send to a transport, unless a plugin makes its payloads.
     fn pairs_for(&self, name: &String, transport: &TransportConfig) -> Vec<MapPairs> {
-        let maps = self.converters.values().filter(|converter| !converter.source.is_router());
+        let maps = self.converters.values().filter(|converter| !converter.schema.is_router());
         let maps = maps.flat_map(|converter| &converter.maps);
         let maps = maps.filter(|map| map.transports.contains(name) && transport.custom_payload.is_none());
         maps.filter_map(|map| Some(MapPairs { map: map.name.clone(), pairs: map.pairs()? })).collect()

@@ -58,7 +58,7 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         vec![MapTransport::default()],
     )))?;
     let mut count = 0;
-    reader.convert(&events, &arrival, |product| count += u32::from(matches!(product, Product::Event(_))))?;
+    reader.convert(&events, &arrival, |product| count += u32::from(matches!(product, Product::Event)))?;
     if count == 0 {
         return Ok(None);
     }
