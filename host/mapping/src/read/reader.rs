@@ -1,6 +1,7 @@
 //! Goes through the events of one input, and reads each into the typed slots of its maps.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::sync::LazyLock;
 
 use jiter::Jiter;
@@ -14,6 +15,8 @@ use crate::{Event, EventError, Fault, Inputs, Metadata};
 struct Loaded<'a> {
     schema: &'a InputSchema,
     metadata: Option<&'a Metadata>,
+    /// The start of each event's JSON, up to its own members. It is made on first use.
+    json_start: OnceCell<Vec<u8>>,
     json: JsonText<'a>,
     flat: FlatEvents,
 }
@@ -40,7 +43,13 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// A reader that waits for its first piece. Each event has the members of `metadata` as further fields.
     pub fn new(schema: &'a InputSchema, metadata: Option<&'a Metadata>) -> Self {
-        let loaded = Loaded { schema, metadata, json: JsonText::default(), flat: FlatEvents::default() };
+        let loaded = Loaded {
+            schema,
+            metadata,
+            json_start: OnceCell::new(),
+            json: JsonText::default(),
+            flat: FlatEvents::default(),
+        };
         Self { loaded, progress: Progress::default() }
     }
 
@@ -79,7 +88,7 @@ impl<'a> Events<'a> {
     /// Reads the next event, and gives it with the numbers of the maps that it is for.
     #[inline]
     pub fn next_routed(&mut self) -> Result<Option<(RawEvent<'a>, &'a [usize])>, EventError> {
-        let Loaded { schema, metadata, json, flat } = self.loaded;
+        let Loaded { schema, metadata, json, flat, .. } = self.loaded;
         let Some(mut raw) = self.seek()? else { return Ok(None) };
         let at_line = move |fault: Fault| fault.at(raw.line());
         let (inputs, slots) = schema.first_inputs();
@@ -120,7 +129,7 @@ impl<'a> Events<'a> {
 
     /// A router has read only its selector, so the event is read again for each map.
     fn read_again(&mut self, raw: RawEvent, map: usize) -> Result<&Event, EventError> {
-        let Loaded { schema, metadata, json, flat } = self.loaded;
+        let Loaded { schema, metadata, json, flat, .. } = self.loaded;
         let at_line = |fault: Fault| fault.at(raw.line());
         let (inputs, slots) = schema.inputs_of(map);
         let by_map = &mut self.progress.by_map;
@@ -203,14 +212,11 @@ impl<'a> RawEvent<'a> {
     }
 
     fn write_json(self, out: &mut Vec<u8>) {
-        let Loaded { schema, metadata, json, flat } = self.loaded;
+        let Loaded { schema, metadata, json, flat, .. } = self.loaded;
         out.clear();
         match metadata.filter(|metadata| !metadata.is_empty()) {
             Some(metadata) => {
-                // A map with string keys always serialises, and writing to a vector cannot fail.
-                _ = serde_json::to_writer(&mut *out, metadata);
-                out.pop();
-                out.push(b',');
+                out.extend_from_slice(self.loaded.json_start.get_or_init(|| open_object(metadata)))
             }
             None => out.push(b'{'),
         }
@@ -226,4 +232,13 @@ impl<'a> RawEvent<'a> {
         }
         out.extend_from_slice(closing);
     }
+}
+
+/// A JSON object that has these members, and a comma in place of its closing brace.
+fn open_object(members: &Metadata) -> Vec<u8> {
+    // A map with string keys always serialises.
+    let mut text = serde_json::to_vec(members).unwrap_or_default();
+    text.pop();
+    text.push(b',');
+    text
 }

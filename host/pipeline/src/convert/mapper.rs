@@ -63,9 +63,9 @@ impl MapTransport {
     #[inline]
     pub(super) fn headers_of(&self, event: &Event, macros: &Macros) -> Result<Headers, Fault> {
         let mut headers = Vec::new();
-        for (name, schema) in &self.headers {
+        for (name, source) in &self.headers {
             let mut text = Vec::new();
-            match schema {
+            match source {
                 HeaderSource::Constant(value) => text.extend_from_slice(value.as_bytes()),
                 HeaderSource::Field(field) => match field.value(event, macros) {
                     Value::Absent => continue,
