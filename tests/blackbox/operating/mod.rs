@@ -8,3 +8,4 @@ mod debian_package;
 mod monitoring;
 mod problems;
 mod reload;
+mod validate;
