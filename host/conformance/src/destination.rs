@@ -93,8 +93,8 @@ fn oversized(trial: &mut Trial) -> Result {
 
 /// The bad message is in the middle of a batch, and the others must still arrive once each.
 fn one_is_set_aside(trial: &mut Trial, text: &str) -> Result {
-    trial.site.ok("transport stop t")?;
     trial.start_node()?;
+    trial.site.ok("transport stop t")?;
     let mut events = trial.events(60);
     events.insert(30, event(bad_number(trial), text));
     trial.bad = 1;
@@ -133,8 +133,8 @@ fn send_while_frozen(trial: &mut Trial) -> Result {
 
 fn full_queue(trial: &mut Trial) -> Result {
     trial.configure(Credentials::Valid, SMALL_QUEUE)?;
-    trial.site.ok("transport stop t")?;
     trial.start_node()?;
+    trial.site.ok("transport stop t")?;
     trial.wait("the full queue turns events away", |trial| match send(trial, 5) {
         Err(Violation::Command { .. }) => Ok(true),
         sent => sent.map(|()| false),

@@ -204,7 +204,7 @@ impl Shared {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wait::{PAUSE, holds_within};
+    use crate::wait::{SHORT_PAUSE, holds_within};
 
     #[test]
     fn a_stall_lets_earlier_bytes_through_and_a_cut_loses_the_rest() {
@@ -215,7 +215,9 @@ mod tests {
         let (mut far, _) = server.accept().unwrap();
         for total in [3, 6] {
             near.write_all(b"abc").unwrap();
-            assert!(holds_within(Duration::from_secs(60), PAUSE, || relay.bytes(Direction::Out) == total));
+            assert!(
+                holds_within(Duration::from_secs(60), SHORT_PAUSE, || relay.bytes(Direction::Out) == total)
+            );
         }
         relay.stall_after(Direction::Out, 3);
         far.read_exact(&mut [0; 3]).unwrap();

@@ -12,7 +12,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::Violation;
-use crate::wait::try_until;
+use crate::wait::{SHORT_PAUSE, try_until};
 
 /// How long a node may take to start or to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -125,7 +125,7 @@ impl Site {
     pub fn start(&self) -> Result<Node, Violation> {
         let child = self.command("run").stderr(File::create(self.path("stderr"))?).spawn()?;
         let mut node = Node { child };
-        let is_running = try_until(PATIENCE, || {
+        let is_running = try_until(PATIENCE, SHORT_PAUSE, || {
             if node.has_ended()? {
                 return Err(Violation::Command { arguments: "run".into(), output: self.read("stderr") });
             }
@@ -149,7 +149,7 @@ impl Node {
     /// Sends SIGTERM, and waits for a clean exit.
     pub fn stop(mut self) -> Result<(), Violation> {
         kill_process(Pid::from_child(&self.child), Signal::TERM).map_err(io::Error::from)?;
-        if !try_until(PATIENCE, || self.has_ended())? {
+        if !try_until(PATIENCE, SHORT_PAUSE, || self.has_ended())? {
             return Err(timed_out("the node has ended"));
         }
         let status = self.child.wait()?;

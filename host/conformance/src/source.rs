@@ -53,7 +53,7 @@ fn outage(trial: &mut Trial) -> Result {
 fn steady(trial: &mut Trial) -> Result {
     publish(trial, 50)?;
     trial.check_validate_passes()?;
-    check_nothing_acknowledged_early(trial)?;
+    check_nothing_acknowledged_early(trial, 0)?;
     trial.start_node()?;
     wait_until_accepted(trial)?;
     trial.check_validate_passes()?;
@@ -77,8 +77,8 @@ fn bad_login(trial: &mut Trial) -> Result {
         publish(trial, 10)?;
         wait_for_trouble(trial, "`status` reports the bad login")?;
     }
-    trial.stop_node()?;
     trial.check_count(ACCEPTED, 0)?;
+    trial.stop_node()?;
     trial.check_password_hidden()?;
     trial.configure(Credentials::Valid, "")?;
     trial.start_node()?;
@@ -122,7 +122,8 @@ fn full_queue(trial: &mut Trial) -> Result {
         wait_for_trouble(trial, "`status` reports the wait for room")?;
     }
     trial.kill_node();
-    check_nothing_acknowledged_early(trial)?;
+    let stored = trial.count(ACCEPTED)?;
+    check_nothing_acknowledged_early(trial, stored)?;
     trial.doubt_all_after(0);
     trial.start_node()?;
     finish(trial)
@@ -141,7 +142,7 @@ fn kill_before_sync(trial: &mut Trial) -> Result {
     })?;
     trial.kill_node();
     trial.check_count(ACCEPTED, 10)?;
-    check_nothing_acknowledged_early(trial)?;
+    check_nothing_acknowledged_early(trial, 10)?;
     trial.start_node()?;
     finish(trial)
 }
@@ -214,10 +215,10 @@ fn wait_for_trouble(trial: &mut Trial, what: &'static str) -> Result {
     trial.wait_for_problem(what, |status| status["listeners"]["in"]["trouble"].is_string())
 }
 
-/// Each record must be at the far end, in the node, or both.
-fn check_nothing_acknowledged_early(trial: &mut Trial) -> Result {
+/// Each record must be at the far end, among those that the stopped node has `stored`, or both.
+fn check_nothing_acknowledged_early(trial: &mut Trial, stored: u64) -> Result {
     let Some(unacknowledged) = trial.fixture.far_end.unacknowledged()? else { return Ok(()) };
-    match trial.sent_count().saturating_sub(unacknowledged + trial.count(ACCEPTED)?) {
+    match trial.sent_count().saturating_sub(unacknowledged + stored) {
         0 => Ok(()),
         missing => Err(Violation::AcknowledgedEarly(missing)),
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::wait::try_until;
+use crate::wait::{LONG_PAUSE, try_until};
 use crate::{
     Case, Credentials, Direction, FarEnd, Guarantee, Node, Output, Profile, Relay, Route, Settings, Site,
     Violation,
@@ -220,7 +220,7 @@ impl<'a, 'f> Trial<'a, 'f> {
     }
 
     pub fn wait(&mut self, what: &'static str, mut holds: impl FnMut(&mut Self) -> Result<bool>) -> Result {
-        if try_until(self.fixture.patience, || holds(self))? {
+        if try_until(self.fixture.patience, LONG_PAUSE, || holds(self))? {
             return Ok(());
         }
         let last_seen = format!("the problems are {}", self.site.status()?["problems"]);

@@ -10,7 +10,7 @@ use towline_conformance::{Case, Credentials, FarEnd, Profile, Settings};
 
 use crate::support::*;
 
-const PAUSE: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(50);
 
 pub enum Answer {
     Accepted,
