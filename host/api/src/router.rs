@@ -8,8 +8,8 @@ use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use axum::{Extension, Router};
-use hyper::StatusCode;
 use hyper::service::Service;
+use hyper::{StatusCode, header};
 use hyper_util::service::TowerToHyperService;
 use towline_connector::{Rejection, RejectionKind};
 use towline_net::http::server::{self, HttpRejection};
@@ -43,9 +43,9 @@ macro_rules! routes {
                     let operation = $crate::Operation::new(stringify!($method), $path, $summary.trim_start());
                     routes!(@describe $access operation, $answer, $($place $type),*)$(.content_type($content_type))?
                 },
-                handler: |$call, _received| Box::pin(async move {
-                    routes!(@check_query _received $($place)*);
-                    $(let $argument: $type = _received.$place()?;)*
+                handler: |$call, #[allow(unused_mut, reason = "only taking the body changes it")] mut received| Box::pin(async move {
+                    routes!(@check_query received $($place)*);
+                    $(let $argument: $type = received.$place()?;)*
                     let answer = { $($handler)* };
                     Ok($crate::wire::Answer::<$answer>::from(answer).response)
                 }),
@@ -76,7 +76,7 @@ macro_rules! routes {
         #[doc = $summary]
         pub async fn $name(&mut self, $($argument: impl Into<$type>),*) -> Result<$answer, $crate::ClientError> {
             let request = $crate::wire::Outgoing::new(hyper::Method::$method, $path);
-            self.exchange(request$(.$place(&Into::<$type>::into($argument))?)*.finish()?).await
+            self.exchange(request$(.$place(Into::<$type>::into($argument))?)*.finish()?).await
         }
     };
     (@client $summary:literal $($rest:tt)*) => {};
@@ -108,7 +108,9 @@ impl Route {
 /// Answers a request, whichever way it has come.
 pub(crate) async fn answer(call: Call, mut request: Request<Body>) -> Response {
     request.extensions_mut().insert(call);
-    let Ok(response) = TowerToHyperService::new(ROUTER.clone()).call(request).await;
+    let Ok(mut response) = TowerToHyperService::new(ROUTER.clone()).call(request).await;
+    // axum lists a path's methods when another is used, but here that is a 404 like any other unknown call.
+    response.headers_mut().remove(header::ALLOW);
     response
 }
 

@@ -37,26 +37,26 @@ impl Outgoing {
         Self { method, target: path.into(), body: Bytes::new() }
     }
 
-    pub fn path(self, name: &str) -> Result<Self, Rejection> {
+    pub fn path(self, name: String) -> Result<Self, Rejection> {
         if name.is_empty() {
             return Err(Rejection::new(RejectionKind::Unknown, "a name cannot be empty"));
         }
-        let encoded = utf8_percent_encode(name, NON_ALPHANUMERIC).to_string();
+        let encoded = utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string();
         Ok(Self { target: self.target.replace("{name}", &encoded), ..self })
     }
 
-    pub fn query(self, query: &impl Serialize) -> Result<Self, Rejection> {
+    pub fn query(self, query: impl Serialize) -> Result<Self, Rejection> {
         let query = serde_urlencoded::to_string(query).map_err(malformed)?;
         Ok(Self { target: format!("{}?{query}", self.target), ..self })
     }
 
-    pub fn json(self, value: &impl Serialize) -> Result<Self, Rejection> {
-        self.body(&serde_json::to_vec(value).map_err(malformed)?.into())
+    pub fn json(self, value: impl Serialize) -> Result<Self, Rejection> {
+        self.body(serde_json::to_vec(&value).map_err(malformed)?.into())
     }
 
-    pub fn body(self, body: &Bytes) -> Result<Self, Rejection> {
+    pub fn body(self, body: Bytes) -> Result<Self, Rejection> {
         check_length(body.len() as u64)?;
-        Ok(Self { body: body.clone(), ..self })
+        Ok(Self { body, ..self })
     }
 
     pub fn finish(self) -> Result<Request<Full<Bytes>>, Rejection> {
@@ -103,8 +103,9 @@ impl Received {
         serde_json::from_slice(text).map_err(|_| other_version())
     }
 
-    pub fn body(&self) -> Result<Bytes, Rejection> {
-        Ok(self.body.clone())
+    /// Gives the body away, so that its memory is freed as soon as the handler has made messages of it.
+    pub fn body(&mut self) -> Result<Bytes, Rejection> {
+        Ok(std::mem::take(&mut self.body))
     }
 }
 
