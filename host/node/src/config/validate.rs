@@ -1,6 +1,6 @@
 //! Connects to a configuration's destinations and sources for real, and checks its other listeners.
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
@@ -39,9 +39,9 @@ impl Config {
         running_listeners: &[String],
     ) -> Result<Validations, Rejection> {
         let is_wanted = |name: &String| only.is_none_or(|only| only == name);
-        let names = || self.transports.keys().chain(self.listeners.keys());
-        if let Some(name) = only.filter(|_| !names().any(is_wanted)) {
-            return Err(Rejection::unknown("transport or listener", name, names()));
+        let names: IndexSet<&String> = self.transports.keys().chain(self.listeners.keys()).collect();
+        if let Some(name) = only.filter(|_| !names.iter().copied().any(is_wanted)) {
+            return Err(Rejection::unknown("transport or listener", name, names));
         }
         let mut transports = Running::new();
         for (name, transport) in self.transports.iter().filter(|(name, _)| is_wanted(name)) {
