@@ -2,9 +2,6 @@
 //! A connector that takes from a broker or a machine implements [`crate::Source`] instead.
 
 mod definitions;
-mod intake;
-mod record;
-mod rejection;
 
 use std::io;
 use std::sync::Arc;
@@ -17,12 +14,9 @@ use tokio::task::JoinHandle;
 use towline_settings::SettingsError;
 
 pub use self::definitions::{Definitions, ListenerContext};
-pub use self::intake::{Accepted, DeadLetter, Gap, Intake, Position, Submission, Target};
-pub use self::record::{FRAGMENT_MARK, IdempotencyKey, Metadata, Record};
-pub use self::rejection::{Rejection, RejectionKind};
 use crate::files::FileIntake;
 use crate::queues::QueueManager;
-use crate::{ClientId, Validation};
+use crate::{ClientId, Intake, Target, Validation};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait ListenerSettings: DeserializeOwned + JsonSchema {

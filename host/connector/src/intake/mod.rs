@@ -1,5 +1,8 @@
 //! The handle through which a listener gives records to its node.
 
+mod record;
+mod rejection;
+
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,7 +10,8 @@ use serde_json::value::RawValue;
 use towline_message::MessageId;
 use towline_settings::SettingsError;
 
-use crate::{Record, Rejection};
+pub use self::record::{FRAGMENT_MARK, IdempotencyKey, Metadata, Record};
+pub use self::rejection::{Rejection, RejectionKind};
 
 /// Takes records from one listener. Every success here means that the change is synced to disk.
 #[async_trait]
