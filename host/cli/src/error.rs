@@ -33,7 +33,7 @@ pub enum Error {
     Incomplete { cause: Box<Error>, progress: String },
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// The command has run, and its verdict is bad.
+    /// Any other failure, in words for the user.
     #[error("{0}")]
     Failed(String),
 }
@@ -68,7 +68,7 @@ impl Error {
         }
     }
 
-    /// Whether the reader of our output has merely seen enough, as `head` does.
+    /// True if the reader of the output has closed it, as `head` does. That is no failure.
     pub fn is_closed_output(&self) -> bool {
         matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe)
     }

@@ -85,7 +85,7 @@ impl Input {
     }
 }
 
-/// A bar on standard error, if that is a terminal.
+/// Shows a progress bar on standard error, if that is a terminal.
 pub fn progress_bar(doing: &str, length: u64, counts: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(&format!("{doing} {{wide_bar}} {counts}, {{eta}} left"));
     ProgressBar::new(length)

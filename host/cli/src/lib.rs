@@ -8,10 +8,10 @@
 //! }
 //! ```
 
-mod arguments;
 mod commands;
 mod connectors;
 mod error;
+mod expected;
 mod input;
 mod output;
 mod scaffold;
@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use towline_connector::Registry;
 
-use crate::arguments::{Arguments, Command};
+use crate::commands::{Arguments, Command};
 pub use crate::connectors::registry;
 use crate::error::Result;
 

@@ -2,10 +2,18 @@
 
 use std::io::{self, Write};
 
+use clap::Args;
 use serde::Serialize;
 
-use crate::arguments::Report;
 use crate::error::{Error, Result};
+
+// The `--json` option. A doc comment here would become the help of the commands that have no other option.
+#[derive(Args, Clone, Copy)]
+pub struct Report {
+    /// Report as JSON
+    #[arg(long)]
+    pub json: bool,
+}
 
 impl Report {
     /// Prints `value` as JSON, or else as `text` writes it.

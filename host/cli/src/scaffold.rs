@@ -1,4 +1,4 @@
-//! Writing the files of a new project or plugin.
+//! Writes the files of a new project or plugin.
 
 use std::fs;
 use std::path::PathBuf;

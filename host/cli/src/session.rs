@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use towline_api::{Client, ClientError, SocketOwner};
 use towline_mapping_log::logs::{Echo, log_exceptions};
 use towline_node::{DataDir, Node, Project, StartError};
@@ -122,6 +123,23 @@ pub async fn connect(project: &Project) -> Result<Option<Client>> {
 pub async fn require_running(project: &Project, what_needs: &str) -> Result<Client> {
     let absent = || Error::Failed(format!("{what_needs} a running node; `towline run` starts it"));
     connect(project).await?.ok_or_else(absent)
+}
+
+/// Ends a command that can resume. Until then, the node treats the same input as that of an interrupted run, and skips it.
+pub async fn finish_file(client: &mut Client) {
+    // Dying of a signal after the node has forgotten the input would make the user send it twice.
+    // Tokio's handlers stay installed when their streams are dropped, so these signals are ignored from here on.
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        _ = signal(kind);
+    }
+    if let Err(error) = client.forget_file().await {
+        _ = writeln!(
+            io::stderr(),
+            "warning: {error}\nall of the input is accepted, but the next run with the same input may take this one for \
+             interrupted, and skip it"
+        );
+    }
+    _ = client.end_file().await;
 }
 
 /// Opens the node in this process. Gives `None` if another process has its data directory.

@@ -65,7 +65,7 @@ impl Disk {
         Ok(())
     }
 
-    /// Deletes a log's files beyond its `files`. Those that wait to be copied stay, as far as `staging_size` reaches.
+    /// Deletes a log's files beyond its `files`. Those that wait to be copied stay, up to `staging_size`.
     pub(crate) fn delete_surplus(&self, transport: &str, settings: &MappingLogSettings) -> io::Result<()> {
         let uncopied = self.inventory.uncopied();
         let mut room = settings.staging_size.0;
@@ -76,7 +76,7 @@ impl Disk {
                 continue;
             }
             self.delete(file)?;
-            // A copy shares the index, which then goes with that copy.
+            // A copy in staging uses the same index, which is then deleted along with the copy.
             if !settings.copy_rolled_to_staging {
                 self.delete_index(file);
             }

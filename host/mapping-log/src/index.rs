@@ -1,5 +1,5 @@
 //! What each megabyte of a log holds. The writer keeps this in a file beside each log, as postcard records.
-//! It is only a cache: whatever it does not cover is read and summed up again.
+//! It is only a cache: whatever it does not cover is read and indexed again.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -26,7 +26,7 @@ pub(crate) static BINARY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""pa
 /// An id as it stands in a log, which sorts as its number does.
 pub(crate) type Hex = [u8; 32];
 
-/// IdRanges that cover some ids, and perhaps other ids between those.
+/// Ranges that cover some ids, and perhaps other ids between those.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct IdRanges(Vec<(Hex, Hex)>);
 
@@ -65,12 +65,12 @@ impl FromIterator<MessageId> for IdRanges {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Block {
     pub span: Range<u64>,
-    /// The earliest and the latest of its messages, in microseconds.
+    /// The times of its earliest and its latest message, in microseconds.
     pub times: Option<(i64, i64)>,
     pub messages: IdRanges,
     /// The messages that its attempts are about.
     pub attempts: IdRanges,
-    /// Whether any of those attempts ended in something else than delivery.
+    /// Whether any of those attempts ended in anything but delivery.
     pub has_undelivered: bool,
     /// Whether any payload is in base64.
     pub has_binary: bool,
@@ -121,7 +121,7 @@ impl Indexer {
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', lines) {
             let line = &lines[std::mem::replace(&mut start, end + 1)..=end];
-            // A line that a crash cut short says nothing, and a search passes over it too.
+            // A line that a crash cut short is not indexed, and a search skips it too.
             _ = if line.starts_with(MESSAGE_START.as_bytes()) {
                 self.add_message(line)
             } else {

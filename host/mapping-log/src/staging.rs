@@ -48,7 +48,7 @@ impl Staging {
         cause.map(|cause| format!("mapping logs cannot be copied to {}: {cause}", self.folder.display()))
     }
 
-    /// The copies, or none if the folder cannot be read at once.
+    /// Lists the copies. It gives none if the folder cannot be read within a second.
     pub(crate) fn list_unless_hung(&self) -> Vec<LogFile> {
         if self.hung_listing.lock().as_ref().is_some_and(|thread| !thread.is_finished()) {
             return Vec::new();

@@ -1,14 +1,14 @@
 //! One module for each command that is more than a few lines.
 
-mod expected;
+mod arguments;
 mod init;
-pub mod log;
-pub mod map;
-pub mod plugin;
-pub mod queue;
+mod log;
+mod map;
+mod plugin;
+mod queue;
 mod run;
 mod send;
-pub mod status;
+mod status;
 mod transport;
 mod validate;
 
@@ -20,9 +20,9 @@ use serde_json::json;
 use towline_connector::Registry;
 use towline_node::Project;
 
-use crate::arguments::{Arguments, Command, Report};
+pub use self::arguments::{Arguments, Command};
 use crate::error::{Error, Result};
-use crate::output::count;
+use crate::output::{Report, count};
 
 pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
     let Arguments { config, command } = arguments;

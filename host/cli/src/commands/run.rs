@@ -8,13 +8,12 @@ use towline_api::Client;
 use towline_mapping_log::logs::Echo;
 use towline_node::{Project, Reloaded};
 
-use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::output::count;
+use crate::output::{Report, count};
 use crate::session::{Session, require_running};
 
 pub async fn run(project: &Project) -> Result {
-    // Listening first means that a signal during recovery still ends the node cleanly.
+    // The signal handlers come first, so that a signal during recovery still ends the node cleanly.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hangup = signal(SignalKind::hangup())?;

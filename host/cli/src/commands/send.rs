@@ -2,10 +2,10 @@
 
 use std::io::{self, Read, Seek, Write};
 
+use clap::Args;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use tokio::signal::unix::{SignalKind, signal};
 use towline_api::{AdminSocket, Client};
 use towline_delivery::State;
 use towline_mapping_log::logs::Echo;
@@ -13,18 +13,25 @@ use towline_node::{Project, TransportReport};
 use towline_pipeline::{Arrival, FileProgress, Upload};
 use towline_store::{IdSource, Ledger};
 
-use crate::arguments::SendArguments;
 use crate::error::{Error, Result};
-use crate::input::{Opened, progress_bar};
-use crate::output::{count, printable, word};
-use crate::session::{Session, connect};
+use crate::input::{Input, Opened, progress_bar};
+use crate::output::{Report, count, printable, word};
+use crate::session::{Session, connect, finish_file};
+
+#[derive(Args)]
+pub struct SendArguments {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    report: Report,
+}
 
 #[derive(Default, Serialize)]
 struct Outcome {
     map: String,
-    /// How many events this run has had accepted.
+    /// How many events the node has accepted in this run.
     accepted: u64,
-    /// How many an interrupted run on the same file had had accepted.
+    /// How many events it accepted in an interrupted run on the same file.
     accepted_earlier: u64,
     filtered: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -77,23 +84,6 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
     }
     session.close().await;
     outcome.map(drop)
-}
-
-/// Ends a command that can resume. Until this is done, the node takes the same input for an interrupted run, and skips it.
-pub(super) async fn finish_file(client: &mut Client) {
-    // Dying of a signal after the node has forgotten the input would make the user send it twice.
-    // Tokio's handlers stay installed when their streams are dropped, so these signals are ignored from here on.
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        _ = signal(kind);
-    }
-    if let Err(error) = client.forget_file().await {
-        _ = writeln!(
-            io::stderr(),
-            "warning: {error}\nall of the input is accepted, but the next run with the same input may take this one for \
-             interrupted, and skip it"
-        );
-    }
-    _ = client.end_file().await;
 }
 
 async fn submit_and_deliver(

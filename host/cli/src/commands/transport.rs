@@ -2,15 +2,69 @@
 
 use std::num::NonZeroU64;
 
+use clap::{Args, Subcommand};
 use serde_json::json;
 use towline_api::{Client, ResetOptions, ResolveOptions};
 use towline_delivery::{Arrived, Control};
 use towline_node::Project;
 
-use crate::arguments::{Named, TransportCommand};
 use crate::error::Result;
-use crate::output::{count, word};
+use crate::output::{Report, count, word};
 use crate::session::call_once;
+
+#[derive(Subcommand)]
+pub enum TransportCommand {
+    /// Deliver, with the retry counts reset
+    Start(Named),
+    /// Finish the batch in flight and disconnect; messages are still accepted
+    Stop(Named),
+    /// The same, as a hold that `resume` lifts
+    Suspend(Named),
+    /// Deliver again
+    Resume(Named),
+    /// Go on with a destination whose record of batches is not this node's, and restart the sequence numbers
+    Reset {
+        #[command(flatten)]
+        transport: Named,
+        /// With `spread`, the one receiver that is meant [default: those that have stopped, else all]
+        #[arg(long, value_name = "HOST:PORT")]
+        address: Option<String>,
+        /// The next message's sequence number
+        #[arg(long, default_value = "1", value_name = "NUMBER")]
+        sequence: NonZeroU64,
+    },
+    /// Say what became of a batch in doubt, and go on
+    #[command(group = clap::ArgGroup::new("outcome").required(true))]
+    Resolve {
+        #[command(flatten)]
+        transport: Named,
+        /// It arrived, so count it as delivered
+        #[arg(long, group = "outcome")]
+        commit: bool,
+        /// It did not, so send it again
+        #[arg(long, group = "outcome")]
+        backout: bool,
+        /// With --commit: only the saved batches up to this unit of work arrived, and the rest are sent again
+        #[arg(long, conflicts_with = "backout", value_name = "UNIT", value_parser = batch_number)]
+        through: Option<u64>,
+        /// With `spread`, the one receiver that is meant [default: those that have stopped, else all]
+        #[arg(long, value_name = "HOST:PORT")]
+        address: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Named {
+    /// The transport
+    name: String,
+    #[command(flatten)]
+    report: Report,
+}
+
+/// Reads a unit of work, such as `12-0badcafe`, or its number alone.
+fn batch_number(text: &str) -> Result<u64, std::num::ParseIntError> {
+    text.split_once('-').map_or(text, |(number, _)| number).parse()
+}
 
 pub async fn run(project: &Project, command: TransportCommand) -> Result {
     match command {

@@ -7,8 +7,8 @@ use towline_api::ValidateOptions;
 use towline_connector::Validation;
 use towline_node::Project;
 
-use crate::arguments::Report;
 use crate::error::{Error, Result};
+use crate::output::Report;
 use crate::session::connect;
 
 pub async fn validate(

@@ -17,9 +17,8 @@ use towline_node::Project;
 use towline_settings::suggest;
 
 use self::show::ShowArguments;
-use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::output::{print_json, printable};
+use crate::output::{Report, print_json, printable};
 use crate::session::connect;
 
 const FLUSH_LIMIT: Duration = Duration::from_secs(2);

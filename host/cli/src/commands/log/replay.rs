@@ -12,9 +12,8 @@ use towline_node::Project;
 use towline_pipeline::Replayed;
 
 use super::{explain_absence, for_each};
-use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::output::{confirm, count};
+use crate::output::{Report, confirm, count};
 use crate::session::Session;
 
 const CHUNK_BYTES: usize = 1 << 20;
@@ -55,7 +54,7 @@ struct Spool {
 
 pub async fn replay(project: &Project, filter: Filter, yes: bool, report: Report) -> Result {
     let mut spool = Spool { file: tempfile::tempfile()?, open: HashMap::new(), tally: Tally::default() };
-    // What `on_change` held back would all go now, so those are sent only when they are asked for.
+    // A replay would send every event that `on_change` held back, so filtered events go only if the filter asks for them.
     let is_meant = |entry: &Entry| {
         entry.status != MessageStatus::Filtered || filter.status.is_some() || filter.id.is_some()
     };

@@ -64,7 +64,7 @@ pub fn show(project: &Project, arguments: ShowArguments) -> Result {
         Format::Table
     });
     if format == Format::Csv {
-        // Without the mark, Excel takes the file for a legacy encoding.
+        // Without a byte order mark, Excel takes the file for a legacy encoding.
         write!(out, "\u{feff}{}\r\n", COLUMNS.join(","))?;
     }
     let mut newest = Vec::new();

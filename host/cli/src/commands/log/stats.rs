@@ -9,11 +9,10 @@ use towline_mapping_log::{Entry, Fate, Filter, MessageStatus};
 use towline_node::Project;
 
 use super::{explain_absence, for_each};
-use crate::arguments::Report;
 use crate::error::Result;
-use crate::output::{count, printable, word};
+use crate::output::{Report, count, printable, word};
 
-/// Errors can quote a message, so there may be no end of different ones.
+/// Errors can quote a message, so the number of different ones needs a bound.
 const MAX_COUNTED_ERRORS: usize = 1000;
 const SHOWN_ERRORS: usize = 5;
 
@@ -68,7 +67,8 @@ impl Group {
         self.last = Some(entry.time);
         let alike = self.statuses.entry(word(entry.status)).or_default();
         *alike += 1;
-        if let (MessageStatus::Ended(Fate::Delivered), Some(attempt)) = (entry.status, entry.attempts.last())
+        if entry.status == MessageStatus::Ended(Fate::Delivered)
+            && let Some(attempt) = entry.attempts.last()
         {
             let wait = attempt.time.duration_since(entry.time).as_secs_f64().max(0.0);
             let mean = self.mean_wait_seconds.unwrap_or(0.0);

@@ -16,10 +16,9 @@ use towline_node::Project;
 use towline_pipeline::{Arrival, Converter, Product};
 
 use super::shown;
-use crate::arguments::Report;
 use crate::commands::log::for_each;
 use crate::error::{Error, Result};
-use crate::output::{count, printable};
+use crate::output::{Report, count, printable};
 
 #[derive(Args)]
 pub struct DiffArguments {
@@ -35,7 +34,7 @@ pub struct DiffArguments {
     report: Report,
 }
 
-/// What became of an event, or would.
+/// What a map has made of an event, or would make of it.
 #[derive(PartialEq, Eq)]
 enum Outcome {
     Payload(Vec<u8>, Vec<(String, String)>),
@@ -112,7 +111,6 @@ pub fn diff(project: &Project, arguments: DiffArguments) -> Result {
 
 impl<W: Write> Comparison<W> {
     fn compare(&mut self, entry: Entry) -> io::Result<()> {
-        // What a decoder made nothing of is logged as a string.
         let (Some(map), Some(input)) = (&entry.map, &entry.input) else { return Ok(()) };
         if entry.refusal.is_some() {
             return Ok(());
@@ -121,6 +119,7 @@ impl<W: Write> Comparison<W> {
             || entry.payload_size.is_some()
             || !input.get().starts_with('{')
         {
+            // An input from which a decoder made no event is logged as a string, and does not count.
             self.tally.shortened +=
                 u64::from(entry.masked || entry.input_size.or(entry.payload_size).is_some());
             return Ok(());

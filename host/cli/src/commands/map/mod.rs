@@ -17,10 +17,9 @@ use towline_node::Project;
 use towline_pipeline::{Arrival, Product};
 
 use self::diff::DiffArguments;
-use crate::arguments::Report;
 use crate::error::{Error, Result};
 use crate::input::{Input, Opened};
-use crate::output::printable;
+use crate::output::{Report, printable};
 
 #[derive(Subcommand)]
 pub enum MapCommand {

@@ -8,8 +8,8 @@ use towline_node::Project;
 use towline_pipeline::{Arrival, Converter, Product};
 
 use super::shown;
-use crate::commands::expected::{TIME, Verdicts};
 use crate::error::{Error, Result};
+use crate::expected::{TIME, Verdicts};
 use crate::input::{Input, Opened};
 
 pub fn test(project: &Project, only: Option<&str>, update: bool) -> Result {
@@ -35,7 +35,7 @@ pub fn test(project: &Project, only: Option<&str>, update: bool) -> Result {
     verdicts.finish()
 }
 
-/// The files named `MAP.CASE.EXTENSION`. A name can have points in it, so the longest that fits counts.
+/// The files named `MAP.CASE.EXTENSION`. A map's name can have dots in it, so a file belongs to the longest name that fits.
 fn cases(folder: &Path, map: &str, names: &[&str]) -> Vec<PathBuf> {
     let is_case = |file: &str| {
         let owner = names.iter().filter(|name| {

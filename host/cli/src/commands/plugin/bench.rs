@@ -11,8 +11,8 @@ use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product};
 
 use super::Subject;
 use super::case::Case;
-use crate::arguments::Report;
 use crate::error::Result;
+use crate::output::Report;
 
 const EVENTS_PER_BATCH: usize = 500;
 const TIME_PER_CASE: Duration = Duration::from_secs(1);

@@ -12,8 +12,8 @@ use towline_plugins::{Isolation, PluginSettings};
 use towline_settings::{Megabytes, Period, Size, Tree};
 
 use super::Subject;
-use crate::commands::expected::{TIME, read_text};
 use crate::error::{Error, Result};
+use crate::expected::{TIME, read_text};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -14,9 +14,8 @@ use towline_node::Project;
 use towline_plugins::{PluginSettings, Plugins};
 use towline_settings::SettingsError;
 
-use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::output::word;
+use crate::output::{Report, word};
 
 #[derive(Subcommand)]
 pub enum PluginCommand {

@@ -5,8 +5,8 @@ use towline_pipeline::Product;
 
 use super::Subject;
 use super::case::Case;
-use crate::commands::expected::Verdicts;
 use crate::error::Result;
+use crate::expected::Verdicts;
 use crate::output::printable;
 
 pub fn test(subject: &Subject, update: bool) -> Result {

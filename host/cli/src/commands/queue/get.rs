@@ -12,10 +12,9 @@ use towline_node::Project;
 use towline_queue_manager::Page;
 use towline_settings::Period;
 
-use super::{PAGE_SIZE, Selector, running_node, shown_payload};
-use crate::arguments::{Report, period};
+use super::{PAGE_SIZE, Selector, period, running_node, shown_payload};
 use crate::error::{Error, Result};
-use crate::output::print_json;
+use crate::output::{Report, print_json};
 use crate::session::Session;
 
 /// The command's own leases end with its connection, so they need only outlast a slow reader of its output.
@@ -85,7 +84,7 @@ struct Consumer<'a> {
     /// The name under which exclusive use lasts from one get to the next.
     name: Option<String>,
     taken: u64,
-    /// When it started, or last had a message.
+    /// When the command started, or last took a message.
     last_at: Instant,
 }
 
@@ -152,7 +151,7 @@ impl Consumer<'_> {
         if let Some(id) = page.lease.as_ref().filter(|_| lease.is_some()) {
             writeln!(io::stderr(), "lease {id}")?;
         }
-        // A file must have them before the queue lets them go. Pipes and terminals cannot be synced.
+        // An output file must be synced before the messages are committed. Pipes and terminals cannot be synced.
         match rustix::fs::fdatasync(io::stdout()) {
             Ok(()) | Err(Errno::INVAL | Errno::ROFS | Errno::NOTSUP) => Ok(()),
             Err(error) => Err(error.into()),

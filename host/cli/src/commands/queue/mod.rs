@@ -20,9 +20,8 @@ use self::get::GetArguments;
 use self::put::PutArguments;
 use self::repair::{PurgeArguments, RetryArguments};
 use self::transfer::{ExportArguments, ImportArguments};
-use crate::arguments::{Report, period};
 use crate::error::Result;
-use crate::output::{count, print_json, printable};
+use crate::output::{Report, count, print_json, printable};
 use crate::session::{Session, call_once, require_running};
 
 /// How many messages are asked for at once.
@@ -116,6 +115,11 @@ pub struct LeaseArguments {
     queue: Named,
     /// The lease that the get printed
     lease: String,
+}
+
+/// Reads a time as the configuration would.
+fn period(text: &str) -> std::result::Result<Period, <Period as TryFrom<String>>::Error> {
+    text.to_owned().try_into()
 }
 
 pub async fn run(project: &Project, command: QueueCommand) -> Result {

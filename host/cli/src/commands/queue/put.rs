@@ -12,11 +12,10 @@ use towline_node::Project;
 use towline_settings::Period;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
-use crate::arguments::{Report, period};
-use crate::commands::send::finish_file;
+use super::period;
 use crate::error::{Error, Result};
-use crate::output::count;
-use crate::session::Session;
+use crate::output::{Report, count};
+use crate::session::{Session, finish_file};
 
 const MAX_INPUT_BYTES: u64 = 100_000_000;
 

@@ -11,9 +11,8 @@ use towline_node::Project;
 use towline_queue_manager::Retried;
 
 use super::Filter;
-use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::output::{confirm, count, printable};
+use crate::output::{Report, confirm, count, printable};
 use crate::session::{Session, call_once};
 
 #[derive(Args)]

@@ -17,11 +17,9 @@ use towline_queue_manager::Exported;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Filter, Pager};
-use crate::arguments::Report;
-use crate::commands::send::finish_file;
 use crate::error::{Error, Result};
-use crate::output::count;
-use crate::session::Session;
+use crate::output::{Report, count};
+use crate::session::{Session, finish_file};
 
 const FORMAT_VERSION: u32 = 1;
 const CHUNK_BYTES: usize = 1 << 20;

@@ -14,9 +14,8 @@ use towline_settings::Count;
 use towline_store::Ledger;
 
 use self::channel::{print_receiver, print_sender};
-use crate::arguments::Report;
 use crate::error::{Error, Result};
-use crate::output::{count, print_json, printable, span, word};
+use crate::output::{Report, count, print_json, printable, span, word};
 use crate::session::call_once;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);

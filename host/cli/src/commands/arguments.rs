@@ -1,0 +1,88 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use super::log::LogCommand;
+use super::map::MapCommand;
+use super::plugin::PluginCommand;
+use super::queue::QueueCommand;
+use super::send::SendArguments;
+use super::status::StatusArguments;
+use super::transport::TransportCommand;
+use crate::output::Report;
+
+/// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
+#[derive(Parser)]
+#[command(name = "towline", version)]
+pub struct Arguments {
+    /// The configuration file
+    #[arg(short, long, global = true, default_value = "towline.yaml", value_name = "FILE")]
+    pub config: PathBuf,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a project: a configuration, a map and sample events
+    Init {
+        /// The folder for it [default: that of --config]
+        directory: Option<PathBuf>,
+    },
+    /// Check the configuration, without connecting or touching any data
+    Check(Report),
+    /// Print the configuration's JSON Schema, for editors
+    Schema {
+        /// Print the OpenAPI description of the HTTP interfaces instead
+        #[arg(long)]
+        openapi: bool,
+    },
+    /// Run the node until SIGTERM or Ctrl-C; SIGHUP reloads it
+    Run,
+    /// Switch the running node over to the files as they are now; a bad file changes nothing
+    Reload(Report),
+    /// Print a link that opens the running node's web console
+    Console,
+    /// Connect for real, stage by stage, and send no message
+    Validate {
+        /// A transport or a listener [default: all]
+        name: Option<String>,
+        /// For IBM MQ: also put, back out, commit, get and compare a message on this scratch queue
+        #[arg(long, value_name = "QUEUE")]
+        round_trip: Option<String>,
+        #[command(flatten)]
+        report: Report,
+    },
+    /// Accept events from a file; with no node running, also deliver them
+    Send(SendArguments),
+    /// Show each transport's state and each queue's ledger
+    Status(StatusArguments),
+    /// Control a transport; a start, stop or suspend outlasts a restart
+    #[command(subcommand)]
+    Transport(TransportCommand),
+    /// Put, browse, get, retry and purge messages
+    #[command(subcommand)]
+    Queue(QueueCommand),
+    /// Try maps out, and send nothing
+    #[command(subcommand)]
+    Map(MapCommand),
+    /// Find messages in the mapping log, and send them again
+    #[command(subcommand)]
+    Log(LogCommand),
+    /// Make, build and test payload plugins
+    #[command(subcommand)]
+    Plugin(PluginCommand),
+    /// Print the script that completes commands in a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Write the manual pages to a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
+    /// Run foreign code for a node
+    #[command(hide = true)]
+    Worker { role: String },
+}
