@@ -4,13 +4,30 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 
 use crate::disk::Disk;
 use crate::index::Indexer;
-use crate::log::LogState;
 use crate::{FORMAT_VERSION, Folders, MappingLogSettings, files};
+
+/// What a log shares with its thread.
+pub(crate) struct LogState {
+    pub transport: String,
+    pub settings: RwLock<MappingLogSettings>,
+    pub gaps: AtomicU64,
+    /// The cause of gaps that the node has yet to record.
+    pub new_gap: Mutex<Option<String>>,
+}
+
+impl LogState {
+    pub fn count_gap(&self, lines: &[u8], cause: impl ToString) {
+        self.gaps.fetch_add(memchr::memchr_iter(b'\n', lines).count() as u64, Ordering::Relaxed);
+        *self.new_gap.lock() = Some(cause.to_string());
+    }
+}
 
 pub(crate) struct Appender {
     log: Arc<LogState>,

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 
-use crate::appender::Appender;
+use crate::appender::{Appender, LogState};
 use crate::disk::Disk;
 use crate::logs::Spool;
 use crate::{Attempt, Lines, MappingLogSettings, MessageSize};
@@ -19,22 +19,6 @@ const PIECE_BYTES: usize = 512 << 10;
 pub struct MappingLog {
     pub(crate) state: Arc<LogState>,
     spool: Spool,
-}
-
-/// What a log shares with its thread.
-pub(crate) struct LogState {
-    pub transport: String,
-    pub settings: RwLock<MappingLogSettings>,
-    gaps: AtomicU64,
-    /// The cause of gaps that the node has yet to record.
-    new_gap: Mutex<Option<String>>,
-}
-
-impl LogState {
-    pub fn count_gap(&self, lines: &[u8], cause: impl ToString) {
-        self.gaps.fetch_add(memchr::memchr_iter(b'\n', lines).count() as u64, Ordering::Relaxed);
-        *self.new_gap.lock() = Some(cause.to_string());
-    }
 }
 
 impl MappingLog {
