@@ -136,14 +136,19 @@ impl<'a> MessageView<'a> {
         let view = Self::of(message, is_temporary);
         let headers = message.attributes().headers;
         if has_secret(&headers) {
+            // Only the fields that are listed here are known to be safe.
             return Self {
-                correlation_id: None,
-                reply_to: None,
-                headers: IndexMap::new(),
-                payload: None,
-                payload_base64: None,
+                id: view.id,
+                time: view.time,
+                priority: view.priority,
+                backouts: view.backouts,
+                content: view.content,
+                expiry: view.expiry,
+                persistent: view.persistent,
+                target: view.target,
+                dead_letter: view.dead_letter,
                 secret_size: Some(message.payload().len()),
-                ..view
+                ..Self::default()
             };
         }
         let charset = charset_named(&headers).filter(|_| view.payload.is_none());

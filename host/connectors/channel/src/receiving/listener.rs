@@ -80,16 +80,19 @@ impl Acceptor {
             opened = self.open(stream) => opened,
             _ = stop.changed() => return,
         };
-        let (channel, result) = match opened {
+        let (subject, result) = match opened {
             Ok(None) => return,
             Ok(Some((connection, receiver))) => {
                 let _working = peer.work();
-                (receiver.channel.as_str(), receiver.serve(connection, address.clone(), &self.node).await)
+                (
+                    format!("channel {}", receiver.channel),
+                    receiver.serve(connection, address.clone(), &self.node).await,
+                )
             }
-            Err(error) => ("listener", Err(error)),
+            Err(error) => ("channel listener".into(), Err(error)),
         };
         if let Err(error) = result {
-            tracing::warn!("channel {channel}: {address} is dropped: {error}");
+            tracing::warn!("{subject}: {address} is dropped: {error}");
             if let ConnectionError::Denied { reason, .. } = &error {
                 self.node.intake.log_refusal(&address, None, &[], reason);
             }
