@@ -26,8 +26,8 @@ impl QueueManager {
 #[async_trait]
 impl queues::QueueManager for ListenerHandle {
     async fn put(&self, queue: &str, put: Put, record: Record) -> Result<Accepted, Rejection> {
-        let prepare = self.manager.prepare_put(queue, put, record.body.clone());
-        let accepted = self.manager.pipeline.admit_put(queue, &record, prepare).await?;
+        let prepare = |body| self.manager.prepare_put(queue, put, body);
+        let accepted = self.manager.pipeline.admit_put(queue, record, prepare).await?;
         if !accepted.duplicate {
             self.intake.state.count_accepted(accepted.accepted);
         }

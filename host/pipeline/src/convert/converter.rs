@@ -34,7 +34,7 @@ impl Converter {
     }
 
     /// True if it calls a plugin, and so may block.
-    pub fn has_plugin(&self) -> bool {
+    pub(crate) fn has_plugin(&self) -> bool {
         let mut transports = self.mappers.iter().flat_map(|mapper| &mapper.transports);
         self.decoder.is_some() || transports.any(|transport| transport.transform.is_some())
     }

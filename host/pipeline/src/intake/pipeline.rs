@@ -184,18 +184,19 @@ impl Pipeline {
         self.committer.admit(commit).await
     }
 
-    /// Admits what `prepare` makes of a record for a queue, unless the record's key shows that it is there already.
-    pub async fn admit_put(
+    /// Admits what `prepare` makes of a record's body, unless the record's key shows that the queue has it already.
+    /// `prepare` owns the body, so that a large one is freed before the store copies its messages.
+    pub async fn admit_put<F: Future<Output = Result<Commit, Rejection>>>(
         &self,
         queue: &str,
-        record: &Record,
-        prepare: impl Future<Output = Result<Commit, Rejection>>,
+        record: Record,
+        prepare: impl FnOnce(Bytes) -> F,
     ) -> Result<Accepted, Rejection> {
-        let key = match self.keys.look_up("queues", queue, record).await? {
+        let key = match self.keys.look_up("queues", queue, &record).await? {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        let mut commit = prepare.await?;
+        let mut commit = prepare(record.body).await?;
         commit.key = key;
         self.admit(commit).await
     }
