@@ -42,6 +42,7 @@ pub(crate) struct Cursor {
     pub awaited: Option<Place>,
 }
 
+/// True unless the link is known to come from a plain queue.
 /// From 4.1 on, RabbitMQ offers filter expressions on streams alone. Before that only the messages can tell.
 pub(crate) fn may_be_stream(captured: &Captured) -> bool {
     let is_older = |version: &String| version.starts_with("3.") || version.starts_with("4.0.");

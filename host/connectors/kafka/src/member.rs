@@ -162,7 +162,8 @@ impl Member {
         self.consumer.assign(&list).map_err(library_failure)
     }
 
-    fn stamped(&self, partitions: &[i32], offsets: &Offsets) -> KafkaResult<TopicPartitionList> {
+    /// The offsets of these partitions, with the metadata that a commit has.
+    fn commit_list(&self, partitions: &[i32], offsets: &Offsets) -> KafkaResult<TopicPartitionList> {
         let mut list = TopicPartitionList::new();
         for (partition, next) in each_next(partitions, offsets) {
             let mut element = list.add_partition(&self.topic, partition);
@@ -174,14 +175,14 @@ impl Member {
 
     /// Notes the offsets to commit when these partitions are taken away.
     pub fn note_stored(&self, partitions: &[i32], offsets: &Offsets) {
-        if let Ok(list) = self.stamped(partitions, offsets) {
+        if let Ok(list) = self.commit_list(partitions, offsets) {
             *self.group().stored.lock() = list;
         }
     }
 
     /// Starts a commit of these partitions' offsets to the group.
     pub fn commit(&self, partitions: &[i32], offsets: &Offsets) {
-        if let Some(list) = self.stamped(partitions, offsets).ok().filter(|list| list.count() > 0) {
+        if let Some(list) = self.commit_list(partitions, offsets).ok().filter(|list| list.count() > 0) {
             _ = self.consumer.commit(&list, CommitMode::Async);
         }
     }

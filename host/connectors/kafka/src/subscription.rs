@@ -34,7 +34,7 @@ pub(crate) struct KafkaSubscription {
     position_key: String,
     /// When the last question was asked that confirmed the topic's id.
     id_confirmed_at: watch::Receiver<Instant>,
-    /// Has an unseen change once the group has taken `partitions` away.
+    /// The group's assignment. A change that has not been seen means that `partitions` is out of date.
     assignment: watch::Receiver<Option<Vec<i32>>>,
     partitions: Vec<i32>,
     state: State,
@@ -53,10 +53,11 @@ pub(crate) struct KafkaSubscription {
 /// What is happening to the assigned partitions.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
-    /// It is not yet known where each is read from.
+    /// They are newly assigned, and their offsets are not yet settled.
     Assigned,
-    /// One of them does not have its offset.
+    /// One of them no longer has the offset that it is to be read from.
     OutOfRange,
+    /// Fetching has stopped because the node is slow to store.
     Paused,
     Fetching,
 }

@@ -31,9 +31,9 @@ pub(crate) struct Connect<'a> {
     pub client_id: &'a str,
     /// The user and the password.
     pub login: Option<(&'a str, &'a str)>,
-    /// In seconds.
+    /// The keep-alive interval, in seconds.
     pub keep_alive: u16,
-    /// None for a clean session.
+    /// A clean session has none.
     pub persistence: Option<Persistence>,
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct ConnAck {
 pub(crate) struct Publication {
     pub topic: String,
     pub payload: Bytes,
-    /// 0 for QoS 0.
+    /// Its packet id, which is 0 at QoS 0.
     pub id: u16,
     pub retain: bool,
     pub is_repeat: bool,

@@ -29,9 +29,9 @@ pub(crate) struct StoredSession {
 
 /// A message that is not yet acknowledged.
 struct Unacknowledged {
-    /// 0 for QoS 0.
+    /// Its packet id, which is 0 at QoS 0.
     id: u16,
-    /// None if it carries nothing new.
+    /// A message has no record if it only clears a retained one, or repeats one that is stored.
     record: Option<Record>,
     /// Roughly how much memory its record takes.
     size: usize,
@@ -207,7 +207,7 @@ impl Session {
         metadata
     }
 
-    /// The first waiting messages, to be stored. Those in front of them that carry nothing are acknowledged.
+    /// The first waiting messages, to be stored. Those in front of them that have no record are acknowledged.
     pub fn next_batch(&mut self) -> Vec<Record> {
         self.acknowledge(self.waiting.iter().take_while(|message| message.record.is_none()).count());
         let mut batch = Vec::new();
@@ -247,8 +247,8 @@ impl Session {
         self.pings_due += 1;
     }
 
-    /// Call this while nothing waits. Gives a position to store, once the broker has answered a ping with no message
-    /// before it: the old filters are then gone, and the new ones' retained messages are stored.
+    /// Gives a position to store, once the broker has answered a ping with no message before it. Removed filters are then
+    /// gone, and added ones' retained messages are stored. Call this only while no message waits.
     pub fn catch_up(&mut self) -> Option<Position> {
         let is_caught_up = self.stored.filters == self.filters && self.stored.caught_up == self.filters;
         if is_caught_up || self.answers_due > 0 || self.pings_due > 0 {

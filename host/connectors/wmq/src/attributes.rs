@@ -157,7 +157,7 @@ impl MqAttributes {
         self.expiry.map(|expiry| expiry.saturating_sub(age).max(Duration::from_millis(100)))
     }
 
-    /// The message for a payload. Text is converted to the CCSID, and bytes are only labelled with it.
+    /// Makes the message for a payload. Text is converted to the CCSID, and bytes are only labelled with it.
     pub fn message(
         &self,
         id: MessageId,

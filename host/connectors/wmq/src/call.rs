@@ -17,7 +17,7 @@ pub(crate) const GET_OPTIONS: i32 = mq::MQGMO_CONVERT | mq::MQGMO_PROPERTIES_FOR
 pub(crate) struct Descriptor {
     pub report: i32,
     pub message_type: i32,
-    /// In tenths of a second.
+    /// The time that it has left, in tenths of a second.
     pub expiry: i32,
     pub feedback: i32,
     pub encoding: i32,

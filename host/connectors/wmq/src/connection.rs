@@ -25,7 +25,7 @@ async fn host_to_dial(address: &Address, first_ip: usize) -> String {
 #[derive(Clone)]
 pub(crate) struct QueueManager {
     pub login: Login,
-    /// There are none with a CCDT.
+    /// Its addresses. With a CCDT there are none, since the library reads them from that table.
     pub addresses: Vec<Address>,
     /// The paths at which to look for IBM's library, in order.
     pub libraries: Vec<String>,

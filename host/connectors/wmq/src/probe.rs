@@ -9,7 +9,7 @@ use crate::client::Client;
 use crate::names::{MAX_NAME_LENGTH, checked_name};
 use crate::{headers, reasons};
 
-/// Checks that a listener could read its queue. Neither this nor a running listener keeps the other off the queue.
+/// Checks that a listener could read its queue. It never opens one for input that a running listener has to itself.
 pub(crate) async fn check_input(
     client: &mut Client,
     queue: &str,
