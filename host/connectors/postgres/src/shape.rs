@@ -74,7 +74,9 @@ impl Shape {
             }
         }
         // A call's names are left for the server to judge, since it may find another procedure than this query did.
-        if let (Action::Table { .. }, Some(name)) = (action, unknown.first()) {
+        if matches!(action, Action::Table { .. })
+            && let Some(name) = unknown.first()
+        {
             let problem = format!("column \"{}\" of {target} does not exist", excerpt(name.as_bytes()));
             return Err(Failure::new(unknown_column, problem).hint(NAMES_ARE_EXACT));
         }

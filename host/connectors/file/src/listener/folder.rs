@@ -37,7 +37,7 @@ pub(super) struct Claimed {
     pub path: PathBuf,
     /// The id of this claim, which is never used again.
     pub id: String,
-    /// How much of it is to be read.
+    /// How many of its bytes are to be read.
     pub length: u64,
 }
 

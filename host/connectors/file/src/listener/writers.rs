@@ -25,15 +25,15 @@ const SHARES: [u32; 8] =
 /// What is known of a file's writer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Writer {
-    /// The kernel says that it has the file open.
+    /// The kernel says that a writer has the file open.
     Open,
-    /// It has written to the file, and has not been seen to close it.
+    /// The writer has written to the file, and has not been seen to close it.
     Unclosed,
-    /// It has closed the file, or renamed it into place.
+    /// The writer has closed the file, or renamed it into place.
     Finished,
-    /// It may have opened the file before the listener started.
+    /// The writer may have opened the file before the listener started.
     Unknown,
-    /// It cannot be seen at all, as when it is on another machine.
+    /// The writer cannot be seen at all, as when it is on another machine.
     Invisible,
 }
 

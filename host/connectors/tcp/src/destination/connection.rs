@@ -96,6 +96,7 @@ impl Connection {
     /// Writes framed messages, and gives the reply. A receiver that turns a message down before it has read all of it
     /// may read no more, so that is a failure here, after which the connection cannot be used.
     pub async fn send(&mut self, bytes: &[u8], ack: &Ack, framing: &Framing) -> Result<Vec<u8>, Failure> {
+        // The reply is read during the write. `is_whole` says that the write was not given up or broken before it came.
         let (is_whole, written, reply) = {
             let (mut reader, mut writer) = tokio::io::split(&mut self.stream);
             let mut write = pin!(async {
@@ -112,7 +113,7 @@ impl Connection {
                 },
             }
         };
-        if let (false, Ok(reply)) = (is_whole, &reply) {
+        if !is_whole && let Ok(reply) = &reply {
             ack.outcome(reply)?;
         }
         let reply = written.and(reply).map_err(|error| self.failure(FailureKind::InDoubt, &error))?;

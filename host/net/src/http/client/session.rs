@@ -143,7 +143,8 @@ fn add_own_headers(headers: &mut HeaderMap, offered: Vec<(String, String)>) {
     use header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE};
     let mut own = HeaderMap::new();
     for (name, value) in offered {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+        if let Ok(name) = HeaderName::try_from(name)
+            && let Ok(value) = HeaderValue::try_from(value)
             && !headers.contains_key(&name)
             && ![CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE].contains(&name)
         {

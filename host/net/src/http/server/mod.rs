@@ -29,7 +29,7 @@ use crate::{Peer, ServerTls, Stream, accept_tls, accept_until, linger};
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 const TLS_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What answers requests.
+/// The handler of a port's requests.
 pub trait Service: Send + Sync + 'static {
     /// The body of its answers.
     type Body: Body<Data = Bytes, Error: Into<Box<dyn Error + Send + Sync>>> + Send + 'static;
