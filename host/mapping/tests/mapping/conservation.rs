@@ -146,7 +146,8 @@ fn document(rng: &mut Rng, inputs: usize) -> Sample {
 
 fn check_conservation(format: InputFormat, generate: fn(&mut Rng, usize) -> Sample) {
     let maps = MAPS.map(|(inputs, count)| (map(inputs, "ascii: {}"), count));
-    let (mut clean, mut refused) = (0, 0);
+    let mut clean = 0;
+    let mut refused = 0;
     for seed in 0..1200 {
         let mut rng = Rng::with_seed(seed);
         let (map, inputs) = &maps[rng.usize(..maps.len())];

@@ -36,7 +36,8 @@ fn try_map(inputs: &str, payload: &str, more: &str) -> Result<Arc<Map>, String> 
     let settings = Tree::parse(Path::new("map.yaml"), yaml.as_bytes()).and_then(|tree| tree.read());
     let Settings { inputs, payload, read, write, when, event_time } =
         settings.map_err(|error| error.message().to_owned())?;
-    let (read, write) = (read.unwrap_or_default(), write.unwrap_or_default());
+    let read = read.unwrap_or_default();
+    let write = write.unwrap_or_default();
     let spec = MapSpec {
         name: "m",
         node: "NODE",

@@ -144,7 +144,9 @@ fn random_events(mut check: impl FnMut(&Json, &mut fastrand::Rng)) {
     for _ in 0..1000 {
         let mut text =
             || (0..rng.usize(..6)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect::<String>();
-        let (s, t, list) = (text(), text(), [text(), text()]);
+        let s = text();
+        let t = text();
+        let list = [text(), text()];
         let f = Some(f64::from_bits(rng.u64(..))).filter(|float| float.is_finite()).unwrap_or(0.5);
         check(&json!({"s": s, "f": f, "t": t, "i": rng.i64(..), "list": list}), &mut rng);
     }
@@ -156,8 +158,8 @@ fn payload(map: &Arc<Map>, event: &Json) -> String {
 
 #[test]
 fn serde_json_reads_back_json_pairs_and_a_json_template() {
-    let (flat, pairs) =
-        (map(INPUTS, "json: {}"), map(INPUTS, "pairs: {values: {a b: '{{ s }}', n: '{{ i }}'}}"));
+    let flat = map(INPUTS, "json: {}");
+    let pairs = map(INPUTS, "pairs: {values: {a b: '{{ s }}', n: '{{ i }}'}}");
     let nested = map(
         INPUTS,
         r#"json: {document: {a: [{b: '{{ list }}'}, 1, null], c: '"{{ s }}/{{ t }}', d: {e: '{{ f }}'}}}"#,
@@ -180,7 +182,8 @@ fn serde_json_reads_back_json_pairs_and_a_json_template() {
 fn the_csv_crate_reads_back_ascii_and_our_reader_reads_what_that_crate_writes() {
     let back = map("s: string, f: float64, t: string, i: int64", "json: {}");
     random_events(|event, rng| {
-        let (delimiter, quote) = (b",;.-"[rng.usize(..4)], ["needed", "strings", "always"][rng.usize(..3)]);
+        let delimiter = b",;.-"[rng.usize(..4)];
+        let quote = ["needed", "strings", "always"][rng.usize(..3)];
         let ascii = map(
             INPUTS,
             &format!("ascii: {{fields: [s, f, t, i], delimiter: '{}', quote: {quote}}}", delimiter as char),
@@ -203,11 +206,13 @@ fn the_csv_crate_reads_back_ascii_and_our_reader_reads_what_that_crate_writes() 
 #[test]
 fn roxmltree_and_our_reader_read_back_xml() {
     let document = r#"<n:r xmlns:n="urn:n" s="{{ s }}"><t>{{ t }}</t><f>{{ f }}</f><i>{{ i }}</i><n:list>{{ list }}</n:list></n:r>"#;
-    let (xml, back) = (map(INPUTS, &format!("xml: {{document: '{document}'}}")), map(INPUTS, "json: {}"));
+    let xml = map(INPUTS, &format!("xml: {{document: '{document}'}}"));
+    let back = map(INPUTS, "json: {}");
     random_events(|event, _| {
         let written = payload(&xml, event);
         let parsed = roxmltree::Document::parse(&written).unwrap();
-        let (root, list) = (parsed.root_element(), &event["list"]);
+        let root = parsed.root_element();
+        let list = &event["list"];
         let texts: Vec<&str> = root.children().map(|child| child.text().unwrap_or_default()).collect();
         assert!(root.has_tag_name(("urn:n", "r")) && !written.contains('\n'));
         assert_eq!(
@@ -225,7 +230,8 @@ fn roxmltree_and_our_reader_read_back_xml() {
 fn slicing_reads_back_fixed_widths() {
     let fields =
         "[{input: s, width: 24}, {input: i, width: 21, pad: 0}, {input: t, width: 24, align: right}]";
-    let (fixed, mut written) = (map(INPUTS, &format!("ascii: {{fields: {fields}}}")), 0);
+    let fixed = map(INPUTS, &format!("ascii: {{fields: {fields}}}"));
+    let mut written = 0;
     random_events(|event, _| {
         let texts = ["s", "t"].map(|name| event[name].as_str().unwrap());
         match in_pieces(&fixed, InputFormat::Json, event.to_string().as_bytes(), usize::MAX) {

@@ -30,13 +30,16 @@ fn drain(rig: &mut Rig) -> Vec<u128> {
 
 fn backlog(layout: Layout, groups: u128, each: u128) -> Rig {
     let mut rig = Rig::new(layout);
-    (0..groups).for_each(|group| rig.put(queue("q"), group * each..(group + 1) * each).unwrap());
+    for group in 0..groups {
+        rig.put(queue("q"), group * each..(group + 1) * each).unwrap();
+    }
     rig
 }
 
 #[test]
 fn a_flipped_bit_costs_one_message_which_is_counted_and_kept_aside() {
-    let (in_body, in_length) = (0, 62);
+    let in_body = 0;
+    let in_length = 62;
     for (layout, groups, each) in [(ONE_SEGMENT, 1, 1000), (SMALL, 1000, 1), (SMALL, 20, 50)] {
         for before_payload in [in_body, in_length] {
             let mut rig = backlog(layout, groups, each).restart_after(|disk| {
@@ -98,7 +101,8 @@ fn a_cut_file_still_gives_each_intact_message() {
 #[test]
 fn two_torn_writes_at_one_place_never_add_up_to_a_transaction() {
     for seed in 0..200 {
-        let (mut rig, mut rng) = (backlog(SMALL, 1, 1), fastrand::Rng::with_seed(seed));
+        let mut rig = backlog(SMALL, 1, 1);
+        let mut rng = fastrand::Rng::with_seed(seed);
         for first in [10, 20, 30] {
             let sync = rig.disk.state().steps + 1;
             rig.disk.state().failing = sync..u64::MAX;
@@ -189,7 +193,8 @@ fn a_deleted_segment_is_counted_before_any_reader_comes_to_it() {
 fn a_newest_segment_that_is_removed_or_emptied_is_recorded_once() {
     for (stops_cleanly, is_removed) in [(true, true), (true, false), (false, true), (false, false)] {
         let rig = backlog(SMALL, 50, 10);
-        let (disk, clock) = (rig.disk.clone(), rig.clock.clone());
+        let disk = rig.disk.clone();
+        let clock = rig.clock.clone();
         if stops_cleanly {
             rig.writer.close();
         }

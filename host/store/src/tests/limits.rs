@@ -80,7 +80,8 @@ fn a_full_disk_refuses_new_messages_yet_drains_dead_letters_and_recovers() {
     rig.disk.state().capacity = Some(300_000);
     let mut accepted = 0;
     let refusal = loop {
-        let (mine, stuck) = (messages(accepted * 9..accepted * 9 + 9), messages(accepted..accepted + 1));
+        let mine = messages(accepted * 9..accepted * 9 + 9);
+        let stuck = messages(accepted..accepted + 1);
         match rig.commit(|change| change.append(queue("q"), mine).append(queue("stuck"), stuck)) {
             Ok(()) => accepted += 1,
             Err(error) => break error,

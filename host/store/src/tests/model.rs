@@ -114,13 +114,10 @@ impl Model {
     }
 
     fn edit(&mut self, queue: QueueId, ids: &[MessageId], edit: impl Fn(&mut Item)) {
-        self.queues
-            .get_mut(&queue)
-            .unwrap()
-            .0
-            .iter_mut()
-            .filter(|item| ids.contains(&item.id))
-            .for_each(edit);
+        let (items, _) = self.queues.get_mut(&queue).unwrap();
+        for item in items.iter_mut().filter(|item| ids.contains(&item.id)) {
+            edit(item);
+        }
     }
 
     fn expire(&mut self, now_ms: u64) {
@@ -221,8 +218,8 @@ impl Run {
         if self.rng.bool() {
             let intake = |_| {
                 self.rng.shuffle(&mut queues);
-                let (key, value) =
-                    (format!("key {}", self.rng.u8(..3)), self.rng.bool().then(|| vec![self.rng.u8(..)]));
+                let key = format!("key {}", self.rng.u8(..3));
+                let value = self.rng.bool().then(|| vec![self.rng.u8(..)]);
                 let mut work =
                     (transaction(|change| change.set(&key, value.clone())), vec![Change::Set(key, value)]);
                 for &queue in &queues[..self.rng.usize(1..3)] {
@@ -236,7 +233,9 @@ impl Run {
         }
 
         self.rng.shuffle(&mut queues);
-        let (queue, pinned, share) = (queues[0], self.rng.u8(..4) == 0, self.rng.f64() * 1.5);
+        let queue = queues[0];
+        let pinned = self.rng.u8(..4) == 0;
+        let share = self.rng.f64() * 1.5;
         let pick = |_, _: &Message| if self.rng.f64() < share { Pick::Take } else { Pick::Skip };
         let batch = self.rig.reader.scan(queue, selection(pinned), pick).unwrap();
         let ids: Vec<MessageId> = batch.messages().iter().map(Message::id).collect();
@@ -295,7 +294,9 @@ impl Run {
 
     fn expect_one_of(&mut self, mut allowed: Vec<Model>) {
         self.rig.settle().unwrap();
-        allowed.iter_mut().for_each(|model| model.expire(self.now_ms));
+        for model in allowed.iter_mut() {
+            model.expire(self.now_ms);
+        }
         self.model = Model::read(&mut self.rig, self.now_ms);
         let outlines: Vec<String> = allowed.iter().map(Model::outline).collect();
         assert!(
@@ -308,7 +309,8 @@ impl Run {
 
     /// Opens the store after a crash. Recovery itself is cut short first, at each of its steps.
     fn recover(&mut self) {
-        let (disk, clock) = (self.rig.disk.clone(), self.rig.clock.clone());
+        let disk = self.rig.disk.clone();
+        let clock = self.rig.clock.clone();
         for steps in 0..self.rng.u64(..8) {
             let from = disk.state().steps + steps;
             disk.state().failing = from..u64::MAX;

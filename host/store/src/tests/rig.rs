@@ -32,8 +32,9 @@ pub fn payload(number: u128) -> Vec<u8> {
 
 pub fn messages(numbers: Range<u128>) -> Arc<Messages> {
     let mut messages = Messages::default();
-    numbers
-        .for_each(|number| messages.push(&Draft::new(MessageId(number), 0, Content::Text), &payload(number)));
+    for number in numbers {
+        messages.push(&Draft::new(MessageId(number), 0, Content::Text), &payload(number));
+    }
     Arc::new(messages)
 }
 
@@ -62,7 +63,9 @@ impl Rig {
         let writer = Writer::open(Arc::new(disk.clone()), clock.clone(), layout, Box::new(|_| {}))?;
         let mut rig =
             Self { disk, clock, reader: Reader::new(writer.shared.clone()), writer, policies: Vec::new() };
-        policies.iter().for_each(|(queue, policy)| rig.limit(*queue, *policy));
+        for (queue, policy) in policies.iter() {
+            rig.limit(*queue, *policy);
+        }
         Ok(rig)
     }
 
@@ -90,7 +93,8 @@ impl Rig {
     }
 
     pub fn commit_all(&mut self, transactions: Vec<Transaction>) -> Vec<Result<(), CommitError>> {
-        let (mut waiting, mut receipts) = (VecDeque::new(), Vec::new());
+        let mut waiting = VecDeque::new();
+        let mut receipts = Vec::new();
         for transaction in transactions {
             let (reply, receipt) = oneshot::channel();
             waiting.push_back(Pending { transaction, reply: Some(reply) });

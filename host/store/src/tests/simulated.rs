@@ -98,7 +98,9 @@ impl State {
             return Err(io::ErrorKind::StorageFull.into());
         }
         let inode = self.inodes.get_mut(&inode).unwrap();
-        changes.iter().for_each(|change| change.apply(&mut inode.cached));
+        for change in changes.iter() {
+            change.apply(&mut inode.cached);
+        }
         inode.unsynced.extend(changes);
         Ok(())
     }
@@ -124,11 +126,9 @@ impl SimulatedDisk {
     pub fn cut_power(&self, rng: &mut fastrand::Rng, chance: f64) {
         let state = &mut *self.state();
         for inode in state.inodes.values_mut() {
-            inode
-                .unsynced
-                .drain(..)
-                .filter(|_| rng.f64() < chance)
-                .for_each(|change| change.apply(&mut inode.durable));
+            for change in inode.unsynced.drain(..).filter(|_| rng.f64() < chance) {
+                change.apply(&mut inode.durable);
+            }
             inode.cached = inode.durable.clone();
         }
         for rename in state.unsynced_names.drain(..).filter(|_| rng.f64() < chance) {
@@ -253,7 +253,9 @@ impl DiskFile for SimulatedFile {
         state.syncs += 1;
         let inode = state.inodes.get_mut(&self.1).unwrap();
         if result.is_ok() {
-            inode.unsynced.drain(..).for_each(|change| change.apply(&mut inode.durable));
+            for change in inode.unsynced.drain(..) {
+                change.apply(&mut inode.durable);
+            }
         } else if !lasting_failure {
             // As on Linux: the pages stay readable, count as clean, and never reach the disk.
             inode.unsynced.retain(|change| matches!(change, Change::Resize(_)));

@@ -27,11 +27,13 @@ fn only_one_holder_has_a_directory_and_the_store_keeps_its_id() {
 async fn competing_consumers_get_each_message_once_while_compaction_moves_it() {
     let directory = tempfile::tempdir().unwrap();
     let store = Arc::new(open(directory.path()).unwrap());
-    let (slow, noise) = (store.declare("slow", Policy::default()), store.declare("noise", Policy::default()));
+    let slow = store.declare("slow", Policy::default());
+    let noise = store.declare("noise", Policy::default());
     let consume = |queue, count| {
         let store = store.clone();
         tokio::spawn(async move {
-            let (mut reader, mut seen) = (store.reader(), Vec::new());
+            let mut reader = store.reader();
+            let mut seen = Vec::new();
             while store.status(queue).ledger.delivered < if queue == slow { 2000 } else { 40_000 } {
                 // Looking without taking keeps a backlog, and so keeps reads racing with moves.
                 let ripe = store.status(noise).ledger.accepted.saturating_sub(10_000) as u128 / 15;
@@ -53,7 +55,8 @@ async fn competing_consumers_get_each_message_once_while_compaction_moves_it() {
     let consumers = [consume(slow, 7), consume(slow, 3), consume(noise, 1000)];
     let work = async {
         for round in 0..1000 {
-            let (few, many) = (messages(round * 2..round * 2 + 2), messages(round * 40..round * 40 + 40));
+            let few = messages(round * 2..round * 2 + 2);
+            let many = messages(round * 40..round * 40 + 40);
             store.commit(transaction(|change| change.append(slow, few).append(noise, many))).await.unwrap();
         }
         let [first, second, third] = consumers;
