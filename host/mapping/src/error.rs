@@ -116,6 +116,36 @@ impl Fault {
     }
 }
 
+/// Why a value does not suit its input.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum ValueError {
+    /// It is not of the input's type, or is outside its limits.
+    Unreadable,
+    NotAnArray,
+    Ambiguous(Ambiguity),
+}
+
+/// Why a value could be read in two ways. Each text goes on from "which", and names the setting that decides.
+#[derive(Debug, Clone, Copy, thiserror::Error)]
+pub(crate) enum Ambiguity {
+    #[error("has no zone; name one in the map's `read.time_zone`")]
+    NoZone,
+    #[error("could be more than one date; say which in the map's `read.date_order`")]
+    DateOrder,
+    #[error("falls in a change of the clocks; say which moment in the map's `read.clock_change`")]
+    ClockChange,
+    #[error("could have decimals or thousands; say which mark decimals have in `read.decimal_mark`")]
+    DecimalsOrThousands,
+    #[error("has another decimal mark than `read.decimal_mark` says, or than earlier numbers have")]
+    OtherDecimalMark,
+}
+
+impl From<jiff::Error> for ValueError {
+    fn from(_: jiff::Error) -> Self {
+        Self::Unreadable
+    }
+}
+
 /// The start of a value, fit for a message.
 pub(crate) fn excerpt(value: &[u8]) -> String {
     let text = String::from_utf8_lossy(&value[..value.len().min(4 * MAX_QUOTED_CHARS + 1)]);

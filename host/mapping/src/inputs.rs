@@ -7,10 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::{SettingsError, Shorthand, suggest};
 
-use crate::json::read_default;
 use crate::paths::{Branch, EVERY, Node, steps};
 use crate::time::{Calendar, check_time_format, unix_digits};
-use crate::{Event, ReadSettings};
 
 /// The type of an input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -242,19 +240,23 @@ pub struct Inputs {
 }
 
 impl Inputs {
-    /// Checks the settings. `read` says how their times are written.
-    pub fn compile(settings: &InputsSettings, read: &ReadSettings) -> Result<Self, SettingsError> {
-        let mut inputs = Self { calendar: read.calendar(), ..Self::default() };
+    /// Checks the settings, but for their defaults. `records` are the names in `read.record`.
+    pub(crate) fn compile(
+        settings: &InputsSettings,
+        calendar: Calendar,
+        records: &[String],
+    ) -> Result<Self, SettingsError> {
+        let mut inputs = Self { calendar, ..Self::default() };
         for (name, input) in settings {
             inputs.add(name, &input.0).map_err(|error| error.under(name))?;
         }
         inputs.are_all_optional = !settings.is_empty() && inputs.by_name.values().all(Input::may_be_missing);
-        inputs.mark_records(read);
+        inputs.mark_records(records);
         Ok(inputs)
     }
 
     /// What a router reads: just the field at `path`, if it has one, as optional text.
-    pub(crate) fn selector(path: Option<&str>, read: &ReadSettings) -> Result<Self, SettingsError> {
+    pub(crate) fn selector(path: Option<&str>, records: &[String]) -> Result<Self, SettingsError> {
         let mut inputs = Self::default();
         if let Some(path) = path {
             let settings =
@@ -262,12 +264,12 @@ impl Inputs {
             inputs.add(path, &settings)?;
             inputs.by_name[0].takes_any_scalar = true;
         }
-        inputs.mark_records(read);
+        inputs.mark_records(records);
         Ok(inputs)
     }
 
-    fn mark_records(&mut self, read: &ReadSettings) {
-        for name in read.record.iter().filter_map(|name| steps(name).next()) {
+    fn mark_records(&mut self, records: &[String]) {
+        for name in records.iter().filter_map(|name| steps(name).next()) {
             self.root.children.entry(name.into()).or_insert(Node::Records);
         }
     }
@@ -283,13 +285,8 @@ impl Inputs {
         if steps.len() > 1 {
             self.root.add(&steps, slot)?;
         }
-        let default = input.default.clone();
         self.by_name.insert(name.into(), input);
-        let Some(default) = default else { return Ok(()) };
-        let mut event = Event::default();
-        event.reset(slot + 1);
-        read_default(&default, self, slot, &mut event)
-            .map_err(|fault| SettingsError::new(fault).under("default"))
+        Ok(())
     }
 
     /// The inputs' names, in the order of their slots.

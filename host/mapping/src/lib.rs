@@ -11,22 +11,25 @@ mod event;
 mod inputs;
 mod json;
 mod map;
+mod names;
 mod number;
 mod paths;
 mod read;
+mod read_settings;
 mod scalar;
 mod secrets;
 mod slots;
 mod time;
 mod trigger;
 mod write;
+mod xml_text;
 
 pub use error::{EventError, Fault, ReadError};
 pub use event::{Event, List, Value};
 pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
-pub use json::MAX_NESTING;
 pub use map::{Format, Map, MapSpec, PayloadKind};
-pub use read::{Events, InputFormat, InputSchema, Parser, Piece, RawEvent, ReadSettings, Reader, Routing};
+pub use read::{Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
+pub use read_settings::{InputFormat, ReadSettings};
 pub use trigger::{MapState, OnChangeSettings, Trigger};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
@@ -35,6 +38,9 @@ pub use write::{
 
 /// No event and no payload may be larger.
 pub const MAX_EVENT_BYTES: usize = 100_000_000;
+
+/// How deeply arrays and objects may nest inside an event's field. The JSON parser sets this limit.
+pub const MAX_NESTING: usize = 200;
 
 /// Facts about where some input came from. Maps read them as further fields of each event, such as `mqtt.topic`.
 type Metadata = serde_json::Map<String, serde_json::Value>;

@@ -95,7 +95,7 @@ pub struct Map {
 impl Map {
     /// Checks the settings, and resolves every name once.
     pub fn compile(spec: MapSpec) -> Result<Self, SettingsError> {
-        let inputs = Inputs::compile(&spec.inputs, &spec.read).map_err(|error| error.under("inputs"))?;
+        let inputs = spec.read.compile_inputs(&spec.inputs).map_err(|error| error.under("inputs"))?;
         spec.read.check_inputs(&inputs).map_err(|error| error.under("read"))?;
         let event_time = spec.event_time.map(|name| event_time_slot(name, &inputs)).transpose();
         let event_time = event_time.map_err(|error| error.under("event_time"))?;

@@ -8,41 +8,12 @@ use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimePrinter;
 use jiter::{Jiter, NumberAny, NumberInt};
 
+use crate::error::ValueError;
 use crate::event::Slot;
 use crate::inputs::Input;
 use crate::number::{DecimalMark, drop_exponent, set_decimals};
 use crate::time::{Calendar, from_unix};
 use crate::{Event, InputType, Value};
-
-/// Why a value does not suit its input.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum ValueError {
-    /// It is not of the input's type, or is outside its limits.
-    Unreadable,
-    NotAnArray,
-    Ambiguous(Ambiguity),
-}
-
-/// Why a value could be read in two ways. Each text goes on from "which", and names the setting that decides.
-#[derive(Debug, Clone, Copy, thiserror::Error)]
-pub(crate) enum Ambiguity {
-    #[error("has no zone; name one in the map's `read.time_zone`")]
-    NoZone,
-    #[error("could be more than one date; say which in the map's `read.date_order`")]
-    DateOrder,
-    #[error("falls in a change of the clocks; say which moment in the map's `read.clock_change`")]
-    ClockChange,
-    #[error("could have decimals or thousands; say which mark decimals have in `read.decimal_mark`")]
-    DecimalsOrThousands,
-    #[error("has another decimal mark than `read.decimal_mark` says, or than earlier numbers have")]
-    OtherDecimalMark,
-}
-
-impl From<jiff::Error> for ValueError {
-    fn from(_: jiff::Error) -> Self {
-        Self::Unreadable
-    }
-}
 
 #[inline(always)]
 pub(crate) fn from_null(input: &Input) -> Result<Slot, ValueError> {

@@ -1,10 +1,8 @@
 //! The rules for filling an event's slots, which are the same for every input format.
 
-use crate::error::excerpt;
+use crate::error::{ValueError, excerpt};
 use crate::event::Slot;
-use crate::json::read_default;
-use crate::scalar::ValueError;
-use crate::{Event, Fault, Inputs, Value};
+use crate::{Event, Fault, Inputs};
 
 impl Inputs {
     /// Sets a slot, which an event may do only once.
@@ -16,24 +14,8 @@ impl Inputs {
         }
     }
 
-    /// Fills in the defaults, and checks that no input is missing and that each array has the right length.
-    #[inline(always)]
-    pub(crate) fn complete(&self, event: &mut Event) -> Result<(), Fault> {
-        for (slot, input) in self.by_name.values().enumerate() {
-            match (&event.slots[slot], &input.default) {
-                (None | Some(Slot::Plain(Value::Absent)), Some(default)) => {
-                    event.slots[slot] = None;
-                    read_default(default, self, slot, event)?;
-                }
-                (None, None) if !input.settings.optional => return Err(Fault::Missing(self.name(slot))),
-                (Some(Slot::List), _) => self.check_length(slot, event)?,
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn check_length(&self, slot: usize, event: &Event) -> Result<(), Fault> {
+    /// Checks that an array has as many items as its `items` says, and as the arrays that are parallel to it.
+    pub(crate) fn check_length(&self, slot: usize, event: &Event) -> Result<(), Fault> {
         let input = &self.by_name[slot];
         let count = event.lists[slot].len();
         let is_given = |other: &usize| matches!(event.slots[*other], Some(Slot::List));

@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::{SettingsError, Zone};
 
+use crate::error::{Ambiguity, ValueError};
 use crate::number::{drop_exponent, set_decimals};
-use crate::scalar::{Ambiguity, ValueError};
 
 const MONTHS: [&str; 12] = [
     "january",

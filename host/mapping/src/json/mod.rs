@@ -7,13 +7,10 @@ mod shape;
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
 
 pub(crate) use self::cursor::{JsonCursor, JsonText};
-pub(crate) use self::object::{read_default, read_metadata, read_object};
+pub(crate) use self::object::{complete, read_default, read_metadata, read_object};
 use crate::Fault;
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-/// How deeply arrays and objects may nest inside an event's field. The parser sets this limit.
-pub const MAX_NESTING: usize = 200;
 
 /// Why a JSON object could not be read.
 pub(crate) enum JsonError {

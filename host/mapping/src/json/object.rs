@@ -3,9 +3,10 @@
 use jiter::{Jiter, Peek};
 
 use super::{JsonError, shape};
+use crate::error::ValueError;
 use crate::event::Slot;
 use crate::paths::{Branch, EVERY, Node};
-use crate::scalar::{self, ValueError};
+use crate::scalar;
 use crate::{Event, Fault, Inputs, Metadata, Value};
 
 /// Reads the object that `json` stands at. Fields that are no inputs are passed over.
@@ -17,7 +18,7 @@ pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) 
     if inputs.are_all_optional && event.slots.iter().all(Option::is_none) {
         shape::check_not_wrapped(json.slice_to_current(object_at), inputs).map_err(in_object)?;
     }
-    inputs.complete(event).map_err(in_object)
+    complete(inputs, event).map_err(in_object)
 }
 
 /// An event that has the inputs that `metadata` gives, and keeps them while it is reused.
@@ -35,7 +36,24 @@ pub(crate) fn read_metadata(metadata: Option<&Metadata>, inputs: &Inputs) -> Res
     Ok(event)
 }
 
-/// Reads an input's default into its slot, which must be empty.
+/// Ends the reading of an event in any format. It fills in the defaults, which are held as JSON, and checks that no input is
+/// missing and that each array has the right length.
+#[inline(always)]
+pub(crate) fn complete(inputs: &Inputs, event: &mut Event) -> Result<(), Fault> {
+    for (slot, input) in inputs.by_name.values().enumerate() {
+        match (&event.slots[slot], &input.default) {
+            (None | Some(Slot::Plain(Value::Absent)), Some(default)) => {
+                read_default(default, inputs, slot, event)?
+            }
+            (None, None) if !input.settings.optional => return Err(Fault::Missing(inputs.name(slot))),
+            (Some(Slot::List), _) => inputs.check_length(slot, event)?,
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Puts an input's default in its slot.
 pub(crate) fn read_default(
     default: &str,
     inputs: &Inputs,
@@ -43,6 +61,7 @@ pub(crate) fn read_default(
     event: &mut Event,
 ) -> Result<(), Fault> {
     let text = default.as_bytes();
+    event.slots[slot] = None;
     read_slot(&mut Jiter::new(text), inputs, slot, event).map_err(|error| error.locate(text).1)
 }
 

@@ -4,8 +4,8 @@ use super::InputSchema;
 use super::flat::{FlatEvents, Kind};
 use super::schema::{Column, Group, Shape};
 use crate::Fault;
+use crate::error::Ambiguity;
 use crate::number::DecimalMark;
-use crate::scalar::Ambiguity;
 
 const TRUE: [&str; 10] = ["true", "1", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero"];
 const FALSE: [&str; 9] = ["false", "0", "no", "n", "f", "off", "falsch", "faux", "falso"];

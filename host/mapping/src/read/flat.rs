@@ -3,8 +3,10 @@
 //! Cells are read straight into an event's slots. JSON is written from them only where something needs the text.
 
 use super::InputSchema;
+use crate::error::ValueError;
 use crate::event::Slot;
-use crate::scalar::{self, ValueError};
+use crate::json::complete;
+use crate::scalar;
 use crate::write::json_string;
 use crate::{Event, Fault, Inputs, MAX_EVENT_BYTES};
 
@@ -129,7 +131,7 @@ impl FlatEvents {
                 while cells.next().is_some() {}
             }
         }
-        inputs.complete(event)
+        complete(inputs, event)
     }
 
     /// Adds an event's fields to `out`, as the members of a JSON object that each end with a comma.

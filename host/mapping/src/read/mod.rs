@@ -4,15 +4,12 @@
 //! text, so their parsers first cut it into [`flat::FlatEvents`], guided by the maps' names and types.
 
 mod cell_writer;
-mod check;
 mod flat;
-mod names;
 mod parser;
 mod reader;
 mod record_schema;
 mod reply;
 mod schema;
-mod settings;
 mod table;
 mod xml;
 
@@ -21,8 +18,6 @@ use std::io::{self, Read};
 pub use self::parser::{Parser, Piece};
 pub use self::reader::{Events, RawEvent, Reader};
 pub use self::schema::{InputSchema, Routing};
-pub use self::settings::{InputFormat, ReadSettings};
-pub(crate) use self::xml::xml_text;
 
 /// How much of the start of the input is looked at to find its layout.
 const SAMPLE_BYTES: usize = 256 * 1024;

@@ -10,8 +10,8 @@ use super::flat::{FlatEvents, Kind};
 use super::record_schema::RecordSchema;
 use super::table::TableParser;
 use super::xml::{XmlParser, declared_charset};
-use super::{InputFormat, InputSchema, Unread, read_up_to};
-use crate::{Fault, InputType, MAX_EVENT_BYTES, Metadata, ReadError};
+use super::{InputSchema, Unread, read_up_to};
+use crate::{Fault, InputFormat, InputType, MAX_EVENT_BYTES, Metadata, ReadError};
 
 /// Enough of a document to hold its XML declaration.
 const DECLARATION_BYTES: usize = 200;

@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 use towline_settings::SettingsError;
 
-use super::{InputFormat, InputSchema, Parser, Piece, ReadSettings, Reader};
+use super::{InputSchema, Parser, Piece, Reader};
 use crate::json::BYTE_ORDER_MARK;
 use crate::{
-    EventError, Fault, Format, Inputs, InputsSettings, JsonSettings, Macros, Map, MapSpec, ReadError,
+    EventError, Fault, Format, InputFormat, Inputs, InputsSettings, JsonSettings, Macros, Map, MapSpec,
+    ReadError, ReadSettings,
 };
 
 impl InputSchema {
@@ -22,7 +23,7 @@ impl InputSchema {
         if outputs.is_empty() {
             return Err(SettingsError::new("there are none").under("outputs"));
         }
-        let compiled = Inputs::compile(&outputs, &read).map_err(|error| error.under("outputs"))?;
+        let compiled = read.compile_inputs(&outputs).map_err(|error| error.under("outputs"))?;
         read.check_inputs(&compiled)
             .and_then(|()| read.check_used(&compiled))
             .map_err(|error| error.under("reply"))?;

@@ -8,14 +8,14 @@ use indexmap::IndexMap;
 use jiter::Jiter;
 use towline_settings::SettingsError;
 
-use super::ReadSettings;
-use super::names::{Names, normalized};
+use crate::InputFormat::{Csv, Delimited};
 use crate::inputs::Input;
 use crate::json::read_object;
+use crate::names::{Names, normalized};
 use crate::number::DecimalMark;
 use crate::paths::steps;
 use crate::write::json_string;
-use crate::{Event, Fault, InputType, Inputs, Map, Value};
+use crate::{Event, Fault, InputType, Inputs, Map, ReadSettings, Value};
 
 /// The key of the field that selects a router's maps, if it has one.
 pub(super) const SELECTOR_KEY: usize = 0;
@@ -146,9 +146,9 @@ impl InputSchema {
                 .under("read"));
         }
         read.check().map_err(|error| error.under("read"))?;
-        read.check_router(&maps, &routing)?;
+        check_router(&read, &maps, &routing)?;
         let selector =
-            Inputs::selector(routing.field.as_deref(), &read).map_err(|error| error.under("field"))?;
+            Inputs::selector(routing.field.as_deref(), &read.record).map_err(|error| error.under("field"))?;
         Self::new(read, maps, routing, Some(selector))
     }
 
@@ -376,4 +376,22 @@ impl InputSchema {
     pub(super) fn route(&self, event: &Event) -> Result<&[usize], Fault> {
         if self.is_router() { Ok(&self.group_of(event)?.maps) } else { Ok(&[0]) }
     }
+}
+
+/// Checks a router's settings against its maps.
+fn check_router(read: &ReadSettings, maps: &[Arc<Map>], routing: &Routing) -> Result<(), SettingsError> {
+    let has_positions = read.columns.is_none() && read.format.is_none_or(|format| format == Delimited);
+    if routing.position.is_some() && (routing.field.is_none() || !has_positions) {
+        let error = SettingsError::new("this is for a `field` in `delimited` rows with no `read.columns`");
+        return Err(error.under("position"));
+    }
+    for map in maps {
+        read.check_columns(map.inputs()).map_err(|error| error.under("columns").under("read"))?;
+        let is_table = matches!(read.format, Some(Csv | Delimited));
+        if is_table && read.array_delimiter.is_none() && map.read.array_delimiter.is_some() {
+            let error = SettingsError::new("a router does not use its maps' `read.array_delimiter`");
+            return Err(error.help("give it here too").under("read"));
+        }
+    }
+    Ok(())
 }

@@ -10,6 +10,7 @@ use towline_settings::SettingsError;
 
 use super::field::Part;
 use super::{Field, Macros, Scope, escape};
+use crate::xml_text::xml_text;
 use crate::{Event, Fault, Value};
 
 /// An element with this attribute is written once for each item of the arrays within it.
@@ -118,7 +119,7 @@ fn parse(document: &str, scope: &Scope) -> Result<(Element, bool), SettingsError
                     .extend(closed);
             }
             Token::Text(_) | Token::CData(_) | Token::GeneralRef(_) => {
-                crate::read::xml_text(&token, &mut text).map_err(|error| malformed(&error))?
+                xml_text(&token, &mut text).map_err(|error| malformed(&error))?
             }
             Token::Decl(_) => is_declared = true,
             Token::Comment(_) => {}

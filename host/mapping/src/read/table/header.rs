@@ -6,7 +6,7 @@ use super::DELIMITERS;
 use super::cells::starts_with_digit;
 use crate::Fault;
 use crate::error::excerpt;
-use crate::read::names::Names;
+use crate::names::Names;
 use crate::read::record_schema::RecordSchema;
 
 /// An extra column with a longer name is ignored, since each event's JSON would repeat the name.

@@ -10,7 +10,6 @@ use std::borrow::Cow;
 use std::io::{self, Read};
 
 use quick_xml::Reader;
-use quick_xml::escape::resolve_predefined_entity;
 use quick_xml::events::{BytesStart, Event as Token};
 use towline_charset::Charset;
 
@@ -22,11 +21,8 @@ use super::record_schema::RecordSchema;
 use super::schema::SELECTOR_KEY;
 use super::{SAMPLE_BYTES, Unread, read_up_to};
 use crate::error::excerpt;
+use crate::xml_text::malformed;
 use crate::{EventError, Fault, ReadError};
-
-fn malformed(problem: impl ToString) -> Fault {
-    Fault::Syntax("XML", problem.to_string().chars().filter(|each| !each.is_control()).take(250).collect())
-}
 
 /// What a document's declaration says that it is in. A byte order mark still counts for more.
 pub(super) fn declared_charset(start: &[u8]) -> Result<Option<Charset>, EventError> {
@@ -46,26 +42,6 @@ pub(super) fn declared_charset(start: &[u8]) -> Result<Option<Charset>, EventErr
 #[inline]
 fn item_name<'a>(start: &'a BytesStart, name: &[u8]) -> Option<Cow<'a, [u8]>> {
     (name == b"Item").then(|| Some(start.try_get_attribute("name").ok()??.value))?
-}
-
-/// Adds what a text, CDATA or reference token stands for.
-pub(crate) fn xml_text(token: &Token, text: &mut String) -> Result<(), Fault> {
-    match token {
-        Token::Text(part) => text.push_str(&part.xml10_content().map_err(|_| Fault::NotUtf8)?),
-        Token::CData(part) => text.push_str(&part.xml10_content().map_err(|_| Fault::NotUtf8)?),
-        Token::GeneralRef(reference) => match reference.resolve_char_ref().map_err(malformed)? {
-            Some(character) => text.push(character),
-            None => {
-                let name = String::from_utf8_lossy(reference);
-                text.push_str(
-                    resolve_predefined_entity(&name)
-                        .ok_or_else(|| malformed(format!("&{name}; is not one of XML's own entities")))?,
-                );
-            }
-        },
-        _ => {}
-    }
-    Ok(())
 }
 
 pub(super) struct XmlParser<'a> {

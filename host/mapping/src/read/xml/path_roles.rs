@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
+use crate::names::normalized;
 use crate::paths::{EVERY, steps};
-use crate::read::names::normalized;
 use crate::read::record_schema::RecordSchema;
 
 /// Paths from the input whose roles are remembered. Any further ones are looked up each time.

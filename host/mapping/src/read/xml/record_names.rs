@@ -8,7 +8,7 @@ use quick_xml::events::Event as Token;
 
 use super::item_name;
 use crate::MAX_NESTING;
-use crate::read::names::normalized;
+use crate::names::normalized;
 use crate::read::record_schema::RecordSchema;
 
 #[derive(Clone, Default)]

@@ -6,13 +6,14 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event as Token};
 
 use super::candidates::{Candidate, Position};
+use super::item_name;
 use super::line_counter::LineCounter;
 use super::path_roles::{PathRole, PathRoles};
 use super::record_names::RecordNames;
-use super::{item_name, malformed, xml_text};
 use crate::error::excerpt;
 use crate::read::Unread;
 use crate::read::record_schema::RecordSchema;
+use crate::xml_text::{malformed, xml_text};
 use crate::{EventError, Fault, MAX_NESTING};
 
 pub(super) struct Scanner<'a> {

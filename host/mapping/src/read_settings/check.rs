@@ -1,13 +1,11 @@
 //! Rejects `read` settings that cannot work, or that would be ignored.
 
-use std::sync::Arc;
-
 use towline_settings::{SettingsError, suggest};
 
 use super::InputFormat::{Csv, Delimited, Raw, Xml};
-use super::names::normalized;
-use super::{InputFormat, ReadSettings, Routing};
-use crate::{InputType, Inputs, Map};
+use super::{InputFormat, ReadSettings};
+use crate::names::normalized;
+use crate::{InputType, Inputs};
 
 impl ReadSettings {
     /// Each setting that is given and that only some formats have, with those formats.
@@ -25,7 +23,7 @@ impl ReadSettings {
     }
 
     /// Makes the checks that need no map.
-    pub(super) fn check(&self) -> Result<(), SettingsError> {
+    pub(crate) fn check(&self) -> Result<(), SettingsError> {
         if let Some(format) = self.format
             && let Some((key, formats)) =
                 self.format_settings().find(|(_, formats)| !formats.contains(&format))
@@ -78,7 +76,8 @@ impl ReadSettings {
         self.check_columns(inputs).map_err(|error| error.under("columns"))
     }
 
-    fn check_columns(&self, inputs: &Inputs) -> Result<(), SettingsError> {
+    /// Rejects a list of `columns` that has an input twice, or lacks one that no row can do without.
+    pub(crate) fn check_columns(&self, inputs: &Inputs) -> Result<(), SettingsError> {
         let Some(columns) = &self.columns else { return Ok(()) };
         for (name, input) in &inputs.by_name {
             let count = columns.iter().filter(|column| *column == name || **column == input.key).count();
@@ -88,25 +87,6 @@ impl ReadSettings {
             } else if count == 0 && (is_misspelt || !(input.may_be_missing() || input.is_nested())) {
                 let error = SettingsError::new(format!("the input `{name}` has no column"));
                 return Err(error.help(suggest(name, columns.iter().map(String::as_str))));
-            }
-        }
-        Ok(())
-    }
-
-    /// Checks a router's settings against its maps.
-    pub(super) fn check_router(&self, maps: &[Arc<Map>], routing: &Routing) -> Result<(), SettingsError> {
-        let has_positions = self.columns.is_none() && self.format.is_none_or(|format| format == Delimited);
-        if routing.position.is_some() && (routing.field.is_none() || !has_positions) {
-            let error =
-                SettingsError::new("this is for a `field` in `delimited` rows with no `read.columns`");
-            return Err(error.under("position"));
-        }
-        for map in maps {
-            self.check_columns(map.inputs()).map_err(|error| error.under("columns").under("read"))?;
-            let is_table = matches!(self.format, Some(Csv | Delimited));
-            if is_table && self.array_delimiter.is_none() && map.read.array_delimiter.is_some() {
-                let error = SettingsError::new("a router does not use its maps' `read.array_delimiter`");
-                return Err(error.help("give it here too").under("read"));
             }
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! A map's `read` settings.
 
+mod check;
+
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::str::FromStr;
@@ -7,11 +9,13 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
-use towline_settings::{Marker, Zone};
+use towline_settings::{Marker, SettingsError, Zone};
 
 use crate::encoding::Encoding;
+use crate::json::read_default;
 use crate::number::DecimalMark;
 use crate::time::{Calendar, ClockChange, DateOrder};
+use crate::{Event, Inputs, InputsSettings};
 
 /// How events are written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -67,36 +71,50 @@ pub struct ReadSettings {
     /// The format. Without this, as the file's extension or the content type says, and else JSON.
     pub format: Option<InputFormat>,
     /// The encoding of input that has no byte order mark or XML declaration, by the names of `write.encoding`. Without this, UTF-8.
-    pub(super) encoding: Option<Encoding>,
+    pub(crate) encoding: Option<Encoding>,
     /// What stands between values. Without this, for `csv` what the header has, and for `delimited` a comma.
-    pub(super) delimiter: Option<Marker>,
+    pub(crate) delimiter: Option<Marker>,
     /// What stands between an array's items in one value. Without this, `|`.
-    pub(super) array_delimiter: Option<Marker>,
+    pub(crate) array_delimiter: Option<Marker>,
     /// For `csv`, the line of the header, from 1. All above it is a title. Without this, the header is found.
-    pub(super) header_line: Option<NonZeroUsize>,
+    pub(crate) header_line: Option<NonZeroUsize>,
     /// In a table, a row is a record even if it is short, or looks like units or a footer. Without this, such a row is an error.
-    pub(super) all_rows: bool,
+    pub(crate) all_rows: bool,
     /// For `delimited`, the input in each position. Any other name skips one. Without this, the inputs in order.
-    pub(super) columns: Option<Vec<String>>,
+    pub(crate) columns: Option<Vec<String>>,
     /// For `xml`, the element that holds one event, or a list of them. Without this, the one that has the inputs.
     #[schemars(extend("type" = ["string", "array"]))]
     pub(crate) record: Vec<String>,
     /// What comes before a number's decimals. Without this, what the input's first numbers show.
-    pub(super) decimal_mark: Option<DecimalMark>,
+    pub(crate) decimal_mark: Option<DecimalMark>,
     /// The order of the numbers in a date such as 03/04/2027.
-    pub(super) date_order: Option<DateOrder>,
+    pub(crate) date_order: Option<DateOrder>,
     /// The zone of times that name none, such as `Europe/Berlin`, `UTC` or `+01:00`.
-    pub(super) time_zone: Option<Zone>,
+    pub(crate) time_zone: Option<Zone>,
     /// Which moment is meant by a local time that the change of the clocks repeats or skips.
-    pub(super) clock_change: Option<ClockChange>,
+    pub(crate) clock_change: Option<ClockChange>,
 }
 
 impl ReadSettings {
-    pub(crate) fn calendar(&self) -> Calendar {
-        Calendar { zone: self.time_zone.clone(), order: self.date_order, clock_change: self.clock_change }
+    /// Compiles inputs that are read with these settings, and checks that each default can be read as its input.
+    pub(crate) fn compile_inputs(&self, settings: &InputsSettings) -> Result<Inputs, SettingsError> {
+        let calendar = Calendar {
+            zone: self.time_zone.clone(),
+            order: self.date_order,
+            clock_change: self.clock_change,
+        };
+        let inputs = Inputs::compile(settings, calendar, &self.record)?;
+        let mut event = Event::default();
+        event.reset(settings.len());
+        for (slot, (name, input)) in inputs.by_name.iter().enumerate() {
+            let Some(default) = &input.default else { continue };
+            let read = read_default(default, &inputs, slot, &mut event);
+            read.map_err(|fault| SettingsError::new(fault).under("default").under(name))?;
+        }
+        Ok(inputs)
     }
 
-    pub(super) fn has_time_settings(&self) -> bool {
+    pub(crate) fn has_time_settings(&self) -> bool {
         self.time_zone.is_some() || self.date_order.is_some() || self.clock_change.is_some()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 /// A name without its case, spaces or punctuation.
-pub(super) fn normalized(name: &str) -> Vec<u8> {
+pub(crate) fn normalized(name: &str) -> Vec<u8> {
     if name.is_ascii() {
         return name
             .bytes()
@@ -17,7 +17,7 @@ pub(super) fn normalized(name: &str) -> Vec<u8> {
 
 /// A set of names. Cells of every row are looked up in it, so most misses cost no allocation.
 #[derive(Debug)]
-pub(super) struct Names {
+pub(crate) struct Names {
     /// For each checksum, whether any name in the set has it.
     checksums: [bool; 256],
     normalized: HashSet<Vec<u8>>,
