@@ -11,9 +11,10 @@ pub enum Case {
     Outage,
     /// `validate` passes, with the node stopped and with it running.
     Validate,
-    /// Nothing goes wrong. Messages arrive once each, although `validate` runs between them.
+    /// Nothing goes wrong. Messages arrive once each, and a source keeps its subscription, although `validate` runs meanwhile.
     Steady,
-    /// The password is wrong. `validate` and `status` say so, the log does not show it, and messages wait until it is mended.
+    /// The password is wrong. `validate` names the login, `status` has a problem, the log does not show the password, and
+    /// messages wait until it is mended.
     BadLogin,
     /// The same for a certificate from an unknown authority. It is for destinations only.
     BadCertificate,
@@ -30,6 +31,8 @@ pub enum Case {
     /// The far end crashes with messages on their way.
     Crash,
     /// The node is killed as it begins to write a record that it has received. It is for sources only.
+    ///
+    /// The kernel ends the node at its next write to any file, so a late write of another kind can end it a moment early.
     KillBeforeSync,
     /// The node is killed when the receiving end has a message, while the acknowledgement is held in the relay.
     KillBeforeAcknowledgement,

@@ -86,6 +86,9 @@ pub enum Violation {
         /// What it printed.
         output: String,
     },
+    /// A source lost its subscription when nothing was wrong.
+    #[error("the source had to subscribe again, although only `validate` ran beside it")]
+    Disturbed,
     /// The node printed a password.
     #[error("the log shows the password")]
     PasswordInLog,

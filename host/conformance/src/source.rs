@@ -58,7 +58,12 @@ fn steady(trial: &mut Trial) -> Result {
     wait_until_accepted(trial)?;
     trial.check_validate_passes()?;
     publish(trial, 50)?;
-    finish(trial)
+    finish(trial)?;
+    // The source driver logs each subscription, and `status` has no count of them.
+    if trial.site.read("stderr").matches("subscribed to").count() > 1 {
+        return Err(Violation::Disturbed);
+    }
+    Ok(())
 }
 
 fn bad_login(trial: &mut Trial) -> Result {
@@ -151,13 +156,10 @@ fn kill_before_acknowledgement(trial: &mut Trial) -> Result {
     trial.start_node()?;
     accept(trial, 10)?;
     trial.doubt_all_after(0);
-    let direction = trial.fixture.to_far_end();
-    trial.relay()?.stall(direction);
-    publish(trial, 1)?;
-    trial.hold_acknowledgement(direction, |trial| Ok(trial.count(ACCEPTED)? == 11))?;
+    accept_unacknowledged(trial)?;
     trial.kill_node();
     trial.fixture.reset_relay();
-    if trial.fixture.far_end.unacknowledged()? == Some(0) {
+    if unacknowledged_without_node(trial)? == 0 {
         return Err(Violation::NotHeld);
     }
     trial.start_node()?;
@@ -183,8 +185,8 @@ fn crash(trial: &mut Trial) -> Result {
     trial.start_node()?;
     accept(trial, 10)?;
     trial.doubt_all_after(0);
-    if let Some(relay) = trial.fixture.relay() {
-        relay.stall(trial.fixture.to_far_end());
+    if trial.fixture.relay().is_some() {
+        accept_unacknowledged(trial)?;
     }
     publish(trial, 50)?;
     trial.fixture.stop()?;
@@ -203,6 +205,14 @@ fn accept(trial: &mut Trial, count: u64) -> Result {
     wait_until_accepted(trial)
 }
 
+/// Publishes one record, and waits until the node has synced it and the far end has not heard.
+fn accept_unacknowledged(trial: &mut Trial) -> Result {
+    let direction = trial.fixture.to_far_end();
+    trial.relay()?.stall(direction);
+    publish(trial, 1)?;
+    trial.hold_acknowledgement(direction, |trial| Ok(trial.count(ACCEPTED)? >= trial.sent_count()))
+}
+
 fn wait_until_accepted(trial: &mut Trial) -> Result {
     trial.wait("the records are accepted", |trial| Ok(trial.count(ACCEPTED)? >= trial.sent_count()))
 }
@@ -215,9 +225,19 @@ fn wait_for_trouble(trial: &mut Trial, what: &'static str) -> Result {
     trial.wait_for_problem(what, |status| status["listeners"]["in"]["trouble"].is_string())
 }
 
+/// Just after a kill, the far end may still count the node as connected.
+fn unacknowledged_without_node(trial: &mut Trial) -> Result<u64> {
+    let mut count = None;
+    trial.wait("the far end has noticed that the node is gone", |trial| {
+        count = trial.fixture.far_end.unacknowledged()?;
+        Ok(count.is_some())
+    })?;
+    Ok(count.unwrap_or_default())
+}
+
 /// Each record must be at the far end, among those that the stopped node has `stored`, or both.
 fn check_nothing_acknowledged_early(trial: &mut Trial, stored: u64) -> Result {
-    let Some(unacknowledged) = trial.fixture.far_end.unacknowledged()? else { return Ok(()) };
+    let unacknowledged = unacknowledged_without_node(trial)?;
     match trial.sent_count().saturating_sub(unacknowledged + stored) {
         0 => Ok(()),
         missing => Err(Violation::AcknowledgedEarly(missing)),
