@@ -44,7 +44,7 @@ mod tests {
     }
 
     #[test]
-    fn a_loss_a_stranger_and_a_swap_are_told_apart() {
+    fn a_loss_an_unexpected_message_and_a_swap_are_told_apart() {
         assert!(matches!(check(0..3, 0..3, &[0, 2, 2]), Err(Violation::Lost(which)) if which == [1]));
         assert!(matches!(check(0..2, 0..2, &[0, 9, 1]), Err(Violation::Unexpected(which)) if which == [9]));
         assert!(matches!(

@@ -23,12 +23,12 @@ pub(crate) const CASES: &[(Case, Steps)] = &[
 ];
 
 fn outage(trial: &mut Trial) -> Result {
-    let port_thief = match &trial.fixture.profile.route {
+    let other_program = match &trial.fixture.profile.route {
         Route::NodeListens(relay) => Some(TcpListener::bind(relay.target)?),
         _ => None,
     };
     trial.check_validate_fails(trial.fixture.profile.outage_stage, "")?;
-    drop(port_thief);
+    drop(other_program);
     // A node may refuse to start without a far end that is local, as it does without its port.
     if trial.fixture.relay().is_none() {
         trial.fixture.start()?;

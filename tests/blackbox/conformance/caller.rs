@@ -19,7 +19,7 @@ pub enum Answer {
 }
 
 /// Sends one record, and reads the answer.
-type Exchange = fn(&mut Client, &str) -> io::Result<Answer>;
+pub type Exchange = fn(&mut Client, &str) -> io::Result<Answer>;
 
 #[derive(Default)]
 struct Outbox {

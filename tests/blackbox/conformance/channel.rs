@@ -139,7 +139,7 @@ impl FarEnd for Sender {
         self.site = Site::manager(
             "queues: {GOOD: {remote: {transport: t}}, BAD: {remote: {transport: t, queue: MISSING}}}",
         );
-        let way_there = if self.is_server {
+        let dialling = if self.is_server {
             let listener =
                 format!("{{channel: {{bind: '{}', channels: C, token: secret}}}}", self.relay.target);
             self.site.extend(&format!("listeners: {{in: {{from: {listener}}}}}"));
@@ -147,7 +147,7 @@ impl FarEnd for Sender {
         } else {
             format!("{}, token: secret", host_and_port(self.relay.address))
         };
-        let to = format!("{{node: {{{way_there}, manager: TOWLINE, channel: C, queue: Q}}}}");
+        let to = format!("{{node: {{{dialling}, manager: TOWLINE, channel: C, queue: Q}}}}");
         self.site.extend(&format!("transports: {{t: {{to: {to}}}}}"));
         if was_started { self.start() } else { Ok(()) }
     }

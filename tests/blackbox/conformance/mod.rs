@@ -1,6 +1,7 @@
 //! Runs the conformance suite on every connector. Each file has the far ends of one protocol.
 
 mod amqp;
+mod caller;
 mod channel;
 mod file;
 mod flaws;
@@ -10,11 +11,9 @@ mod inner_listeners;
 mod kafka;
 mod mqtt;
 mod postgres;
+mod real_server;
 mod tcp;
 mod wmq;
-
-mod caller;
-mod real_server;
 
 use std::net::SocketAddr;
 

@@ -7,7 +7,7 @@ use towline_conformance::{
     Case, Credentials, FarEnd, Guarantee, MAX_MESSAGE_BYTES, POISON, Profile, Route, Settings,
 };
 
-use super::caller::{Answer, Caller};
+use super::caller::{Answer, Caller, Exchange};
 use super::{TlsPort, check_destination, check_source, host_and_port};
 use crate::support::*;
 
@@ -100,7 +100,7 @@ pub fn send_line(client: &mut Client, record: &str) -> io::Result<Answer> {
     })
 }
 
-pub fn caller(guarantee: Guarantee, exchange: fn(&mut Client, &str) -> io::Result<Answer>) -> Caller {
+pub fn caller(guarantee: Guarantee, exchange: Exchange) -> Caller {
     let relay = Relay::to(free_address()).unwrap();
     let listener = format!("{{tcp: {{bind: '{}', map: m}}}}", relay.target);
     let profile = Profile::new("tcp", guarantee, Route::NodeListens(relay.clone()));

@@ -2,7 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::thread;
@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use towline_conformance::{
-    Case, Credentials, FarEnd, Guarantee, MAX_MESSAGE_BYTES, POISON, Profile, Relay, Route, Settings, Suite,
-    free_address,
+    Case, Credentials, FarEnd, Guarantee, POISON, Profile, Relay, Route, Settings, Suite, free_address,
 };
 
 #[derive(Default)]
@@ -46,14 +45,14 @@ impl Server {
 
 impl FarEnd for Server {
     fn profile(&self) -> Profile {
-        Profile::new("lines", Guarantee::AtLeastOnce, Route::NodeDials(self.relay.clone()))
+        Profile::new("frames", Guarantee::AtLeastOnce, Route::NodeDials(self.relay.clone()))
             .except(&[Case::BadLogin, Case::BadCertificate], "the protocol has no login and no TLS")
     }
 
     fn settings(&self, _: Credentials) -> Settings {
         let address = self.relay.address;
         let more = self.more_settings;
-        Settings::new(format!("{{lines: {{host: {}, port: {}, {more}}}}}", address.ip(), address.port()))
+        Settings::new(format!("{{frames: {{address: '{address}', {more}}}}}"))
     }
 
     fn set_full(&mut self, is_full: bool) -> io::Result<()> {
@@ -75,33 +74,35 @@ impl FarEnd for Server {
     }
 }
 
-fn take_lines(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
-    for line in BufReader::new(stream).lines() {
-        let line = line?;
-        let (number, text) = line.split_once(',').ok_or(io::ErrorKind::InvalidData)?;
-        let answer = if text == POISON || text.len() > MAX_MESSAGE_BYTES {
-            "BAD\n"
+fn take_frames(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
+    loop {
+        let mut length = [0; 2];
+        stream.read_exact(&mut length)?;
+        let mut body = vec![0; u16::from_be_bytes(length).into()];
+        stream.read_exact(&mut body)?;
+        let (number, text) = str::from_utf8(&body).unwrap().split_once(',').unwrap();
+        let answer = if text == POISON {
+            b"N"
         } else if state.lock().is_full {
-            "FULL\n"
+            b"B"
         } else {
-            state.lock().received.push(number.parse().map_err(io::Error::other)?);
-            "OK\n"
+            state.lock().received.push(number.parse().unwrap());
+            b"Y"
         };
-        stream.write_all(answer.as_bytes())?;
+        stream.write_all(answer)?;
     }
-    Ok(())
 }
 
-fn offer_lines(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
-    let mut answers = BufReader::new(stream).lines();
+fn offer_frames(mut stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
     loop {
-        let line = state.lock().unacknowledged.front().cloned().unwrap_or_default();
-        stream.write_all(format!("{line}\n").as_bytes())?;
-        if line.is_empty() {
+        let body = state.lock().unacknowledged.front().cloned().unwrap_or_default();
+        stream.write_all(&[&(body.len() as u16).to_be_bytes(), body.as_bytes()].concat())?;
+        if body.is_empty() {
             thread::sleep(Duration::from_millis(20));
-        } else if answers.next().ok_or(io::ErrorKind::UnexpectedEof)?? == "OK" {
-            // Another connection may have had the same line.
-            state.lock().unacknowledged.pop_front_if(|first| *first == line);
+        } else {
+            stream.read_exact(&mut [0])?;
+            // Another connection may have had the same record.
+            state.lock().unacknowledged.pop_front_if(|first| *first == body);
         }
     }
 }
@@ -112,13 +113,13 @@ fn suite() -> Suite {
 
 #[test]
 fn the_destination_conforms() {
-    let report = suite().check_destination(&mut Server::new("", take_lines));
+    let report = suite().check_destination(&mut Server::new("", take_frames));
     assert!(report.is_ok(), "{report}");
 }
 
 #[test]
 fn the_source_conforms() {
-    let report = suite().check_source(&mut Server::new("map: m", offer_lines));
+    let report = suite().check_source(&mut Server::new("map: m", offer_frames));
     assert!(report.is_ok(), "{report}");
 }
 
