@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use towline_connector::channel::{ChannelHost, Obstacle, Sender, SenderTurn, SendingEnd, UnreadableReceipt};
-use towline_connector::queues::{self, Put, QueueCall, Reply};
+use towline_connector::queues::{
+    self, ChannelHost, Obstacle, Put, QueueCall, Reply, Sender, SenderTurn, SendingEnd, UnreadableReceipt,
+};
 use towline_connector::{Accepted, Record, Rejection, async_trait};
 use towline_pipeline::ListenerIntake;
 

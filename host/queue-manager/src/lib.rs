@@ -27,14 +27,13 @@ mod triggers;
 mod view;
 mod writing;
 
-use towline_connector::{MAX_PRIORITY, Registry, Rejection, RejectionKind};
-
 pub use channels::ReceiverStatus;
 pub use config::{LocalQueue, ProcessSettings, QueueDefinitions, QueueSettings};
 pub use directory::QueueListing;
 pub use local::LeaseGuard;
 pub use manager::QueueManager;
 pub use tools::{Chosen, ExportPage, Exported, Retried};
+use towline_connector::{MAX_PRIORITY, Registry, Rejection, RejectionKind};
 pub use view::{DeadLetterView, MessageView, Page};
 
 /// Adds the `queue` listener.

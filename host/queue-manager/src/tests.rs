@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use towline_connector::channel::{ChannelHost, Obstacle, Sender, Terms};
-use towline_connector::queues::{self, Browse, Ending, Get, Put, QueueCall};
+use towline_connector::channel::Terms;
+use towline_connector::queues::{self, Browse, ChannelHost, Ending, Get, Obstacle, Put, QueueCall, Sender};
 use towline_connector::{
     BatchStamp, Content, DEAD_LETTER_QUEUE, Envelope, MessageId, Record, Rejection, RejectionKind, UnitOfWork,
 };

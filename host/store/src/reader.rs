@@ -179,7 +179,8 @@ impl Reader {
     pub fn peek(
         &mut self,
         queue: QueueId,
-        (after, with_claimed): (Bookmark, bool),
+        after: Bookmark,
+        with_claimed: bool,
         mut visit: impl FnMut(Position, &Message) -> bool,
     ) -> io::Result<()> {
         for priority in (0..=MAX_PRIORITY).rev() {

@@ -9,5 +9,5 @@ mod parent;
 mod printed;
 
 pub use child::Parent;
-pub use parent::{Ended, Leash, Worker};
+pub use parent::{Ended, KillGuard, Worker};
 pub use printed::Printed;

@@ -41,16 +41,16 @@ pub struct Worker {
 }
 
 /// Ends its worker when dropped, unless it has been released.
-pub struct Leash(Option<UnixStream>);
+pub struct KillGuard(Option<UnixStream>);
 
-impl Leash {
+impl KillGuard {
     /// Lets the worker live.
     pub fn release(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Leash {
+impl Drop for KillGuard {
     /// Shuts the socket. The thread that waits for the worker then reads its end, and kills the worker.
     fn drop(&mut self) {
         if let Some(socket) = &self.0 {
@@ -123,8 +123,8 @@ impl Worker {
     }
 
     /// A way to end it from another thread, while this one waits for it.
-    pub fn leash(&self) -> io::Result<Leash> {
-        self.channel.socket.try_clone().map(Some).map(Leash)
+    pub fn kill_guard(&self) -> io::Result<KillGuard> {
+        self.channel.socket.try_clone().map(Some).map(KillGuard)
     }
 
     /// Changes how long it may be output_closed.

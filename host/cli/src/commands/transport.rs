@@ -62,7 +62,7 @@ pub struct Named {
 }
 
 /// Reads a unit of work, such as `12-0badcafe`, or its number alone.
-fn batch_number(text: &str) -> Result<u64, std::num::ParseIntError> {
+fn batch_number(text: &str) -> std::result::Result<u64, std::num::ParseIntError> {
     text.split_once('-').map_or(text, |(number, _)| number).parse()
 }
 

@@ -42,7 +42,7 @@ pub trait Intake: Send + Sync {
     fn lack_of_room(&self, target: &Target) -> Option<String>;
 
     /// Counts and logs a caller that was turned away, with what it sent and the map that it named.
-    fn log_refusal(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str);
+    fn log_rejection(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str);
 
     /// Shows in `status` why the listener can take nothing at present. `None` ends that.
     fn set_problem(&self, problem: Option<String>);

@@ -1,6 +1,7 @@
 //! The node's queue manager, as listeners see it.
 
 mod calls;
+mod channels;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -8,7 +9,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use self::calls::{Browse, Consumer, Ending, Format, Get, Lease, Put, QueueCall, Reply};
-use crate::channel::ChannelHost;
+pub use self::channels::{
+    ChannelHost, InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, SendingEnd, UnreadableReceipt,
+};
 use crate::{Accepted, Record, Rejection};
 
 /// Separates a temporary queue's id from its model's name. No declared name contains it.

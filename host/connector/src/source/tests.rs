@@ -188,7 +188,7 @@ impl Intake for Fake {
         None
     }
 
-    fn log_refusal(&self, _: &str, _: Option<&str>, _: &[u8], reason: &str) {
+    fn log_rejection(&self, _: &str, _: Option<&str>, _: &[u8], reason: &str) {
         self.note(format!("rejected: {reason}"));
     }
 

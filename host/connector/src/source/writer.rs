@@ -197,7 +197,7 @@ impl<'a> Writer<'a> {
         let key = record.key.as_ref().map(|key| key.bytes.clone());
         if key.is_none() || key != self.last_rejected {
             let SourceContext { intake, target, address, queue_name, .. } = self.context;
-            intake.log_refusal(queue_name.as_ref().unwrap_or(address), target.map(), &record.body, reason);
+            intake.log_rejection(queue_name.as_ref().unwrap_or(address), target.map(), &record.body, reason);
         }
         self.last_rejected = key;
     }

@@ -98,7 +98,7 @@ impl Schedule {
                 intake.submit(Submission::new(self.target.clone(), Record::new(body.clone()))).await;
             let problem = submitted.err().map(|rejection| rejection.error);
             if let Some(reason) = &problem {
-                intake.log_refusal("its schedule", self.target.map(), &body, reason);
+                intake.log_rejection("its schedule", self.target.map(), &body, reason);
                 if problem != last_problem {
                     tracing::warn!("listener {}: its event is not accepted: {reason}", self.name);
                 }

@@ -38,7 +38,7 @@ impl Client {
             .0
             .take()
             .ok_or_else(|| Failure::new(FailureKind::LinkDown, "the connection has been ended"))?;
-        let leash = worker.leash().map_err(|error| lost(&error))?;
+        let kill_guard = worker.kill_guard().map_err(|error| lost(&error))?;
         let exchange = move || {
             let request = postcard::to_stdvec(&calls).unwrap_or_default();
             let answer = worker
@@ -48,7 +48,7 @@ impl Client {
         };
         match tokio::task::spawn_blocking(exchange).await.map_err(|error| lost(&error))? {
             (worker, Ok(Ok(answer))) => {
-                leash.release();
+                kill_guard.release();
                 self.0 = Some(worker);
                 Ok(answer)
             }

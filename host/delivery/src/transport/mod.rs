@@ -30,10 +30,9 @@ use self::driver::{Command, Driver, Reply, Shared};
 use self::journal::StoredJournal;
 use self::publisher::Publisher;
 pub use self::spec::{AttemptLog, ControlError, Observer, TransportEvent, TransportSpec};
+pub use self::status::{ChannelStatus, LastError, SavedBatch, TransportStatus};
 use crate::engine::Scope;
 use crate::{Arrived, Control, State};
-
-pub use self::status::{ChannelStatus, LastError, SavedBatch, TransportStatus};
 
 /// The handle of a transport.
 pub struct Transport {

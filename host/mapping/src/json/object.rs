@@ -6,8 +6,7 @@ use super::{JsonError, shape};
 use crate::error::ValueError;
 use crate::event::Slot;
 use crate::paths::{Branch, EVERY, Node};
-use crate::scalar;
-use crate::{Event, Fault, Inputs, Metadata, Value};
+use crate::{Event, Fault, Inputs, Metadata, Value, scalar};
 
 /// Reads the object that `json` stands at. Fields that are no inputs are passed over.
 pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) -> Result<(), JsonError> {

@@ -6,9 +6,8 @@ use super::InputSchema;
 use crate::error::ValueError;
 use crate::event::Slot;
 use crate::json::complete;
-use crate::scalar;
 use crate::write::json_string;
-use crate::{Event, Fault, Inputs, MAX_EVENT_BYTES};
+use crate::{Event, Fault, Inputs, MAX_EVENT_BYTES, scalar};
 
 /// What a cell's text is, as far as a parser can tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -166,7 +166,7 @@ impl Intake for ListenerIntake {
         routing.full_route(target, self.pipeline.store()).map(|route| format!("queue {} is full", route.name))
     }
 
-    fn log_refusal(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str) {
+    fn log_rejection(&self, caller: &str, map: Option<&str>, body: &[u8], reason: &str) {
         let id = self.pipeline.ids().series().take();
         self.log_rejected(Rejected { id, caller, map, body, is_secret: false, reason });
     }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_connector::channel::{Sender, Terms, Traffic};
+use towline_connector::channel::{Terms, Traffic};
+use towline_connector::queues::Sender;
 use towline_connector::{BatchStamp, UnitOfWork};
 use towline_store::{Store, Transaction};
 

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
-use towline_connector::channel::{
-    InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, Traffic, UnreadableReceipt,
+use towline_connector::channel::Traffic;
+use towline_connector::queues::{
+    InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, UnreadableReceipt,
 };
 use towline_connector::{BatchStamp, Envelope, async_trait};
 use towline_pipeline::{ListenerState, Pipeline};

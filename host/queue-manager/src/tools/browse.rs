@@ -35,7 +35,7 @@ pub async fn browse(search: Search) -> Result<Box<RawValue>, Rejection> {
 pub async fn count(search: Search) -> Result<Chosen, Rejection> {
     read_blocking(move || {
         let mut messages = 0;
-        search.store.reader().peek(search.queue, (search.after, true), |at, message| {
+        search.store.reader().peek(search.queue, search.after, true, |at, message| {
             messages += u64::from(search.matches(at, message));
             messages < search.left
         })?;

@@ -102,7 +102,7 @@ impl Search {
             let mut messages = Vec::new();
             let mut bytes = 0;
             let mut next = None;
-            self.store.reader().peek(self.queue, (self.after, with_claimed), |at, message| {
+            self.store.reader().peek(self.queue, self.after, with_claimed, |at, message| {
                 if self.matches(at, message) {
                     messages.push(message.detached());
                     self.left -= 1;
@@ -156,7 +156,7 @@ impl Search {
         read_blocking(move || {
             let order = |at: &Position| (Reverse(at.priority), at.seq);
             let mut skipped = None;
-            search.store.reader().peek(search.queue, (search.after, true), |at, message| {
+            search.store.reader().peek(search.queue, search.after, true, |at, message| {
                 match claimed.binary_search_by_key(&order(&at), order) {
                     // The messages behind the last claimed one have not been passed over.
                     Err(index) if index == claimed.len() && index > 0 => return false,

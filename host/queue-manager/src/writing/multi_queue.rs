@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_connector::channel::Obstacle;
+use towline_connector::queues::Obstacle;
 use towline_connector::{DEAD_LETTER_QUEUE, Envelope};
 use towline_pipeline::{Commit, Pipeline, QueueWrite};
 use towline_store::{CommitError, Messages, QueueId, Room, Transaction};

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use towline_connector::channel::Obstacle;
-use towline_connector::queues::definition_of;
+use towline_connector::queues::{Obstacle, definition_of};
 use towline_connector::{Envelope, Rejection, RejectionKind, check_name};
 use towline_pipeline::{EVENT_QUEUE, QueueWrite, Route};
 use towline_store::QueueId;

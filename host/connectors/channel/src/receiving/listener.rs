@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use towline_connector::channel::SendingEnd;
+use towline_connector::queues::SendingEnd;
 use towline_connector::{Listener, ListenerInfo, Listening, NodeHandle, Validation, async_trait, excerpt};
 use towline_net::{Bind, Peer, PeerCertificate, ServerTls, accept_tls, accept_until};
 use towline_settings::Secret;
@@ -49,7 +49,7 @@ impl Listener for ChannelListener {
             let caller = stream.peer_addr().map_or("a caller".into(), |peer| peer.to_string());
             let reason = "the listener has no room for another connection";
             tracing::warn!("channel listener: {caller} is dropped: {reason}");
-            intake.log_refusal(&caller, None, &[], reason);
+            intake.log_rejection(&caller, None, &[], reason);
             std::future::ready(())
         };
         let task = tokio::spawn(accept_until(stop, socket, self.max_connections, serve, turn_away));
@@ -94,7 +94,7 @@ impl Acceptor {
         if let Err(error) = result {
             tracing::warn!("{subject}: {address} is dropped: {error}");
             if let ConnectionError::Denied { reason, .. } = &error {
-                self.node.intake.log_refusal(&address, None, &[], reason);
+                self.node.intake.log_rejection(&address, None, &[], reason);
             }
         }
     }

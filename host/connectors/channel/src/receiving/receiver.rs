@@ -7,8 +7,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
-use towline_connector::channel::{ChannelHost, Obstacle, Sender, SenderTurn, Terms};
-use towline_connector::queues::definition_of;
+use towline_connector::channel::Terms;
+use towline_connector::queues::{ChannelHost, Obstacle, Sender, SenderTurn, definition_of};
 use towline_connector::{Definitions, Intake, NodeHandle, check_name, excerpt};
 use towline_settings::{Count, Period, SettingsError, Size};
 

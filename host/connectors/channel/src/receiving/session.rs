@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-use towline_connector::channel::{InboundBatch, NotCommitted, Obstacle, SenderTurn};
+use towline_connector::queues::{InboundBatch, NotCommitted, Obstacle, SenderTurn};
 use towline_connector::{BatchStamp, Envelope, Gap, excerpt};
 
 use super::receiver::{Agreement, LocalNode, Receiver};

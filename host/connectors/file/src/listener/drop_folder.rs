@@ -258,7 +258,7 @@ impl DropFolder {
         // The incident is recorded before the move, so that a crash cannot hide it.
         let detail = format!("{name} has failed: {}", reason.replace('\n', "; "));
         if self.files.record_failure(&self.map, &key, rejection, &detail).await? {
-            self.intake.log_refusal(&format!("file {name}"), Some(&self.map), &[], &reason);
+            self.intake.log_rejection(&format!("file {name}"), Some(&self.map), &[], &reason);
         }
         let moved = self.on_disk(move |this| this.folder.fail(&claimed, &reason)).await;
         moved

@@ -46,7 +46,7 @@ impl Service for Handler {
     }
 
     fn turned_away(&self, caller: SocketAddr, reason: &str) {
-        self.intake.log_refusal(&caller.to_string(), None, &[], reason);
+        self.intake.log_rejection(&caller.to_string(), None, &[], reason);
     }
 
     async fn answer(&self, request: Request<Incoming>, caller: &Peer) -> Response {
@@ -160,7 +160,7 @@ impl Handler {
         let reason =
             format!("{} {}: {}: {rejection}", head.method, excerpt(path.as_bytes()), status.as_u16());
         let map = path.trim_matches('/').strip_prefix("maps/");
-        self.intake.log_refusal(&caller.address.to_string(), map, body, &reason);
+        self.intake.log_rejection(&caller.address.to_string(), map, body, &reason);
     }
 }
 

@@ -50,7 +50,7 @@ impl TcpServer {
         let peer = stream.peer_addr().ok();
         let origin = peer.map_or("a TCP caller".into(), |peer| format!("TCP caller {peer}"));
         let reason = format!("the limit of {limit} connections is reached, or that of open files");
-        self.submitter.log_refusal(&origin, &[], &reason);
+        self.submitter.log_rejection(&origin, &[], &reason);
         let is_allowed = peer.is_none_or(|peer| check_caller(self.allow.as_deref(), peer).is_ok());
         if self.answering.is_silent() && is_allowed {
             let detail = format!("{origin} was dropped, and anything that it sent is lost: {reason}");
@@ -66,12 +66,12 @@ impl TcpServer {
         let origin = format!("TCP caller {}", peer.address);
         let intake = &self.submitter.intake;
         if let Err(reason) = check_caller(self.allow.as_deref(), peer.address) {
-            return intake.log_refusal(&origin, None, &[], &reason.to_string());
+            return intake.log_rejection(&origin, None, &[], &reason.to_string());
         }
         let stream = match within_stall_limit(accept_tls(stream, self.tls.as_ref())).await {
             Ok((stream, _)) => stream,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return intake.log_refusal(&origin, None, &[], &format!("TLS: {error}"));
+                return intake.log_rejection(&origin, None, &[], &format!("TLS: {error}"));
             }
             // A port check connects and says nothing.
             Err(_) => return,
@@ -133,7 +133,7 @@ impl Connection<'_> {
             let mut answer = Vec::new();
             answering.write(framing, &Err(Rejection::new(RejectionKind::Malformed, &error)), &mut answer);
             _ = timeout(LAST_ANSWER_LIMIT, self.stream.write_all(&answer)).await;
-            submitter.log_refusal(self.origin, &self.received, &error.to_string());
+            submitter.log_rejection(self.origin, &self.received, &error.to_string());
         }
         linger(self.stream).await;
     }
@@ -157,7 +157,7 @@ impl Connection<'_> {
         if let Err(error) = &ended {
             tracing::warn!("{origin} is dropped: {error}");
             if received.is_empty() {
-                return submitter.log_refusal(origin, &[], &reason);
+                return submitter.log_rejection(origin, &[], &reason);
             }
         }
         let mut is_lost = false;

@@ -79,7 +79,7 @@ impl Submitter {
         if let Err(rejection) = &result
             && rejection.kind != RejectionKind::BadReply
         {
-            self.log_refusal(origin, &body, &rejection.error);
+            self.log_rejection(origin, &body, &rejection.error);
         }
         result
     }
@@ -138,8 +138,8 @@ impl Submitter {
         self.intake.dead_letter(letter).await
     }
 
-    pub fn log_refusal(&self, origin: &str, body: &[u8], reason: &str) {
-        self.intake.log_refusal(origin, self.target.map(), body, reason);
+    pub fn log_rejection(&self, origin: &str, body: &[u8], reason: &str) {
+        self.intake.log_rejection(origin, self.target.map(), body, reason);
     }
 
     /// Records a loss, and logs it if even that fails.

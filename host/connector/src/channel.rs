@@ -1,15 +1,8 @@
-//! Channels, which carry messages from a transport to another queue manager: what a node shows of them, and what their
-//! listeners can ask of it.
-
-mod host;
+//! What a node keeps and shows about a channel, which carries messages from a transport to another queue manager.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_message::Message;
-
-pub use self::host::{
-    ChannelHost, InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, SendingEnd, UnreadableReceipt,
-};
 
 /// The sending end of a channel.
 #[derive(Debug, Clone)]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
-use super::{Terms, Traffic};
+use crate::channel::{Terms, Traffic};
 use crate::{BatchStamp, Destination, Envelope};
 
 /// A node's channel ends, as one listener reaches them.
