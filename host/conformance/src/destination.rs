@@ -152,7 +152,9 @@ fn full_far_end(trial: &mut Trial) -> Result {
     trial.start_node()?;
     trial.fixture.far_end.set_full(true)?;
     let while_full = send(trial, 1).and_then(|()| {
-        wait_for_failure(trial, "`status` says that the far end is full", |error| error["kind"] == "not_now")
+        wait_for_failure(trial, "`status` shows the full far end as a `NotNow` failure", |error| {
+            error["kind"] == "not_now"
+        })
     });
     trial.fixture.far_end.set_full(false)?;
     while_full?;

@@ -93,7 +93,9 @@ pub enum Violation {
     #[error("the log shows the password")]
     PasswordInLog,
     /// The acknowledgement got past the relay, so the case proved nothing.
-    #[error("the acknowledgement could not be held back; all of the traffic must go by way of the relay")]
+    #[error(
+        "the acknowledgement could not be held back: it went out before the sync, or not by way of the relay"
+    )]
     NotHeld,
     /// The case needs a relay, and the route is [`crate::Route::Local`].
     #[error("this case needs a relay; give the profile one, or exempt the case")]

@@ -1,5 +1,7 @@
 //! Checks on the names, tokens and client ids in a configuration.
 
+use std::net::IpAddr;
+
 use towline_settings::{Secret, SettingsError, suggest};
 
 const MAX_NAME_LENGTH: usize = 64;
@@ -43,7 +45,7 @@ pub struct ClientId {
     pub servers: Vec<ServerAddress>,
 }
 
-/// Where a broker is reached.
+/// Where a server listens.
 #[derive(Debug, Clone)]
 pub struct ServerAddress {
     /// Its host name or IP address.
@@ -63,6 +65,13 @@ impl ClientId {
 }
 
 impl ServerAddress {
+    /// True if two listeners on this machine could not both have their ports. Port 0 is any free one.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let is_any_host = |address: &Self| address.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified());
+        let shares_host = self.host == other.host || is_any_host(self) || is_any_host(other);
+        self.port != 0 && self.port == other.port && shares_host
+    }
+
     /// A broker has one port with TLS and another without. Two ports of the same kind are taken for two brokers.
     fn is_same_broker(&self, other: &Self) -> bool {
         self.plain_host() == other.plain_host() && (self.port == other.port || self.has_tls != other.has_tls)

@@ -30,3 +30,28 @@ fn validate_covers_listeners_and_fails_when_one_does() {
     let _node = site.start();
     site.ok("validate");
 }
+
+#[test]
+fn validate_judges_a_port_by_who_holds_it_and_not_by_the_listeners_name() {
+    let [own, foreign] = [free_address(), free_address()];
+    let _other_program = TcpListener::bind(foreign).unwrap();
+    let site = Site::empty();
+    let configure = |listeners: &[(&str, String)]| {
+        let each = listeners
+            .iter()
+            .map(|(name, bind)| format!("{name}: {{from: {{tcp: {{bind: '{bind}', map: m, open: true}}}}}}"));
+        site.configure(
+            "to: {file: {path: out}}",
+            &format!("listeners: {{{}}}", Vec::from_iter(each).join(", ")),
+        );
+    };
+    configure(&[("tools", own.to_string()), ("twin", format!("0.0.0.0:{}", own.port()))]);
+    assert_has(&site.fails(1, "validate tools"), &["FAILED bind", "listener twin has this port too"]);
+
+    configure(&[("tools", own.to_string())]);
+    let _node = site.start();
+    configure(&[("renamed", own.to_string())]);
+    assert_has(&site.ok("validate renamed"), &["the running node holds this port"]);
+    configure(&[("tools", foreign.to_string())]);
+    assert_has(&site.fails(1, "validate tools"), &["another program listens on that port"]);
+}

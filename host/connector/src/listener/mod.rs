@@ -16,7 +16,7 @@ use towline_settings::SettingsError;
 pub use self::definitions::{Definitions, ListenerContext};
 use crate::files::FileIntake;
 use crate::queues::QueueManager;
-use crate::{ClientId, Intake, Target, Validation};
+use crate::{ClientId, Intake, ServerAddress, Target, Validation};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait ListenerSettings: DeserializeOwned + JsonSchema {
@@ -34,7 +34,7 @@ pub trait Listener: Send + Sync {
     async fn start(&self, node: NodeHandle) -> io::Result<Listening>;
 
     /// For `validate`: checks each address without taking a message or disturbing a running node.
-    /// `is_running` says that a node is running this listener now, and so holds its port or its folder.
+    /// `is_running` says that the node is running it now. For one that has a port, it says that the node holds that port.
     async fn validate(&self, is_running: bool) -> Vec<Validation>;
 
     /// Fails if a port that it needs is taken. A reload asks before it switches anything over.
@@ -54,6 +54,8 @@ pub struct ListenerInfo {
     pub needs_store_and_forward: bool,
     /// Set if it makes its own events, which are all like this one. The node checks that the target can read it.
     pub sample_event: Option<String>,
+    /// The port that it opens, if it opens one.
+    pub port: Option<ServerAddress>,
     /// The channels that other nodes can dial here.
     pub channels: Vec<String>,
     /// Set if it connects under a fixed id that no other connection may use.

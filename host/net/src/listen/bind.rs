@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 use tokio::time::timeout;
-use towline_connector::{Failure, FailureKind, Trace, Validation};
+use towline_connector::{Failure, FailureKind, ServerAddress, Trace, Validation};
 use towline_settings::SettingsError;
 
 use crate::address::is_loopback;
@@ -45,6 +45,13 @@ impl Bind {
     /// True if only this machine can reach it.
     pub fn is_loopback(&self) -> bool {
         self.0.rsplit_once(':').is_some_and(|(host, _)| is_loopback(host))
+    }
+
+    /// The host and the port, for a listener's [`towline_connector::ListenerInfo`].
+    pub fn port(&self, has_tls: bool) -> Option<ServerAddress> {
+        let (host, port) = self.0.rsplit_once(':')?;
+        let host = if host == "localhost" { "127.0.0.1" } else { host.trim_matches(['[', ']']) };
+        Some(ServerAddress { host: host.into(), port: port.parse().ok()?, has_tls })
     }
 
     /// How far others could read a connection to this port.

@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 use towline_connector::{Failure, FailureKind, Trace};
 use towline_settings::{FilePath, SettingsError};
 
-use super::pem::{Identity, authorities, unusable};
+use super::pem::{Identity, authorities, unusable_pair};
 use super::{broken, provider};
 use crate::Stream;
 
@@ -54,7 +54,7 @@ impl TlsSettings {
             (Some(cert_file), Some(key_file)) => {
                 let Identity { chain, key } = Identity::read(cert_file, key_file)?;
                 let config = builder.with_client_auth_cert(chain, key);
-                config.map_err(|error| unusable(key_file, error).under("key_file"))?
+                config.map_err(|error| unusable_pair(cert_file, key_file, error))?
             }
             _ => return Err(SettingsError::new("`cert_file` and `key_file` go together")),
         };

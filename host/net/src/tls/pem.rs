@@ -41,3 +41,17 @@ fn certificates(file: &FilePath) -> Result<Vec<CertificateDer<'static>>, Setting
 pub(super) fn unusable(file: &FilePath, cause: impl fmt::Display) -> SettingsError {
     SettingsError::new(format!("cannot use {}: {cause}", file.0.display()))
 }
+
+/// Blames the certificate or the key, for a pair that the TLS library has turned down.
+pub(super) fn unusable_pair(
+    cert_file: &FilePath,
+    key_file: &FilePath,
+    error: rustls::Error,
+) -> SettingsError {
+    match error {
+        rustls::Error::InvalidCertificate(_) => {
+            unusable(cert_file, error).help("it must be an X.509 version 3 certificate").under("cert_file")
+        }
+        _ => unusable(key_file, error).under("key_file"),
+    }
+}

@@ -14,7 +14,7 @@ use tokio_rustls::TlsAcceptor;
 use towline_connector::{Failure, FailureKind, Trace};
 use towline_settings::{FilePath, SettingsError};
 
-use super::pem::{Identity, authorities, unusable};
+use super::pem::{Identity, authorities, unusable_pair};
 use super::provider;
 use crate::{Stream, linger};
 
@@ -50,7 +50,7 @@ impl ServerTlsSettings {
         let Identity { chain, key } = Identity::read(&self.cert_file, &self.key_file)?;
         let certificate = chain.first().cloned();
         let config = builder.with_single_cert(chain, key);
-        let config = config.map_err(|error| unusable(&self.key_file, error).under("key_file"))?;
+        let config = config.map_err(|error| unusable_pair(&self.cert_file, &self.key_file, error))?;
         Ok(ServerTls { acceptor: Arc::new(config).into(), certificate: certificate.map(Arc::new) })
     }
 }

@@ -4,10 +4,12 @@ use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
-use towline_connector::{MapPairs, Probe, Rejection, Validation, validate_destination};
+use towline_connector::{
+    Failure, FailureKind, MapPairs, Probe, Rejection, ServerAddress, Trace, Validation, validate_destination,
+};
 use towline_pipeline::TransportConfig;
 
-use super::Config;
+use super::{Config, ListenerConfig};
 
 /// The result at each address of each transport and listener that was validated.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +20,7 @@ pub struct Validations {
     pub listeners: IndexMap<String, Vec<Validation>>,
 }
 
-type Running = Vec<(String, JoinHandle<Vec<Validation>>)>;
+type Pending = Vec<(String, JoinHandle<Vec<Validation>>)>;
 
 impl Config {
     /// Validates the transport and the listener of one name, or all of them side by side, for a node that is not running.
@@ -28,22 +30,22 @@ impl Config {
         only: Option<&str>,
         round_trip: Option<String>,
     ) -> Result<Validations, Rejection> {
-        self.validate_beside(only, round_trip, &[]).await
+        self.validate_beside(only, round_trip, None).await
     }
 
-    /// Validates beside a node that runs the listeners with these names.
+    /// Validates beside any node that is `running` on another configuration.
     pub(crate) async fn validate_beside(
         &self,
         only: Option<&str>,
         round_trip: Option<String>,
-        running_listeners: &[String],
+        running: Option<&Self>,
     ) -> Result<Validations, Rejection> {
         let is_wanted = |name: &String| only.is_none_or(|only| only == name);
         let names: IndexSet<&String> = self.transports.keys().chain(self.listeners.keys()).collect();
         if let Some(name) = only.filter(|_| !names.iter().copied().any(is_wanted)) {
             return Err(Rejection::unknown("transport or listener", name, names));
         }
-        let mut transports = Running::new();
+        let mut transports = Pending::new();
         for (name, transport) in self.transports.iter().filter(|(name, _)| is_wanted(name)) {
             let destination = transport.destination.clone();
             let timeouts = transport.rules.timeouts.clone();
@@ -55,13 +57,41 @@ impl Config {
             };
             transports.push((name.clone(), tokio::spawn(validation)));
         }
-        let mut listeners = Running::new();
+        let mut listeners = Pending::new();
         for (name, config) in self.listeners.iter().filter(|(name, _)| is_wanted(name)) {
             let listener = config.listener.clone();
-            let is_running = running_listeners.contains(name);
-            listeners.push((name.clone(), tokio::spawn(async move { listener.validate(is_running).await })));
+            let is_running = running.is_some_and(|running| match &config.info.port {
+                Some(port) => running.listeners_on(port).next().is_some(),
+                None => running.listeners.contains_key(name),
+            });
+            let validation = match self.port_clash(name, config) {
+                Some(clash) => tokio::spawn(async move { vec![clash] }),
+                None => tokio::spawn(async move { listener.validate(is_running).await }),
+            };
+            listeners.push((name.clone(), validation));
         }
         Ok(Validations { transports: results(transports).await?, listeners: results(listeners).await? })
+    }
+
+    fn listeners_on(&self, port: &ServerAddress) -> impl Iterator<Item = &String> {
+        let is_on =
+            |listener: &ListenerConfig| listener.info.port.as_ref().is_some_and(|own| own.overlaps(port));
+        self.listeners.iter().filter(move |(_, listener)| is_on(listener)).map(|(name, _)| name)
+    }
+
+    /// The failed validation of a listener whose port another listener wants too. Each alone would find it free.
+    fn port_clash(&self, name: &str, listener: &ListenerConfig) -> Option<Validation> {
+        let port = listener.info.port.as_ref()?;
+        let other = self.listeners_on(port).find(|other| *other != name)?;
+        let mut trace = Trace::for_validation();
+        trace.begin("bind");
+        let failure = Failure::new(FailureKind::Misconfigured, format!("listener {other} has this port too"));
+        Some(
+            trace.finish(
+                &format!("{}:{}", port.host, port.port),
+                Err(failure.hint("give each its own `bind`")),
+            ),
+        )
     }
 
     /// The name-value pairs that the maps send to a transport, unless a plugin makes its payloads.
@@ -73,9 +103,9 @@ impl Config {
     }
 }
 
-async fn results(running: Running) -> Result<IndexMap<String, Vec<Validation>>, Rejection> {
+async fn results(pending: Pending) -> Result<IndexMap<String, Vec<Validation>>, Rejection> {
     let mut results = IndexMap::new();
-    for (name, task) in running {
+    for (name, task) in pending {
         results.insert(name, task.await.map_err(Rejection::unavailable)?);
     }
     Ok(results)

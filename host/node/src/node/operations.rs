@@ -20,8 +20,8 @@ impl Node {
         only: Option<&str>,
         round_trip: Option<String>,
     ) -> Result<Validations, Rejection> {
-        let running = Vec::from_iter(self.parts.listeners.lock().keys().cloned());
-        self.config_on_disk()?.validate_beside(only, round_trip, &running).await
+        let running = self.monitor.is_running().then(|| self.config());
+        self.config_on_disk()?.validate_beside(only, round_trip, running.as_deref()).await
     }
 
     /// Validates one transport, as the files have it now, and no listener.

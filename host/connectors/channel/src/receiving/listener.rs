@@ -34,7 +34,8 @@ pub(super) struct ChannelListener {
 impl Listener for ChannelListener {
     fn info(&self) -> ListenerInfo {
         let channels = self.channels.keys().cloned().collect();
-        ListenerInfo { ignores_format: true, channels, ..ListenerInfo::default() }
+        let port = self.bind.port(self.tls.is_some());
+        ListenerInfo { ignores_format: true, port, channels, ..ListenerInfo::default() }
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {

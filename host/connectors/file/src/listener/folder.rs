@@ -17,6 +17,8 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::Xxh3;
 
+/// The folders that the listener keeps within a drop folder.
+pub(super) const SUBFOLDERS: [&str; 4] = [".working", "done", "failed", ".taken"];
 /// The length of a message id in hex, which starts the name of a claimed file's folder.
 const ID_LENGTH: usize = 32;
 /// A name has at most 255 bytes, and a `.reason` file has a longer one than the file that it is about.

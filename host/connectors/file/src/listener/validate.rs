@@ -11,6 +11,8 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use towline_connector::{Failure, FailureKind, Trace, Validation};
 
+use super::folder::SUBFOLDERS;
+
 const STAGE_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) async fn validate(folder: &Path) -> Validation {
@@ -52,7 +54,13 @@ fn list(folder: &Path) -> io::Result<String> {
 
 fn write(folder: &Path) -> io::Result<String> {
     let folder = std::path::absolute(folder)?;
-    let nearest = folder.ancestors().find(|path| path.exists()).unwrap_or(Path::new("/"));
+    let nearest = folder.ancestors().find(|path| path.symlink_metadata().is_ok()).unwrap_or(Path::new("/"));
+    if !nearest.exists() {
+        return Err(io::Error::new(
+            io::ErrorKind::NotADirectory,
+            format!("{} is a link to nothing", nearest.display()),
+        ));
+    }
     if nearest != folder {
         rustix::fs::access(nearest, Access::WRITE_OK | Access::EXEC_OK)?;
         return Ok("the folder can be made".into());
@@ -61,6 +69,10 @@ fn write(folder: &Path) -> io::Result<String> {
     let trial = folder.join(format!(".towline-validate-{}", std::process::id()));
     File::create_new(&trial)?;
     fs::remove_file(&trial)?;
+    for own in SUBFOLDERS.map(|name| folder.join(name)).iter().filter(|path| path.is_dir()) {
+        rustix::fs::access(own, Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK)
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", own.display())))?;
+    }
     Ok("a file can be made and removed".into())
 }
 
@@ -84,6 +96,16 @@ mod tests {
         assert!(validate(temporary.path()).await.ok);
         assert!(validate(&temporary.path().join("not/yet")).await.ok);
         assert_eq!(fs::read_dir(temporary.path()).unwrap().count(), 0);
+    }
+
+    #[tokio::test]
+    async fn a_link_to_nothing_fails() {
+        let temporary = tempfile::tempdir().unwrap();
+        let link = temporary.path().join("share");
+        std::os::unix::fs::symlink("missing", &link).unwrap();
+        for folder in [link.clone(), link.join("drop")] {
+            assert!(validate(&folder).await.stages[1].detail.ends_with("share is a link to nothing"));
+        }
     }
 
     #[tokio::test]

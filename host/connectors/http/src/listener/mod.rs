@@ -93,7 +93,7 @@ struct HttpListener {
 #[async_trait]
 impl Listener for HttpListener {
     fn info(&self) -> ListenerInfo {
-        ListenerInfo::default()
+        ListenerInfo { port: self.settings.bind.port(self.tls.is_some()), ..ListenerInfo::default() }
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {

@@ -97,7 +97,8 @@ struct TcpListener {
 #[async_trait]
 impl Listener for TcpListener {
     fn info(&self) -> ListenerInfo {
-        ListenerInfo { target: Some(self.target.clone()), ..ListenerInfo::default() }
+        let port = self.settings.bind.port(self.tls.is_some());
+        ListenerInfo { target: Some(self.target.clone()), port, ..ListenerInfo::default() }
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {
