@@ -55,7 +55,7 @@ impl MapConfig {
         let reason = match transport.destination.capabilities().replies {
             Replies::Given => return Ok(()),
             Replies::NotAsSet(reason) => reason,
-            Replies::Never => "only `http`, `tcp` and `wmq` give replies",
+            Replies::Never => "its protocol has no replies",
         };
         Err(SettingsError::new(format!("the map has `outputs`, but `{name}` can give no reply: {reason}")))
     }
