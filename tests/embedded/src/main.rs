@@ -1,8 +1,7 @@
 //! Towline with a connector of its own. A frame is a 2-byte length and a body, and its answer is `Y`, `N` or `B`.
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use towline_connector::FailureKind::*;
-use towline_connector::*;
+use towline_connector::{FailureKind::*, *};
 use towline_net::{Address, Endpoint, Stream, broken};
 use towline_settings::SettingsError;
 
