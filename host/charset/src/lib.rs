@@ -110,6 +110,11 @@ impl Charset {
         !matches!(self, Self::Utf8 | Self::Utf16 | Self::Utf16Le)
     }
 
+    /// Whether ASCII text has the same bytes in it as in ASCII.
+    pub fn is_ascii_compatible(self) -> bool {
+        !matches!(self, Self::Utf16 | Self::Utf16Le | Self::Ebcdic(_))
+    }
+
     /// The bytes' text, unless they are malformed.
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
         match self {
