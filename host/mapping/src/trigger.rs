@@ -1,5 +1,7 @@
 //! Whether an event is to be sent: a map's `when` and `on_change`.
 
+mod previous;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use serde::Deserialize;
 use towline_settings::SettingsError;
 use xxhash_rust::xxh3::xxh3_128;
 
+pub use self::previous::PreviousSettings;
 use crate::condition::Condition;
 use crate::{Event, Fault, Inputs, Value};
 
@@ -174,6 +177,16 @@ impl Trigger {
                 .transpose()
                 .map_err(|error| error.under("on_change"))?,
         })
+    }
+
+    /// `remembered` are the slots that the map reads as `previous.NAME`.
+    pub(crate) fn new(
+        _previous: Option<&PreviousSettings>,
+        on_change: Option<&OnChangeSettings>,
+        inputs: &Inputs,
+        _remembered: &[usize],
+    ) -> Result<Self, SettingsError> {
+        Self::compile(None, on_change, inputs)
     }
 
     /// Whether it needs a [`MapState`].
