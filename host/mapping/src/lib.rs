@@ -30,7 +30,7 @@ pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
 pub use read_settings::{InputFormat, ReadSettings};
-pub use trigger::{MapState, OnChangeSettings, Trigger};
+pub use trigger::*;
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
     check_constant,

@@ -5,11 +5,12 @@ use serde::Deserialize;
 use towline_charset::Charset;
 use towline_settings::{SettingsError, Shorthand};
 
+use crate::condition::Condition;
 use crate::write::{Ascii, Json, Scope, Template, Xml};
 use crate::{
     AsciiSettings, Event, Fault, Field, InputType, Inputs, InputsSettings, JsonSettings, Macros,
-    OnChangeSettings, PairsSettings, ReadSettings, TemplateSettings, Trigger, Value, WriteSettings,
-    XmlSettings,
+    OnChangeSettings, PairsSettings, PreviousSettings, ReadSettings, TemplateSettings, Trigger, Value,
+    WriteSettings, XmlSettings,
 };
 
 /// A payload format that needs no plugin.
@@ -50,6 +51,7 @@ pub struct MapSpec<'a> {
     /// With none, the payload is left to a plugin.
     pub payload: Option<Format>,
     pub event_time: Option<&'a str>,
+    pub previous: Option<PreviousSettings>,
     pub when: Option<&'a str>,
     pub on_change: Option<OnChangeSettings>,
 }
@@ -80,7 +82,7 @@ impl Payload {
 /// A compiled map.
 #[derive(Debug)]
 pub struct Map {
-    /// Its conditions.
+    /// What it remembers from event to event.
     pub trigger: Trigger,
     /// What its payloads are.
     pub kind: PayloadKind,
@@ -88,6 +90,7 @@ pub struct Map {
     pub read: ReadSettings,
     /// For `pairs`, each name, the type of its value, and whether that can be null.
     pub pairs: Vec<(String, InputType, bool)>,
+    when: Option<Condition>,
     scope: Scope,
     payload: Option<Payload>,
 }
@@ -99,7 +102,9 @@ impl Map {
         spec.read.check_inputs(&inputs).map_err(|error| error.under("read"))?;
         let event_time = spec.event_time.map(|name| event_time_slot(name, &inputs)).transpose();
         let event_time = event_time.map_err(|error| error.under("event_time"))?;
-        let trigger = Trigger::compile(spec.when, spec.on_change.as_ref(), &inputs)?;
+        let when = spec.when.map(|text| Condition::compile(text, &inputs)).transpose();
+        let when = when.map_err(|error| error.under("when"))?;
+        let trigger = Trigger::new(spec.previous.as_ref(), spec.on_change.as_ref(), &inputs, &[])?;
         let scope = Scope::new(inputs, spec.name, spec.node, event_time, spec.write)
             .map_err(|error| error.under("write"))?;
         let payload = spec.payload.as_ref().map(|format| Payload::compile(format, &scope)).transpose()?;
@@ -116,7 +121,7 @@ impl Map {
                 .under("encoding")
                 .under("write"));
         }
-        Ok(Self { trigger, kind, pairs, read: spec.read, scope, payload })
+        Ok(Self { trigger, kind, pairs, read: spec.read, when, scope, payload })
     }
 
     /// Its inputs.
@@ -159,6 +164,17 @@ impl Map {
     /// Whether it makes a payload of its own, rather than leaving the event as it is for a plugin.
     pub fn has_format(&self) -> bool {
         self.payload.is_some()
+    }
+
+    /// Computes the values that the key of `previous` needs.
+    pub fn compute_keys(&self, _event: &mut Event) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Computes the event's values, and says whether `when` holds.
+    #[inline]
+    pub fn evaluate(&self, event: &mut Event, _previous: Option<&Event>) -> Result<bool, Fault> {
+        self.when.as_ref().map_or(Ok(true), |condition| condition.holds(event))
     }
 
     /// When the event happened, if one of its inputs says.

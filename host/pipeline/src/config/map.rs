@@ -8,7 +8,8 @@ use serde::Deserialize;
 use towline_connector::{AttributeSettings, Pair, PairKind};
 use towline_mapping::{
     AsciiSettings, Fault, Format, InputSchema, InputType, InputsSettings, JsonSettings, Map, MapSpec,
-    OnChangeSettings, PairsSettings, PayloadKind, ReadSettings, TemplateSettings, WriteSettings, XmlSettings,
+    OnChangeSettings, PairsSettings, PayloadKind, PreviousSettings, ReadSettings, TemplateSettings,
+    WriteSettings, XmlSettings,
 };
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{SettingsError, Shorthand};
@@ -27,6 +28,7 @@ pub struct MapSettings {
     decoder: Option<PluginSettings>,
     /// The timestamp input that says when the event happened. Without this, it is when it came in.
     event_time: Option<String>,
+    previous: Option<PreviousSettings>,
     /// A condition on the inputs, such as `torque > 40 and not ok`. Other events are accepted and filtered out.
     when: Option<String>,
     on_change: Option<OnChangeSettings>,
@@ -110,6 +112,7 @@ impl MapSettings {
             write: self.write.unwrap_or_default(),
             payload,
             event_time: self.event_time.as_deref(),
+            previous: self.previous,
             when: self.when.as_deref(),
             on_change: self.on_change,
         })?);
