@@ -13,7 +13,9 @@ pub const CONTENT_TYPE: &str = "content-type";
 /// The encoding that some headers name.
 pub fn charset_named(headers: &[(String, String)]) -> Option<Charset> {
     let (_, value) = headers.iter().rfind(|(name, _)| name == CONTENT_TYPE)?;
-    Charset::from_name(value.split_once("charset=")?.1.split(';').next()?.trim_matches(['"', ' ']))
+    let key = b"charset=";
+    let start = value.as_bytes().windows(key.len()).position(|part| part.eq_ignore_ascii_case(key))?;
+    Charset::from_name(value[start + key.len()..].split(';').next()?.trim_matches(['"', ' ']))
 }
 
 /// The encoding that some headers name, or else UTF-8.

@@ -74,6 +74,11 @@ pub trait Destination: Any + Send + Sync {
         Ok(())
     }
 
+    /// Refuses the encoding of a map's payloads, when the configuration is checked.
+    fn check_encoding(&self, _charset: Charset) -> Result<(), Unfit> {
+        Ok(())
+    }
+
     /// Refuses one of a map's extended attributes, when the configuration is checked.
     fn check_attribute(&self, _name: &str, _attribute: &Attribute) -> Result<(), Unfit> {
         Ok(())

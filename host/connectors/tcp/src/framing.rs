@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use towline_connector::{Record, Unfit};
+use towline_connector::{Charset, Record, Unfit};
 use towline_settings::{Marker, SettingsError};
 
 /// How messages are set apart.
@@ -80,6 +80,21 @@ impl Framing {
             }
         } else if payload.len() as u128 >= 1 << (8 * self.header().size) {
             return Err(Unfit::new("the payload is too long for the transport's length prefix"));
+        }
+        Ok(())
+    }
+
+    /// Refuses a payload whose last character merely ends with the terminator's bytes, as `ポ` ends with `|` in Shift_JIS.
+    /// It would get no terminator of its own, and so lose part of that character.
+    pub fn check_last_character(&self, payload: &[u8], charset: Charset) -> Result<(), Unfit> {
+        if let Self::Terminator(Marker(terminator)) = self
+            && charset != Charset::Utf8
+            && let Some(rest) = payload.strip_suffix(&terminator[..])
+            && let Some(last) = charset.decode(payload).and_then(|text| text.chars().next_back())
+            && !last.is_ascii()
+            && charset.decode(rest).is_none()
+        {
+            return Err(Unfit::new("the payload's last character has the transport's terminator in it"));
         }
         Ok(())
     }

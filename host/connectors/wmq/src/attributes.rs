@@ -102,8 +102,10 @@ impl MqAttributes {
         // A payload that its map has encoded is labelled as the text that it is.
         if let charset = charset_in(headers)
             && charset != Charset::Utf8
+            && let Some(usual) = charset.ccsid()
         {
-            merged.ccsid = Some(charset.ccsid());
+            // Some encodings have several CCSIDs, and a receiver may know only one of them.
+            merged.ccsid = merged.ccsid.filter(|given| charset.has_ccsid(*given)).or(Some(usual));
             merged.format.get_or_insert(STRING_FORMAT.into());
             if charset == Charset::Utf16 {
                 merged.descriptor.encoding = headers::BIG_ENDIAN;
@@ -188,7 +190,7 @@ impl MqAttributes {
 
         let ccsid = descriptor.ccsid;
         let charset = Charset::from_ccsid(ccsid)
-            .ok_or_else(|| Unfit::new(format!("text can be written only as CCSID {}", Charset::CCSIDS)))?;
+            .ok_or_else(|| Unfit::new(format!("Towline cannot convert text to CCSID {ccsid}")))?;
         if charset == Charset::Utf16 {
             // The encoding gives UTF-16 its byte order.
             descriptor.encoding = headers::BIG_ENDIAN;

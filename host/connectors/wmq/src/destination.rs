@@ -6,10 +6,10 @@ use libmqm_sys as mq;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_connector::{
-    Attribute, AttributeSettings, Batch, BatchMark, Capabilities, Confirmation, Content, Destination,
-    DestinationSettings, Envelope, ExactlyOnce, Failure, FailureKind, LastCommit, Link, Message, MessageId,
-    OnDoubt, Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit, UnitOfWork, async_trait,
-    excerpt,
+    Attribute, AttributeSettings, Batch, BatchMark, Capabilities, Charset, Confirmation, Content,
+    Destination, DestinationSettings, Envelope, ExactlyOnce, Failure, FailureKind, LastCommit, Link, Message,
+    MessageId, OnDoubt, Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit, UnitOfWork,
+    async_trait, excerpt,
 };
 use towline_settings::{Period, SettingsError};
 
@@ -152,6 +152,15 @@ impl Destination for WmqDestination {
 
     fn check_attribute(&self, name: &str, attribute: &Attribute) -> Result<(), Unfit> {
         MqAttributes::default().set_attribute(name, attribute)
+    }
+
+    fn check_encoding(&self, charset: Charset) -> Result<(), Unfit> {
+        match charset.ccsid() {
+            Some(_) => Ok(()),
+            None => {
+                Err(Unfit::new(format!("no CCSID is known for {}, and IBM MQ needs one", charset.name())))
+            }
+        }
     }
 
     fn check_message(

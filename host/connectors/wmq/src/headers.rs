@@ -190,13 +190,14 @@ impl Data<'_> {
             folders = more;
         }
         // A header's own text is in the character set that the one before it gave.
-        let charset = Charset::from_ccsid(self.ccsid)
-            .filter(|charset| !matches!(charset, Charset::Utf16 | Charset::Utf16Le))
-            .unwrap_or(Charset::Latin1);
+        let format = match Charset::from_ccsid(self.ccsid) {
+            Some(charset @ Charset::Ebcdic(_)) => charset.decode(&header[20..28])?,
+            _ => String::from_utf8_lossy(&header[20..28]),
+        };
         let ccsid = number(header, 16)?;
         Some(Self {
             bytes: rest,
-            format: charset.decode(&header[20..28])?.trim_end().to_owned(),
+            format: format.trim_end().to_owned(),
             ccsid: if ccsid == mq::MQCCSI_INHERIT { self.ccsid } else { ccsid },
             encoding: number(header, 12)?,
         })

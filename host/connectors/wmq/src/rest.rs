@@ -140,6 +140,10 @@ impl Destination for RestDestination {
         MqAttributes::default().set_attribute(name, attribute)
     }
 
+    fn check_encoding(&self, charset: Charset) -> Result<(), Unfit> {
+        self.check_payload(b"", charset)
+    }
+
     fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), Unfit> {
         if charset == Charset::Utf8 && str::from_utf8(payload).is_ok() {
             return Ok(());

@@ -84,7 +84,7 @@ macro_rules! with_style {
 with_style! {
     /// How the payload's text is written. A field can say otherwise for itself.
     pub struct WriteSettings {
-        /// `utf-8`, `utf-16be`, `utf-16le`, `ascii`, `latin-1`, `windows-1252`, or EBCDIC `ibm037`, `ibm500` or `ibm1047`. Without this, UTF-8.
+        /// An encoding's name or CCSID, such as `utf-16le`, `latin-1`, `windows-1250`, `shift_jis`, `cp850` or `ibm1141`. Without this, UTF-8.
         encoding: Option<Encoding>,
     }
 }
@@ -191,6 +191,11 @@ impl FieldSettings {
         let has_fraction = kind.is_number() && kind.integer_range().is_none();
         if self.width == Some(0) {
             return Err(SettingsError::new("no value fits a width of 0").under("width"));
+        } else if self.width.is_some() && style.charset.is_stateful() {
+            let problem = format!("a value has no fixed length in {}", style.charset.name());
+            return Err(SettingsError::new(problem)
+                .help("use a `delimiter`, or another encoding")
+                .under("width"));
         } else if style.decimals.is_none() && self.round == Some(true) {
             return Err(SettingsError::new("`round` needs `decimals`"));
         } else if style.decimals.is_none() && has_fraction && style.decimal_mark == Some(Mark::None) {
@@ -257,20 +262,12 @@ impl Style {
                 out.extend(hex::encode_upper(bytes).bytes())
             }
             (Value::Time(time, text), _) => self.write_time(time, text, out)?,
-            (Value::Text(text), _) if !text.is_ascii() && self.charset.is_single_byte() => {
-                // Single-byte sets have accented letters, but no combining accents.
-                out.extend(text.nfc().collect::<String>().bytes());
-            }
             _ => value.write(out),
         }
         if is_number(value) && (self.has_own_decimals || !matches!(value, Value::Integer(_))) {
             self.finish_number(out, start)?;
         }
-        let text = str::from_utf8(&out[start..]).unwrap_or_default();
-        let length = self
-            .charset
-            .length(text)
-            .map_err(|character| StyleError::NotInCharset { character, charset: self.charset })?;
+        let length = self.fit_charset(out, start)?;
         let Some((width, align, pad)) = self.column else { return Ok(()) };
         let missing = width.checked_sub(length).ok_or(StyleError::TooWide { length, width })?;
         let at = match align.unwrap_or(if is_number(value) { Align::Right } else { Align::Left }) {
@@ -284,6 +281,20 @@ impl Style {
             out[at..].rotate_right(missing);
         }
         Ok(())
+    }
+
+    /// Gives the encoded length of the text from `start`. Most sets have accented letters but no combining accents, so
+    /// text that does not fit as it is gets composed.
+    fn fit_charset(&self, out: &mut Vec<u8>, start: usize) -> Result<usize, StyleError> {
+        let charset = self.charset;
+        let text = str::from_utf8(&out[start..]).unwrap_or_default();
+        if let Ok(length) = charset.length(text) {
+            return Ok(length);
+        }
+        let composed = String::from_iter(text.nfc());
+        out.truncate(start);
+        out.extend_from_slice(composed.as_bytes());
+        charset.length(&composed).map_err(|character| StyleError::NotInCharset { character, charset })
     }
 
     fn finish_number(&self, out: &mut Vec<u8>, start: usize) -> Result<(), StyleError> {

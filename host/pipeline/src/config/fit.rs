@@ -79,6 +79,8 @@ impl MapConfig {
             format!("`{name}` takes only JSON, so the map's payload must be `json` or `pairs`, in UTF-8")
         } else if self.map.kind == PayloadKind::Pairs && !capabilities.takes_pairs {
             format!("`{name}` has no form for `pairs`; `json` has the same names and values")
+        } else if let Err(reason) = transport.destination.check_encoding(self.map.charset()) {
+            format!("`{name}` cannot take the map's `write.encoding`: {reason}")
         } else {
             return Ok(());
         };

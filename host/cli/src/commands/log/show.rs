@@ -168,10 +168,11 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
 }
 
 fn print_hex(out: &mut impl Write, entry: &Entry, assumed: Option<Charset>) -> io::Result<()> {
+    // Taken a byte at a time, UTF-8 shows just what is ASCII.
     let charset = charset_named(&entry.headers)
         .or(assumed)
         .filter(|charset| charset.is_single_byte())
-        .unwrap_or(Charset::Ascii);
+        .unwrap_or(Charset::Utf8);
     let character = |byte: &u8| {
         let text = charset.decode(std::slice::from_ref(byte)).and_then(|text| text.chars().next());
         text.filter(|each| !each.is_control()).unwrap_or('.')

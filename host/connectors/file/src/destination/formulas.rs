@@ -19,14 +19,16 @@ pub(super) fn is_spreadsheet(path: &Path) -> bool {
 
 /// The payload, with an apostrophe before each cell that would be a formula.
 pub(super) fn escape(payload: &[u8], charset: Charset) -> Cow<'_, [u8]> {
-    if !matches!(charset, Charset::Utf16 | Charset::Utf16Le | Charset::Ebcdic(_)) {
+    if charset == Charset::Utf8 {
         return escape_text(payload);
     }
     let Some(text) = charset.decode(payload) else { return escape_text(payload) };
     let Cow::Owned(escaped) = escape_text(text.as_bytes()) else { return payload.into() };
-    // An apostrophe is in every encoding, so the text goes back into the one that it came from.
-    let escaped = String::from_utf8_lossy(&escaped);
-    charset.encode(&escaped).map_or(payload.into(), |bytes| bytes.into_owned().into())
+    match charset.encode(&String::from_utf8_lossy(&escaped)) {
+        Ok(bytes) => bytes.into_owned().into(),
+        // A payload that no map wrote can have vendors' characters, which are read but never written.
+        Err(_) => escape_text(payload),
+    }
 }
 
 /// Escapes text in an encoding that extends ASCII.
@@ -157,5 +159,16 @@ mod tests {
             let payload = charset.encode("ü,=a,-1").unwrap();
             assert_eq!(escape(&payload, charset), charset.encode("ü,'=a,-1").unwrap());
         }
+    }
+
+    #[test]
+    fn full_width_signs_count_and_bytes_within_a_character_do_not() {
+        // In ISO-2022-JP, ガ and 初 side by side have the bytes of `,=`.
+        for name in ["shift_jis", "euc-jp", "iso-2022-jp"] {
+            let charset = Charset::from_name(name).unwrap();
+            let payload = charset.encode("ガ初,＝a").unwrap();
+            assert_eq!(escape(&payload, charset), charset.encode("ガ初,'＝a").unwrap());
+        }
+        assert_eq!(escape(b"\x87\x40,=a", Charset::from_name("shift_jis").unwrap())[..], *b"\x87\x40,'=a");
     }
 }

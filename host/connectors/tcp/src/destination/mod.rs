@@ -84,8 +84,9 @@ impl Destination for TcpDestination {
         &self.capabilities
     }
 
-    fn check_payload(&self, payload: &[u8], _: Charset) -> Result<(), Unfit> {
-        self.protocol.framing.check_payload(payload)
+    fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), Unfit> {
+        self.protocol.framing.check_payload(payload)?;
+        self.protocol.framing.check_last_character(payload, charset)
     }
 
     fn take_possible_loss(&self) -> Option<Failure> {
