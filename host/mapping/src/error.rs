@@ -37,7 +37,9 @@ pub enum Fault {
     #[error("{0}")]
     Layout(String),
     /// The input is not UTF-8.
-    #[error("this is not UTF-8 text; if it is in another encoding, name that in the map's `read.encoding`")]
+    #[error(
+        "this is not UTF-8 text, nor valid in any encoding named for it; give its encoding in the map's `read.encoding`"
+    )]
     NotUtf8,
     /// The input is JSON, but not an object.
     #[error(
@@ -50,6 +52,9 @@ pub enum Fault {
     /// The event is too long to hold.
     #[error("an event is larger than the limit of 100MB")]
     TooLarge,
+    /// Records that wait for a value further on could not be put in a temporary file.
+    #[error("its records wait for a value that comes after them, and their temporary file has failed: {0}")]
+    NoRoom(io::Error),
     /// The event lacks an input.
     #[error("field `{0}` is missing")]
     Missing(String),
@@ -74,6 +79,19 @@ pub enum Fault {
         /// The start of the value, as JSON.
         found: String,
     },
+    /// A word stands where a number, a boolean or a time should.
+    #[error(
+        "field `{field}` must be {expected}, but is {found}; `read.missing` lists the words for no reading, \
+         and `read.skip` a table's lines that are not data"
+    )]
+    #[expect(missing_docs, reason = "they are those of `Mistyped`")]
+    Word { field: String, expected: String, found: String },
+    /// A value says that there is no reading, and the input needs one.
+    #[error(
+        "field `{field}` must be {expected}, but is {found}; if it may have no reading, make it `optional`"
+    )]
+    #[expect(missing_docs, reason = "they are those of `Mistyped`")]
+    NoReading { field: String, expected: String, found: String },
     /// A value could be read in two ways, or cannot be written as the payload needs.
     #[error("field `{field}` is {found}, which {problem}")]
     Unfit {
@@ -84,9 +102,9 @@ pub enum Fault {
         /// What is wrong, and the setting that would settle it.
         problem: String,
     },
-    /// The map's condition could not be worked out.
-    #[error("`when` failed: {0}")]
-    Condition(String),
+    /// An expression could not be worked out. The text names it, and quotes no secret.
+    #[error("{0}")]
+    Expression(String),
 }
 
 impl Fault {
@@ -97,6 +115,8 @@ impl Fault {
             | Self::Repeated(field)
             | Self::Misplaced { field, .. }
             | Self::Mistyped { field, .. }
+            | Self::Word { field, .. }
+            | Self::NoReading { field, .. }
             | Self::Unfit { field, .. } => Some(field),
             _ => None,
         }
@@ -104,7 +124,7 @@ impl Fault {
 
     /// Whether the input is not even in its format, rather than having wrong content.
     pub fn is_malformed(&self) -> bool {
-        self.field().is_none() && !matches!(self, Self::Condition(_))
+        self.field().is_none() && !matches!(self, Self::Expression(_))
     }
 
     pub(crate) fn unfit(field: &str, found: &[u8], problem: impl Into<String>) -> Self {
@@ -121,6 +141,8 @@ impl Fault {
 pub(crate) enum ValueError {
     /// It is not of the input's type, or is outside its limits.
     Unreadable,
+    /// It stands for a missing value, and the input needs one.
+    NoReading,
     NotAnArray,
     Ambiguous(Ambiguity),
 }
@@ -134,6 +156,13 @@ pub(crate) enum Ambiguity {
     DateOrder,
     #[error("falls in a change of the clocks; say which moment in the map's `read.clock_change`")]
     ClockChange,
+    #[error(
+        "falls in a change of the clocks, and the order of the input's times does not show on which side; \
+         set `read.clock_change` to `earlier` or `later`"
+    )]
+    OutOfOrder,
+    #[error("has a zone's abbreviation that is not known, or not in use at that time, in `read.time_zone`")]
+    Abbreviation,
     #[error("could have decimals or thousands; say which mark decimals have in `read.decimal_mark`")]
     DecimalsOrThousands,
     #[error("has another decimal mark than `read.decimal_mark` says, or than earlier numbers have")]

@@ -6,6 +6,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
 
+use crate::time::Clock;
+
 // A value as an event stores it. Copying a `Slot` or a `Value` stalls the processor, so both have whole-word tags, and
 // the functions that pass them on are always inlined.
 #[derive(Debug, Clone)]
@@ -29,6 +31,10 @@ pub struct Event {
     pub(crate) lists: Vec<Vec<Slot>>,
     pub(crate) text: String,
     pub(crate) bytes: Vec<u8>,
+    /// Holds the text that a derived input is read from.
+    pub(crate) scratch: String,
+    /// For each time that is read in order, by the slot of its note, what the input's earlier events have shown.
+    pub(crate) clocks: Vec<Clock>,
     kept: Option<Kept>,
 }
 
@@ -76,7 +82,8 @@ impl<'a> List<'a> {
         self.0.lists[self.1].iter().map(move |item| self.0.resolve(item, self.1))
     }
 
-    pub(crate) fn item(self, index: usize) -> Value<'a> {
+    /// The item at an index, which is absent beyond the end.
+    pub fn item(self, index: usize) -> Value<'a> {
         self.0.lists[self.1].get(index).map_or(Value::Absent, |item| self.0.resolve(item, self.1))
     }
 }

@@ -18,7 +18,6 @@ mod read;
 mod read_settings;
 mod scalar;
 mod secrets;
-mod slots;
 mod time;
 mod trigger;
 mod write;

@@ -4,15 +4,26 @@ use std::collections::HashSet;
 
 /// A name without its case, spaces or punctuation.
 pub(crate) fn normalized(name: &str) -> Vec<u8> {
+    let mut out = Vec::with_capacity(name.len());
+    normalize_into(name, &mut out);
+    out
+}
+
+/// Replaces the content of `out` with [`normalized`].
+pub(crate) fn normalize_into(name: &str, out: &mut Vec<u8>) {
+    out.clear();
     if name.is_ascii() {
-        return name
-            .bytes()
-            .filter(u8::is_ascii_alphanumeric)
-            .map(|byte| byte.to_ascii_lowercase())
-            .collect();
+        out.extend(name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase()));
+        return;
     }
     let composed = unicode_normalization::UnicodeNormalization::nfc(name);
-    composed.filter(|each| each.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>().into()
+    out.extend(
+        composed
+            .filter(|each| each.is_alphanumeric())
+            .flat_map(char::to_lowercase)
+            .collect::<String>()
+            .bytes(),
+    );
 }
 
 /// A set of names. Cells of every row are looked up in it, so most misses cost no allocation.
@@ -42,6 +53,11 @@ impl Names {
     #[inline]
     pub fn contains(&self, name: &str) -> bool {
         self.checksums[checksum(name)] && self.normalized.contains(&normalized(name))
+    }
+
+    /// Whether any name starts with a digit.
+    pub fn has_numbers(&self) -> bool {
+        self.normalized.iter().any(|name| name[0].is_ascii_digit())
     }
 
     pub fn len(&self) -> usize {

@@ -5,6 +5,39 @@ use towline_settings::SettingsError;
 
 /// Stands for every item of an array.
 pub(crate) const EVERY: &str = "*";
+/// The path of a record's own text.
+pub(crate) const OWN_TEXT: &str = ".";
+const ROOT: &str = "$root";
+const PARENT: &str = "$parent";
+
+/// Where a path starts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Record,
+    OwnText,
+    Outer(Ancestor),
+}
+
+/// An element or an object around a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Ancestor {
+    Root,
+    /// The one so many levels above the record.
+    Parent(usize),
+}
+
+impl Place {
+    /// Where a path starts, and its steps from there.
+    pub fn split(path: &str) -> (Self, impl Iterator<Item = &str> + Clone) {
+        let (place, skipped) = match steps(path).take_while(|step| *step == PARENT).count() {
+            _ if path == OWN_TEXT => (Self::OwnText, 0),
+            0 if steps(path).next() == Some(ROOT) => (Self::Outer(Ancestor::Root), 1),
+            0 => (Self::Record, 0),
+            levels => (Self::Outer(Ancestor::Parent(levels)), levels),
+        };
+        (place, steps(path).skip(skipped))
+    }
+}
 
 /// What is wanted from an object or an array.
 #[derive(Debug, Default)]
@@ -13,6 +46,8 @@ pub(crate) struct Branch {
     pub children: IndexMap<String, Node>,
     /// The array slots that gain one item for each item of this array.
     pub gathered: Vec<usize>,
+    /// What takes the value if it is no object. An XML element can have both text and attributes.
+    pub own: Option<Box<Node>>,
     has_branches: bool,
 }
 
@@ -23,13 +58,31 @@ pub(crate) enum Node {
     /// One more item for this slot.
     Item(usize),
     Branch(Branch),
-    /// What `read.record` names. JSON is not split at it, so it must not hold records.
-    Records,
 }
 
-/// The steps of `a.b[0].c`.
-pub(crate) fn steps(path: &str) -> impl Iterator<Item = &str> {
-    path.split(['.', '[', ']']).filter(|step| !step.is_empty())
+/// The steps of `a.b[0]["c.d"]`.
+pub(crate) fn steps(path: &str) -> impl Iterator<Item = &str> + Clone {
+    let mut rest = path;
+    std::iter::from_fn(move || {
+        loop {
+            let quoted = |open, close| rest.strip_prefix(open)?.split_once(close);
+            if let Some((step, after)) = quoted("[\"", "\"]").or_else(|| quoted("['", "']")) {
+                rest = after;
+                return Some(step);
+            }
+            let (step, after) = rest.split_at(rest.find(['.', '[', ']']).unwrap_or(rest.len()));
+            if !step.is_empty() {
+                rest = after;
+                return Some(step);
+            }
+            rest = rest.get(1..)?;
+        }
+    })
+}
+
+/// Whether a step takes items from an array.
+pub(crate) fn is_item(step: &str) -> bool {
+    step == EVERY || step.parse::<usize>().is_ok()
 }
 
 impl Node {
@@ -38,7 +91,6 @@ impl Node {
         match self {
             Self::Value(slot) | Self::Item(slot) => Some(*slot),
             Self::Branch(branch) => branch.any_slot(),
-            Self::Records => None,
         }
     }
 }
@@ -59,8 +111,9 @@ impl Branch {
         if !self.has_branches {
             return None;
         }
-        let (first, rest) = key.split_once('.')?;
-        steps(rest).try_fold(self.children.get(first)?, |node, step| match node {
+        let mut steps = steps(key.contains('.').then_some(key)?);
+        let first = self.children.get(steps.next()?)?;
+        steps.try_fold(first, |node, step| match node {
             Node::Branch(branch) if branch.gathered.is_empty() => branch.children.get(step),
             _ => None,
         })
@@ -68,7 +121,7 @@ impl Branch {
 
     /// Whether it takes items from an array.
     pub fn wants_items(&self) -> bool {
-        self.children.keys().any(|step| step == EVERY || step.parse::<usize>().is_ok())
+        self.children.keys().any(|step| is_item(step))
     }
 
     /// The slot of any one input within this branch.
@@ -78,22 +131,33 @@ impl Branch {
 
     pub fn add(&mut self, steps: &[&str], slot: usize) -> Result<(), SettingsError> {
         let overlap = || SettingsError::new("another input is at this place, or around or within it");
+        let leaf = if steps.contains(&EVERY) { Node::Item(slot) } else { Node::Value(slot) };
         let mut branch = self;
-        let is_item = steps.contains(&EVERY);
         for (index, &step) in steps.iter().enumerate() {
-            if branch.children.keys().any(|other| (other == EVERY) != (step == EVERY)) {
+            let is_mixed =
+                branch.children.keys().next().is_some_and(|other| (other == EVERY) != (step == EVERY));
+            if is_mixed || (branch.own.is_some() && is_item(step)) {
                 return Err(overlap());
             }
             branch.gathered.extend((step == EVERY).then_some(slot));
             if index + 1 == steps.len() {
-                let leaf = if is_item { Node::Item(slot) } else { Node::Value(slot) };
-                return branch.children.insert(step.into(), leaf).map_or(Ok(()), |_| Err(overlap()));
+                match branch.children.get_mut(step) {
+                    None => _ = branch.children.insert(step.into(), leaf),
+                    Some(Node::Branch(inner)) if inner.own.is_none() && !inner.wants_items() => {
+                        inner.own = Some(Box::new(leaf));
+                    }
+                    Some(_) => return Err(overlap()),
+                }
+                break;
             }
             branch.has_branches = true;
-            match branch.children.entry(step.into()).or_insert_with(|| Node::Branch(Self::default())) {
-                Node::Branch(next) => branch = next,
-                _ => return Err(overlap()),
+            let node = branch.children.entry(step.into()).or_insert_with(|| Node::Branch(Self::default()));
+            if let Node::Value(_) | Node::Item(_) = node {
+                let own = std::mem::replace(node, Node::Branch(Self::default()));
+                *node = Node::Branch(Self { own: Some(Box::new(own)), ..Self::default() });
             }
+            let Node::Branch(next) = node else { return Err(overlap()) };
+            branch = next;
         }
         Ok(())
     }

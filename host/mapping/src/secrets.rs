@@ -20,7 +20,7 @@ impl Inputs {
 
     /// What the input of this name must be.
     pub fn expectation(&self, name: &str) -> Option<String> {
-        self.by_name.get(name).map(|input| input.description())
+        self.by_name.get(name).map(|input| input.settings.description())
     }
 }
 
@@ -71,7 +71,6 @@ impl Access<'_> {
             }
             Node::Value(_) | Node::Item(_) => Some(Self::Shown),
             Node::Branch(branch) => Some(Self::Within(inputs, branch)),
-            Node::Records => None,
         }
     }
 }

@@ -38,7 +38,7 @@ impl Condition {
         let result = self.expression.eval(minijinja::Value::from_pairs(values));
         result.map(|value| value.is_true()).map_err(|error| {
             let absent = self.used.iter().find(|(_, slot)| matches!(event.value(*slot), Value::Absent));
-            Fault::Condition(match absent {
+            Fault::Expression(format!("`when` failed: {}", match absent {
                 _ if error.kind() == ErrorKind::OutOfFuel => {
                     "it would take over 64MB, or too long, for this event; give its inputs a `max_length`, \
                      or make it simpler"
@@ -49,7 +49,7 @@ impl Condition {
                     format!("{}; no more is shown, as it uses a secret", error.kind())
                 }
                 None => describe(&error),
-            })
+            }))
         })
     }
 }

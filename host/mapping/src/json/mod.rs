@@ -1,13 +1,15 @@
 //! Reads JSON straight into an event's slots, with no tree between.
 
 mod cursor;
+mod non_finite;
 mod object;
 mod shape;
 
 use jiter::{JiterError, JiterErrorType, JsonErrorType};
 
 pub(crate) use self::cursor::{JsonCursor, JsonText};
-pub(crate) use self::object::{complete, read_default, read_metadata, read_object};
+pub(crate) use self::non_finite::{LONGEST_WORD, replace_non_finite};
+pub(crate) use self::object::{read_default, read_default_item, read_metadata, read_object};
 use crate::Fault;
 
 pub(crate) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -14,10 +14,11 @@ pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) 
     let in_object = |fault| JsonError::Content(object_at, fault);
     event.reset(inputs.by_name.len());
     read_members(json, inputs, &inputs.root, event)?;
-    if inputs.are_all_optional && event.slots.iter().all(Option::is_none) {
+    if !inputs.all_optional.is_empty() && inputs.all_optional.iter().all(|slot| event.slots[*slot].is_none())
+    {
         shape::check_not_wrapped(json.slice_to_current(object_at), inputs).map_err(in_object)?;
     }
-    complete(inputs, event).map_err(in_object)
+    inputs.complete(event).map_err(in_object)
 }
 
 /// An event that has the inputs that `metadata` gives, and keeps them while it is reused.
@@ -29,27 +30,14 @@ pub(crate) fn read_metadata(metadata: Option<&Metadata>, inputs: &Inputs) -> Res
     // A map with string keys always serialises.
     let text = serde_json::to_vec(metadata).unwrap_or_default();
     event.reset(inputs.by_name.len());
-    read_members(&mut Jiter::new(&text), inputs, &inputs.root, &mut event)
-        .map_err(|error| error.locate(&text).1)?;
+    read_members(&mut Jiter::new(&text), inputs, &inputs.root, &mut event).map_err(|error| {
+        match error.locate(&text).1 {
+            Fault::NoReading { field, .. } => Fault::Missing(field),
+            fault => fault,
+        }
+    })?;
     event.keep_values();
     Ok(event)
-}
-
-/// Ends the reading of an event in any format. It fills in the defaults, which are held as JSON, and checks that no input is
-/// missing and that each array has the right length.
-#[inline(always)]
-pub(crate) fn complete(inputs: &Inputs, event: &mut Event) -> Result<(), Fault> {
-    for (slot, input) in inputs.by_name.values().enumerate() {
-        match (&event.slots[slot], &input.default) {
-            (None | Some(Slot::Plain(Value::Absent)), Some(default)) => {
-                read_default(default, inputs, slot, event)?
-            }
-            (None, None) if !input.settings.optional => return Err(Fault::Missing(inputs.name(slot))),
-            (Some(Slot::List), _) => inputs.check_length(slot, event)?,
-            _ => {}
-        }
-    }
-    Ok(())
 }
 
 /// Puts an input's default in its slot.
@@ -62,6 +50,17 @@ pub(crate) fn read_default(
     let text = default.as_bytes();
     event.slots[slot] = None;
     read_slot(&mut Jiter::new(text), inputs, slot, event).map_err(|error| error.locate(text).1)
+}
+
+/// The default of a list's field, for one object.
+pub(crate) fn read_default_item(
+    default: &str,
+    inputs: &Inputs,
+    slot: usize,
+    event: &mut Event,
+) -> Result<Slot, Fault> {
+    let text = default.as_bytes();
+    read_value(&mut Jiter::new(text), inputs, slot, event).map_err(|error| error.locate(text).1)
 }
 
 #[inline]
@@ -103,9 +102,8 @@ fn read_node(json: &mut Jiter, inputs: &Inputs, node: &Node, event: &mut Event) 
         (Node::Branch(branch), Peek::Array) if branch.wants_items() => {
             read_items(json, inputs, branch, event)
         }
+        (Node::Branch(Branch { own: Some(own), .. }), _) => read_node(json, inputs, own, event),
         (Node::Branch(branch), _) => shape::skip_misfit(json, inputs, branch),
-        (Node::Records, Peek::Array | Peek::Object) => Err(shape::holds_records(json)),
-        (Node::Records, other) => Ok(json.known_skip(other)?),
     }
 }
 
@@ -131,7 +129,9 @@ fn read_items(
         // Arrays that are gathered side by side must stay in step.
         for &slot in &branch.gathered {
             let list = &mut event.lists[slot];
-            if list.len() < index && inputs.by_name[slot].settings.optional {
+            let input = &inputs.by_name[slot];
+            if list.len() < index && (input.settings.optional || (input.list.is_some() && input.takes_null()))
+            {
                 list.push(Slot::Plain(Value::Absent));
             } else if list.len() != index {
                 let fault = if list.len() < index { Fault::Missing } else { Fault::Repeated };
@@ -147,9 +147,12 @@ fn read_items(
 fn read_slot(json: &mut Jiter, inputs: &Inputs, slot: usize, event: &mut Event) -> Result<(), JsonError> {
     let at = json.current_index();
     let input = &inputs.by_name[slot];
-    if !input.is_array || (json.peek()? == Peek::Null && input.may_be_missing()) {
+    if !input.is_array {
         let value = read_value(json, inputs, slot, event)?;
         return fill(at, inputs, slot, value, event);
+    } else if json.peek()? == Peek::Null && input.may_be_missing {
+        json.known_null()?;
+        return fill(at, inputs, slot, Slot::Plain(Value::Absent), event);
     } else if json.peek()? != Peek::Array {
         json.next_skip()?;
         let found = json.slice_to_current(at).trim_ascii();
@@ -177,14 +180,16 @@ fn read_value(json: &mut Jiter, inputs: &Inputs, slot: usize, event: &mut Event)
     let peek = json.peek()?;
     let at = json.current_index();
     let value = match peek {
-        Peek::String => scalar::from_text(json.known_str()?, input, &inputs.calendar, event),
+        Peek::String => scalar::from_text(json.known_str()?, input, &inputs.notation, event),
         Peek::Null => json.known_null().map(|()| scalar::from_null(input))?,
         Peek::True | Peek::False => scalar::from_bool(json.known_bool(peek)?, input, event),
         // The parser finds a float's value and its end in one pass.
         _ if peek.is_num() && input.settings.kind.is_float() => {
-            scalar::from_float(json.known_float(peek)?, json.slice_to_current(at), input)
+            scalar::from_float(json.known_float(peek)?, json.slice_to_current(at), input, &inputs.notation)
         }
-        _ if peek.is_num() => scalar::from_number(json.known_number_bytes(peek)?, input, event),
+        _ if peek.is_num() => {
+            scalar::from_number(json.known_number_bytes(peek)?, input, &inputs.notation, event)
+        }
         _ => json.known_skip(peek).map(|()| Err(ValueError::Unreadable))?,
     };
     value.map_err(|error| JsonError::Content(at, inputs.bad_value(slot, error, json.slice_to_current(at))))

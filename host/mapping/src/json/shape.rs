@@ -25,19 +25,12 @@ pub(super) fn skip_misfit(json: &mut Jiter, inputs: &Inputs, branch: &Branch) ->
     Err(JsonError::Content(at, Fault::Misplaced { field, found }))
 }
 
-/// The error for the value that `read.record` names.
-pub(super) fn holds_records(json: &Jiter) -> JsonError {
-    let problem = "`read.record` does not split JSON, so the records here would be lost; \
-                   send each as an event, or read them as arrays with paths such as `values[*].id`";
-    JsonError::Content(json.current_index(), Fault::Layout(problem.into()))
-}
-
 /// Rejects an event that has none of the inputs, if an object within it has one.
 pub(super) fn check_not_wrapped(event: &[u8], inputs: &Inputs) -> Result<(), Fault> {
     match find_nested(&mut Jiter::new(event), inputs, 0) {
         Ok(Some(slot)) => Err(Fault::Misplaced {
             field: inputs.name(slot),
-            found: "it only in a nested object, which its `path` must lead to",
+            found: "it only in a nested object; lead there with its `path`, or for an event from each, with `read.record`",
         }),
         _ => Ok(()),
     }
@@ -47,7 +40,10 @@ pub(super) fn check_not_wrapped(event: &[u8], inputs: &Inputs) -> Result<(), Fau
 fn find_nested(json: &mut Jiter, inputs: &Inputs, depth: usize) -> Result<Option<usize>, JiterError> {
     match json.peek()? {
         Peek::Object => {
-            let slot_of = |name: &str| inputs.root.children.get(name).filter(|_| depth > 0)?.any_slot();
+            let slot_of = |name: &str| {
+                let slot = inputs.root.children.get(name).filter(|_| depth > 0)?.any_slot();
+                slot.filter(|slot| inputs.all_optional.contains(slot))
+            };
             let mut member = json.known_object()?.map(slot_of);
             while let Some(slot) = member {
                 let found = if slot.is_some() { slot } else { find_nested(json, inputs, depth + 1)? };

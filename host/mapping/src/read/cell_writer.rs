@@ -6,16 +6,7 @@ use super::schema::{Column, Group, Shape};
 use crate::Fault;
 use crate::error::Ambiguity;
 use crate::number::DecimalMark;
-
-const TRUE: [&str; 10] = ["true", "1", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero"];
-const FALSE: [&str; 9] = ["false", "0", "no", "n", "f", "off", "falsch", "faux", "falso"];
-
-/// The boolean that a word stands for.
-#[inline]
-pub(super) fn boolean(text: &str) -> Option<bool> {
-    let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
-    if is_among(&TRUE) { Some(true) } else { is_among(&FALSE).then_some(false) }
-}
+use crate::scalar::boolean;
 
 /// The decimal marks that a sample of numbers can only be read with.
 #[derive(Default)]
@@ -59,7 +50,7 @@ impl<'a> CellWriter<'a> {
     }
 
     /// Adds a field from one text, in which an array's items have delimiters between them.
-    #[inline]
+    #[inline(always)]
     pub fn field(
         &mut self,
         group: &Group,
@@ -93,14 +84,27 @@ impl<'a> CellWriter<'a> {
     }
 
     /// A value that is not of its type stays text, so that the map rejects it as it would in JSON.
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, column: Column, key: usize, text: &str, out: &mut FlatEvents) -> Result<(), Fault> {
+        // Most values need no change, and testing for that costs much less than making one.
+        let is_bare = matches!(text.as_bytes(), [b'!'..=b'~', .., b'!'..=b'~'] | [b'!'..=b'~']);
+        match column.shape {
+            Shape::Text | Shape::Encoded if is_bare => out.push(key, Kind::Text, text),
+            Shape::Number if is_json_number(text, column.decimal_mark.or(self.mark)) => {
+                out.push(key, Kind::Number, text)
+            }
+            _ => return self.convert(column, key, text, out),
+        }
+        Ok(())
+    }
+
+    fn convert(&mut self, column: Column, key: usize, text: &str, out: &mut FlatEvents) -> Result<(), Fault> {
         let text = text.trim_end_matches('\0');
         let text = if column.shape == Shape::Text { text } else { text.trim() };
         let path = &self.schema.keys[key].path;
         let ambiguous = |ambiguity: Ambiguity| Fault::unfit(path, text.as_bytes(), ambiguity.to_string());
         let (kind, text) = match column.shape {
-            _ if text.is_empty() && column.may_be_missing => (Kind::Null, "null"),
+            _ if text.is_empty() && column.takes_null => (Kind::Null, "null"),
             Shape::Bool if let Some(value) = boolean(text) => {
                 (Kind::Bool, if value { "true" } else { "false" })
             }
@@ -135,4 +139,19 @@ impl<'a> CellWriter<'a> {
         };
         Ok(mark.normalize(text, &mut self.digits))
     }
+}
+
+/// Whether a number with this decimal mark is in JSON's notation as it stands, and has no exponent.
+#[inline(always)]
+fn is_json_number(text: &str, mark: Option<DecimalMark>) -> bool {
+    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let (whole, rest) = unsigned.split_at(unsigned.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    matches!(whole, [_] | [b'1'..=b'9', ..])
+        && match rest {
+            [] => true,
+            [b'.', decimals @ ..] if mark == Some(DecimalMark::Point) => {
+                !decimals.is_empty() && decimals.iter().all(u8::is_ascii_digit)
+            }
+            _ => false,
+        }
 }

@@ -1,13 +1,15 @@
-//! The events of a table, an XML document or raw input, as lists of cells.
+//! The events of a table, a document or raw input, as lists of cells.
 //!
 //! Cells are read straight into an event's slots. JSON is written from them only where something needs the text.
+
+use jiter::Jiter;
 
 use super::InputSchema;
 use crate::error::ValueError;
 use crate::event::Slot;
-use crate::json::complete;
+use crate::json::read_object;
 use crate::write::json_string;
-use crate::{Event, Fault, Inputs, MAX_EVENT_BYTES, scalar};
+use crate::{Event, EventError, Fault, Inputs, MAX_EVENT_BYTES, Value, scalar};
 
 /// What a cell's text is, as far as a parser can tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub(super) enum Kind {
     ArrayEnd,
     /// The text in a column that no map wants. The mapping log and plugins still get it.
     Extra,
+    /// A whole event as a JSON object, which is then its only cell.
+    Object,
 }
 
 /// One value. A request has many, so this is kept small.
@@ -107,8 +111,34 @@ impl FlatEvents {
         }
     }
 
+    /// An event's text, if that is JSON.
+    #[inline]
+    pub fn object(&self, index: usize) -> Option<&[u8]> {
+        let (cell, text) = self.cells(index).next()?;
+        (cell.kind == Kind::Object).then_some(text.as_bytes())
+    }
+
     /// Reads an event into the slots of `inputs`. `slots` has the slot of each key that those inputs want.
     pub fn read(
+        &self,
+        index: usize,
+        inputs: &Inputs,
+        slots: &[Option<usize>],
+        event: &mut Event,
+    ) -> Result<(), EventError> {
+        let Some(object) = self.object(index) else {
+            return self.read_cells(index, inputs, slots, event).map_err(|fault| fault.at(self.line(index)));
+        };
+        read_object(&mut Jiter::new(object), inputs, event).map_err(|error| {
+            let (at, fault) = error.locate(object);
+            fault
+                .at(self.line(index)
+                    + memchr::memchr_iter(b'\n', &object[..at.min(object.len())]).count() as u64)
+        })
+    }
+
+    #[inline]
+    fn read_cells(
         &self,
         index: usize,
         inputs: &Inputs,
@@ -130,7 +160,7 @@ impl FlatEvents {
                 while cells.next().is_some() {}
             }
         }
-        complete(inputs, event)
+        inputs.complete(event)
     }
 
     /// Adds an event's fields to `out`, as the members of a JSON object that each end with a comma.
@@ -176,9 +206,11 @@ impl<'a> Cells<'a> {
         event: &mut Event,
     ) -> Result<Slot, Fault> {
         let input = &inputs.by_name[slot];
-        if !input.is_array || (kind == Kind::Null && input.may_be_missing()) {
+        if !input.is_array {
             return convert(kind, text, inputs, slot, event)
                 .map_err(|error| self.fault(kind, text, inputs, slot, error));
+        } else if kind == Kind::Null && input.may_be_missing {
+            return Ok(Slot::Plain(Value::Absent));
         } else if kind != Kind::ArrayStart {
             return Err(self.fault(kind, text, inputs, slot, ValueError::NotAnArray));
         }
@@ -229,11 +261,8 @@ fn convert(
     match kind {
         Kind::Null => scalar::from_null(input),
         Kind::Bool => scalar::from_bool(text == "true", input, event),
-        Kind::Number if input.settings.kind.is_float() => {
-            scalar::from_float(text.parse().or(Err(ValueError::Unreadable))?, text.as_bytes(), input)
-        }
-        Kind::Number => scalar::from_number(text.as_bytes(), input, event),
-        Kind::Text => scalar::from_text(text, input, &inputs.calendar, event),
-        Kind::ArrayStart | Kind::ArrayEnd | Kind::Extra => Err(ValueError::Unreadable),
+        Kind::Number => scalar::from_digits(text, input, &inputs.notation, event),
+        Kind::Text => scalar::from_text(text, input, &inputs.notation, event),
+        Kind::ArrayStart | Kind::ArrayEnd | Kind::Extra | Kind::Object => Err(ValueError::Unreadable),
     }
 }

@@ -1,12 +1,18 @@
 //! The input formats, and the way from any of them to typed events.
 //!
 //! JSON says what type each value has, so it is read from its text in one pass. Tables, XML and raw input have only
-//! text, so their parsers first cut it into [`flat::FlatEvents`], guided by the maps' names and types.
+//! text, so their parsers first cut it into [`flat::FlatEvents`], guided by the maps' names and types. So does
+//! that of JSON documents with records within them.
 
 mod cell_writer;
 mod flat;
+mod json_records;
+mod keys;
+mod notes;
+mod outer;
 mod parser;
 mod reader;
+mod record;
 mod record_schema;
 mod reply;
 mod schema;

@@ -7,10 +7,12 @@ use base64::prelude::BASE64_STANDARD;
 use towline_charset::Charset;
 
 use super::flat::{FlatEvents, Kind};
+use super::json_records::JsonParser;
 use super::record_schema::RecordSchema;
 use super::table::TableParser;
-use super::xml::{XmlParser, declared_charset};
+use super::xml::XmlParser;
 use super::{InputSchema, Unread, read_up_to};
+use crate::encoding::declared_charset;
 use crate::{Fault, InputFormat, InputType, MAX_EVENT_BYTES, Metadata, ReadError};
 
 /// Enough of a document to hold its XML declaration.
@@ -43,6 +45,7 @@ pub struct Parser<'a>(Format<'a>);
 
 enum Format<'a> {
     Json(Unread<'a>),
+    JsonRecords(Box<JsonParser<'a>>),
     Table(Box<TableParser<'a>>),
     Xml(Box<XmlParser<'a>>),
     /// Raw input is one event, so it has been read whole.
@@ -61,6 +64,9 @@ impl<'a> Parser<'a> {
         let charset = named.unwrap_or_default();
         let record_schema = || RecordSchema::new(schema, metadata).map_err(|fault| fault.at(1));
         Ok(Self(match format {
+            InputFormat::Json | InputFormat::Jsonl if schema.splits_json() => {
+                Format::JsonRecords(Box::new(JsonParser::new(schema, Box::new(charset.decoding(input)))))
+            }
             InputFormat::Json | InputFormat::Jsonl => Format::Json(Box::new(charset.decoding(input))),
             InputFormat::Csv | InputFormat::Delimited => {
                 let text = Box::new(charset.decoding(input));
@@ -85,7 +91,7 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    /// A parser for JSON that is in UTF-8 whatever the settings say, such as a decoder's output.
+    /// A parser for JSON that is in UTF-8 and has an object for each event, such as a decoder's output.
     pub fn json(text: impl Read + Send + 'a) -> Self {
         Self(Format::Json(Box::new(text)))
     }
@@ -95,6 +101,7 @@ impl<'a> Parser<'a> {
         let limit = piece.size().saturating_add(wanted);
         piece.is_last = match &mut self.0 {
             Format::Json(text) => text.take(wanted as u64).read_to_end(&mut piece.json)? < wanted,
+            Format::JsonRecords(document) => document.fill(&mut piece.flat, limit)?,
             Format::Table(table) => table.fill(&mut piece.flat, limit)?,
             Format::Xml(document) => document.fill(&mut piece.flat, limit)?,
             Format::Raw(event) => {
@@ -113,7 +120,7 @@ fn raw_event(schema: &InputSchema, bytes: &[u8], charset: Charset) -> Result<Fla
     }
     let unsuited =
         || Fault::Syntax("input", "`raw` needs a map whose first input is a string or bytes".into());
-    let first = schema.maps.first().and_then(|map| map.inputs().by_name.values().next());
+    let first = schema.maps.first().and_then(|map| map.inputs().read().next()).map(|(_, input)| input);
     let input = first.filter(|input| !input.is_array).ok_or_else(unsuited)?;
     let text = match (input.settings.kind, input.settings.format.as_deref()) {
         (InputType::Bytes, Some("hex")) => hex::encode(bytes),
@@ -123,6 +130,6 @@ fn raw_event(schema: &InputSchema, bytes: &[u8], charset: Charset) -> Result<Fla
     };
     let mut event = FlatEvents::default();
     event.begin(1);
-    event.push(schema.key_of_input(input), Kind::Text, &text);
+    event.push(schema.keys.of_input(input), Kind::Text, &text);
     Ok(event)
 }

@@ -2,14 +2,16 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use jiter::Jiter;
 
 use super::flat::FlatEvents;
-use super::{InputSchema, Piece};
-use crate::json::{JsonCursor, JsonText, read_metadata, read_object};
-use crate::{Event, EventError, Fault, Inputs, Metadata};
+use super::notes::{Notes, unconfirmed};
+use super::{InputSchema, Parser, Piece};
+use crate::json::{BYTE_ORDER_MARK, JsonCursor, JsonText, read_metadata, read_object};
+use crate::{Event, EventError, Fault, InputFormat, Inputs, Metadata, ReadError};
 
 /// The input that is in memory, which is either JSON text or flat events.
 struct Loaded<'a> {
@@ -32,6 +34,8 @@ struct Progress {
     by_map: Vec<Option<Event>>,
     /// An event with no slots, for JSON whose values are not wanted.
     skipped: Event,
+    /// For each map, the error that stands if the input ends here.
+    unconfirmed: BTreeMap<usize, EventError>,
 }
 
 /// Reads the events of one input, a piece at a time.
@@ -53,15 +57,29 @@ impl<'a> Reader<'a> {
         Self { loaded, progress: Progress::default() }
     }
 
-    /// A reader of input that is all in memory as JSON in UTF-8, and so needs no parser and no copy.
+    /// A reader of input that is all in memory as JSON in UTF-8, and so needs no parser and no copy. Each object is
+    /// one event, whatever `read.record` says.
     pub fn of_json(
         schema: &'a InputSchema,
         text: impl Into<Cow<'a, [u8]>>,
         metadata: Option<&'a Metadata>,
     ) -> Self {
         let mut reader = Self::new(schema, metadata);
-        reader.loaded.json = JsonText { bytes: text.into(), is_complete: true, earlier_lines: 0 };
+        reader.loaded.json = JsonText::whole(text.into());
         reader
+    }
+
+    /// A reader with all the events of a short input.
+    pub(super) fn of_all(
+        schema: &'a InputSchema,
+        format: InputFormat,
+        input: &[u8],
+    ) -> Result<Self, ReadError> {
+        let mut piece = Piece::default();
+        Parser::open(schema, format, input, None)?.fill(&mut piece, usize::MAX)?;
+        let mut reader = Self::new(schema, None);
+        reader.push(piece);
+        Ok(reader)
     }
 
     /// Moves on to the next piece. All of the previous piece's [`Self::events`] must have been read.
@@ -75,6 +93,27 @@ impl<'a> Reader<'a> {
     /// The events that end in the present piece.
     pub fn events(&mut self) -> Events<'_> {
         Events { loaded: &self.loaded, progress: &mut self.progress }
+    }
+}
+
+impl InputSchema {
+    /// Checks that each event of some JSON has the inputs of its maps.
+    pub fn check_json(&self, json: &[u8]) -> Result<(), Fault> {
+        let check = || {
+            let mut reader = if self.splits_json() {
+                // A byte order mark overrides `read.encoding`.
+                Reader::of_all(self, InputFormat::Json, &[BYTE_ORDER_MARK, json].concat())?
+            } else {
+                Reader::of_json(self, json, None)
+            };
+            let mut events = reader.events();
+            while events.next_routed()?.is_some() {}
+            Ok(())
+        };
+        check().map_err(|error| match error {
+            ReadError::Event(error) => error.fault,
+            ReadError::Io(error) => Fault::Layout(error.to_string()),
+        })
     }
 }
 
@@ -94,17 +133,27 @@ impl<'a> Events<'a> {
         let (inputs, slots) = schema.first_inputs();
         let event = reuse(&mut self.progress.first, *metadata, inputs).map_err(at_line)?;
         match &mut raw.position {
-            Position::Flat(index) => flat.read(*index, inputs, slots, event).map_err(at_line)?,
+            Position::Flat(index) => flat.read(*index, inputs, slots, event)?,
             Position::Json { end, .. } => match self.progress.json.read(json, inputs, event)? {
                 Some(offset) => *end = offset,
                 None => return Ok(None),
             },
         }
-        Ok(Some((raw, schema.route(event).map_err(at_line)?)))
+        let maps = schema.route(event).map_err(at_line)?;
+        if schema.is_router() {
+            maps.iter().try_for_each(|map| self.read_again(raw, *map))?;
+        }
+        if !schema.clock_notes.is_empty() {
+            raw.notes = self.take_notes(raw, maps);
+        }
+        Ok(Some((raw, maps)))
     }
 
     /// Finds the next event without reading its values, for a caller that wants only its text.
     pub fn next_raw(&mut self) -> Result<Option<RawEvent<'a>>, EventError> {
+        if !self.loaded.schema.clock_notes.is_empty() {
+            return Ok(self.next_routed()?.map(|(raw, _)| raw));
+        }
         let Some(mut raw) = self.seek()? else { return Ok(None) };
         if let Position::Json { end, .. } = &mut raw.position {
             static NO_INPUTS: LazyLock<Inputs> = LazyLock::new(Inputs::default);
@@ -117,35 +166,53 @@ impl<'a> Events<'a> {
         Ok(Some(raw))
     }
 
-    /// The values for one of its maps of `raw`, which [`Self::next_routed`] has just given.
+    /// The values for one of its maps of the event that [`Self::next_routed`] has just given.
     #[inline]
-    pub fn values(&mut self, raw: RawEvent, map: usize) -> Result<&Event, EventError> {
-        if self.loaded.schema.is_router() {
-            self.read_again(raw, map)
-        } else {
-            Ok(self.progress.first.get_or_insert_default())
-        }
+    pub fn values(&mut self, _: RawEvent, map: usize) -> Result<&mut Event, EventError> {
+        Ok(self.event_of(map))
+    }
+
+    #[inline]
+    fn event_of(&mut self, map: usize) -> &mut Event {
+        let Progress { first, by_map, .. } = self.progress;
+        by_map.get_mut(map).unwrap_or(first).get_or_insert_default()
     }
 
     /// A router has read only its selector, so the event is read again for each map.
-    fn read_again(&mut self, raw: RawEvent, map: usize) -> Result<&Event, EventError> {
+    fn read_again(&mut self, raw: RawEvent, map: usize) -> Result<(), EventError> {
         let Loaded { schema, metadata, json, flat, .. } = self.loaded;
-        let at_line = |fault: Fault| fault.at(raw.line());
         let (inputs, slots) = schema.inputs_of(map);
         let by_map = &mut self.progress.by_map;
         by_map.resize_with(by_map.len().max(map + 1), Option::default);
-        let event = reuse(&mut by_map[map], *metadata, inputs).map_err(at_line)?;
+        let event = reuse(&mut by_map[map], *metadata, inputs).map_err(|fault| fault.at(raw.line()))?;
         match raw.position {
-            Position::Flat(index) => flat.read(index, inputs, slots, event).map_err(at_line)?,
+            Position::Flat(index) => flat.read(index, inputs, slots, event),
             Position::Json { start, end } => {
-                let object = &json.bytes[start..end];
-                if let Err(error) = read_object(&mut Jiter::new(object), inputs, event) {
+                let object = &json.bytes()[start..end];
+                read_object(&mut Jiter::new(object), inputs, event).map_err(|error| {
                     let (at, fault) = error.locate(object);
-                    return Err(fault.at(json.line_at(start + at)));
-                }
+                    fault.at(json.line_at(start + at))
+                })
             }
         }
-        Ok(event)
+    }
+
+    /// Collects what the order of the input has decided for an event, and what it has yet to confirm.
+    fn take_notes(&mut self, raw: RawEvent, maps: &[usize]) -> Notes {
+        let schema = self.loaded.schema;
+        let mut notes = Notes::default();
+        for &map in maps {
+            let inputs = schema.inputs_of(map).0;
+            let event = self.event_of(map);
+            notes.take_from(event, inputs, schema);
+            let fault = unconfirmed(event, inputs);
+            let errors = &mut self.progress.unconfirmed;
+            match fault {
+                Some(fault) => _ = errors.entry(map).or_insert_with(|| fault.at(raw.line())),
+                None => _ = errors.remove(&map),
+            }
+        }
+        notes
     }
 
     /// Finds the start of the next event. The end of one in JSON is known only once it has been read.
@@ -158,7 +225,13 @@ impl<'a> Events<'a> {
         } else {
             self.progress.json.seek(&self.loaded.json)?.map(|start| Position::Json { start, end: start })
         };
-        Ok(position.map(|position| RawEvent { loaded: self.loaded, position }))
+        if position.is_none()
+            && self.loaded.json.is_complete
+            && let Some((_, error)) = self.progress.unconfirmed.pop_first()
+        {
+            return Err(error);
+        }
+        Ok(position.map(|position| RawEvent { loaded: self.loaded, position, notes: Notes::default() }))
     }
 }
 
@@ -180,6 +253,7 @@ fn reuse<'e>(
 pub struct RawEvent<'a> {
     loaded: &'a Loaded<'a>,
     position: Position,
+    notes: Notes,
 }
 
 #[derive(Clone, Copy)]
@@ -204,15 +278,26 @@ impl<'a> RawEvent<'a> {
     where
         'a: 'b,
     {
-        if let (Position::Json { start, end }, None) = (self.position, self.loaded.metadata) {
-            return &self.loaded.json.bytes[start..end];
+        if let Some(object) =
+            self.object().filter(|_| self.loaded.metadata.is_none() && self.notes.is_empty())
+        {
+            return object;
         }
         self.write_json(buffer);
         buffer
     }
 
+    /// The event's text, if that is JSON.
+    #[inline]
+    fn object(self) -> Option<&'a [u8]> {
+        match self.position {
+            Position::Json { start, end } => Some(&self.loaded.json.bytes()[start..end]),
+            Position::Flat(index) => self.loaded.flat.object(index),
+        }
+    }
+
     fn write_json(self, out: &mut Vec<u8>) {
-        let Loaded { schema, metadata, json, flat, .. } = self.loaded;
+        let Loaded { schema, metadata, flat, .. } = self.loaded;
         out.clear();
         match metadata.filter(|metadata| !metadata.is_empty()) {
             Some(metadata) => {
@@ -220,13 +305,12 @@ impl<'a> RawEvent<'a> {
             }
             None => out.push(b'{'),
         }
-        let closing: &[u8] = match self.position {
-            Position::Json { start, end } => &json.bytes[start + 1..end],
-            Position::Flat(index) => {
-                flat.write_members(index, schema, out);
-                b"}"
-            }
-        };
+        self.notes.write(schema, out);
+        let object = self.object();
+        if let (None, Position::Flat(index)) = (object, self.position) {
+            flat.write_members(index, schema, out);
+        }
+        let closing = object.map_or(&b"}"[..], |object| &object[1..]);
         if closing.trim_ascii_start() == b"}" {
             out.pop_if(|last| *last == b',');
         }

@@ -3,8 +3,10 @@
 use std::ops::Deref;
 
 use super::InputSchema;
+use super::keys::Key;
 use super::schema::{Group, SELECTOR_KEY};
 use crate::json::read_metadata;
+use crate::paths::Place;
 use crate::{Fault, Metadata};
 
 /// An [`InputSchema`], less the fields that the input's metadata gives.
@@ -37,16 +39,35 @@ impl<'a> RecordSchema<'a> {
     /// Whether the metadata gives a key.
     #[inline]
     pub fn is_metadata(&self, key: usize) -> bool {
-        self.metadata.is_some_and(|metadata| metadata.keys().any(|name| *name == self.keys[key].first_step))
+        let Key { path, first_step, .. } = &self.keys[key];
+        self.metadata.is_some_and(|metadata| metadata.keys().any(|name| name == path || name == first_step))
+    }
+
+    /// The keys that a record's own columns or elements can give.
+    pub fn own_keys(&self) -> impl Iterator<Item = usize> {
+        (0..self.keys.len()).filter(|key| self.keys[*key].place == Place::Record && !self.is_metadata(*key))
     }
 
     /// Whether every record must have a key.
     pub fn needs(&self, key: usize) -> bool {
-        self.is_required(key) && !self.is_metadata(key)
+        self.keys[key].place == Place::Record && self.is_required(key) && !self.is_metadata(key)
     }
 
     pub fn needed_keys(&self) -> impl Iterator<Item = usize> {
         (0..self.keys.len()).filter(|key| self.needs(*key))
+    }
+
+    /// The key of each heading in a row, and whether it is spelt exactly so. A column such as `File Name` is not the
+    /// metadata's `file.name`.
+    pub fn keys_of_headings<'t>(
+        &self,
+        headings: impl Iterator<Item = &'t str> + Clone,
+    ) -> Vec<Option<(usize, bool)>> {
+        let mut keys = self.keys.of_headings(headings.clone());
+        for (key, heading) in keys.iter_mut().zip(headings) {
+            key.take_if(|(key, _)| self.is_metadata(*key) && self.keys[*key].path != heading);
+        }
+        keys
     }
 
     /// The maps of a record whose selecting field has this value.

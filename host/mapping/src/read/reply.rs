@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 use towline_settings::SettingsError;
 
-use super::{InputSchema, Parser, Piece, Reader};
+use super::{InputSchema, Reader};
 use crate::json::BYTE_ORDER_MARK;
 use crate::{
     EventError, Fault, Format, InputFormat, Inputs, InputsSettings, JsonSettings, Macros, Map, MapSpec,
@@ -57,10 +57,7 @@ impl InputSchema {
                 _ => InputFormat::Delimited,
             },
         );
-        let mut piece = Piece::default();
-        Parser::open(self, format, reply, None)?.fill(&mut piece, usize::MAX)?;
-        let mut reader = Reader::new(self, None);
-        reader.push(piece);
+        let mut reader = Reader::of_all(self, format, reply)?;
         let mut events = reader.events();
         let not_one = |problem: &str| Fault::Syntax("reply", problem.into()).at(1);
         let (raw, _) = events.next_routed()?.ok_or_else(|| not_one("it is empty"))?;

@@ -1,21 +1,21 @@
 //! The fields that a map or a router wants from its input, and which maps each event is for.
 
-use std::collections::HashMap;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
-use jiter::Jiter;
+use indexmap::{IndexMap, IndexSet};
+use regex::bytes::RegexSet;
 use towline_settings::SettingsError;
 
+use super::json_records::RecordPaths;
+use super::keys::Keys;
+use super::notes::{MAX_CLOCKS, note_name};
+use super::outer::OuterPaths;
 use crate::InputFormat::{Csv, Delimited};
-use crate::inputs::Input;
-use crate::json::read_object;
-use crate::names::{Names, normalized};
+use crate::inputs::{Input, Origin};
 use crate::number::DecimalMark;
-use crate::paths::steps;
-use crate::write::json_string;
-use crate::{Event, Fault, InputType, Inputs, Map, ReadSettings, Value};
+use crate::paths::{Place, steps};
+use crate::{Event, Fault, InputFormat, InputType, Inputs, Map, ReadSettings, Value};
 
 /// The key of the field that selects a router's maps, if it has one.
 pub(super) const SELECTOR_KEY: usize = 0;
@@ -50,6 +50,7 @@ pub(super) struct Column {
     pub shape: Shape,
     pub is_array: bool,
     pub may_be_missing: bool,
+    pub takes_null: bool,
     pub is_integer: bool,
     /// The mark that a router's settings name, or else those of the field's map.
     pub decimal_mark: Option<DecimalMark>,
@@ -61,6 +62,7 @@ impl Column {
         shape: Shape::Text,
         is_array: false,
         may_be_missing: true,
+        takes_null: true,
         is_integer: false,
         decimal_mark: None,
     };
@@ -75,7 +77,8 @@ impl Column {
         Self {
             shape,
             is_array: input.is_array,
-            may_be_missing: input.may_be_missing(),
+            may_be_missing: input.may_be_missing,
+            takes_null: input.takes_null(),
             is_integer: input.settings.kind.integer_range().is_some(),
             decimal_mark,
         }
@@ -92,16 +95,6 @@ pub(super) struct Group {
     pub positions: Vec<Option<usize>>,
 }
 
-/// A field that some map wants. Keys are known by their numbers in [`InputSchema::keys`].
-#[derive(Debug)]
-pub(super) struct Key {
-    pub path: String,
-    pub first_step: String,
-    /// The path as a JSON string.
-    pub json_name: Vec<u8>,
-    pub is_number: bool,
-}
-
 /// For each key, the slot that it fills among some inputs.
 type Slots = Vec<Option<usize>>;
 
@@ -114,15 +107,16 @@ pub struct InputSchema {
     slots_by_map: Vec<Slots>,
     /// Only for a router: what it reads of each event to choose the maps.
     pub(crate) selector: Option<(Inputs, Slots)>,
-    pub(super) keys: Vec<Key>,
-    /// The key for each name that it goes by.
-    by_name: HashMap<String, usize>,
-    /// The key for each normalized path, or `None` where several keys have the same one.
-    by_normalized: HashMap<Vec<u8>, Option<usize>>,
-    /// The inputs' names, for telling a header from a record.
-    pub(super) names: Names,
-    /// The keys whose paths can start with an XML element or attribute, by its normalized name.
-    pub(super) first_steps: IndexMap<Vec<u8>, Vec<usize>>,
+    pub(super) keys: Keys,
+    /// The paths that lead out of a record, for JSON and for XML.
+    pub(super) outer_in_json: OuterPaths,
+    pub(super) outer_in_xml: OuterPaths,
+    /// Where a JSON document has its records.
+    pub(super) record_paths: RecordPaths,
+    /// Matches the lines of a table that are not data.
+    pub(super) skip: Option<RegexSet>,
+    /// The JSON names of the notes on times that are read in order.
+    pub(super) clock_notes: IndexSet<Vec<u8>>,
     groups: Vec<Group>,
     /// The selecting field's position in a `delimited` row, from 0.
     pub(super) selector_position: usize,
@@ -140,15 +134,19 @@ impl InputSchema {
     }
 
     /// The schema of a router, which has the fields of all of its maps.
-    pub fn router(read: ReadSettings, maps: Vec<Arc<Map>>, routing: Routing) -> Result<Self, SettingsError> {
-        if read.has_time_settings() {
-            return Err(SettingsError::new("each map reads its own times, so say this in the maps' `read`")
+    pub fn router(
+        mut read: ReadSettings,
+        maps: Vec<Arc<Map>>,
+        routing: Routing,
+    ) -> Result<Self, SettingsError> {
+        if read.has_value_settings() {
+            return Err(SettingsError::new("each map reads its own values, so say this in the maps' `read`")
                 .under("read"));
         }
         read.check().map_err(|error| error.under("read"))?;
         check_router(&read, &maps, &routing)?;
-        let selector =
-            Inputs::selector(routing.field.as_deref(), &read.record).map_err(|error| error.under("field"))?;
+        inherit_layout(&mut read, &maps).map_err(|error| error.under("read"))?;
+        let selector = Inputs::selector(routing.field.as_deref()).map_err(|error| error.under("field"))?;
         Self::new(read, maps, routing, Some(selector))
     }
 
@@ -159,12 +157,25 @@ impl InputSchema {
         selector: Option<Inputs>,
     ) -> Result<Self, SettingsError> {
         let selector_position = routing.position.map_or(0, |position| position.get() - 1);
-        let mut schema = Self { read, selector_position, ..Self::default() };
+        let skip = (!read.skip.is_empty()).then(|| RegexSet::new(&read.skip)).transpose();
+        let skip = skip.map_err(|error| SettingsError::new(error).under("skip").under("read"))?;
+        let record_paths = RecordPaths::new(&read.record);
+        let mut schema = Self { read, selector_position, skip, record_paths, ..Self::default() };
         for inputs in selector.iter().chain(maps.iter().map(|map| map.inputs())) {
-            for (name, input) in &inputs.by_name {
-                schema.add_key(name, input);
+            for input in inputs.by_name.values() {
+                match input.origin {
+                    Origin::Path => schema.keys.add(input),
+                    Origin::ClockNote => _ = schema.clock_notes.insert(note_name(input)),
+                    _ => {}
+                }
             }
         }
+        if schema.clock_notes.len() > MAX_CLOCKS {
+            let error = SettingsError::new(format!("at most {MAX_CLOCKS} timestamps can be read in order"));
+            return Err(error.under("clock_change").under("read"));
+        }
+        schema.outer_in_json = OuterPaths::for_json(&schema.keys);
+        schema.outer_in_xml = OuterPaths::for_xml(&schema.keys);
         schema.slots_by_map = maps.iter().map(|map| schema.slots(map.inputs())).collect();
         schema.maps = maps;
         if let Some(inputs) = selector {
@@ -179,44 +190,10 @@ impl InputSchema {
         Ok(schema)
     }
 
-    fn add_key(&mut self, name: &str, input: &Input) {
-        let path = &input.key;
-        let first_step = steps(path).next().unwrap_or_default();
-        let index = self.keys.iter().position(|key| key.path == *path).unwrap_or_else(|| {
-            let mut json_name = Vec::new();
-            json_string(path.as_bytes(), &mut json_name);
-            self.keys.push(Key {
-                path: path.clone(),
-                first_step: first_step.into(),
-                json_name,
-                is_number: false,
-            });
-            self.keys.len() - 1
-        });
-        self.keys[index].is_number |= input.settings.kind.is_number();
-        self.by_name.insert(path.clone(), index);
-        self.names.insert(path);
-        for step in [first_step, path] {
-            let keys = self.first_steps.entry(normalized(step)).or_default();
-            if !keys.contains(&index) {
-                keys.push(index);
-            }
-        }
-        self.by_normalized
-            .entry(normalized(path))
-            .and_modify(|other| *other = other.filter(|other| *other == index))
-            .or_insert(Some(index));
-        // A table is flat, so it can give a nested input only under its name.
-        if input.is_nested() {
-            self.by_name.entry(name.into()).or_insert(index);
-            self.names.insert(name);
-        }
-    }
-
     fn slots(&self, inputs: &Inputs) -> Slots {
         let mut slots = vec![None; self.keys.len()];
-        for (slot, input) in inputs.by_name.values().enumerate() {
-            slots[self.key_of_input(input)] = Some(slot);
+        for (slot, input) in inputs.read() {
+            slots[self.keys.of_input(input)] = Some(slot);
         }
         slots
     }
@@ -225,10 +202,9 @@ impl InputSchema {
     fn add_group(&mut self, maps: Vec<usize>) -> Result<usize, SettingsError> {
         let mut columns = vec![None::<Column>; self.keys.len()];
         let mut in_order = Vec::new();
-        let mut keys_by_input = HashMap::new();
         for map in maps.iter().map(|map| &self.maps[*map]) {
-            for (name, input) in &map.inputs().by_name {
-                let key = self.key_of_input(input);
+            for (_, input) in map.inputs().read() {
+                let key = self.keys.of_input(input);
                 let column = Column::new(input, self.read.decimal_mark.or(map.read.decimal_mark));
                 match &mut columns[key] {
                     Some(other) if other.shape != column.shape || other.is_array != column.is_array => {
@@ -239,19 +215,23 @@ impl InputSchema {
                     }
                     Some(other) => {
                         other.may_be_missing &= column.may_be_missing;
+                        other.takes_null &= column.takes_null;
                         other.decimal_mark = other.decimal_mark.or(column.decimal_mark);
                     }
                     empty => {
                         *empty = Some(column);
-                        in_order.push(Some(key));
+                        in_order.extend((input.place() == Place::Record).then_some(Some(key)));
                     }
                 }
-                keys_by_input.insert(name, key);
             }
         }
+        let key_of_column = |name: &String| {
+            let mut inputs = maps.iter().rev().map(|map| self.maps[*map].inputs());
+            let input = inputs.find_map(|inputs| Some(&inputs.by_name[inputs.slot_read_for(name)?]));
+            input.map(|input| self.keys.of_input(input)).or_else(|| self.keys.named(name))
+        };
         let listed = |read: &ReadSettings| {
-            let key = |name| keys_by_input.get(name).or_else(|| self.by_name.get(name)).copied();
-            read.columns.as_ref().map(|names| names.iter().map(key).collect())
+            read.columns.as_ref().map(|names| names.iter().map(key_of_column).collect())
         };
         let positions: Vec<Option<usize>> = listed(&self.read).unwrap_or_else(|| {
             self.with_selector(maps.first().and_then(|map| listed(&self.maps[*map].read)).unwrap_or(in_order))
@@ -286,33 +266,6 @@ impl InputSchema {
         self.selector.as_ref().is_some_and(|(inputs, _)| !inputs.by_name.is_empty())
     }
 
-    pub(super) fn key_of_input(&self, input: &Input) -> usize {
-        self.by_name[&input.key]
-    }
-
-    /// The key that a heading or an element's path stands for, and whether it is spelt exactly so.
-    pub(super) fn key_of(&self, name: &str) -> Option<(usize, bool)> {
-        if let Some(key) = self.by_name.get(name) {
-            return Some((*key, true));
-        }
-        let in_any_case = || {
-            self.by_name
-                .iter()
-                .filter(|(other, _)| other.eq_ignore_ascii_case(name))
-                .map(|(_, key)| *key)
-                .min()
-        };
-        self.by_normalized.get(&normalized(name)).copied().unwrap_or_else(in_any_case).map(|key| (key, false))
-    }
-
-    /// The key whose whole path an XML path spells. Unlike in a table, an input's name does not stand for its path.
-    pub(super) fn key_at(&self, path: &str) -> Option<usize> {
-        let wanted = normalized(path);
-        let is_at_path = |key: &usize| normalized(&self.keys[*key].path) == wanted;
-        let named = self.key_of(path).map(|(key, _)| key);
-        named.filter(is_at_path).or_else(|| self.by_normalized.get(&wanted).copied().flatten())
-    }
-
     /// How a key is read by the first maps that want it.
     pub(super) fn column(&self, key: usize) -> Option<Column> {
         self.groups.iter().find_map(|group| group.columns[key])
@@ -345,10 +298,17 @@ impl InputSchema {
         self.group(if let Value::Text(value) = event.value(0) { Some(value) } else { None })
     }
 
-    /// Checks that a JSON object has the one map's inputs, or for a router, a selecting field that can be read.
-    pub fn check_json(&self, object: &[u8]) -> Result<(), Fault> {
-        read_object(&mut Jiter::new(object), self.first_inputs().0, &mut Event::default())
-            .map_err(|error| error.locate(object).1)
+    /// The text and the steps of each path that is read from a record, or from its metadata.
+    pub fn paths(&self) -> impl Iterator<Item = (&str, Vec<&str>)> {
+        let keys = self.keys.iter().filter(|key| key.place == Place::Record);
+        keys.map(|key| (key.path.as_str(), steps(&key.path).collect()))
+    }
+
+    /// Whether JSON input is a document that a [`Parser`](super::Parser) must split into its records.
+    pub fn splits_json(&self) -> bool {
+        let reaches_out = !self.outer_in_json.is_empty() || self.keys.own_text.is_some();
+        // A map of XML documents takes JSON as single events, such as those that its log shows.
+        (reaches_out || !self.read.record.is_empty()) && self.read.format != Some(InputFormat::Xml)
     }
 
     /// Whether this is a router's schema, and not one map's.
@@ -393,5 +353,29 @@ fn check_router(read: &ReadSettings, maps: &[Arc<Map>], routing: &Routing) -> Re
             return Err(error.help("give it here too").under("read"));
         }
     }
+    Ok(())
+}
+
+/// Gives a router the `record` and the `skip` of its maps, unless it has its own. Without them, records would be lost.
+fn inherit_layout(read: &mut ReadSettings, maps: &[Arc<Map>]) -> Result<(), SettingsError> {
+    type Setting = fn(&ReadSettings) -> &Vec<String>;
+    let inherited = |key: &str, setting: Setting| {
+        let mut given = maps.iter().map(|map| setting(&map.read)).filter(|values| !values.is_empty());
+        let Some(first) = given.next().filter(|_| setting(read).is_empty()) else {
+            return Ok(setting(read).clone());
+        };
+        if maps.iter().all(|map| setting(&map.read) == first) {
+            Ok(first.clone())
+        } else if key == "record" && read.format == Some(InputFormat::Xml) {
+            // An XML document's records are found by their inputs, and any doubt is an error.
+            Ok(Vec::new())
+        } else {
+            Err(SettingsError::new(format!("its maps differ in `read.{key}`"))
+                .help("give the router its own"))
+        }
+    };
+    let record = inherited("record", |read| &read.record)?;
+    read.skip = inherited("skip", |read| &read.skip)?;
+    read.record = record;
     Ok(())
 }

@@ -2,9 +2,11 @@
 
 use towline_settings::{SettingsError, suggest};
 
-use super::InputFormat::{Csv, Delimited, Raw, Xml};
+use super::InputFormat::{Csv, Delimited, Json, Jsonl, Raw, Xml};
 use super::{InputFormat, ReadSettings};
+use crate::inputs::pattern;
 use crate::names::normalized;
+use crate::paths::{EVERY, Place};
 use crate::{InputType, Inputs};
 
 impl ReadSettings {
@@ -16,8 +18,8 @@ impl ReadSettings {
             ("header_line", self.header_line.is_some(), &[Csv]),
             ("all_rows", self.all_rows, &[Csv, Delimited]),
             ("columns", self.columns.is_some(), &[Delimited]),
-            ("record", !self.record.is_empty(), &[Xml]),
-            ("decimal_mark", self.decimal_mark.is_some(), &[Csv, Delimited, Xml]),
+            ("record", !self.record.is_empty(), &[Json, Jsonl, Xml]),
+            ("skip", !self.skip.is_empty(), &[Csv, Delimited]),
         ];
         settings.into_iter().filter(|(_, is_given, _)| *is_given).map(|(key, _, formats)| (key, formats))
     }
@@ -42,8 +44,21 @@ impl ReadSettings {
                 );
             }
         }
-        if self.record.iter().any(|name| name.is_empty() || name.contains(['/', '[', '*', ' '])) {
-            return Err(SettingsError::new("expected an element's name, and not its path").under("record"));
+        for path in &self.record {
+            let (place, mut steps) = Place::split(path);
+            let has_slash = path.contains('/') && !path.contains(['"', '\'']);
+            if place != Place::Record || has_slash || !steps.any(|step| step != EVERY) {
+                let error =
+                    SettingsError::new("expected a name, or a path with points, such as `data.values`");
+                return Err(error.under("record"));
+            }
+        }
+        for pattern in &self.skip {
+            let compiled = pattern::compile(pattern).map_err(|error| error.under("skip"))?;
+            // A pattern such as `#*` or `^|` matches no characters, and so matches every line.
+            if ["a", "1;"].iter().all(|line| compiled.find(line).is_some_and(|found| found.is_empty())) {
+                return Err(SettingsError::new(format!("`{pattern}` would skip every line")).under("skip"));
+            }
         }
         Ok(())
     }
@@ -79,12 +94,15 @@ impl ReadSettings {
     /// Rejects a list of `columns` that has an input twice, or lacks one that no row can do without.
     pub(crate) fn check_columns(&self, inputs: &Inputs) -> Result<(), SettingsError> {
         let Some(columns) = &self.columns else { return Ok(()) };
-        for (name, input) in &inputs.by_name {
-            let count = columns.iter().filter(|column| *column == name || **column == input.key).count();
+        for (slot, input) in inputs.read().filter(|(_, input)| input.place() == Place::Record) {
+            let name = &input.name;
+            let is_listed =
+                |column: &&String| **column == input.key || inputs.slot_read_for(column) == Some(slot);
+            let count = columns.iter().filter(is_listed).count();
             let is_misspelt = columns.iter().any(|column| normalized(column) == normalized(name));
             if count > 1 {
                 return Err(SettingsError::new(format!("`{name}` is listed twice")));
-            } else if count == 0 && (is_misspelt || !(input.may_be_missing() || input.is_nested())) {
+            } else if count == 0 && (is_misspelt || !(input.may_be_missing || input.is_nested())) {
                 let error = SettingsError::new(format!("the input `{name}` has no column"));
                 return Err(error.help(suggest(name, columns.iter().map(String::as_str))));
             }
@@ -106,13 +124,16 @@ impl ReadSettings {
 }
 
 fn check_raw(inputs: &Inputs) -> Result<(), SettingsError> {
-    let first = inputs.by_name.values().next().filter(|input| !input.is_array);
+    let mut read = inputs.read().map(|(_, input)| input);
+    let first = read.next().filter(|input| !input.is_array);
     if !first.is_some_and(|input| matches!(input.settings.kind, InputType::String | InputType::Bytes)) {
         return Err(SettingsError::new("`raw` needs a map whose first input is a string or bytes"));
     }
-    match inputs.by_name.iter().skip(1).find(|(_, input)| !input.may_be_missing() && !input.is_nested()) {
-        Some((name, _)) => {
-            Err(SettingsError::new(format!("`raw` gives only the first input, and not `{name}`")))
+    match read.find(|input| !input.may_be_missing && !input.is_nested()) {
+        Some(input) => {
+            let error =
+                SettingsError::new(format!("`raw` gives only the first input, and not `{}`", input.name));
+            Err(error.help("to take parts of the text, give each input the path `.` and a `match`"))
         }
         None => Ok(()),
     }

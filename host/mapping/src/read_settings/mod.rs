@@ -12,8 +12,9 @@ use serde::de::value::{Error, StrDeserializer};
 use towline_settings::{Marker, SettingsError, Zone};
 
 use crate::encoding::Encoding;
-use crate::json::read_default;
+use crate::json::{read_default, read_default_item};
 use crate::number::DecimalMark;
+use crate::scalar::Notation;
 use crate::time::{Calendar, ClockChange, DateOrder};
 use crate::{Event, Inputs, InputsSettings};
 
@@ -82,16 +83,22 @@ pub struct ReadSettings {
     pub(crate) all_rows: bool,
     /// For `delimited`, the input in each position. Any other name skips one. Without this, the inputs in order.
     pub(crate) columns: Option<Vec<String>>,
-    /// For `xml`, the element that holds one event, or a list of them. Without this, the one that has the inputs.
+    /// What holds one event, or a list of such: an XML element's name, or the path of a JSON array. Without this, the element that has the inputs, or the whole object.
     #[schemars(extend("type" = ["string", "array"]))]
     pub(crate) record: Vec<String>,
+    /// For a table, regular expressions for the lines that are not data, such as `^#`.
+    #[schemars(extend("type" = ["string", "array"]))]
+    pub(crate) skip: Vec<String>,
+    /// The values that stand for no reading, such as `N/A` or `-9999`.
+    #[schemars(extend("type" = ["string", "array"]))]
+    pub(crate) missing: Vec<String>,
     /// What comes before a number's decimals. Without this, what the input's first numbers show.
     pub(crate) decimal_mark: Option<DecimalMark>,
     /// The order of the numbers in a date such as 03/04/2027.
     pub(crate) date_order: Option<DateOrder>,
     /// The zone of times that name none, such as `Europe/Berlin`, `UTC` or `+01:00`.
     pub(crate) time_zone: Option<Zone>,
-    /// Which moment is meant by a local time that the change of the clocks repeats or skips.
+    /// Which moment is meant by a local time that the change of the clocks repeats or skips. `in_order` goes by the times before it in the same input.
     pub(crate) clock_change: Option<ClockChange>,
 }
 
@@ -103,19 +110,30 @@ impl ReadSettings {
             order: self.date_order,
             clock_change: self.clock_change,
         };
-        let inputs = Inputs::compile(settings, calendar, &self.record)?;
+        let inputs = Inputs::compile(settings, Notation::new(calendar, self.decimal_mark, &self.missing))?;
         let mut event = Event::default();
-        event.reset(settings.len());
+        event.reset(inputs.by_name.len());
         for (slot, (name, input)) in inputs.by_name.iter().enumerate() {
             let Some(default) = &input.default else { continue };
-            let read = read_default(default, &inputs, slot, &mut event);
-            read.map_err(|fault| SettingsError::new(fault).under("default").under(name))?;
+            let in_default = |fault| SettingsError::new(fault).under("default");
+            if let Some(list) = input.list.map(|list| inputs.name(list)) {
+                let read = read_default_item(default, &inputs, slot, &mut event);
+                read.map_err(|fault| {
+                    in_default(fault).under(&name[list.len() + 1..]).under("fields").under(list)
+                })?;
+            } else {
+                read_default(default, &inputs, slot, &mut event)
+                    .map_err(|fault| in_default(fault).under(name))?;
+            }
         }
         Ok(inputs)
     }
 
-    pub(crate) fn has_time_settings(&self) -> bool {
-        self.time_zone.is_some() || self.date_order.is_some() || self.clock_change.is_some()
+    /// Whether it says how values are read, and not only how records are found.
+    pub(crate) fn has_value_settings(&self) -> bool {
+        let has_time_settings =
+            self.time_zone.is_some() || self.date_order.is_some() || self.clock_change.is_some();
+        has_time_settings || !self.missing.is_empty()
     }
 
     /// The format of some input. The setting counts for more than what the input `suggests`, unless that is JSON.

@@ -55,6 +55,7 @@ pub(crate) struct Ascii {
 impl Ascii {
     pub fn compile(settings: &AsciiSettings, scope: &Scope) -> Result<Self, SettingsError> {
         let fields = scope.fields(&settings.fields)?;
+        fields.iter().try_for_each(|field| field.check_not_list(scope))?;
         let is_fixed = settings.delimiter.is_none() && fields.iter().any(|field| field.style.has_width());
         if let Some(loose) = fields.iter().find(|field| is_fixed && !field.is_fixed) {
             let error = SettingsError::new(format!(

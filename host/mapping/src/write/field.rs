@@ -47,6 +47,8 @@ pub struct Field {
     /// True if its style changes nothing, so that [`Value::write`] will do.
     pub(super) is_plain: bool,
     pub(super) is_array: bool,
+    /// The slot of the list that it is a field of.
+    pub(super) list: Option<usize>,
     /// Whether its text is always of one length.
     pub(super) is_fixed: bool,
 }
@@ -109,14 +111,19 @@ impl Scope {
     }
 
     pub fn check_write(&self) -> Result<(), SettingsError> {
-        let mut kinds: Vec<InputType> =
-            self.inputs.by_name.values().map(|input| input.settings.kind).collect();
+        let mut kinds: Vec<InputType> = self
+            .inputs
+            .by_name
+            .values()
+            .filter(|input| !input.is_hidden)
+            .map(|input| input.settings.kind)
+            .collect();
         kinds.extend(self.uses_time().then_some(InputType::Timestamp));
         kinds.extend(self.uses_sequence().then_some(InputType::Uint64));
         self.write.check_types(&kinds)
     }
 
-    fn field(&self, settings: &FieldSettings) -> Result<Field, SettingsError> {
+    pub(super) fn field(&self, settings: &FieldSettings) -> Result<Field, SettingsError> {
         let (name, origin) = match (settings.input.as_deref(), &settings.value) {
             (None, Some(value)) => {
                 check_constant(value)
@@ -145,6 +152,7 @@ impl Scope {
             name: name.into(),
             is_plain: style.is_plain(),
             is_array: input.is_some_and(|input| input.is_array),
+            list: input.and_then(|input| input.list),
             is_fixed: has_fixed_count
                 && (style.has_width() || matches!(origin, Origin::Constant(_) | Origin::Id)),
             origin,
@@ -188,6 +196,18 @@ impl Scope {
     /// Reads what stands between braces, such as `torque | decimals: 2, round: true`.
     pub fn placeholder(&self, expression: &str) -> Result<Field, SettingsError> {
         let (name, options) = expression.split_once('|').unwrap_or((expression, ""));
+        let is_operator = |each: char| "+*/%~()[]<>=!'\"".contains(each);
+        let has_operator = self.origin(name.trim()).is_err()
+            && (name.contains(is_operator) || name.contains(" - ") || name.contains(" if "));
+        let first_option = options.split(':').next().unwrap_or_default();
+        let has_filter =
+            !options.trim().is_empty() && (first_option == options || first_option.contains('('));
+        if has_operator || has_filter {
+            return Err(SettingsError::new(format!(
+                "`{{{{ {expression} }}}}` is an expression, and a placeholder takes a name"
+            ))
+            .help("give the expression a name under the map's `compute`, and write that name here"));
+        }
         let read = Tree::parse(Path::new(""), format!("{{{options}}}").as_bytes())
             .and_then(|tree| tree.read::<FieldSettings>());
         let mut settings = read.map_err(|error| {
@@ -205,6 +225,17 @@ impl Scope {
         self.charset.length(text).map(drop).map_err(|character| {
             SettingsError::new(format!("this has {character:?}, and {} does not", self.charset.name()))
         })
+    }
+
+    /// Like [`Self::parts`], for a format that cannot write a list as a whole.
+    pub(super) fn text_parts(&self, text: &str) -> Result<Vec<Part>, SettingsError> {
+        let parts = self.parts(text)?;
+        for part in &parts {
+            if let Part::Field(field) = part {
+                field.check_not_list(self)?;
+            }
+        }
+        Ok(parts)
     }
 
     pub(super) fn parts(&self, text: &str) -> Result<Vec<Part>, SettingsError> {
@@ -243,6 +274,22 @@ fn check_fit(name: &str, origin: &Origin, kind: InputType, style: &Style) -> Res
 }
 
 impl Field {
+    /// The slot of the list that it is, if it is one.
+    pub(super) fn as_list(&self, scope: &Scope) -> Option<usize> {
+        let Origin::Slot(slot) = self.origin else { return None };
+        (scope.inputs.by_name[slot].settings.kind == InputType::List).then_some(slot)
+    }
+
+    /// Rejects a list, for a format that has no objects.
+    pub(super) fn check_not_list(&self, scope: &Scope) -> Result<(), SettingsError> {
+        let Some((field, _)) = self.as_list(scope).and_then(|list| scope.inputs.fields_of(list).next())
+        else {
+            return Ok(());
+        };
+        Err(SettingsError::new(format!("`{}` is a list of objects, and this place takes values", self.name))
+            .help(format!("name its fields, as in `{}`", scope.inputs.name(field))))
+    }
+
     /// Rejects an array, for a place that takes one value.
     pub(crate) fn single(self) -> Result<Self, SettingsError> {
         if self.is_array {

@@ -60,7 +60,7 @@ pub(crate) struct Template {
 
 impl Template {
     pub fn compile(settings: &TemplateSettings, scope: &Scope) -> Result<Self, SettingsError> {
-        let parts = scope.parts(&settings.text)?;
+        let parts = scope.text_parts(&settings.text)?;
         let array_delimiter =
             settings.array_delimiter.as_ref().map_or(b"|".into(), |marker| marker.0.clone());
         if parts.is_empty() || str::from_utf8(&array_delimiter).is_err() {

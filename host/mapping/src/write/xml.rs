@@ -14,7 +14,7 @@ use crate::xml_text::xml_text;
 use crate::{Event, Fault, Value};
 
 /// An element with this attribute is written once for each item of the arrays within it.
-const REPEAT: &[u8] = b"towline-repeat";
+const REPEAT: &str = "towline-repeat";
 const MAX_DEPTH: usize = 100;
 
 /// An XML document, on one line.
@@ -60,7 +60,7 @@ impl Xml {
     pub fn compile(settings: &XmlSettings, scope: &Scope) -> Result<Self, SettingsError> {
         let generated = || {
             let elements: String =
-                scope.inputs.names().map(|name| format!("<{name}>{{{{ {name} }}}}</{name}>")).collect();
+                scope.inputs.visible().map(|(slot, name)| element_of(slot, name, scope)).collect();
             format!("<{0}>{elements}</{0}>", scope.map)
         };
         let (mut root, is_declared) = parse(&settings.document.clone().unwrap_or_else(generated), scope)
@@ -90,6 +90,17 @@ impl Xml {
     pub fn render(&self, event: &Event, macros: &Macros, out: &mut Vec<u8>) -> Result<(), Fault> {
         out.extend_from_slice(self.declaration.as_bytes());
         self.root.write(Cursor { event, macros, item: 0 }, out)
+    }
+}
+
+/// The element for an input, where there is no sample. A list has one for each object.
+fn element_of(slot: usize, name: &str, scope: &Scope) -> String {
+    let fields: String =
+        scope.inputs.fields_of(slot).map(|(field, own)| element_of(field, own, scope)).collect();
+    if fields.is_empty() {
+        format!("<{name}>{{{{ {} }}}}</{name}>", scope.inputs.name(slot))
+    } else {
+        format!("<{name} {REPEAT}=''>{fields}</{name}>")
     }
 }
 
@@ -152,7 +163,7 @@ fn parts(text: &str, scope: &Scope) -> Result<Vec<Part>, SettingsError> {
         }
         field => Ok(field),
     };
-    scope.parts(text)?.into_iter().map(escaped).collect()
+    scope.text_parts(text)?.into_iter().map(escaped).collect()
 }
 
 fn checked_name(name: &[u8], resolved: &ResolveResult) -> Result<String, SettingsError> {
@@ -181,7 +192,7 @@ impl Element {
         for attribute in start.attributes() {
             let attribute =
                 attribute.map_err(|error| SettingsError::new(format!("malformed XML: {error}")))?;
-            if attribute.key.0 == REPEAT {
+            if attribute.key.0 == REPEAT.as_bytes() {
                 element.is_marked = true;
                 continue;
             }
@@ -214,6 +225,7 @@ impl Element {
                 arrays.extend(element.find_repeats(is_within_repeat || repeats)?);
             }
         }
+        self.check_lists_stay_together()?;
         if self.is_marked && (is_within_repeat || arrays.is_empty()) {
             return Err(SettingsError::new(format!(
                 "`{}` is to repeat, so it needs an array within it and no repeat around it",
@@ -223,6 +235,23 @@ impl Element {
             self.arrays = std::mem::take(&mut arrays);
         }
         Ok(arrays)
+    }
+
+    /// Rejects children that would each repeat for a field of the same list, which would part each object's values.
+    fn check_lists_stay_together(&self) -> Result<(), SettingsError> {
+        let repeated = self.children.iter().filter_map(|child| match child {
+            Child::Element(element) if !element.is_marked => element.arrays.first()?.list,
+            _ => None,
+        });
+        let lists: Vec<usize> = repeated.collect();
+        if (1..lists.len()).any(|index| lists[..index].contains(&lists[index])) {
+            let error = SettingsError::new(format!(
+                "the elements in `{}` would each repeat by themselves",
+                self.name
+            ));
+            return Err(error.help(format!("give the element for one object the attribute `{REPEAT}=\"\"`")));
+        }
+        Ok(())
     }
 
     fn write_all(&self, cursor: Cursor, out: &mut Vec<u8>) -> Result<(), Fault> {

@@ -12,6 +12,8 @@ const MAX_COLUMNS: usize = 16_384;
 pub(super) struct Cells {
     text: Vec<u8>,
     ranges: Vec<Range<usize>>,
+    /// True if the row is one line with no quote and no NUL, which is then its `text`.
+    pub is_plain: bool,
 }
 
 /// Why no row could be read.
@@ -25,7 +27,7 @@ pub(super) enum NoRow {
 impl Default for Cells {
     /// Has room for a usual row. Where each row comes alone, growing by steps would cost more than reading it.
     fn default() -> Self {
-        Self { text: Vec::with_capacity(512), ranges: Vec::with_capacity(32) }
+        Self { text: Vec::with_capacity(512), ranges: Vec::with_capacity(32), is_plain: false }
     }
 }
 
@@ -33,6 +35,14 @@ impl Cells {
     /// Reads the row that `input` starts with, and gives its length with its line end.
     pub fn read(&mut self, input: &[u8], delimiter: &[u8], complete: bool) -> Result<usize, NoRow> {
         self.text.clear();
+        self.ranges.clear();
+        if let [delimiter] = delimiter
+            && let Some(length) = self.read_plain(input, *delimiter)
+        {
+            self.is_plain = true;
+            return Ok(length);
+        }
+        self.is_plain = false;
         self.ranges.clear();
         let is_space = |byte: &u8| matches!(byte, b' ' | b'\t') && *byte != delimiter[0];
         let skip_spaces = |at: usize| at + input[at..].iter().take_while(|byte| is_space(byte)).count();
@@ -56,6 +66,8 @@ impl Cells {
                 );
             }
             self.ranges.push(start..self.text.len());
+            // A byte between values keeps two broken characters from passing for a whole one.
+            self.text.push(b',');
             match &input[at..] {
                 rest if rest.starts_with(delimiter) => at += delimiter.len(),
                 [b'\n', ..] => return Ok(at + 1),
@@ -71,6 +83,29 @@ impl Cells {
             }
         }
         Err(NoRow::Malformed("a row has more than the limit of 16,384 values"))
+    }
+
+    /// Reads a row that needs no unquoting, as most do, with one pass and one copy. Gives `None` for any other.
+    #[inline]
+    fn read_plain(&mut self, input: &[u8], delimiter: u8) -> Option<usize> {
+        let end = memchr::memchr3(b'\n', b'\r', b'"', input)?;
+        let length = match input[end..] {
+            [b'\n', ..] => end + 1,
+            [b'\r', b'\n', ..] => end + 2,
+            _ => return None,
+        };
+        let line = &input[..end];
+        if line.starts_with(BYTE_ORDER_MARK) || memchr::memchr(0, line).is_some() {
+            return None;
+        }
+        let mut start = 0;
+        for end in memchr::memchr_iter(delimiter, line).take(MAX_COLUMNS) {
+            self.ranges.push(without_spaces(line, start..end));
+            start = end + 1;
+        }
+        self.ranges.push(without_spaces(line, start..line.len()));
+        (self.ranges.len() <= MAX_COLUMNS).then(|| self.text.extend_from_slice(line))?;
+        Some(length)
     }
 
     /// Reads a quoted value that starts at `at`, and gives the offset after its closing quote.
@@ -90,7 +125,7 @@ impl Cells {
 
     pub fn is_blank(&self) -> bool {
         // DOS ends a file with Ctrl-Z.
-        matches!(self.text[..], [] | [0x1a])
+        self.ranges.iter().all(|range| matches!(self.text[range.clone()], [] | [0x1a]))
     }
 
     /// The values, or `None` if they are not UTF-8.
@@ -107,14 +142,37 @@ impl Cells {
     /// Whether it has NULs that are not the padding at a value's end, or has nothing else.
     #[inline]
     pub fn has_stray_nuls(&self) -> bool {
-        if memchr::memchr(0, &self.text).is_none() {
+        if self.is_plain || memchr::memchr(0, &self.text).is_none() {
             return false;
         }
         let has_text_after_nul = |range: &Range<usize>| {
             self.text[range.clone()].iter().skip_while(|byte| **byte != 0).any(|byte| *byte != 0)
         };
-        self.text.iter().all(|byte| *byte == 0) || self.ranges.iter().any(has_text_after_nul)
+        self.text.iter().all(|byte| matches!(byte, 0 | b',')) || self.ranges.iter().any(has_text_after_nul)
     }
+}
+
+#[inline(always)]
+fn without_spaces(line: &[u8], mut range: Range<usize>) -> Range<usize> {
+    while let [b' ' | b'\t', ..] = line[range.clone()] {
+        range.start += 1;
+    }
+    while let [.., b' ' | b'\t'] = line[range.clone()] {
+        range.end -= 1;
+    }
+    range
+}
+
+/// The first line of `text` without its end, and its length with that, unless `text` stops short of the end.
+pub(super) fn first_line(text: &[u8], is_complete: bool) -> Option<(&[u8], usize)> {
+    let end = memchr::memchr2(b'\n', b'\r', text).unwrap_or(text.len());
+    let length = match text[end..] {
+        [] | [b'\r'] if !is_complete => return None,
+        [] => end,
+        [b'\r', b'\n', ..] => end + 2,
+        _ => end + 1,
+    };
+    Some((text[..end].strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text[..end]), length))
 }
 
 fn unquoted_length(input: &[u8], delimiter: &[u8]) -> usize {

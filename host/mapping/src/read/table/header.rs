@@ -29,9 +29,11 @@ pub(super) struct Header {
     pub names: Vec<String>,
     pub columns: Vec<Heading>,
     pub extra_names: Vec<String>,
-    /// How many columns there are, up to the last that has a name.
+    /// How many columns there are, up to the last that has a name or is read.
     pub width: usize,
     headings: Names,
+    /// Whether a heading or an input's name starts with a digit, so that a number in a row could be one.
+    may_have_numbers: bool,
 }
 
 /// What a row below a header is.
@@ -46,7 +48,7 @@ pub(super) enum RowKind {
 
 impl Header {
     pub fn new(schema: &RecordSchema, names: Vec<String>) -> Result<Self, Fault> {
-        let found: Vec<Option<(usize, bool)>> = names.iter().map(|name| schema.key_of(name)).collect();
+        let found: Vec<Option<(usize, bool)>> = schema.keys_of_headings(names.iter().map(String::as_str));
         let mut columns = Vec::new();
         let mut extra_names = Vec::new();
         let mut taken = HashSet::new();
@@ -56,7 +58,11 @@ impl Header {
         for (name, key) in names.iter().zip(&found) {
             columns.push(match key.filter(|(key, is_exact)| *is_exact || !exact.contains(key)) {
                 Some((key, _)) if !taken.insert(key) => {
-                    return Err(Fault::Repeated(schema.keys[key].path.clone()));
+                    return Err(Fault::Layout(format!(
+                        "the header has more than one column for `{0}`; the paths `{1}[0]` and `{1}[1]` tell them apart",
+                        schema.keys[key].path,
+                        excerpt(name.as_bytes())
+                    )));
                 }
                 Some((key, _)) => Heading::Key(key),
                 None if name.is_empty()
@@ -74,12 +80,13 @@ impl Header {
         }
         // A heading such as `Torque (Nm)` is an error even for an optional input, which would otherwise go missing.
         let with_units: HashSet<usize> =
-            extras.iter().filter_map(|name| Some(schema.key_of(without_unit(name)?)?.0)).collect();
-        let missing: Vec<&str> = (0..schema.keys.len())
+            extras.iter().filter_map(|name| Some(schema.keys.of_name(without_unit(name)?)?.0)).collect();
+        let missing: Vec<&str> = schema
+            .own_keys()
             .filter(|key| (schema.needs(*key) || with_units.contains(key)) && !taken.contains(key))
             .map(|key| schema.keys[key].path.as_str())
             .collect();
-        if taken.is_empty() && !schema.keys.is_empty() {
+        if taken.is_empty() && schema.own_keys().next().is_some() {
             return Err(Fault::Syntax(
                 "CSV",
                 "no line is a header with the map's inputs; rows with no header are the format `delimited`"
@@ -95,9 +102,11 @@ impl Header {
                 ),
             ));
         }
-        let width = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
-        let headings = names.iter().map(String::as_str).collect();
-        Ok(Self { names, columns, extra_names, width, headings })
+        let is_used = |index: &usize| !names[*index].is_empty() || matches!(columns[*index], Heading::Key(_));
+        let width = (0..names.len()).rfind(is_used).map_or(0, |last| last + 1);
+        let headings: Names = names.iter().map(String::as_str).collect();
+        let may_have_numbers = headings.has_numbers() || schema.keys.names.has_numbers();
+        Ok(Self { names, columns, extra_names, width, headings, may_have_numbers })
     }
 
     /// The position and the key of each column that a map wants.
@@ -121,8 +130,9 @@ impl Header {
         schema: &RecordSchema,
         values: impl ExactSizeIterator<Item = &'t str> + Clone,
     ) -> RowKind {
-        let is_name = |value: &str| self.has_heading(value) || schema.names.contains(value);
-        if values.clone().any(|value| starts_with_digit(value) && !is_name(value)) {
+        let is_name = |value: &str| self.has_heading(value) || schema.keys.names.contains(value);
+        if values.clone().any(|value| starts_with_digit(value) && !(self.may_have_numbers && is_name(value)))
+        {
             return RowKind::Record;
         } else if values.clone().eq(&self.names) {
             return RowKind::SameHeader;

@@ -4,7 +4,6 @@
 use super::cells::starts_with_digit;
 use super::header::Header;
 use crate::read::record_schema::RecordSchema;
-use crate::read::schema::Group;
 use crate::{EventError, Fault};
 
 /// The labels of rows that sum up other rows, or give their limits.
@@ -18,7 +17,9 @@ const END_WORDS: [&str; 3] = ["end", "eof", "ende"];
 
 /// The error for a row that `looks` like something other than a record.
 pub(super) fn doubtful_row(looks: &str) -> Fault {
-    Fault::Layout(format!("{looks}; delete the line, or if it is a record, set `read.all_rows`"))
+    Fault::Layout(format!(
+        "{looks}; leave it out with `read.skip`, or if it is a record, set `read.all_rows`"
+    ))
 }
 
 /// What a row's first value looks like.
@@ -166,11 +167,11 @@ impl NonRecords {
 #[inline]
 pub(super) fn check_delimited<'t>(
     schema: &RecordSchema,
-    group: &Group,
+    positions: &[Option<usize>],
     values: impl ExactSizeIterator<Item = &'t str> + Clone,
 ) -> Result<(), Fault> {
     let first = values.clone().next().unwrap_or_default();
-    if values.len() < schema.positions(group).count() {
+    if values.len() < positions.len() {
         if schema.read.delimiter.is_none() && first.contains([';', '\t']) {
             return Err(Fault::Layout(
                 "the row lacks values, and seems to have another delimiter than a comma; \
@@ -181,8 +182,8 @@ pub(super) fn check_delimited<'t>(
             return Err(doubtful_row("the row looks like a comment or a footer"));
         }
     }
-    let wanted = values.zip(schema.positions(group)).filter(|(_, key)| key.is_some());
-    if wanted.clone().all(|(value, _)| schema.names.contains(value)) && wanted.count() > 1 {
+    let wanted = values.zip(positions).filter(|(_, key)| key.is_some());
+    if wanted.clone().all(|(value, _)| schema.keys.names.contains(value)) && wanted.count() > 1 {
         return Err(doubtful_row("the row looks like a header, which only the format `csv` has"));
     }
     Ok(())

@@ -2,7 +2,9 @@
 
 use std::io::Read;
 
-use super::cells::{Cells, NoRow, line_ends};
+use regex::bytes::RegexSet;
+
+use super::cells::{Cells, NoRow, first_line, line_ends};
 use crate::read::{SAMPLE_BYTES, Unread};
 use crate::{Fault, MAX_EVENT_BYTES, ReadError};
 
@@ -18,14 +20,27 @@ pub(super) struct Rows<'a> {
     pub delimiter: Vec<u8>,
     /// The last row that was read.
     pub cells: Cells,
+    /// Where that row starts in the buffer.
+    start: usize,
+    /// Matches the lines that are not data.
+    skip: Option<&'a RegexSet>,
 }
 
 impl<'a> Rows<'a> {
     /// Reads the start of `text`, in which the header can then be looked for.
-    pub fn open(text: Unread<'a>, delimiter: Vec<u8>) -> Result<Self, ReadError> {
+    pub fn open(text: Unread<'a>, delimiter: Vec<u8>, skip: Option<&'a RegexSet>) -> Result<Self, ReadError> {
         let buffer = Vec::with_capacity(512);
-        let mut rows =
-            Self { text, buffer, at: 0, complete: false, line: 1, delimiter, cells: Cells::default() };
+        let mut rows = Self {
+            text,
+            buffer,
+            at: 0,
+            complete: false,
+            line: 1,
+            delimiter,
+            cells: Cells::default(),
+            start: 0,
+            skip,
+        };
         rows.read_more()?;
         Ok(rows)
     }
@@ -46,13 +61,27 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// Reads the next row that is not blank into `cells`, and gives its line.
+    /// Reads the next row that is neither blank nor skipped into `cells`, and gives its line.
     pub fn next(&mut self) -> Result<Option<u64>, ReadError> {
         while !self.complete || self.at < self.buffer.len() {
+            if let Some(skip) = self.skip {
+                // A line is tried before it is cut, since one that is not data can have a stray quote.
+                let Some((line, length)) = first_line(&self.buffer[self.at..], self.complete) else {
+                    self.read_more()?;
+                    continue;
+                };
+                if skip.is_match(line) {
+                    self.line += 1;
+                    self.at += length;
+                    continue;
+                }
+            }
             match self.cells.read(&self.buffer[self.at..], &self.delimiter, self.complete) {
                 Ok(length) => {
                     let line = self.line;
-                    self.line += line_ends(&self.buffer[self.at..self.at + length]);
+                    let row = &self.buffer[self.at..self.at + length];
+                    self.line += if self.cells.is_plain { 1 } else { line_ends(row) };
+                    self.start = self.at;
                     self.at += length;
                     if !self.cells.is_blank() {
                         return Ok(Some(line));
@@ -65,6 +94,12 @@ impl<'a> Rows<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The last row that was read, as it is written.
+    pub fn row(&self) -> &str {
+        let row = str::from_utf8(&self.buffer[self.start..self.at]).unwrap_or_default();
+        row.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n'])
     }
 
     /// Whether the last row that was read has a line end.

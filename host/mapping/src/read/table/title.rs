@@ -2,18 +2,19 @@
 
 use std::collections::HashSet;
 
-use super::cells::{Cells, line_ends, line_starts, starts_with_digit};
+use super::cells::{Cells, first_line, line_ends, line_starts, starts_with_digit};
 use super::header::Header;
+use super::labels::{Labels, TitleLine};
 use super::rows::Rows;
 use crate::number::DecimalMark;
-use crate::read::cell_writer::boolean;
 use crate::read::record_schema::RecordSchema;
 use crate::read::schema::Shape;
+use crate::scalar::boolean;
 use crate::{EventError, Fault};
 
 const DELIMITERS: [&[u8]; 4] = [b",", b";", b"\t", b"|"];
 /// How far down the header may be.
-const MAX_TITLE_LINES: usize = 2000;
+pub(super) const MAX_TITLE_LINES: usize = 2000;
 /// A line that would do as the header may be a title, if a better one comes within so many lines.
 const LOOK_AHEAD_LINES: usize = 40;
 
@@ -25,8 +26,12 @@ struct Line<'a> {
     values: Vec<String>,
 }
 
-/// Finds the header and goes past it.
-pub(super) fn read_header(schema: &RecordSchema, rows: &mut Rows) -> Result<Option<Header>, EventError> {
+/// Finds the header and goes past it. `labels` get their values from the lines above it.
+pub(super) fn read_header(
+    schema: &RecordSchema,
+    rows: &mut Rows,
+    labels: Option<&mut Labels>,
+) -> Result<Option<Header>, EventError> {
     let named = schema.read.delimiter.as_ref().map(|marker| [&marker.0[..]]);
     let delimiters = named.as_ref().map_or(&DELIMITERS[..], |named| named);
     let Some(mut line) = best_line(schema, rows, delimiters) else { return Ok(None) };
@@ -38,7 +43,9 @@ pub(super) fn read_header(schema: &RecordSchema, rows: &mut Rows) -> Result<Opti
             (line, header) = earlier;
         }
         let title = &rows.buffer[..line.start];
-        let records = delimiters.iter().filter_map(|each| first_record(schema, &header, title, each));
+        let records = delimiters
+            .iter()
+            .filter_map(|each| first_record(schema, &header, title, each, labels.as_deref()));
         if let Some(start) = records.min() {
             let problem = format!(
                 "this could be a record, but the header is below it, on line {0}; move it below a header, \
@@ -48,8 +55,20 @@ pub(super) fn read_header(schema: &RecordSchema, rows: &mut Rows) -> Result<Opti
             return Err(Fault::Layout(problem).at(line_at(start)));
         }
     }
+    if let Some(labels) = labels {
+        let title = &rows.buffer[..line.start];
+        let mut numbers = line_starts(title).zip(1..);
+        let title = lines(schema, title, line.delimiter).map(|line| TitleLine {
+            number: numbers.find(|(start, _)| *start == line.start).map_or(1, |(_, number)| number),
+            text: String::from_utf8_lossy(&title[line.start..line.end]).trim_end().into(),
+            cells: line.values,
+        });
+        check_text(&rows.buffer[..line.start])?;
+        labels.read_first(title.collect(), &String::from_utf8_lossy(line.delimiter))?;
+    }
     // A comma in a lone column of numbers is part of them.
-    let is_lone = header.names.len() == 1 && named.is_none() && schema.keys.iter().all(|key| key.is_number);
+    let is_lone =
+        header.names.len() == 1 && named.is_none() && schema.own_keys().all(|key| schema.keys[key].is_number);
     rows.line = line_at(line.end);
     rows.at = line.end;
     rows.delimiter = if is_lone { b";".into() } else { line.delimiter.into() };
@@ -62,7 +81,10 @@ fn best_line<'d>(schema: &RecordSchema, rows: &mut Rows, delimiters: &[&'d [u8]]
     let needed = schema.needed_keys().count();
     let mut best: Option<((usize, usize), Line)> = None;
     let mut look_ahead = LOOK_AHEAD_LINES;
-    for start in line_starts(&rows.buffer).skip(skipped).take(tried) {
+    let wanted = schema.own_keys().count();
+    let starts =
+        line_starts(&rows.buffer).skip(skipped).filter(|start| !is_skipped(schema, &rows.buffer[*start..]));
+    for start in starts.take(tried) {
         for delimiter in delimiters {
             let Ok(length) = rows.cells.read(&rows.buffer[start..], delimiter, rows.complete) else {
                 continue;
@@ -79,7 +101,7 @@ fn best_line<'d>(schema: &RecordSchema, rows: &mut Rows, delimiters: &[&'d [u8]]
         }
         let Some(((found, known), _)) = best else { continue };
         look_ahead -= usize::from(found == needed && known > 0);
-        if known == schema.keys.len() || look_ahead == 0 {
+        if known == wanted || look_ahead == 0 {
             break;
         }
     }
@@ -87,18 +109,28 @@ fn best_line<'d>(schema: &RecordSchema, rows: &mut Rows, delimiters: &[&'d [u8]]
 }
 
 /// How many needed keys some names stand for, and how many keys in all.
-fn score<'t>(schema: &RecordSchema, names: impl Iterator<Item = &'t str>) -> (usize, usize) {
-    let keys: HashSet<usize> = names.filter_map(|name| Some(schema.key_of(name)?.0)).collect();
+fn score<'t>(schema: &RecordSchema, names: impl Iterator<Item = &'t str> + Clone) -> (usize, usize) {
+    let keys: HashSet<usize> =
+        schema.keys_of_headings(names).into_iter().flatten().map(|(key, _)| key).collect();
     (keys.iter().filter(|key| schema.needs(**key)).count(), keys.len())
 }
 
-/// The lines of a title that are not blank. Each is cut on its own, so that a stray quote hides no other.
-fn lines<'d>(title: &[u8], delimiter: &'d [u8]) -> impl Iterator<Item = Line<'d>> {
+fn is_skipped(schema: &RecordSchema, text: &[u8]) -> bool {
+    schema
+        .skip
+        .as_ref()
+        .is_some_and(|skip| first_line(text, true).is_some_and(|(line, _)| skip.is_match(line)))
+}
+
+/// The lines of a title that are neither blank nor skipped. Each is cut on its own, so that a stray quote hides no other.
+fn lines<'d>(schema: &RecordSchema, title: &[u8], delimiter: &'d [u8]) -> impl Iterator<Item = Line<'d>> {
     let mut cells = Cells::default();
-    line_starts(title).filter(|start| *start < title.len()).filter_map(move |start| {
-        let length = cells.read(&title[start..], delimiter, true).ok().filter(|_| !cells.is_blank())?;
-        Some(Line { start, end: start + length, delimiter, values: cells.lossy_values() })
-    })
+    line_starts(title)
+        .filter(|start| *start < title.len() && !is_skipped(schema, &title[*start..]))
+        .filter_map(move |start| {
+            let length = cells.read(&title[start..], delimiter, true).ok().filter(|_| !cells.is_blank())?;
+            Some(Line { start, end: start + length, delimiter, values: cells.lossy_values() })
+        })
 }
 
 /// A header with rows under it, to which the one that was found only adds columns.
@@ -108,7 +140,7 @@ fn earlier_header<'d>(
     title: &[u8],
     delimiter: &'d [u8],
 ) -> Option<(Line<'d>, Header)> {
-    let mut lines = lines(title, delimiter);
+    let mut lines = lines(schema, title, delimiter);
     let line = lines.find(|line| line.filled().all(|name| header.has_heading(name)))?;
     lines.next()?;
     let earlier = Header::new(schema, line.values.clone()).ok()?;
@@ -116,21 +148,32 @@ fn earlier_header<'d>(
 }
 
 /// Where the first line of a title starts that could be a record, of this header or of one in the title.
-fn first_record(schema: &RecordSchema, header: &Header, title: &[u8], delimiter: &[u8]) -> Option<usize> {
+fn first_record(
+    schema: &RecordSchema,
+    header: &Header,
+    title: &[u8],
+    delimiter: &[u8],
+    labels: Option<&Labels>,
+) -> Option<usize> {
     let mut width_of_header_above = None;
     let last_start = line_starts(title).filter(|start| *start < title.len()).last();
-    let is_set_apart = lines(title, delimiter).last().map(|line| line.start) != last_start;
-    for line in lines(title, delimiter) {
+    let is_set_apart = lines(schema, title, delimiter).last().map(|line| line.start) != last_start;
+    for line in lines(schema, title, delimiter) {
         // A spreadsheet's note of its delimiter.
         let is_note = title[line.start..].starts_with(b"sep=");
-        if is_note || (is_set_apart && line.is_padded_phrase()) {
+        // Where a map reads labels, a title that is set apart can have others beside them.
+        let is_labelled = labels.zip(line.values.first()).is_some_and(|(labels, first)| {
+            let is_word = first.contains(char::is_alphabetic) && !first.contains(char::is_numeric);
+            labels.is_label(first) || (is_set_apart && is_word && width_of_header_above.is_none())
+        });
+        if is_note || is_labelled || (is_set_apart && line.is_padded_phrase()) {
             continue;
         } else if width_of_header_above == Some(line.values.len())
             || line.could_be_record(schema, header, title)
         {
             return Some(line.start);
         }
-        let is_name = |value: &str| schema.names.contains(value) || header.has_heading(value);
+        let is_name = |value: &str| schema.keys.names.contains(value) || header.has_heading(value);
         let is_header = line.filled().any(is_name)
             && line.filled().all(|value| is_name(value) || !starts_with_digit(value));
         width_of_header_above = is_header.then_some(line.values.len());
@@ -180,4 +223,15 @@ fn fits(shape: Shape, value: &str) -> bool {
         Shape::Number => DecimalMark::readings(value) != (false, false),
         Shape::Bool => boolean(value).is_some(),
     }
+}
+
+/// Rejects lines that are not UTF-8.
+pub(super) fn check_text(sample: &[u8]) -> Result<(), EventError> {
+    let broken = str::from_utf8(sample)
+        .err()
+        .filter(|error| error.error_len().is_some())
+        .map(|error| error.valid_up_to());
+    broken
+        .or_else(|| memchr::memchr(0, sample))
+        .map_or(Ok(()), |at| Err(Fault::NotUtf8.at(1 + line_ends(&sample[..at]))))
 }

@@ -27,7 +27,7 @@ impl Candidate<'_> {
         if self.position == Position::InRecord && self.has_record_name {
             return Err(Fault::Layout(format!(
                 "a record has another `{0}` in it, which would be lost; \
-                 read that with paths such as `{0}[*].name`, or use a `decoder`",
+                 name it in `read.record` for an event from each, or read it with paths such as `{0}[*].name`",
                 name()
             )));
         } else if !schema.read.record.is_empty() {
@@ -35,7 +35,7 @@ impl Candidate<'_> {
         }
         let needed = schema.needed_keys().count();
         let found = self.keys.iter().filter(|key| schema.needs(**key)).count();
-        let has_half = 2 * found >= needed || 2 * self.keys.len() >= schema.keys.len();
+        let has_half = 2 * found >= needed || 2 * self.keys.len() >= schema.own_keys().count();
         if found == needed || (has_half && self.position == Position::BesideRecords) {
             return Err(Fault::Layout(format!(
                 "both `{}` and `{}` have the map's inputs; list in `read.record` those that hold an event",

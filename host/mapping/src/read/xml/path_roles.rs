@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use crate::names::normalized;
-use crate::paths::{EVERY, steps};
+use crate::paths::{EVERY, Place, steps};
 use crate::read::record_schema::RecordSchema;
 
 /// Paths from the input whose roles are remembered. Any further ones are looked up each time.
@@ -16,10 +16,12 @@ pub(super) struct PathRole {
     pub key: Option<usize>,
     /// If a `*` stands for the element there, its index in [`PathRoles::repeated`].
     pub repeated: Option<usize>,
-    /// If its last name can start a key's path, that name's index in [`InputSchema::first_steps`].
+    /// If its last name can start a key's path, that name's index in the schema's `first_steps`.
     pub first_step: Option<usize>,
     /// A key that wants this element by an index, which is an error in XML.
     pub indexed: Option<usize>,
+    /// Whether a key is at this path, or within it.
+    pub is_on_path: bool,
 }
 
 pub(super) struct PathRoles<'a> {
@@ -37,10 +39,8 @@ impl<'a> PathRoles<'a> {
     pub fn new(schema: RecordSchema<'a>) -> Self {
         let mut repeated: IndexMap<_, Vec<usize>> = IndexMap::new();
         let mut indexed = IndexMap::new();
-        for (index, key) in schema.keys.iter().enumerate() {
-            if let Some((around, rest)) = key.path.split_once(EVERY)
-                && steps(rest).next().is_some()
-            {
+        for (index, key) in schema.keys.iter().enumerate().filter(|(_, key)| key.place == Place::Record) {
+            if let Some((around, _)) = key.path.split_once(EVERY) {
                 repeated.entry(normalized(around)).or_default().push(index);
             }
             if let Some((around, rest)) = key.path.split_once('[')
@@ -60,17 +60,22 @@ impl<'a> PathRoles<'a> {
             self.likely = index + 1;
             return self.known[index];
         }
-        let first_step = self.schema.first_steps.get_index_of(&normalized(name));
+        let first_step = self.schema.keys.first_steps.get_index_of(&normalized(name));
         if path.len() > MAX_PATH_BYTES {
             return PathRole { first_step, ..PathRole::default() };
         }
         let depth = |path| steps(path).filter(|step| *step != EVERY).count();
         let normalized = normalized(path);
         let role = PathRole {
-            key: self.schema.key_at(path).filter(|key| depth(&self.schema.keys[*key].path) >= depth(path)),
+            key: self
+                .schema
+                .keys
+                .at_path(path)
+                .filter(|key| depth(&self.schema.keys[*key].path) >= depth(path)),
             repeated: self.repeated.get_index_of(&normalized),
             first_step,
             indexed: self.indexed.get(&normalized).copied(),
+            is_on_path: self.schema.keys.prefixes.contains(&normalized),
         };
         if self.known.len() < MAX_KNOWN_PATHS {
             self.known.insert(path.into(), role);

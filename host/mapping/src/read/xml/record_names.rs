@@ -9,21 +9,29 @@ use quick_xml::events::Event as Token;
 use super::item_name;
 use crate::MAX_NESTING;
 use crate::names::normalized;
+use crate::paths::{EVERY, steps};
 use crate::read::record_schema::RecordSchema;
 
 #[derive(Clone, Default)]
 pub(super) struct RecordNames {
-    /// Records have one of these names, at this depth or below.
+    /// Records have one of these names, at this depth or below. One with points names the elements around it too.
     names: Vec<String>,
     least_depth: usize,
+    /// True if `read.record` gives the names.
+    pub are_listed: bool,
+    /// Where a name has points, the names of the open elements with a point before each, and where each starts.
+    open: Option<(String, Vec<usize>)>,
+    /// Whether the document has the element that its records would be in, which may then be empty.
+    pub has_container: bool,
 }
 
 impl RecordNames {
     /// The names in `read.record`, or else that of the element with the most wanted fields directly within it.
     pub fn find(schema: &RecordSchema, sample: &[u8]) -> Self {
         if !schema.read.record.is_empty() {
-            let names = schema.read.record.iter().map(|name| name.rsplit(':').next().unwrap_or(name).into());
-            return Self { names: names.collect(), ..Self::default() };
+            let names: Vec<String> = schema.read.record.iter().map(|path| without_prefixes(path)).collect();
+            let open = names.iter().any(|name| name.contains('.')).then(Default::default);
+            return Self { names, are_listed: true, open, ..Self::default() };
         }
         let needed: Vec<usize> = schema.needed_keys().collect();
         let found = keys_by_element(schema, sample);
@@ -39,12 +47,36 @@ impl RecordNames {
                 .iter()
                 .rposition(|other| other.eq_ignore_ascii_case(name))
                 .map_or(0, |at| at + 1),
+            ..Self::default()
         }
     }
 
     #[inline]
+    pub fn enter(&mut self, name: &str) {
+        let Some((path, starts)) = &mut self.open else { return };
+        starts.push(path.len());
+        path.push('.');
+        path.push_str(name);
+        let mut containers = self.names.iter().filter_map(|name| name.rsplit_once('.'));
+        self.has_container |= containers.any(|(container, _)| ends_with(path, container));
+    }
+
+    #[inline]
+    pub fn leave(&mut self) {
+        if let Some((path, starts)) = &mut self.open {
+            path.truncate(starts.pop().unwrap_or(0));
+        }
+    }
+
+    /// Whether the innermost element, which has this name, is a record.
+    #[inline]
     pub fn is_record(&self, name: &str, depth: usize) -> bool {
-        depth >= self.least_depth && self.names.iter().any(|each| each.eq_ignore_ascii_case(name))
+        match &self.open {
+            Some((path, _)) => self.names.iter().any(|each| ends_with(path, each)),
+            None => {
+                depth >= self.least_depth && self.names.iter().any(|each| each.eq_ignore_ascii_case(name))
+            }
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -52,9 +84,21 @@ impl RecordNames {
     }
 }
 
+/// A path with no namespace prefixes, and with just a point between its names.
+fn without_prefixes(path: &str) -> String {
+    let names = steps(path).filter(|step| *step != EVERY).map(|name| name.rsplit(':').next().unwrap_or(name));
+    names.collect::<Vec<_>>().join(".")
+}
+
+/// Whether the last names of a path are those in `end`.
+fn ends_with(path: &str, end: &str) -> bool {
+    let parts = path.len().checked_sub(end.len()).and_then(|at| path.split_at_checked(at));
+    parts.is_some_and(|(before, last)| before.ends_with('.') && last.eq_ignore_ascii_case(end))
+}
+
 /// The keys whose paths start directly within the elements at each path.
 fn keys_by_element(schema: &RecordSchema, sample: &[u8]) -> IndexMap<Vec<String>, HashSet<usize>> {
-    let wanted = &schema.first_steps;
+    let wanted = &schema.keys.first_steps;
     let mut reader = Reader::from_reader(sample);
     let mut open = Vec::new();
     let mut found = IndexMap::new();

@@ -1,17 +1,18 @@
 //! Finds a document's records, and the values of the wanted fields in each.
 
-use std::ops::Range;
-
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event as Token};
 
 use super::candidates::{Candidate, Position};
-use super::item_name;
 use super::line_counter::LineCounter;
+use super::outer_values::OuterValues;
 use super::path_roles::{PathRole, PathRoles};
 use super::record_names::RecordNames;
+use super::{item_name, unequal_arrays};
 use crate::error::excerpt;
 use crate::read::Unread;
+use crate::read::outer::{OuterPaths, Surroundings};
+use crate::read::record::Record;
 use crate::read::record_schema::RecordSchema;
 use crate::xml_text::{malformed, xml_text};
 use crate::{EventError, Fault, MAX_NESTING};
@@ -20,7 +21,7 @@ pub(super) struct Scanner<'a> {
     schema: RecordSchema<'a>,
     reader: Reader<LineCounter<'a>>,
     token: Vec<u8>,
-    record_names: RecordNames,
+    pub record_names: RecordNames,
     roles: PathRoles<'a>,
     open: Vec<Element>,
     /// The path within the record. Outside records, only the latest name.
@@ -30,6 +31,11 @@ pub(super) struct Scanner<'a> {
     /// For each open element but the record, in turn, the keys that its attributes and elements could give.
     candidate_keys: Vec<usize>,
     pub record: Record,
+    /// Where the text of the element that is open starts in the record's.
+    text_start: usize,
+    enclosing: Vec<Enclosing>,
+    outer: OuterValues<'a>,
+    surroundings: Surroundings<'a>,
     /// How many records have been read.
     pub records: u64,
     /// Whether the document is more than an empty element.
@@ -52,17 +58,19 @@ struct Element {
     has_value_attribute: bool,
 }
 
-#[derive(Default)]
-pub(super) struct Record {
-    pub line: u64,
-    text: String,
-    /// Where the text of the element that is open starts.
-    start: usize,
-    values: Vec<(usize, Option<Range<usize>>)>,
+/// A record whose reading goes on after the one within it.
+struct Enclosing {
+    record: Record,
+    path: String,
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(schema: RecordSchema<'a>, text: Unread<'a>, record_names: RecordNames) -> Self {
+    pub fn new(
+        schema: RecordSchema<'a>,
+        text: Unread<'a>,
+        record_names: RecordNames,
+        outer: &'a OuterPaths,
+    ) -> Self {
         let mut reader = Reader::from_reader(LineCounter::new(text));
         reader.config_mut().expand_empty_elements = true;
         Self {
@@ -76,6 +84,10 @@ impl<'a> Scanner<'a> {
             record_depth: None,
             candidate_keys: Vec::new(),
             record: Record::default(),
+            text_start: 0,
+            enclosing: Vec::new(),
+            outer: OuterValues::default(),
+            surroundings: Surroundings::new(outer, &schema.schema.keys),
             records: 0,
             has_content: false,
         }
@@ -83,13 +95,16 @@ impl<'a> Scanner<'a> {
 
     /// Reads the next record. Returns false at the end of the document.
     pub fn next(&mut self) -> Result<bool, EventError> {
+        if self.next_ready()? {
+            return Ok(true);
+        }
         let mut buffer = std::mem::take(&mut self.token);
         loop {
             buffer.clear();
             let step = match self.reader.read_event_into(&mut buffer) {
                 Ok(Token::Start(start)) => self.enter(&start),
                 Ok(Token::End(end)) => {
-                    if self.leave(end.local_name().into_inner())? {
+                    if self.leave(end.local_name().into_inner())? || self.next_ready()? {
                         self.token = buffer;
                         return Ok(true);
                     }
@@ -97,13 +112,28 @@ impl<'a> Scanner<'a> {
                 }
                 Ok(Token::Eof) if self.open.is_empty() => return Ok(false),
                 Ok(Token::Eof) => Err(malformed("it ends within an element")),
-                Ok(token) if self.is_in_value() => xml_text(&token, &mut self.record.text),
-                Ok(Token::Text(text)) if self.record_depth.is_none() => self.note_text(&text),
-                Ok(Token::CData(text)) if self.record_depth.is_none() => self.note_text(&text),
-                Ok(_) => Ok(()),
+                Ok(token) => self.take_text(&token),
                 Err(error) => Err(malformed(error)),
             };
             step.map_err(|fault| fault.at(self.reader.get_ref().line))?;
+        }
+    }
+
+    #[inline]
+    fn next_ready(&mut self) -> Result<bool, EventError> {
+        self.surroundings.next_ready(&mut self.record).map_err(|fault| fault.at(self.reader.get_ref().line))
+    }
+
+    #[inline]
+    fn take_text(&mut self, token: &Token) -> Result<(), Fault> {
+        if self.outer.wants_text() {
+            xml_text(token, &mut self.outer.text)?;
+        }
+        match token {
+            _ if self.is_in_value() => xml_text(token, &mut self.record.text),
+            Token::Text(text) if self.record_depth.is_none() => self.note_text(text),
+            Token::CData(text) if self.record_depth.is_none() => self.note_text(text),
+            _ => Ok(()),
         }
     }
 
@@ -113,7 +143,9 @@ impl<'a> Scanner<'a> {
 
     /// Notes text outside the records, and rejects text outside any element.
     fn note_text(&mut self, text: &[u8]) -> Result<(), Fault> {
-        if text.trim_ascii().is_empty() {
+        // Controllers send their buffers whole, with NULs after the document.
+        let is_padding = |byte: &u8| *byte == 0 && self.open.is_empty() && self.records > 0;
+        if text.iter().all(|byte| byte.is_ascii_whitespace() || is_padding(byte)) {
             return Ok(());
         }
         self.has_content = true;
@@ -135,21 +167,14 @@ impl<'a> Scanner<'a> {
         }
         let line = self.reader.get_ref().line;
         let path_start = self.path.len();
-        let mut role = PathRole::default();
-        let mut is_item = false;
-        if self.record_depth.is_none() && self.record_names.is_record(name, depth) {
-            self.record_depth = Some(depth);
-            self.roles.likely = 0;
-            self.record.line = line;
-            self.record.text.clear();
-            self.record.values.clear();
-        } else if name == "Data" && self.is_in_value() {
-            role.key = self.open.last_mut().and_then(|item| item.role.key.take());
-        } else {
-            let item = item_name(start, name.as_bytes());
-            is_item = item.is_some();
-            role = self.step(item.as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name))?;
+        let item = item_name(start, name.as_bytes());
+        let field = item.as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name);
+        self.record_names.enter(name);
+        if self.surroundings.has_paths() {
+            self.outer.enter(field, &mut self.surroundings);
         }
+        let role = self.role_of(name, field, line)?;
+        let is_item = item.is_some() && self.record_depth != Some(depth);
         if self.is_in_value() {
             let name = excerpt(name.as_bytes());
             return Err(malformed(format!(
@@ -169,8 +194,35 @@ impl<'a> Scanner<'a> {
         if !start.attributes_raw().is_empty() {
             self.read_attributes(start, depth, is_item)?;
         }
-        self.record.start = self.record.text.len();
+        self.text_start = self.record.text.len();
         Ok(())
+    }
+
+    /// What an element that opens is wanted for. `field` is the name that paths know it by.
+    #[inline]
+    fn role_of(&mut self, name: &str, field: &str, line: u64) -> Result<PathRole, Fault> {
+        let depth = self.open.len();
+        if self.record_depth.is_none() && self.record_names.is_record(name, depth) {
+            return Ok(self.begin_record(line));
+        } else if name == "Data" && self.is_in_value() {
+            let key = self.open.last_mut().and_then(|item| item.role.key.take());
+            return Ok(PathRole { key, ..PathRole::default() });
+        }
+        let role = self.step(field)?;
+        let may_be_nested = self.record_depth.is_some() && !role.is_on_path && self.record_names.are_listed;
+        if may_be_nested && self.record_names.is_record(name, depth) {
+            let record = std::mem::take(&mut self.record);
+            self.enclosing.push(Enclosing { record, path: std::mem::take(&mut self.path) });
+            return Ok(self.begin_record(line));
+        }
+        Ok(role)
+    }
+
+    fn begin_record(&mut self, line: u64) -> PathRole {
+        self.record_depth = Some(self.open.len());
+        self.roles.likely = 0;
+        self.record.begin(line, self.open.len());
+        PathRole { key: self.schema.keys.own_text, ..PathRole::default() }
     }
 
     /// Reads the attributes of the element that has just been opened at `depth`.
@@ -188,11 +240,15 @@ impl<'a> Scanner<'a> {
             self.has_content =
                 self.has_content || !matches!(name, "schemaLocation" | "noNamespaceSchemaLocation");
             let length = self.path.len();
-            if let Some(key) = self.step(name)?.key {
+            let value = || {
                 str::from_utf8(&attribute.value).map_err(|_| Fault::NotUtf8)?;
-                let from = self.record.text.len();
-                self.record.text.push_str(&attribute.unescape_value().map_err(malformed)?);
-                self.record.values.push((key, Some(from..self.record.text.len())));
+                attribute.unescape_value().map_err(malformed)
+            };
+            if let Some(key) = self.step(name)?.key {
+                self.record.push(key, Some(&value()?));
+            }
+            if self.surroundings.has_paths() {
+                self.outer.attribute(name, || value().map(Into::into), &mut self.surroundings)?;
             }
             self.path.truncate(length);
         }
@@ -207,7 +263,7 @@ impl<'a> Scanner<'a> {
         let role = self.roles.find(&self.path, name);
         let is_in_record_itself = self.record_depth.is_some_and(|around| around + 1 == self.open.len());
         if !is_in_record_itself && let (Some(step), Some(parent)) = (role.first_step, self.open.last()) {
-            for key in &self.schema.first_steps[step] {
+            for key in &self.schema.keys.first_steps[step] {
                 if !self.candidate_keys[parent.first_candidate_key..].contains(key) {
                     self.candidate_keys.push(*key);
                 }
@@ -223,14 +279,15 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    /// Closes the innermost element. Returns true if that was a record.
+    /// Closes the innermost element. Returns true if that was a record that can pass.
     #[inline(never)]
     fn leave(&mut self, name: &[u8]) -> Result<bool, EventError> {
         let Some(element) = self.open.pop() else { return Ok(false) };
-        let Record { values, start, text, .. } = &mut self.record;
-        self.path.truncate(element.path_start);
+        let at_line = |fault: Fault| fault.at(element.line);
+        let Record { values, text, .. } = &mut self.record;
+        let start = self.text_start;
         if element.has_value_attribute
-            && let Some(key) = element.role.key.filter(|_| text[*start..].trim().is_empty())
+            && let Some(key) = element.role.key.filter(|_| text[start..].trim().is_empty())
         {
             let problem = format!(
                 "the element for `{}` has no text, but has an attribute `value`; add `.value` to the input's `path`",
@@ -238,18 +295,40 @@ impl<'a> Scanner<'a> {
             );
             return Err(Fault::Layout(problem).at(element.line));
         }
-        values.extend(element.role.key.map(|key| (key, (!element.is_nil).then_some(*start..text.len()))));
+        values.extend(element.role.key.map(|key| (key, (!element.is_nil).then_some(start..text.len()))));
         if self.candidate_keys.len() > element.first_candidate_key {
-            self.check_candidate(&element, name).map_err(|fault| fault.at(element.line))?;
+            self.check_candidate(&element, name).map_err(at_line)?;
             self.candidate_keys.truncate(element.first_candidate_key);
         }
         if let Some(index) = element.role.repeated {
-            self.check_parallel_arrays(index, element.earlier_values)
-                .map_err(|fault| fault.at(element.line))?;
+            let aligned = self.record.align(&self.roles.repeated[index], element.earlier_values);
+            aligned.map_err(|pair| at_line(unequal_arrays(pair, &self.schema.keys)))?;
         }
-        let is_record = self.record_depth.take_if(|around| *around == self.open.len()).is_some();
-        self.records += u64::from(is_record);
-        Ok(is_record)
+        if self.surroundings.has_paths() {
+            let Element { is_nil, has_value_attribute, .. } = element;
+            self.outer
+                .leave(is_nil, has_value_attribute, &mut self.surroundings, &self.schema.keys)
+                .map_err(at_line)?;
+        }
+        let depth = self.open.len();
+        let can_pass = self.record_depth == Some(depth) && self.end_record().map_err(at_line)?;
+        self.path.truncate(element.path_start);
+        self.record_names.leave();
+        self.surroundings.close(depth, self.record_depth.is_some()).map_err(at_line)?;
+        Ok(can_pass)
+    }
+
+    fn end_record(&mut self) -> Result<bool, Fault> {
+        self.records += 1;
+        let Some(Enclosing { record, path }) = self.enclosing.pop() else {
+            self.record_depth = None;
+            return self.surroundings.offer(&mut self.record, false);
+        };
+        self.record_depth = Some(record.depth);
+        self.path = path;
+        let mut inner = std::mem::replace(&mut self.record, record);
+        // An element that has a record's name and none of its inputs, as in `<Result><Result>OK</Result>`, is a field.
+        if inner.values.is_empty() { Ok(false) } else { self.surroundings.offer(&mut inner, true) }
     }
 
     fn check_candidate(&self, element: &Element, name: &[u8]) -> Result<(), Fault> {
@@ -268,34 +347,5 @@ impl<'a> Scanner<'a> {
             has_record_name: self.record_names.is_record(name, self.open.len()),
         };
         candidate.check(&self.schema, self.record_names.name())
-    }
-
-    /// Makes an element that a `*` stands for give the same number of items to each of its arrays.
-    fn check_parallel_arrays(&mut self, repeated: usize, earlier_values: usize) -> Result<(), Fault> {
-        let values = &mut self.record.values;
-        let mut previous: Option<(usize, usize)> = None;
-        for &key in &self.roles.repeated[repeated] {
-            let found = values[earlier_values..].iter().filter(|(other, _)| *other == key).count();
-            if found == 0 {
-                values.push((key, None));
-            }
-            let count = found.max(1);
-            if let Some((other, _)) = previous.filter(|(_, other_count)| *other_count != count) {
-                return Err(Fault::Layout(format!(
-                    "this element has unequal numbers of `{}` and `{}`, so those arrays would fall out of step; \
-                     make it the `read.record`, or take the `*` out of the paths and use `array`",
-                    self.schema.keys[other].path, self.schema.keys[key].path
-                )));
-            }
-            previous = Some((key, count));
-        }
-        Ok(())
-    }
-}
-
-impl Record {
-    /// Each key with its text, unless it is nil.
-    pub fn values(&self) -> impl Iterator<Item = (usize, Option<&str>)> + Clone {
-        self.values.iter().map(|(key, range)| (*key, range.clone().map(|range| &self.text[range])))
     }
 }
