@@ -146,7 +146,7 @@ impl Inputs {
 
     fn add_clock_note(&mut self, name: &str) -> Result<usize, SettingsError> {
         let key = note_key(name);
-        let settings = InputSettings { optional: true, ..InputType::Bool.into() };
+        let settings = InputSettings { path: vec![key.clone()], optional: true, ..InputType::Bool.into() };
         self.root.add(&[&key], self.by_name.len())?;
         self.push(&key, Input { is_hidden: true, ..Input::new(name, settings, Origin::ClockNote) })
     }

@@ -131,7 +131,13 @@ impl JsonCursor {
             return Ok(None);
         }
         let mut json = Jiter::new(rest);
-        let (at, fault) = match read_object(&mut json, inputs, event) {
+        // An event may be read again, and its times must count only once.
+        let clocks = (!event.clocks.is_empty()).then(|| event.clocks.clone());
+        let read = read_object(&mut json, inputs, event);
+        if read.is_err() {
+            event.clocks = clocks.unwrap_or_default();
+        }
+        let (at, fault) = match read {
             Ok(()) => match str::from_utf8(&rest[..json.current_index()]) {
                 Ok(object) if object.len() > MAX_EVENT_BYTES => (0, Fault::TooLarge),
                 Ok(object) => return Ok(Some(self.pass_event(object.len()))),

@@ -17,7 +17,7 @@ pub(crate) fn note_key(input: &str) -> String {
     format!("$later {input}")
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Clock {
     last: Option<Timestamp>,
     /// How long before `last` the time before it was.

@@ -26,7 +26,7 @@ fn bad_input_is_blamed_on_its_own_line() {
         (b"{\"a\":1", "line 2: malformed JSON"),
         (b"{\"a\":1,", "line 2: malformed JSON"),
         (b"{\"a\":1,\"b\":\"cut", "line 2: malformed JSON"),
-        (b"{\"a\":NaN}", "line 2: malformed JSON"),
+        (b"{\"a\":none}", "line 2: malformed JSON"),
         (b"7", "line 2: an event must be a JSON object"),
         (b"[{\"a\":1},]", "line 2: malformed JSON: trailing comma"),
         (b"{\"a\":1,\"b\":\"gr\xf6\xdfe\"}", "line 2: this is not UTF-8"),
@@ -57,5 +57,22 @@ fn a_path_reaches_into_objects_and_arrays_and_keeps_gathered_items_in_step() {
         &["line 2: field `b` is missing"],
     );
     assert_fails(render(&map, r#"{"x": {"y": [1]}, "p": []}"#), &["field `a` is missing"]);
-    assert_fails(try_map("a: {type: int8, path: x.y}, x: int8", "json: {}", ""), &["another input"]);
+    assert_fails(try_map("a: {type: int8, path: 'x[0]'}, x: int8", "json: {}", ""), &["another input"]);
+}
+
+#[test]
+fn nuls_after_an_event_are_padding() {
+    let map = map("a: int32", "ascii: {}");
+    assert_eq!(render(&map, "{\"a\":1}\0\0{\"a\":2}\n\0").unwrap(), ["1", "2"]);
+    assert_fails(render(&map, "\0\0"), &["must be a JSON object"]);
+}
+
+#[test]
+fn a_key_with_a_point_can_be_named_in_quotes() {
+    let map =
+        map(r#"f: {type: int8, path: 'values["L1.Force"]'}, g: {type: int8, path: '["a[0]"]'}"#, "ascii: {}");
+    assert_eq!(
+        render(&map, r#"{"values": {"L1": {"Force": 9}, "L1.Force": 5}, "a[0]": 6}"#).unwrap(),
+        ["5,6"]
+    );
 }

@@ -4,9 +4,14 @@
 mod conditions;
 mod conservation;
 mod damaged_input;
+mod documents;
+mod generated_documents;
 mod json_input;
+mod lists;
+mod logger_tables;
 mod metadata;
 mod misreadings;
+mod parts_of_text;
 mod payloads;
 mod saved_files;
 mod settings;
@@ -118,6 +123,12 @@ fn render(map: &Arc<Map>, input: impl AsRef<[u8]>) -> Result<Vec<String>, String
     let whole = in_pieces(map, InputFormat::Json, input.as_ref(), usize::MAX);
     assert_eq!(in_pieces(map, InputFormat::Json, input.as_ref(), 1), whole);
     whole
+}
+
+/// The `ascii` payloads of `input`, with spaces between them. `settings` are those of `read`.
+fn read(format: InputFormat, inputs: &str, settings: &str, input: &str) -> Result<String, String> {
+    let map = try_map(inputs, "ascii: {}", &format!("read: {{{settings}}}")).unwrap();
+    in_pieces(&map, format, input.as_bytes(), 4096).map(|payloads| payloads.join(" "))
 }
 
 #[track_caller]

@@ -6,12 +6,6 @@ const PART: &str = "serial: string, torque: float64";
 const OPTIONAL: &str = "serial: string, torque: {type: float64, optional: true}";
 const TEXTS: &str = "serial: string, lot: string";
 
-/// The payloads of `input`, with spaces between them.
-fn read(format: InputFormat, inputs: &str, settings: &str, input: &str) -> Result<String, String> {
-    let map = try_map(inputs, "ascii: {}", &format!("read: {{{settings}}}")).unwrap();
-    in_pieces(&map, format, input.as_bytes(), 4096).map(|payloads| payloads.join(" "))
-}
-
 fn csv(inputs: &str, input: &str) -> Result<String, String> {
     read(InputFormat::Csv, inputs, "", input)
 }
@@ -106,7 +100,7 @@ fn units_footers_and_short_rows_do_not_pass_for_records() {
         (TEXTS, "Week 1;\nSerial;Lot\nA;L1\nWeek 2;\nSerial;Lot\nB;L1\n", "line 4:"),
         ("serial: string", "Serial\nA\n# 1 row\n", "line 3:"),
     ] {
-        assert_fails(csv(inputs, input), &[line, "delete the line", "`read.all_rows`"]);
+        assert_fails(csv(inputs, input), &[line, "`read.skip`", "`read.all_rows`"]);
     }
     let tags = "Serial,Torque\nA\nTotal,2\n";
     assert_eq!(read(InputFormat::Csv, OPTIONAL, "all_rows: true", tags).unwrap(), "A, Total,2");
@@ -162,9 +156,11 @@ fn an_xml_element_with_the_inputs_is_a_record_or_an_error_wherever_it_is() {
 #[test]
 fn an_xml_record_within_a_record_is_not_dropped() {
     let steps = "<r><Step name='a'>\n<Step name='a1'/></Step></r>";
-    for settings in ["", "record: Step"] {
-        assert_fails(xml("name: string", settings, steps), &["line 2", "another `Step`", "`Step[*].name`"]);
-    }
+    assert_fails(
+        xml("name: string", "", steps),
+        &["line 2", "another `Step`", "`read.record`", "`Step[*].name`"],
+    );
+    assert_eq!(xml("name: string", "record: Step", steps).unwrap(), "a a1");
     let with_inner = "name: string, inner: {type: string, path: 'Step[*].name'}";
     assert_eq!(xml(with_inner, "record: Step", steps).unwrap(), "a,a1");
     assert_eq!(
@@ -229,8 +225,7 @@ fn an_optional_json_input_does_not_go_missing_for_its_shape() {
 fn json_records_within_a_wrapper_are_not_lost() {
     let inputs = "id: {type: string, optional: true}, v: {type: int8, optional: true}";
     let batch = r#"{"time":1,"values":[{"id":"a","v":1},{"id":"b","v":2}]}"#;
-    assert_fails(json(inputs, batch), &["field `id`", "nested object", "`path`"]);
-    assert_fails(read(InputFormat::Json, "time: int8", "record: values", batch), &["does not split JSON"]);
+    assert_fails(json(inputs, batch), &["field `id`", "nested object", "`path`", "`read.record`"]);
     assert_eq!(json(inputs, r#"{"time":{"s":1}}"#).unwrap(), ",");
 }
 

@@ -81,7 +81,7 @@ fn what_is_ambiguous_or_broken_names_its_line_and_its_remedy() {
         &["line 30002", "another decimal mark"],
     );
     assert_fails(csv("Title\nserial,count,torque,ok\n"), &["line 2", "no column `part_count`"]);
-    assert_fails(csv("serial,part_count,Torque,TORQUE,ok\n"), &["`torque` appears twice"]);
+    assert_fails(csv("serial,part_count,Torque,TORQUE,ok\n"), &["more than one column", "`TORQUE[1]`"]);
     assert_fails(csv("s,1,2,y\n"), &["the format `delimited`"]);
 
     let legacy = b"serial,part_count,torque,ok\ns,1,2,y\nGr\xfc\xdfe \x80,1,2,y\n";

@@ -8,9 +8,15 @@ const INPUTS: &str = "text: string, n: float64, ok: bool";
 fn an_input_that_no_value_could_be_read_into_is_refused() {
     for (input, cause) in [
         ("{type: decimal, digits: 1, decimals: 2}", "so few digits"),
-        ("{type: string, path: .}", "names no field"),
+        ("{type: string, path: ..}", "names no field"),
+        ("{type: string, path: $root}", "names no field"),
+        ("{type: string, match: '(a'}", "no regular expression: unclosed group"),
+        ("{type: string, match: '(a)(b)'}", "more than one group"),
+        ("list", "needs `fields`"),
+        ("{type: list, fields: {a: {type: int8, array: true}}}", "holds one value"),
+        ("{type: list, fields: {a: {type: int8, default: x}}}", "`v.a` must be"),
         ("{type: timestamp, format: '%H:%M'}", "no time can be read"),
-        ("{type: timestamp, format: '%F %T %Z'}", "no time can be read"),
+        ("{type: timestamp, format: '%Z %F %T'}", "no time can be read"),
     ] {
         assert_fails(try_map(&format!("v: {input}"), "json: {}", ""), &[cause]);
     }
@@ -23,12 +29,14 @@ fn an_input_that_no_value_could_be_read_into_is_refused() {
 #[test]
 fn read_settings_must_suit_the_format_and_the_inputs() {
     for (read, cause) in [
-        ("format: json, record: values", "only on `xml`"),
+        ("format: csv, record: values", "only on `json`"),
+        ("format: json, skip: a", "only on `csv`"),
+        ("skip: ['^#', '#*']", "would skip every line"),
         ("format: csv, columns: [text, n, ok]", "only on `delimited`"),
         ("format: xml, delimiter: ;", "only on `csv` and `delimited`"),
         ("format: delimited, header_line: 2", "only on `csv`"),
         ("delimiter: '\"'", "no quote"),
-        ("record: Report/Part", "not its path"),
+        ("record: Report/Part", "a path with points"),
         ("columns: [text, m, ok]", "`n` has no column"),
         ("columns: [text, n, n, ok]", "listed twice"),
         ("format: raw", "and not `n`"),

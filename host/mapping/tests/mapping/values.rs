@@ -22,6 +22,19 @@ fn values_come_out_exactly() {
         ("float32", "0.1", "0.1"),
         ("float32", "0.10000000149011612", "0.1"),
         ("bool", "false", "false"),
+        ("bool", "1", "true"),
+        ("bool", "0.0", "false"),
+        ("bool", r#""OFF""#, "false"),
+        ("int32", r#"" +0012\u0000""#, "12"),
+        ("float64", r#""-4.25e1""#, "-42.5"),
+        ("float32", r#""0.1""#, "0.1"),
+        ("string", "630", "630"),
+        ("string", "1.50", "1.50"),
+        ("string", "true", "true"),
+        ("{type: float64, optional: true}", "NaN", r#""""#),
+        ("{type: float64, optional: true}", r#""-nan""#, r#""""#),
+        ("{type: int8, default: 7}", r#""""#, "7"),
+        ("{type: float64, array: true, optional: true}", "[1, nan,-nan]", "1||"),
         ("string", r#""Gr\u00fc\u00dfe \ud83d\ude00 你好""#, "Grüße 😀 你好"),
         ("string", r#""""#, r#""""#),
         ("{type: string, max_length: 2}", r#""üü""#, "üü"),
@@ -55,7 +68,10 @@ fn a_value_that_does_not_fit_is_an_error_that_names_its_field() {
         ("uint8", "-1"),
         ("int32", "1.5"),
         ("int32", "1e-400"),
-        ("int32", r#""12""#),
+        ("int32", r#""12.5""#),
+        ("int32", r#""0x12""#),
+        ("float64", "true"),
+        ("{type: string, max_length: 2}", "123"),
         ("int64", "9223372036854775808"),
         ("int64", "1.0000000000000000001"),
         ("float64", "1e999"),
@@ -67,14 +83,12 @@ fn a_value_that_does_not_fit_is_an_error_that_names_its_field() {
         ("{type: decimal, decimals: 2}", "0.125"),
         ("{type: decimal, decimals: 2, digits: 4}", "123"),
         ("decimal", "1e999999"),
-        ("decimal", r#""1,5""#),
         ("bytes", r#""not base64""#),
         ("{type: bytes, max_length: 1}", r#""/wA=""#),
         ("{type: int8, array: true}", "1"),
         ("{type: timestamp, format: unix}", "1e300"),
         ("{type: timestamp, format: unix}", "0.0000000001"),
-        ("bool", "1"),
-        ("string", "null"),
+        ("bool", "2"),
         ("string", "[1]"),
         ("timestamp", r#""2027-02-30T08:15:00Z""#),
         ("timestamp", "1800000000"),
@@ -83,6 +97,33 @@ fn a_value_that_does_not_fit_is_an_error_that_names_its_field() {
         let error = value(kind, json).unwrap_err();
         assert!(error.starts_with("line 1: field `v` must be") && error.ends_with(json), "{error}");
     }
+}
+
+#[test]
+fn a_value_that_is_no_reading_or_could_be_misread_names_its_remedy() {
+    for (kind, json, remedy) in [
+        ("float64", "NaN", "make it `optional`"),
+        ("string", "null", "make it `optional`"),
+        ("{type: float64, optional: true}", "-inf", "is \"-Infinity\"; `read.missing`"),
+        ("{type: float64, optional: true}", r#""N/A""#, "`read.missing`"),
+        ("decimal", r#""1,5""#, "`read.decimal_mark`"),
+        ("float64", r#""1,234""#, "`read.decimal_mark`"),
+        ("int32", r#""1.000""#, "`read.decimal_mark`"),
+    ] {
+        assert_fails(value(kind, json), &["line 1: field `v`", remedy]);
+    }
+}
+
+#[test]
+fn words_and_numbers_for_no_reading_are_missing_values() {
+    let inputs = "v: {type: float64, optional: true}, n: {type: int32, default: 0}, text: string";
+    let map =
+        try_map(inputs, "ascii: {}", "read: {missing: [N/A, -9999, Infinity], decimal_mark: comma}").unwrap();
+    let json = r#"{"v":"n/a","n":-9999,"text":"N/A"} {"v":-9999.0,"n":"N/A","text":""} {"v":inf,"n":2,"text":"nan "}
+                  {"v":"42,5","n":1,"text":"[nan]"}"#;
+    assert_eq!(render(&map, json).unwrap(), [",0,N/A", ",0,", ",2,nan ", "42.5,1,[nan]"]);
+    let table = b"v;n;text\n-9999,0;N/A;a\n";
+    assert_eq!(in_pieces(&map, InputFormat::Csv, table, 1).unwrap(), [",0,a"]);
 }
 
 #[test]
@@ -108,6 +149,8 @@ fn a_time_is_read_in_its_usual_spellings_and_never_guessed_at() {
         "2027-03-25T18:35:00+0530",
         "25/03/2027 08:05 -05:00",
         "2027-03-25 15:05:00 +0200",
+        "25.03.2027 14:05 MEZ",
+        "Thu Mar 25 14:05:00 CET 2027",
     ] {
         assert_eq!(read("time_zone: '+01:00'", written).as_deref(), Ok("2027-03-25T13:05:00Z"), "{written}");
     }
@@ -117,7 +160,7 @@ fn a_time_is_read_in_its_usual_spellings_and_never_guessed_at() {
     assert_fails(read("time_zone: UTC", "03/04/2027"), &["03/04/2027", "`read.date_order`"]);
     assert_fails(read("time_zone: UTC", "25/03/27"), &["`read.date_order`"]);
     assert_fails(read("", "2027-01-01T08:15:00"), &["`read.time_zone`"]);
-    for unreadable in ["25/03/2027 14:05", "2027-01-01 08:15 EST", "2027-01-01 13:00 PM", "46023"] {
+    for unreadable in ["25/03/2027 14:05", "2027-01-01 13:00 PM", "46023"] {
         assert_fails(read("time_zone: UTC, date_order: mdy", unreadable), &["must be a timestamp"]);
     }
     let berlin = "time_zone: 'CET-1CEST,M3.5.0,M10.5.0/3'";

@@ -164,7 +164,8 @@ fn first_record(
         // Where a map reads labels, a title that is set apart can have others beside them.
         let is_labelled = labels.zip(line.values.first()).is_some_and(|(labels, first)| {
             let is_word = first.contains(char::is_alphabetic) && !first.contains(char::is_numeric);
-            labels.is_label(first) || (is_set_apart && is_word && width_of_header_above.is_none())
+            line.filled().any(|cell| labels.is_label(cell))
+                || (is_set_apart && is_word && width_of_header_above.is_none())
         });
         if is_note || is_labelled || (is_set_apart && line.is_padded_phrase()) {
             continue;
