@@ -36,6 +36,7 @@ typedef struct {
     tl_item time;     /* when the event came in */
     tl_bytes bytes;   /* the map's own payload if it has one, and otherwise the event as it came */
     tl_bytes fields, headers, config; /* items, for tl_find and tl_next */
+    tl_bytes metadata; /* where the event came from: items, for tl_metadata and tl_next */
 } tl_event;
 
 typedef struct {
@@ -74,6 +75,34 @@ static inline tl_item tl_find(tl_bytes items, const char *name) {
     for (tl_item item; tl_next(&items, &item);)
         if (tl_is(item.name, name)) return item;
     return (tl_item){TL_NULL, {(const uint8_t *)name, (uint32_t)strlen(name)}, {NULL, 0}};
+}
+
+static inline int tl_lower_(uint8_t byte) { return byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte; }
+
+/* The item with the first `size` bytes of `name` as its name, or else with that name in another case. */
+static inline bool tl_member_(tl_bytes items, const char *name, size_t size, tl_item *found) {
+    bool has_any = false;
+    for (tl_item item; tl_next(&items, &item);) {
+        if (item.name.size != size) continue;
+        size_t at = 0;
+        while (at < size && tl_lower_(item.name.data[at]) == tl_lower_((uint8_t)name[at])) at++;
+        if (at == size && (!has_any || !memcmp(item.name.data, name, size))) *found = item, has_any = true;
+    }
+    return has_any;
+}
+
+/* A fact about where the event came from, such as "file.name" or "http.headers.x-plant", or an item of kind TL_NULL. */
+static inline tl_item tl_metadata(const tl_event *event, const char *path) {
+    tl_item item = {TL_MAP, {NULL, 0}, event->metadata};
+    const char *rest = path;
+    /* The third step is a name that a sender chose, which can have points in it. */
+    for (int step = 1; item.kind == TL_MAP; step++) {
+        size_t size = step < 3 ? strcspn(rest, ".") : strlen(rest);
+        if (!tl_member_(item.data, rest, size, &item)) break;
+        if (!rest[size]) return item;
+        rest += size + 1;
+    }
+    return (tl_item){TL_NULL, {(const uint8_t *)path, (uint32_t)strlen(path)}, {NULL, 0}};
 }
 
 /* Replying */
@@ -165,7 +194,7 @@ static inline const uint8_t *tl_call_(const tl_transform *transforms, size_t cou
     static const tl_transform *chosen;
     static tl_bytes config;
     tl_bytes input = {tl_input_.data, size};
-    tl_item request = {TL_NULL, {NULL, 0}, {NULL, 0}}, part[5];
+    tl_item request = {TL_NULL, {NULL, 0}, {NULL, 0}}, part[6];
     int parts = 0;
     tl_reply_.size = 0;
     tl_append_("\0\0\0", 4);
@@ -183,11 +212,13 @@ static inline const uint8_t *tl_call_(const tl_transform *transforms, size_t cou
         if (!chosen) tl_error("no such transform");
         else if (chosen->open) chosen->open(config);
     } else {
-        while (parts < 5 && tl_next(&request.data, &part[parts])) parts++;
+        while (parts < 6 && tl_next(&request.data, &part[parts])) parts++;
         if (request.kind != TL_EVENT || !chosen || parts < 5) {
             tl_error("the node sent an unexpected request");
         } else {
-            tl_event event = {request.name, part[0].data, part[1], part[3].data, part[4].data, part[2].data, config};
+            /* A node need not send the items after the fields. */
+            tl_bytes metadata = parts > 5 ? part[5].data : (tl_bytes){NULL, 0};
+            tl_event event = {request.name, part[0].data, part[1], part[3].data, part[4].data, part[2].data, config, metadata};
             chosen->run(&event);
         }
     }

@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"strings"
 	"time"
 	"unsafe"
 )
@@ -58,6 +59,19 @@ type Event struct {
 	Headers Fields
 	Bytes   []byte // the map's own payload, or else the event as it came; it lasts until the transform returns
 	Fields  Fields
+
+	metadata []byte // as the node sent it, since few transforms read it
+}
+
+// Metadata gives a fact about where the event came from, such as "file.name" or "http.headers.x-plant", or nil.
+// Call it before the transform returns.
+func (event *Event) Metadata(path string) any {
+	found := item{kind: kindMap, data: event.metadata}
+	// The third step is a name that a sender chose, which can have points in it.
+	for _, step := range strings.SplitN(path, ".", 3) {
+		found = found.member(step)
+	}
+	return found.value()
 }
 
 // Header is a name and a value that go with a payload.
@@ -109,6 +123,21 @@ func fields(bytes []byte) (found Fields) {
 	return found
 }
 
+// member gives a map's member of this name, or else of this name in another case, or else a null.
+func (each item) member(name string) (found item) {
+	if each.kind != kindMap {
+		return found
+	}
+	for _, member := range items(each.data) {
+		if string(member.name) == name {
+			return member
+		} else if found.name == nil && strings.EqualFold(string(member.name), name) {
+			found = member
+		}
+	}
+	return found
+}
+
 func (each item) value() any {
 	switch each.kind {
 	case kindBool:
@@ -154,10 +183,15 @@ func answer(request item) (err error) {
 		return errors.New("the node sent an unexpected request")
 	}
 	parts := items(request.data)
-	payloads, err := opened(&Event{
+	event := Event{
 		Map: string(request.name), ID: string(parts[0].data), Time: parts[1].value().(time.Time),
 		Headers: fields(parts[2].data), Bytes: parts[3].data, Fields: fields(parts[4].data),
-	})
+	}
+	// A node need not send the items after the fields.
+	if len(parts) > 5 {
+		event.metadata = parts[5].data
+	}
+	payloads, err := opened(&event)
 	for _, payload := range payloads {
 		for _, header := range payload.Headers {
 			put(kindHeader, header.Name, []byte(header.Value))

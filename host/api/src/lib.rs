@@ -11,6 +11,7 @@
 //! ```
 
 mod call;
+mod chunk;
 mod client;
 mod console;
 mod files;
@@ -29,6 +30,7 @@ use parking_lot::Mutex;
 use towline_node::NodeBuilder;
 
 pub use crate::call::Resumption;
+pub use crate::chunk::SentChunk;
 pub use crate::client::{Client, ClientError};
 use crate::console::{Console, ConsoleAddress};
 pub use crate::openapi::Operation;

@@ -22,6 +22,7 @@ use towline_queue_manager::{Chosen, ExportPage, Page, QueueListing, Retried};
 use towline_store::Bookmark;
 
 use crate::call::Resumption;
+use crate::chunk::SentChunk;
 use crate::files::{self, LogQuery, StagedFile};
 use crate::metrics;
 use crate::router::routes;
@@ -138,8 +139,9 @@ routes! { call;
         call.begin_file(&file, map.as_deref()).await?
     }
     /// Accept a chunk of a file's events, in JSON, for a map
-    Socket POST "/api/maps/{name}/send" as send(path map: String, query chunk: FileProgress, body events: Bytes) -> Accepted {
-        call.node.pipeline().accept_chunk(&map, chunk, events).await?
+    Socket POST "/api/maps/{name}/send" as send(path map: String, query chunk: SentChunk, body events: Bytes) -> Accepted {
+        let (progress, metadata) = chunk.into_parts()?;
+        call.node.pipeline().accept_chunk(&map, progress, events, metadata).await?
     }
     /// Forget how far the caller's file has got, so that the same file counts as new
     Socket POST "/api/file/forget" as forget_file() -> () {

@@ -8,10 +8,13 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tempfile::SpooledTempFile;
+use towline_connector::Metadata;
+use towline_connector::files::file_metadata;
 use towline_mapping::InputFormat;
 use towline_pipeline::Converter;
 
 use crate::error::{Error, Result};
+use crate::metadata::{Fact, with_facts};
 
 /// More of a pipe than this goes to a temporary file, which has no name and so cannot be left behind.
 const MAX_MEMORY_BYTES: usize = 8 << 20;
@@ -27,6 +30,9 @@ pub struct Input {
     /// json, jsonl, csv, delimited, xml or raw [default: the map's `read.format`, else by the file's extension, else jsonl]
     #[arg(long)]
     format: Option<InputFormat>,
+    /// A fact about where the events came from, such as mqtt.topic=plant/line1; it can be repeated
+    #[arg(long, value_name = "PATH=VALUE", value_parser = Fact::parse)]
+    metadata: Vec<Fact>,
 }
 
 pub trait Rereadable: Read + Seek + Send {}
@@ -39,11 +45,13 @@ pub struct Opened<R> {
     pub file: R,
     /// The length in bytes, or 0 if that is not known.
     pub length: u64,
+    /// That of the file, unless it is a pipe, with whatever the user has given.
+    pub metadata: Metadata,
 }
 
 impl Input {
     pub fn of_file(map: &str, file: &Path) -> Self {
-        Self { map: map.into(), file: Some(file.into()), format: None }
+        Self { map: map.into(), file: Some(file.into()), format: None, metadata: Vec::new() }
     }
 
     pub fn open(&self, converter: &Converter) -> Result<Opened<File>> {
@@ -64,24 +72,26 @@ impl Input {
             None => io::stdin().as_fd().try_clone_to_owned().map(File::from),
         };
         let file = opened.map_err(|error| Error::read(&name, error))?;
-        let length = file
-            .metadata()
-            .ok()
-            .filter(|found| found.is_file() && path.is_some())
-            .map_or(0, |found| found.len());
-        Ok(Opened { name, format, file, length })
+        let found = path.zip(file.metadata().ok().filter(|found| found.is_file()));
+        let length = found.as_ref().map_or(0, |(_, found)| found.len());
+        let own = found.map(|(path, found)| {
+            let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+            file_metadata(&absolute, length, found.modified().ok())
+        });
+        let metadata = with_facts(&own.unwrap_or_default(), &self.metadata);
+        Ok(Opened { name, format, file, length, metadata })
     }
 
     /// Like [`Self::open`], but a pipe is copied, so that it too can be read again.
     pub fn open_rereadable(&self, converter: &Converter) -> Result<Opened<Box<dyn Rereadable>>> {
-        let Opened { name, format, mut file, length } = self.open(converter)?;
+        let Opened { name, format, mut file, length, metadata } = self.open(converter)?;
         if length > 0 {
-            return Ok(Opened { name, format, file: Box::new(file), length });
+            return Ok(Opened { name, format, file: Box::new(file), length, metadata });
         }
         let mut kept = SpooledTempFile::new(MAX_MEMORY_BYTES);
         let length = io::copy(&mut file, &mut kept).map_err(|error| Error::read(&name, error))?;
         kept.rewind()?;
-        Ok(Opened { name, format, file: Box::new(kept), length })
+        Ok(Opened { name, format, file: Box::new(kept), length, metadata })
     }
 }
 

@@ -13,6 +13,7 @@ mod connectors;
 mod error;
 mod expected;
 mod input;
+mod metadata;
 mod output;
 mod scaffold;
 mod session;

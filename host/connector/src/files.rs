@@ -5,14 +5,17 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::mpsc;
 use towline_message::MessageId;
 
-use crate::Rejection;
+use crate::{Metadata, Rejection};
 
 /// Takes files from one listener. A `key` names one file among all of the node's, and is never used for another.
 #[async_trait]
@@ -82,6 +85,24 @@ pub struct OpenFile {
     pub length: u64,
     /// How many of its first events to leave out of the chunks, because they are accepted already.
     pub skipped: u64,
+    /// Where it came from, as [`file_metadata`] gives that.
+    pub metadata: Metadata,
+}
+
+/// The metadata of a file that a user has put at `path`.
+pub fn file_metadata(path: &Path, length: u64, modified: Option<SystemTime>) -> Metadata {
+    let fields = json!({
+        "name": path.file_name().unwrap_or_default().to_string_lossy(),
+        "path": path.to_string_lossy(),
+        "size": length,
+        "modified": modified.and_then(|time| Timestamp::try_from(time).ok()),
+    });
+    Metadata::new("file", fields)
+}
+
+/// The file's name in such metadata.
+pub fn file_name_in(metadata: &Metadata) -> Option<&str> {
+    metadata.facts()?.get("file")?.get("name")?.as_str()
 }
 
 /// A file whose events are all good.
@@ -101,6 +122,8 @@ pub struct Chunk {
     pub from: u64,
     /// How many come up to their end.
     pub to: u64,
+    /// Where the file came from.
+    pub metadata: Metadata,
 }
 
 /// A file that a listener has begun. The node stores this as JSON.

@@ -147,7 +147,7 @@ async fn a_dead_letter_keeps_its_position_and_can_be_submitted_again_with_its_me
     assert_eq!(fixture.intake.position("test/a").await, Some(vec![4]));
 
     let letter = &fixture.messages(DEAD_LETTER_QUEUE)[0];
-    let stored_metadata = ("dead-letter-members".to_owned(), r#""bus":{"topic":"line/1"}"#.to_owned());
+    let stored_metadata = ("dead-letter-metadata".to_owned(), r#""bus":{"topic":"line/1"}"#.to_owned());
     assert!(letter.attributes().headers.contains(&stored_metadata));
     fixture.submit(record_of_dead_letter(letter), None).await.unwrap();
     assert_eq!(fixture.payloads(), ["line/1"]);
@@ -161,7 +161,7 @@ async fn a_chunk_is_accepted_only_where_its_file_has_stopped() {
             &fixture.intake,
             "m",
             "f",
-            Chunk { body: r#"{"n": 7}"#.into(), from, to: from + 1 },
+            Chunk { body: r#"{"n": 7}"#.into(), from, to: from + 1, metadata: Metadata::NONE },
         )
     };
     submit(0).await.unwrap();

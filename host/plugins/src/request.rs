@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
-use towline_mapping::{Event, List, Value};
+use towline_mapping::{Event, Inputs, List, Value};
 use towline_plugin::wire::{Items, kind, put, put_with, set_header};
 
 /// The size of a batch for a worker, which is enough to spread the cost of waking it.
@@ -14,7 +14,16 @@ pub(crate) const LOCAL_BATCH_BYTES: usize = 12 * 1024;
 pub struct EventContext {
     map: String,
     time_and_headers: Vec<u8>,
-    inputs: Vec<Label>,
+    fields: Vec<Field>,
+    metadata: Vec<u8>,
+}
+
+/// One of a map's inputs or computed values.
+struct Field {
+    slot: usize,
+    label: Label,
+    /// For a list of objects, the fields of each object.
+    members: Vec<(usize, Label)>,
 }
 
 /// The start of a named item, laid out ahead in whole blocks. Copying a block takes two stores, where
@@ -54,12 +63,13 @@ impl Label {
 }
 
 impl EventContext {
-    /// The context of events of `map` with these inputs, which came in at `time` with these headers.
-    pub fn new<'a>(
+    /// The context of events of `map` with these inputs, which came in at `time` with these headers and this metadata.
+    pub fn new(
         map: &str,
-        inputs: impl Iterator<Item = &'a str>,
+        inputs: &Inputs,
         time: Timestamp,
         headers: &[(String, String)],
+        metadata: Option<&serde_json::Map<String, Json>>,
     ) -> Self {
         let mut encoded = Vec::new();
         put_value(&mut encoded, &Label::new(""), Value::Time(time, &format!("{time:.6}")));
@@ -68,7 +78,19 @@ impl EventContext {
                 put(out, kind::TEXT, name.as_bytes(), value.as_bytes());
             }
         });
-        Self { map: map.into(), time_and_headers: encoded, inputs: inputs.map(Label::new).collect() }
+        let mut encoded_metadata = Vec::new();
+        put_members(&mut encoded_metadata, kind::MAP, "", metadata);
+        let field = |(slot, name)| Field {
+            slot,
+            label: Label::new(name),
+            members: inputs.fields_of(slot).map(|(slot, name)| (slot, Label::new(name))).collect(),
+        };
+        Self {
+            map: map.into(),
+            time_and_headers: encoded,
+            fields: inputs.visible().map(field).collect(),
+            metadata: encoded_metadata,
+        }
     }
 }
 
@@ -91,10 +113,16 @@ impl Requests {
             out.extend_from_slice(&context.time_and_headers);
             put(out, kind::BYTES, b"", bytes);
             put_with(out, kind::MAP, b"", |out| {
-                for (slot, label) in context.inputs.iter().enumerate() {
-                    put_value(out, label, event.value(slot));
+                for field in &context.fields {
+                    match event.value(field.slot) {
+                        Value::List(list) if !field.members.is_empty() => {
+                            put_objects(out, field, list.items().len(), event);
+                        }
+                        value => put_value(out, &field.label, value),
+                    }
                 }
             });
+            out.extend_from_slice(&context.metadata);
         });
         self.count += 1;
     }
@@ -129,11 +157,7 @@ pub(crate) fn describe() -> Vec<u8> {
 
 pub(crate) fn open(transform: &str, config: Option<&serde_json::Map<String, Json>>) -> Vec<u8> {
     let mut request = Vec::new();
-    put_with(&mut request, kind::OPEN, transform.as_bytes(), |out| {
-        for (name, value) in config.into_iter().flatten() {
-            put_json(out, name, value);
-        }
-    });
+    put_members(&mut request, kind::OPEN, transform, config);
     request
 }
 
@@ -172,24 +196,44 @@ fn put_list(out: &mut Vec<u8>, label: &Label, list: List) {
     label.put(out, kind::LIST, &items);
 }
 
+/// Adds a list of objects as a list of maps. The event has an array for each of their fields.
+fn put_objects(out: &mut Vec<u8>, field: &Field, count: usize, event: &Event) {
+    let mut objects = Vec::new();
+    for index in 0..count {
+        put_with(&mut objects, kind::MAP, b"", |out| {
+            for (slot, label) in &field.members {
+                let value =
+                    if let Value::List(list) = event.value(*slot) { list.item(index) } else { Value::Absent };
+                put_value(out, label, value);
+            }
+        });
+    }
+    field.label.put(out, kind::LIST, &objects);
+}
+
 fn put_json(out: &mut Vec<u8>, name: &str, value: &Json) {
-    let mut put = |value| put_value(out, &Label::new(name), value);
     match value {
-        Json::Null => put(Value::Absent),
-        Json::Bool(value) => put(Value::Bool(*value)),
-        Json::String(text) => put(Value::Text(text)),
+        Json::Null => put(out, kind::NULL, name.as_bytes(), b""),
+        Json::Bool(value) => put(out, kind::BOOL, name.as_bytes(), &[(*value).into()]),
+        Json::String(text) => put(out, kind::TEXT, name.as_bytes(), text.as_bytes()),
         Json::Number(number) => {
-            put(number.as_i128().map_or(Value::Float64(number.as_f64().unwrap_or_default()), Value::Integer))
+            let float = || Value::Float64(number.as_f64().unwrap_or_default());
+            put_value(out, &Label::new(name), number.as_i128().map_or_else(float, Value::Integer));
         }
         Json::Array(values) => put_with(out, kind::LIST, name.as_bytes(), |out| {
             for value in values.iter() {
                 put_json(out, "", value);
             }
         }),
-        Json::Object(members) => put_with(out, kind::MAP, name.as_bytes(), |out| {
-            for (name, value) in members.iter() {
-                put_json(out, name, value);
-            }
-        }),
+        Json::Object(members) => put_members(out, kind::MAP, name, Some(members)),
     }
+}
+
+/// Adds an item whose data is the members of a JSON object, as items with names.
+fn put_members(out: &mut Vec<u8>, kind: u8, name: &str, members: Option<&serde_json::Map<String, Json>>) {
+    put_with(out, kind, name.as_bytes(), |out| {
+        for (name, value) in members.into_iter().flatten() {
+            put_json(out, name, value);
+        }
+    });
 }

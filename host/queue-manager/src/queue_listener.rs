@@ -5,21 +5,23 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::block_in_place;
 use tokio::time::timeout;
-use towline_connector::pattern::has_secret;
+use towline_connector::pattern::{has_secret, is_placeholder_header};
 use towline_connector::{
-    Bytes, Intake, Listener, ListenerContext, ListenerInfo, ListenerSettings, Listening, NodeHandle, Record,
-    Rejection, RejectionKind, Target, Trace, Validation, async_trait,
+    Bytes, Describer, Intake, Listener, ListenerContext, ListenerInfo, ListenerSettings, Listening,
+    NodeHandle, Record, Rejection, RejectionKind, Target, Trace, Validation, async_trait, named_values,
 };
 use towline_delivery::DeadLetterMove;
 use towline_mapping::InputFormat;
 use towline_pipeline::{EVENT_QUEUE, EventKind, ListenerIntake, Rejected};
 use towline_settings::SettingsError;
-use towline_store::{Batch, Message, Reason, Selection, Transaction};
+use towline_store::{Attributes, Batch, Message, Reason, Selection, Transaction};
 
 use crate::handle::ListenerHandle;
 use crate::local::Queue;
@@ -137,7 +139,11 @@ impl Feeder {
         let record = |message: &Message| Record::new(Bytes::copy_from_slice(message.payload()));
         let records = batch.messages().iter().map(record).collect();
         let format = self.intake.format.or((self.queue.name == EVENT_QUEUE).then_some(InputFormat::Json));
-        let commit = match pipeline.prepare(&Target::Map(self.map.clone()), records, format).await {
+        let messages = batch.messages();
+        let describe = |index| metadata_of(&self.queue.name, &messages[index]);
+        let describer = Describer { source: "queue", describe: &describe };
+        let target = Target::Map(self.map.clone());
+        let commit = match pipeline.prepare(&target, records, format, Some(describer)).await {
             Ok(commit) => commit,
             Err(rejection) if batch.len() > 1 || rejection.kind == RejectionKind::Unavailable => {
                 return Err(rejection);
@@ -184,4 +190,17 @@ impl Feeder {
         }
         Ok(())
     }
+}
+
+fn metadata_of(queue: &str, message: &Message) -> Value {
+    let Attributes { correlation_id, mut headers, .. } = message.attributes();
+    headers.retain(|(name, _)| !is_placeholder_header(name));
+    json!({
+        "name": queue,
+        "message_id": message.id(),
+        "time": Timestamp::from_microsecond(message.event_time_us()).ok(),
+        "priority": message.priority(),
+        "correlation_id": correlation_id.as_deref().map(String::from_utf8_lossy),
+        "headers": named_values(headers),
+    })
 }

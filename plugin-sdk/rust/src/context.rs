@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
 
-use crate::wire::Items;
+use crate::fields::Value;
+use crate::wire::{Item, Items, kind};
 
 /// Asks the deserializer for the whole of a time, not just its text.
 pub(crate) const TIMESTAMP: &str = "towline_plugin::Timestamp";
@@ -23,6 +24,7 @@ pub struct Context<'a, C = ()> {
     /// The map's own payload if it has one, and otherwise the event as it came.
     pub bytes: &'a [u8],
     pub(crate) headers: Items<'a>,
+    pub(crate) metadata: Items<'a>,
 }
 
 impl<'a, C> Context<'a, C> {
@@ -36,6 +38,7 @@ impl<'a, C> Context<'a, C> {
             time,
             bytes: &[],
             headers: Items(&[]),
+            metadata: Items(&[]),
         }
     }
 
@@ -44,6 +47,29 @@ impl<'a, C> Context<'a, C> {
         let mut headers = self.headers;
         str::from_utf8(headers.find(|header| header.name.eq_ignore_ascii_case(name.as_bytes()))?.data).ok()
     }
+
+    /// A fact about where the event came from, such as `file.name` or `http.headers.x-plant`, as any type that serde can
+    /// read. It is `None` if the source has no such fact, or the fact is not of that type.
+    ///
+    /// ```
+    /// # let context = towline_plugin::Context::new(&());
+    /// let name: &str = context.metadata("file.name").unwrap_or("unknown");
+    /// ```
+    pub fn metadata<T: Deserialize<'a>>(&self, path: &str) -> Option<T> {
+        let mut item = Item { kind: kind::MAP, name: &[], data: self.metadata.0 };
+        // The third step is a name that a sender chose, which can have points in it.
+        for step in path.splitn(3, '.') {
+            item = member(item, step.as_bytes())?;
+        }
+        T::deserialize(Value(item)).ok()
+    }
+}
+
+/// A map's member of this name, or else of this name in another case.
+fn member<'a>(map: Item<'a>, name: &[u8]) -> Option<Item<'a>> {
+    let members = || Items(if map.kind == kind::MAP { map.data } else { &[] });
+    let in_any_case = || members().find(|member| member.name.eq_ignore_ascii_case(name));
+    members().find(|member| member.name == name).or_else(in_any_case)
 }
 
 /// A moment. A `timestamp` input can be read as this, as a string, or as any type that parses RFC 3339.

@@ -71,7 +71,10 @@ pub fn read<'a, C: 'static>(
         let mut parts = Items(event.data).map(|item| item.data);
         let (map, id) = (text(event.name), text(parts.next()?));
         let (time, headers, bytes) = (Timestamp::read(parts.next()?)?, Items(parts.next()?), parts.next()?);
-        Some((Context { config: config.downcast_ref()?, map, id, time, bytes, headers }, parts.next()?))
+        let fields = parts.next()?;
+        // A node need not send the items after the fields.
+        let metadata = Items(parts.next().unwrap_or_default());
+        Some((Context { config: config.downcast_ref()?, map, id, time, bytes, headers, metadata }, fields))
     };
     read().ok_or_else(|| "the node sent a malformed event".into())
 }

@@ -32,6 +32,18 @@ static void context(const tl_event *event) {
     tl_payload(TL_TEXT, line, strlen(line));
 }
 
+static tl_bytes fact(const tl_event *event, const char *path) {
+    tl_item item = tl_metadata(event, path);
+    return item.kind == TL_TEXT ? item.data : (tl_bytes){(const uint8_t *)"-", 1};
+}
+
+static void origin(const tl_event *event) {
+    tl_item size = tl_metadata(event, "file.size");
+    sprintf(line, "%.*s|%" PRId64 "|%.*s|%.*s", TEXT(fact(event, "file.name")), size.kind == TL_NULL ? -1 : tl_int(size),
+            TEXT(fact(event, "http.headers.X-Line.No")), TEXT(fact(event, "file.name.first")));
+    tl_payload(TL_TEXT, line, strlen(line));
+}
+
 static void several(const tl_event *event) {
     int count = (int)tl_int(tl_find(event->fields, "count"));
     tl_log("asked for %d", count);
@@ -56,4 +68,4 @@ static void decode(const tl_event *event) {
 }
 
 TOWLINE_EXPORT({"fields", fields, NULL}, {"context", context, check_config}, {"several", several, NULL},
-               {"reverse", reverse, NULL}, {"decode", decode, NULL})
+               {"origin", origin, NULL}, {"reverse", reverse, NULL}, {"decode", decode, NULL})

@@ -37,6 +37,16 @@ func context(config towline.Fields) (towline.Transform, error) {
 	}, nil
 }
 
+func origin(event *towline.Event) (payloads, error) {
+	fact := func(path string, otherwise any) any {
+		if value := event.Metadata(path); value != nil {
+			return value
+		}
+		return otherwise
+	}
+	return text("%s|%d|%s|%s", fact("file.name", "-"), fact("file.size", -1), fact("http.headers.X-Line.No", "-"), fact("file.name.first", "-")), nil
+}
+
 func several(event *towline.Event) (parts payloads, err error) {
 	count := event.Fields.Get("count").(int64)
 	fmt.Println("asked for", count)
@@ -73,7 +83,7 @@ func unruly(event *towline.Event) (payloads, error) {
 func init() {
 	towline.Export("context", context)
 	for name, transform := range map[string]towline.Transform{
-		"fields": fields, "several": several, "reverse": reverse, "decode": decode, "unruly": unruly,
+		"fields": fields, "origin": origin, "several": several, "reverse": reverse, "decode": decode, "unruly": unruly,
 	} {
 		towline.Export(name, func(towline.Fields) (towline.Transform, error) { return transform, nil })
 	}

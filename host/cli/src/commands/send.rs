@@ -6,11 +6,11 @@ use clap::Args;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use towline_api::{AdminSocket, Client};
+use towline_api::{AdminSocket, Client, SentChunk};
 use towline_delivery::State;
 use towline_mapping_log::logs::Echo;
 use towline_node::{Project, TransportReport};
-use towline_pipeline::{Arrival, FileProgress, Upload};
+use towline_pipeline::{Arrival, Upload};
 use towline_store::{IdSource, Ledger};
 
 use crate::error::{Error, Result};
@@ -61,10 +61,11 @@ pub async fn send(project: &Project, arguments: SendArguments) -> Result {
         (config, _) => config.ok(),
     };
     let (converters, converter) = project.converter(config.as_ref(), &arguments.input.map)?;
-    let Opened { name, format, file, length } = arguments.input.open_rereadable(&converter)?;
+    let Opened { name, format, file, length, metadata } = arguments.input.open_rereadable(&converter)?;
     let ids = IdSource::new()?;
     let bar = progress_bar("checking", length, "{bytes} of {total_bytes}");
-    let upload = Upload::check(file, format, &converter, &Arrival::now(&ids), |bytes| bar.inc(bytes));
+    let arrival = Arrival { metadata: &metadata, ..Arrival::now(&ids) };
+    let upload = Upload::check(file, format, &converter, &arrival, |bytes| bar.inc(bytes));
     bar.finish_and_clear();
     let upload = upload
         .map_err(|cause| Error::Failed(format!("{name}: {cause}")).with_progress("nothing was accepted"))?;
@@ -134,8 +135,7 @@ async fn submit(
     while let Some(chunk) = chunks.recv().await {
         let sent: Result<_> = async {
             let chunk = chunk?;
-            let progress = FileProgress { file: file.clone(), from: chunk.from, to: chunk.to };
-            let accepted = client.send(&outcome.map, progress, chunk.body).await?;
+            let accepted = client.send(&outcome.map, SentChunk::new(&file, &chunk), chunk.body).await?;
             done = chunk.to;
             Ok(accepted)
         }

@@ -1,5 +1,6 @@
 //! The handle through which a listener gives records to its node.
 
+mod metadata;
 mod record;
 mod rejection;
 
@@ -10,7 +11,8 @@ use serde_json::value::RawValue;
 use towline_message::MessageId;
 use towline_settings::SettingsError;
 
-pub use self::record::{FRAGMENT_MARK, IdempotencyKey, Metadata, Record};
+pub use self::metadata::{Describer, Metadata, named_values};
+pub use self::record::{FRAGMENT_MARK, IdempotencyKey, Record};
 pub use self::rejection::{Rejection, RejectionKind};
 
 /// Takes records from one listener. Every success here means that the change is synced to disk.
@@ -18,6 +20,16 @@ pub use self::rejection::{Rejection, RejectionKind};
 pub trait Intake: Send + Sync {
     /// Accepts all of a record's events or none of them. With store and forward off, success means delivered.
     async fn submit(&self, submission: Submission) -> Result<Accepted, Rejection>;
+
+    /// Like [`Self::submit`], for a record whose metadata is to be made only if its map needs it.
+    async fn submit_described(
+        &self,
+        mut submission: Submission,
+        describer: Describer<'_>,
+    ) -> Result<Accepted, Rejection> {
+        submission.record.metadata = describer.metadata(0);
+        self.submit(submission).await
+    }
 
     /// Accepts several records and a position with one sync, if none is bad and there is room at once.
     /// If it gives false, nothing has happened. It ignores their keys.

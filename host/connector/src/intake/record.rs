@@ -1,10 +1,9 @@
 //! What a listener has received, before any map has read it.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
-use serde_json::{Map, Value};
 use towline_message::Content;
+
+use super::Metadata;
 
 /// The header of a dead letter that is not a whole message, such as the start of a frame, and so must not be retried as one.
 pub const FRAGMENT_MARK: &str = "fragment";
@@ -44,26 +43,4 @@ pub struct IdempotencyKey {
     pub bytes: Vec<u8>,
     /// True if the source knows that this is no retry. The key is then remembered, but not looked up.
     pub is_first_delivery: bool,
-}
-
-/// Facts about where a record came from. A map reads them like fields of each event, such as `mqtt.topic`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Metadata(Option<Arc<Map<String, Value>>>);
-
-impl Metadata {
-    /// Puts a JSON object of facts under one name, which is usually the protocol's.
-    pub fn new(name: &str, facts: Value) -> Self {
-        Map::from_iter([(name.to_owned(), facts)]).into()
-    }
-
-    /// The facts by name, if there are any.
-    pub fn fields(&self) -> Option<&Map<String, Value>> {
-        self.0.as_deref()
-    }
-}
-
-impl From<Map<String, Value>> for Metadata {
-    fn from(fields: Map<String, Value>) -> Self {
-        Self((!fields.is_empty()).then(|| Arc::new(fields)))
-    }
 }

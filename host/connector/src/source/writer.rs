@@ -268,7 +268,7 @@ async fn pause(
 /// The source's address, with the record's own topic, partition and offset where it has them.
 fn origin(address: &str, record: &Record) -> String {
     let mut origin = address.to_owned();
-    for facts in record.metadata.fields().into_iter().flat_map(|fields| fields.values()) {
+    for facts in record.metadata.facts().into_iter().flat_map(|fields| fields.values()) {
         for name in ["topic", "partition", "offset"] {
             match &facts[name] {
                 Value::Null => {}

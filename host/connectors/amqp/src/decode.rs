@@ -6,11 +6,11 @@ use towline_connector::{Bytes, Record};
 use crate::encoding::{DecodeError, Described, Item, NULL};
 use crate::json::JsonWriter;
 
-const HEADER: Described = (0x70, "amqp:header:list");
+pub(crate) const HEADER: Described = (0x70, "amqp:header:list");
 const DELIVERY_ANNOTATIONS: Described = (0x71, "amqp:delivery-annotations:map");
 const MESSAGE_ANNOTATIONS: Described = (0x72, "amqp:message-annotations:map");
-const PROPERTIES: Described = (0x73, "amqp:properties:list");
-const APPLICATION_PROPERTIES: Described = (0x74, "amqp:application-properties:map");
+pub(crate) const PROPERTIES: Described = (0x73, "amqp:properties:list");
+pub(crate) const APPLICATION_PROPERTIES: Described = (0x74, "amqp:application-properties:map");
 const DATA: Described = (0x75, "amqp:data:binary");
 const SEQUENCE: Described = (0x76, "amqp:amqp-sequence:list");
 const VALUE: Described = (0x77, "amqp:amqp-value:*");
@@ -75,7 +75,7 @@ pub(crate) fn decode(message: &Bytes) -> Result<Record, DecodeError> {
 }
 
 /// RabbitMQ passes on a header of AMQP 0-9-1 as a string whatever its bytes are, which must not keep its message out.
-fn header_text(item: Item, json: &mut JsonWriter) -> Result<String, DecodeError> {
+pub(crate) fn header_text(item: Item, json: &mut JsonWriter) -> Result<String, DecodeError> {
     item.text().map_or_else(|| json.text(item), |text| Ok(String::from_utf8_lossy(text).into()))
 }
 
@@ -174,6 +174,7 @@ mod tests {
     fn a_damaged_message_is_refused_or_gives_valid_json() {
         towline_fuzzing::fuzz(20_000, &[SAMPLE], |bytes, _| {
             split_annotations(bytes).0.and_then(|annotations| annotations.get("d"));
+            crate::metadata::describe("a", bytes);
             let Ok(record) = decode(&Bytes::copy_from_slice(bytes)) else { return false };
             if record.headers.last().is_some_and(|(_, kind)| kind == "application/json") {
                 serde_json::from_slice::<serde::de::IgnoredAny>(&record.body).unwrap();

@@ -7,6 +7,7 @@ mod encoding;
 mod errors;
 mod json;
 mod message;
+mod metadata;
 mod relay;
 mod source;
 mod stream;

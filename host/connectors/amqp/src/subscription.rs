@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroU16;
+use std::sync::Arc;
 use std::time::Duration;
 
 use fe2o3_amqp::Receiver;
@@ -15,12 +16,15 @@ use futures_util::FutureExt;
 use serde_amqp::described::Described;
 use tokio::task::coop;
 use tokio::time::{sleep, timeout};
-use towline_connector::{Failure, FailureKind, Position, Received, Record, Subscription, async_trait};
+use towline_connector::{
+    Failure, FailureKind, Metadata, Position, Received, Record, Subscription, async_trait,
+};
 
 use crate::connection::{Connection, QUEUE_CAPABILITY};
 use crate::decode::decode;
 use crate::encoding::DecodeError;
 use crate::errors::link_failure;
+use crate::metadata::describe;
 use crate::relay::RawMessage;
 use crate::stream::{self, Cursor, Place};
 
@@ -33,7 +37,7 @@ const STREAM_WAIT: Duration = Duration::from_secs(3);
 pub(crate) struct AmqpSubscription {
     receiver: Receiver,
     connection: Connection,
-    address: String,
+    address: Arc<str>,
     /// The listener's place. Only the messages of a stream move it.
     cursor: Cursor,
     may_be_stream: bool,
@@ -92,11 +96,14 @@ async fn next_delivery(
 }
 
 impl Delivery {
-    fn decode(&self) -> Result<Record, DecodeError> {
-        match self.message.format {
-            0 => decode(&self.message.bytes),
-            other => Err(DecodeError::Format(other)),
+    fn decode(&self, address: &Arc<str>) -> Result<Record, DecodeError> {
+        if self.message.format != 0 {
+            return Err(DecodeError::Format(self.message.format));
         }
+        let record = decode(&self.message.bytes)?;
+        let address = address.clone();
+        let message = self.message.bytes.clone();
+        Ok(Record { metadata: Metadata::on_demand("amqp", move || describe(&address, &message)), ..record })
     }
 }
 
@@ -245,7 +252,7 @@ impl AmqpSubscription {
                 break;
             }
             expected_offset = offset.map(|offset| offset + 1);
-            match delivery.decode() {
+            match delivery.decode(&self.address) {
                 Ok(record) => records.push(record),
                 Err(error) if records.is_empty() => {
                     let record = Record::new(delivery.message.bytes.clone());

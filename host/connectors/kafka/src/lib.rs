@@ -5,6 +5,7 @@ mod cluster;
 mod destination;
 mod errors;
 mod member;
+mod metadata;
 mod monitor;
 mod offsets;
 mod record;

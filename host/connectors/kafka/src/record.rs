@@ -2,11 +2,11 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
-use towline_connector::{Bytes, Metadata, Record};
+use towline_connector::{Bytes, Record};
+
+use crate::metadata::Origin;
 
 /// The most records, and bytes, that share a sync.
 const MAX_RECORDS: usize = 2000;
@@ -40,40 +40,21 @@ impl Batch {
 }
 
 fn to_record(record: &BorrowedMessage, value: &[u8]) -> Record {
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     // The library panics at a name that is not UTF-8. No map could ask for that header, so it is left out.
     let readable = |index| catch_unwind(AssertUnwindSafe(|| record.headers()?.try_get(index))).ok()?;
     let headers = (0..record.headers().map_or(0, Headers::count)).filter_map(readable);
-    let mut place = serde_json::json!({"topic": record.topic(), "partition": record.partition(), "offset": record.offset()});
-    add_key(record.key(), &mut place);
+    let origin = Origin {
+        topic: record.topic().into(),
+        partition: record.partition(),
+        offset: record.offset(),
+        key: record.key().map(Into::into),
+        time_ms: record.timestamp().to_millis(),
+        headers: headers.map(|header| (header.key.into(), header.value.map(Into::into))).collect(),
+    };
+    let text = |value: &Option<Vec<u8>>| String::from_utf8_lossy(value.as_deref().unwrap_or_default()).into();
     Record {
-        headers: headers.map(|header| (header.key.into(), text(header.value.unwrap_or_default()))).collect(),
-        metadata: Metadata::new("kafka", place),
+        headers: origin.headers.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
+        metadata: origin.into_metadata(),
         ..Record::new(Bytes::copy_from_slice(value))
-    }
-}
-
-fn add_key(key: Option<&[u8]>, place: &mut serde_json::Value) {
-    match key.map(|key| str::from_utf8(key).map_err(|_| key)).transpose() {
-        Ok(key) => place["key"] = key.into(),
-        // Made into text, different keys would become the same.
-        Err(bytes) => place["key_base64"] = BASE64_STANDARD.encode(bytes).into(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_key_that_is_not_text_comes_as_base64() {
-        let place = |key: Option<&[u8]>| {
-            let mut place = serde_json::json!({});
-            add_key(key, &mut place);
-            place.to_string()
-        };
-        assert_eq!(place(Some(b"a")), r#"{"key":"a"}"#);
-        assert_eq!(place(None), r#"{"key":null}"#);
-        assert_eq!(place(Some(b"\xff\xfe")), r#"{"key_base64":"//4="}"#);
     }
 }

@@ -2,6 +2,7 @@
 
 mod connection;
 mod destination;
+mod metadata;
 mod packet_ids;
 mod packets;
 mod reasons;

@@ -3,10 +3,11 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
-use towline_connector::{Failure, FailureKind, Metadata, Position, Record};
+use serde_json::Value;
+use towline_connector::{Failure, FailureKind, Position, Record};
 
 use crate::connection::Connection;
+use crate::metadata::LatestMetadata;
 use crate::packet_ids::PacketIds;
 use crate::packets::{Incoming, PING, Publication, Version, puback};
 
@@ -52,8 +53,7 @@ pub(crate) struct Session {
     pub dropped: u64,
     /// Whether reading has ever stopped for lack of room.
     pub has_stalled: bool,
-    /// Messages often come in runs of one topic, which then share their metadata.
-    last_topic: Option<(String, Metadata)>,
+    metadata: LatestMetadata,
     pings_due: usize,
     /// Whether the last ping went out with nothing waiting, and no message has come since.
     is_quiet: bool,
@@ -107,7 +107,7 @@ impl Session {
             packet_ids,
             dropped: 0,
             has_stalled: false,
-            last_topic: None,
+            metadata: LatestMetadata::default(),
             pings_due: 0,
             is_quiet: false,
         })
@@ -172,6 +172,7 @@ impl Session {
     }
 
     fn add(&mut self, publication: Publication) {
+        let metadata = self.metadata.of(&publication);
         let Publication { topic, payload, id, retain, is_repeat, properties } = publication;
         self.is_quiet = false;
         if let Some(packet_ids) = &mut self.packet_ids {
@@ -186,25 +187,12 @@ impl Session {
         if clears_retained || is_known {
             return self.waiting.push_back(Unacknowledged { id, record: None, size: 0 });
         }
-        let topic_size = 2 * topic.len() + topic.split('/').count() * size_of::<Value>();
+        let topic_size = 3 * topic.len() + topic.split('/').count() * size_of::<Value>();
         let properties_size: usize = properties.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let size = payload.len() + topic_size + properties_size;
-        let record =
-            Record { headers: properties, metadata: self.metadata_for(topic), ..Record::new(payload) };
+        let size = payload.len() + topic_size + 2 * properties_size;
+        let record = Record { headers: properties, metadata, ..Record::new(payload) };
         self.waiting_bytes += size;
         self.waiting.push_back(Unacknowledged { id, record: Some(record), size });
-    }
-
-    fn metadata_for(&mut self, topic: String) -> Metadata {
-        if let Some((last, metadata)) = &self.last_topic
-            && *last == topic
-        {
-            return metadata.clone();
-        }
-        let metadata =
-            Metadata::new("mqtt", json!({"topic": topic, "levels": Value::from_iter(topic.split('/'))}));
-        self.last_topic = Some((topic, metadata.clone()));
-        metadata
     }
 
     /// The first waiting messages, to be stored. Those in front of them that have no record are acknowledged.

@@ -27,7 +27,7 @@ server_settings! {
         /// A topic, or a list. Each can have the wildcards `+` and `#`.
         #[schemars(extend("type" = ["string", "array"]))]
         topic: Vec<String>,
-        /// The map or router that their events are for. Each has the further fields `mqtt.topic` and `mqtt.levels`.
+        /// The map or router that their events are for. It can read metadata such as `mqtt.topic` and `mqtt.levels`.
         map: Option<String>,
         /// In place of `map`, the transport that takes them as ready payloads.
         transport: Option<String>,

@@ -11,12 +11,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use towline_connector::{
     Bytes, Failure, FailureKind, Listener, ListenerContext, ListenerInfo, ListenerSettings, Listening,
-    NodeHandle, Record, Registry, Submission, Target, Trace, Validation, async_trait,
+    Metadata, NodeHandle, Record, Registry, Submission, Target, Trace, Validation, async_trait,
 };
 use towline_settings::{Period, SettingsError, Zone};
 
 use self::timetable::{Calendar, Timetable};
 
+const SOURCE: &str = "schedule";
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Adds the `schedule` listener.
@@ -76,11 +77,26 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn event_at(&self, time: Timestamp) -> String {
+    fn event_at(&self, time: Timestamp) -> Map<String, Value> {
         let mut event = Map::new();
         event.insert("time".into(), format!("{time:.3}").into());
         event.insert("node".into(), self.node.as_str().into());
         event.extend(self.fields.clone());
+        event
+    }
+
+    fn metadata_at(&self, time: Timestamp) -> Map<String, Value> {
+        let fields = [("listener", self.name.clone()), ("time", format!("{time:.3}"))];
+        fields.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
+    }
+
+    /// An event with its metadata, which stands under whole paths so that it cannot clash with the event's own fields.
+    fn sample_event(&self) -> String {
+        let now = Timestamp::now();
+        let mut event = self.event_at(now);
+        event.extend(
+            self.metadata_at(now).into_iter().map(|(name, value)| (format!("{SOURCE}.{name}"), value)),
+        );
         Value::Object(event).to_string()
     }
 
@@ -93,9 +109,10 @@ impl Schedule {
                 time = timer.tick() => time,
                 _ = stop.changed() => return,
             };
-            let body = Bytes::from(self.event_at(time));
-            let submitted =
-                intake.submit(Submission::new(self.target.clone(), Record::new(body.clone()))).await;
+            let body = Bytes::from(Value::Object(self.event_at(time)).to_string());
+            let metadata = Metadata::new(SOURCE, self.metadata_at(time).into());
+            let record = Record { metadata, ..Record::new(body.clone()) };
+            let submitted = intake.submit(Submission::new(self.target.clone(), record)).await;
             let problem = submitted.err().map(|rejection| rejection.error);
             if let Some(reason) = &problem {
                 intake.log_rejection("its schedule", self.target.map(), &body, reason);
@@ -115,7 +132,7 @@ impl Listener for Schedule {
         ListenerInfo {
             target: Some(self.target.clone()),
             ignores_format: true,
-            sample_event: Some(self.event_at(Timestamp::now())),
+            sample_event: Some(self.sample_event()),
             ..ListenerInfo::default()
         }
     }

@@ -31,6 +31,9 @@ pub(crate) struct Descriptor {
     pub reply_to_queue: String,
     pub reply_to_manager: String,
     pub put_time: String,
+    /// The user and the program that put it, which only the queue manager sets.
+    pub user: String,
+    pub application: String,
     pub group_id: Id,
     pub group_sequence: i32,
     pub flags: i32,
@@ -55,6 +58,8 @@ impl Default for Descriptor {
             reply_to_queue: String::new(),
             reply_to_manager: String::new(),
             put_time: String::new(),
+            user: String::new(),
+            application: String::new(),
             group_id: NO_ID,
             group_sequence: 1,
             flags: mq::MQMF_NONE,

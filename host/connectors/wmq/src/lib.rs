@@ -10,6 +10,7 @@ mod client;
 mod connection;
 mod destination;
 mod headers;
+mod metadata;
 mod names;
 mod probe;
 mod reasons;

@@ -125,6 +125,8 @@ pub(crate) fn from_mqmd(md: &mq::MQMD) -> Descriptor {
         reply_to_queue: trimmed(&md.ReplyToQ),
         reply_to_manager: trimmed(&md.ReplyToQMgr),
         put_time: trimmed(&md.PutDate) + &trimmed(&md.PutTime),
+        user: trimmed(&md.UserIdentifier),
+        application: trimmed(&md.PutApplName),
         group_id: md.GroupId,
         group_sequence: md.MsgSeqNumber,
         flags: md.MsgFlags,

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 use towline_connector::content_type::CONTENT_TYPE;
 use towline_connector::{
-    BadRecord, Content, Failure, FailureKind, IdempotencyKey, Received, Record, Revoked, Subscription, Unfit,
-    async_trait,
+    BadRecord, Content, Failure, FailureKind, IdempotencyKey, Metadata, Received, Record, Revoked,
+    Subscription, Unfit, async_trait,
 };
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -22,6 +22,7 @@ use crate::backout::Backout;
 use crate::call::{Answer, Call, GET_OPTIONS, MqMessage, Value};
 use crate::client::Client;
 use crate::headers::{self, Decoded};
+use crate::metadata::describe;
 use crate::reasons;
 
 /// Twins were put within 10 ms of each other, so only recent messages need counting.
@@ -44,6 +45,7 @@ pub(crate) struct History {
 /// The messages of the open unit of work.
 #[derive(Default)]
 struct OpenBatch {
+    queue: Arc<str>,
     /// Those that the node has not been given yet, with their keys.
     unread: VecDeque<(MqMessage, IdempotencyKey)>,
     /// The first as it came, since it may have to be moved to another queue.
@@ -83,18 +85,23 @@ fn fingerprint(queue: &str, message: &MqMessage) -> u128 {
     )
 }
 
-fn to_record(message: &MqMessage) -> Result<Record, Unfit> {
+fn to_record(queue: &Arc<str>, message: &MqMessage) -> Result<Record, Unfit> {
     let Decoded { payload, content, mut properties } = headers::decode(message)?;
+    let origin = (queue.clone(), message.descriptor.clone(), properties.clone());
+    let metadata = Metadata::on_demand("wmq", move || {
+        let (queue, descriptor, properties) = &origin;
+        describe(queue, descriptor, properties)
+    });
     if content == Content::Text {
         // It has been converted, whatever an XML declaration in it says.
         properties.push((CONTENT_TYPE.into(), "text/plain; charset=utf-8".into()));
     }
-    Ok(Record { content, headers: properties, ..Record::new(payload) })
+    Ok(Record { content, headers: properties, metadata, ..Record::new(payload) })
 }
 
 impl OpenBatch {
     fn new(queue: &str, messages: Vec<MqMessage>, committed: &TwinCounts) -> Self {
-        let mut batch = Self { size: messages.len(), ..Self::default() };
+        let mut batch = Self { queue: queue.into(), size: messages.len(), ..Self::default() };
         for message in messages {
             let print = fingerprint(queue, &message);
             let twins = batch.twins.entry(print).or_default();
@@ -111,7 +118,7 @@ impl OpenBatch {
     fn read(&mut self) -> Received {
         let mut records = Vec::new();
         while let Some((message, key)) = self.unread.pop_front() {
-            let decoded = to_record(&message);
+            let decoded = to_record(&self.queue, &message);
             match decoded {
                 Ok(record) => records.push(Record { key: Some(key), ..record }),
                 Err(unfit) if records.is_empty() => {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
+use serde_json::{Value, json};
 use tokio::task::{AbortHandle, yield_now};
 
 /// A connection is closed to make room only after it has been idle for this long.
@@ -34,6 +35,8 @@ static LISTENERS: Mutex<BTreeMap<u64, Connections>> = Mutex::new(BTreeMap::new()
 pub struct Peer {
     /// Its address.
     pub address: SocketAddr,
+    /// The name in its certificate, once it has shown one.
+    pub name: Option<String>,
     idle_since: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -42,7 +45,14 @@ pub struct Working<'a>(&'a Peer);
 
 impl Peer {
     pub(super) fn new(address: SocketAddr) -> Self {
-        Self { address, idle_since: Arc::new(Mutex::new(Some(Instant::now()))) }
+        Self { address, name: None, idle_since: Arc::new(Mutex::new(Some(Instant::now()))) }
+    }
+
+    /// The fields that every listener with a port has in its metadata, as a JSON object.
+    pub fn metadata(&self) -> Value {
+        // On a socket for both families, an IPv4 caller has an IPv6 form.
+        let address = self.address.ip().to_canonical();
+        json!({"peer": address, "peer_port": self.address.port(), "caller": self.name})
     }
 
     /// Marks the connection as busy. Call it only for a whole request, so that a slow sender cannot hold its place.

@@ -4,6 +4,7 @@ mod client;
 mod failure;
 mod pem;
 mod server;
+mod subject;
 
 use std::sync::Arc;
 

@@ -15,7 +15,7 @@ use towline_connector::{Failure, FailureKind, Trace};
 use towline_settings::{FilePath, SettingsError};
 
 use super::pem::{Identity, authorities, unusable_pair};
-use super::provider;
+use super::{provider, subject};
 use crate::{Stream, linger};
 
 /// TLS 1.2 or 1.3.
@@ -102,6 +102,11 @@ impl ServerTls {
 pub struct PeerCertificate(Option<CertificateDer<'static>>);
 
 impl PeerCertificate {
+    /// The common name of its subject, or else its first DNS name.
+    pub fn name(&self) -> Option<String> {
+        subject::name_in(self.0.as_ref()?)
+    }
+
     /// True if there is a certificate, and it bears this DNS name or IP address.
     pub fn is_named(&self, name: &str) -> bool {
         let certificate = self.0.as_ref().and_then(|der| ParsedCertificate::try_from(der).ok());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
-use towline_connector::{IdSource, MessageId, Rejection};
+use towline_connector::{IdSource, MessageId, Metadata, Rejection};
 
 /// When and how a submission came in.
 #[derive(Clone, Copy)]
@@ -15,6 +15,8 @@ pub struct Arrival<'a> {
     pub time: Timestamp,
     /// The headers that it came with.
     pub headers: &'a [(String, String)],
+    /// Where it came from.
+    pub metadata: &'a Metadata,
     /// Set when its sender has gone, so that no more work is done for it.
     pub abandoned: Option<&'a AtomicBool>,
     /// For an event from the mapping log, the id of its message and the sequence number that it had.
@@ -22,12 +24,12 @@ pub struct Arrival<'a> {
 }
 
 impl<'a> Arrival<'a> {
-    /// An arrival at this moment, with no headers.
+    /// An arrival at this moment, with no headers and no metadata.
     pub fn now(ids: &'a IdSource) -> Self {
         // Messages and logs keep only microseconds.
         let now = Timestamp::now();
         let time = Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now);
-        Self { ids, time, headers: &[], abandoned: None, replay: None }
+        Self { ids, time, headers: &[], metadata: &Metadata::NONE, abandoned: None, replay: None }
     }
 
     pub(super) fn check_not_abandoned(&self) -> Result<(), Rejection> {

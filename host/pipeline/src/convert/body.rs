@@ -27,7 +27,7 @@ pub(crate) fn reader_of<'a>(
     if record.body.is_empty() {
         return Err(empty_body());
     }
-    let metadata = record.metadata.fields();
+    let metadata = record.metadata.members();
     let json: Cow<[u8]> = match converter.decode(&record.body, arrival)? {
         Some(decoded) if decoded.is_empty() => return Ok(None),
         Some(decoded) => decoded.into(),
@@ -46,7 +46,7 @@ pub(crate) fn reader_of<'a>(
     Ok(Some(Reader::of_json(&converter.schema, json, metadata)))
 }
 
-/// The parser of a record's body. JSON with no encoding of its own needs none, and is read in place.
+/// The parser of a record's body. JSON that is not split and has no encoding of its own needs none, and is read in place.
 fn parser_for<'a>(
     converter: &'a Converter,
     record: &'a Record,
@@ -60,13 +60,14 @@ fn parser_for<'a>(
     });
     let is_json = matches!(format, InputFormat::Json | InputFormat::Jsonl);
     let opened = match charset_named(headers).filter(|_| format != InputFormat::Raw) {
-        Some(Charset::Utf8) if is_json => return Ok(None),
-        None if is_json && !schema.read.names_encoding() => return Ok(None),
-        None => Parser::open(schema, format, &body[..], metadata.fields()),
+        Some(Charset::Utf8) if is_json && !schema.splits_json() => return Ok(None),
+        None if is_json && !schema.splits_json() && !schema.read.names_encoding() => return Ok(None),
+        _ if is_json && is_blank(body) => return Err(empty_body()),
+        None => Parser::open(schema, format, &body[..], metadata.members()),
         Some(charset) => {
             // A byte order mark overrides `read.encoding` and any XML declaration, which no longer apply.
             let text = "\u{feff}".as_bytes().chain(charset.decoding(&body[..]));
-            Parser::open(schema, format, text, metadata.fields())
+            Parser::open(schema, format, text, metadata.members())
         }
     };
     opened.map(Some).map_err(|error| converter.reject_read(error))
@@ -84,6 +85,11 @@ fn parse_whole(
         cover(piece.size())?;
     }
     Ok(piece)
+}
+
+/// Whether a body has only white space, after any byte order mark of UTF-8.
+fn is_blank(body: &[u8]) -> bool {
+    body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body).trim_ascii_start().is_empty()
 }
 
 fn json_text(body: &[u8]) -> Result<Cow<'_, [u8]>, Rejection> {

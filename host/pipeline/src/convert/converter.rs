@@ -5,10 +5,11 @@ use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use towline_connector::{Rejection, RejectionKind};
-use towline_mapping::{Event, Events, InputFormat, InputSchema, MAX_EVENT_BYTES, Parser, Reader};
+use towline_mapping::{Event, Events, InputFormat, InputSchema, Inputs, MAX_EVENT_BYTES, Parser, Reader};
 use towline_plugins::{EventContext, Failed, Transform};
 use towline_settings::SettingsError;
 
+use super::metadata::MetadataPaths;
 use super::pieces::for_each_piece;
 use super::rejections::plugin_fault;
 use super::run::Run;
@@ -24,13 +25,23 @@ pub struct Converter {
     pub decoder: Option<Arc<Transform>>,
     /// Its maps, as the schema numbers them.
     pub mappers: Vec<Arc<Mapper>>,
+    pub(crate) metadata_paths: MetadataPaths,
 }
 
 impl Converter {
+    pub(super) fn new(
+        name: &str,
+        schema: Arc<InputSchema>,
+        decoder: Option<Arc<Transform>>,
+        mappers: Vec<Arc<Mapper>>,
+    ) -> Self {
+        Self { name: name.into(), metadata_paths: MetadataPaths::of(&schema), schema, decoder, mappers }
+    }
+
     /// The converter of one map, with no decoder.
     pub fn of(mapper: Arc<Mapper>) -> Result<Self, SettingsError> {
         let schema = Arc::new(InputSchema::of(mapper.map.clone())?);
-        Ok(Self { name: mapper.name.clone(), schema, decoder: None, mappers: vec![mapper] })
+        Ok(Self::new(&mapper.name.clone(), schema, None, vec![mapper]))
     }
 
     /// True if it calls a plugin, and so may block.
@@ -42,7 +53,8 @@ impl Converter {
     /// Turns what a caller sent into JSON events, one on each line, if there is a decoder.
     pub fn decode(&self, body: &[u8], arrival: &Arrival) -> Result<Option<Vec<u8>>, Rejection> {
         let Some(decoder) = &self.decoder else { return Ok(None) };
-        let context = EventContext::new(&self.name, std::iter::empty(), arrival.time, arrival.headers);
+        let facts = arrival.metadata.facts();
+        let context = EventContext::new(&self.name, &Inputs::default(), arrival.time, arrival.headers, facts);
         let mut requests = decoder.batch();
         requests.push(&context, &arrival.ids.series().take().hex(), body, &Event::default());
         let mut events = Vec::new();
@@ -59,15 +71,16 @@ impl Converter {
         }
     }
 
-    /// Opens input of any length for [`Self::rehearse`]. A decoder takes all of it at once.
-    pub fn open<'a>(
+    /// Opens input of any length, whose metadata has been selected. A decoder takes all of it at once.
+    pub(super) fn open<'a>(
         &'a self,
         format: InputFormat,
         input: impl Read + Send + 'a,
-        arrival: &Arrival,
+        arrival: &Arrival<'a>,
     ) -> Result<Parser<'a>, Rejection> {
         if self.decoder.is_none() {
-            return Parser::open(&self.schema, format, input, None).map_err(|error| self.reject_read(error));
+            let opened = Parser::open(&self.schema, format, input, arrival.metadata.members());
+            return opened.map_err(|error| self.reject_read(error));
         }
         let mut bytes = Vec::new();
         let read = input.take(MAX_EVENT_BYTES as u64 + 1).read_to_end(&mut bytes);
@@ -77,7 +90,8 @@ impl Converter {
         Ok(Parser::json(Cursor::new(self.decode(&bytes, arrival)?.unwrap_or_default())))
     }
 
-    /// Converts some JSON events as if the maps had seen none before, and changes nothing.
+    /// Converts some JSON events as if the maps had seen none before, and changes nothing. They are not split again, so
+    /// they must be such as a decoder gives or the mapping log has.
     /// Each transport's products reach `take` in order.
     pub fn convert(
         &self,
@@ -87,8 +101,9 @@ impl Converter {
     ) -> Result<(), Rejection> {
         // With no state, a replayed event that had no sequence number is given none.
         let mut states = if arrival.replay.is_some() { MapStates::default() } else { MapStates::blank(self) };
+        let metadata = self.metadata_paths.select(arrival.metadata);
         self.convert_with(
-            Reader::of_json(&self.schema, json, None).events(),
+            Reader::of_json(&self.schema, json, metadata.members()).events(),
             arrival,
             &mut states,
             |product| {
@@ -109,15 +124,18 @@ impl Converter {
         Run::new(self, arrival, states, take).convert(events)
     }
 
-    /// Like [`Self::convert`], for input of any length. It needs constant memory.
+    /// Like [`Self::convert`], for input of any format and length. It needs constant memory.
     pub fn rehearse(
         &self,
-        parser: Parser,
+        format: InputFormat,
+        input: impl Read + Send,
         arrival: &Arrival,
         mut take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
+        let metadata = self.metadata_paths.select(arrival.metadata);
+        let parser = self.open(format, input, &Arrival { metadata: &metadata, ..*arrival })?;
         let mut states = MapStates::blank(self);
-        for_each_piece(self, parser, |events| {
+        for_each_piece(self, parser, &metadata, |events| {
             arrival.check_not_abandoned()?;
             let take = |product: Product| {
                 take(product);

@@ -123,7 +123,7 @@ impl<'a> Loader<'a> {
         };
         let decoder = config.decoder.as_ref().map(load_decoder).transpose();
         let decoder = decoder.map_err(|error| error.under("decoder").under(name).under(config.section))?;
-        let converter = Arc::new(Converter { name: name.into(), schema, decoder, mappers });
+        let converter = Arc::new(Converter::new(name, schema, decoder, mappers));
         self.loaded.by_name.insert(name.into(), converter.clone());
         Ok(converter)
     }

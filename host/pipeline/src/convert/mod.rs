@@ -7,6 +7,7 @@ mod converter;
 mod growth;
 mod load;
 mod mapper;
+mod metadata;
 mod pieces;
 mod product;
 mod rejections;

@@ -3,7 +3,7 @@
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread;
 
-use towline_connector::Rejection;
+use towline_connector::{Metadata, Rejection};
 use towline_mapping::{Events, Parser, Piece, ReadError, Reader};
 
 use super::Converter;
@@ -11,16 +11,18 @@ use super::Converter;
 const PIECE_BYTES: usize = 1 << 20;
 
 /// Gives `work` the events of one piece of input after another. It must read all of them.
+/// Each event has the members of `metadata`.
 pub(super) fn for_each_piece(
     converter: &Converter,
     parser: Parser,
+    metadata: &Metadata,
     mut work: impl FnMut(Events) -> Result<(), Rejection>,
 ) -> Result<(), Rejection> {
     thread::scope(|scope| {
         let (sender, pieces) = sync_channel(0);
         let parsing = thread::Builder::new().spawn_scoped(scope, move || parse_ahead(parser, &sender));
         parsing.map_err(Rejection::unavailable)?;
-        let mut reader = Reader::new(&converter.schema, None);
+        let mut reader = Reader::new(&converter.schema, metadata.members());
         for piece in pieces {
             reader.push(piece.map_err(|error| converter.reject_read(error))?);
             work(reader.events())?;

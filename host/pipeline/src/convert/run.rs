@@ -71,8 +71,10 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     fn open_lanes(&mut self, index: usize) {
         let arrival = self.arrival;
         let mapper = &self.converter.mappers[index];
-        let context =
-            || EventContext::new(&mapper.name, mapper.map.inputs().names(), arrival.time, arrival.headers);
+        let context = || {
+            let facts = arrival.metadata.facts();
+            EventContext::new(&mapper.name, mapper.map.inputs(), arrival.time, arrival.headers, facts)
+        };
         self.lanes[index].extend(mapper.transports.iter().map(|transport| Lane {
             transport: &transport.name,
             ids: arrival.ids.series(),

@@ -4,8 +4,8 @@ use std::io::{self, Cursor, Read, Seek};
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use towline_connector::files::Chunk;
-use towline_connector::{IdSource, Rejection};
+use towline_connector::files::{Chunk, file_name_in};
+use towline_connector::{IdSource, Metadata, Rejection};
 use towline_mapping::InputFormat;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
@@ -20,6 +20,7 @@ pub struct Upload<R> {
     file: R,
     format: InputFormat,
     converter: Arc<Converter>,
+    metadata: Metadata,
     digests: Vec<Digest>,
     growth: Growth,
     /// How many events it has.
@@ -45,15 +46,21 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
             Ok(())
         });
         let mut growth = Growth::default();
-        converter
-            .rehearse(converter.open(format, reader, arrival)?, arrival, |product| growth.note(&product))?;
+        converter.rehearse(format, reader, arrival, |product| growth.note(&product))?;
+        let metadata = arrival.metadata.clone();
         let events = growth.events;
-        Ok(Self { file, format, converter: converter.clone(), digests, growth, events })
+        Ok(Self { file, format, converter: converter.clone(), metadata, digests, growth, events })
     }
 
-    /// A name that is the same for the same content and map, so that an interrupted send can resume.
+    /// A name that is the same for the same events and map, so that an interrupted send can resume.
+    /// It covers the content, and the metadata that the map reads. Nothing says what a plugin reads, so with one it covers
+    /// the file's name too.
     pub fn identity(&self) -> String {
-        let hashes: Vec<u8> = self.digests.iter().flat_map(|digest| digest.hash.to_le_bytes()).collect();
+        let mut hashes: Vec<u8> = self.digests.iter().flat_map(|digest| digest.hash.to_le_bytes()).collect();
+        hashes.extend(members_json(&self.converter.metadata_paths.select(&self.metadata)));
+        if self.converter.has_plugin() {
+            hashes.extend(file_name_in(&self.metadata).unwrap_or_default().bytes());
+        }
         format!("{}/{:032x}/{}", self.converter.name, xxh3_128(&hashes), self.events)
     }
 
@@ -76,15 +83,19 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         size: usize,
         send: impl Fn(Chunk) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        let Self { mut file, format, converter, digests, events: total, .. } = self;
+        let Self { mut file, format, converter, metadata, digests, events: total, .. } = self;
         file.rewind().map_err(Rejection::unavailable)?;
         let ids = IdSource::new().map_err(Rejection::unavailable)?;
-        let parser = converter.open(format, unchanged_blocks(file, digests), &Arrival::now(&ids))?;
+        let selected = converter.metadata_paths.select(&metadata);
+        let arrival = Arrival { metadata: &selected, ..Arrival::now(&ids) };
+        let parser = converter.open(format, unchanged_blocks(file, digests), &arrival)?;
+        // The metadata goes beside a chunk, but `size` was found from events that each have it as members.
+        let members_bytes = members_json(&selected).len();
         let mut json = Vec::new();
         let mut body = Vec::new();
         let mut from = skipped;
         let mut seen = 0;
-        for_each_piece(&converter, parser, |mut events| {
+        for_each_piece(&converter, parser, &Metadata::NONE, |mut events| {
             while let Some(event) = events.next_raw().map_err(|error| converter.reject_event(&error))? {
                 seen += 1;
                 if seen <= skipped {
@@ -92,9 +103,9 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
                 }
                 body.extend_from_slice(event.json(&mut json));
                 body.push(b'\n');
-                if body.len() > size || seen == total {
+                if body.len() + (seen - from) as usize * members_bytes > size || seen == total {
                     let full = std::mem::replace(&mut body, Vec::with_capacity(size + 1024));
-                    send(Chunk { body: full.into(), from, to: seen })?;
+                    send(Chunk { body: full.into(), from, to: seen, metadata: metadata.clone() })?;
                     from = seen;
                 }
             }
@@ -107,6 +118,11 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         }
         Ok(())
     }
+}
+
+/// The members that each event gains, as JSON. With none it is empty.
+fn members_json(metadata: &Metadata) -> Vec<u8> {
+    metadata.members().and_then(|members| serde_json::to_vec(members).ok()).unwrap_or_default()
 }
 
 /// What the first reading saw of one block of the file.

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_connector::pattern::SECRET_MARK;
-use towline_connector::{Accepted, Bytes, Content, Envelope, MessageId, Record, Rejection};
+use towline_connector::{Accepted, Bytes, Content, Envelope, MessageId, Metadata, Record, Rejection};
 use towline_mapping::{InputFormat, Reader};
 use towline_mapping_log::{Input, LoggedPlugin};
 
@@ -24,7 +24,7 @@ pub(super) enum MapInput {
     /// What a listener has received, with any format that the listener insists on.
     Records(Vec<Record>, Option<InputFormat>),
     /// JSON events from a file, which has already been through its format or decoder.
-    Chunk(Bytes),
+    Chunk(Bytes, Metadata),
     /// Events from the mapping log, for just one of the map's transports.
     Replay { events: Vec<Replayed>, transport: String },
 }
@@ -46,7 +46,7 @@ impl MapInput {
     pub fn size(&self) -> usize {
         match self {
             Self::Records(records, _) => records.iter().map(|record| record.body.len()).sum(),
-            Self::Chunk(events) => events.len(),
+            Self::Chunk(events, _) => events.len(),
             Self::Replay { events, .. } => events.iter().map(|event| event.input.get().len()).sum(),
         }
     }
@@ -119,8 +119,10 @@ impl<'a> Collector<'a> {
             MapInput::Records(records, format) => {
                 records.iter().try_for_each(|record| self.add_record(record, *format, states))
             }
-            MapInput::Chunk(events) => {
-                self.add_events(Reader::of_json(&self.map.converter.schema, &events[..], None), states)
+            MapInput::Chunk(events, metadata) => {
+                self.arrival.metadata = metadata;
+                let schema = &self.map.converter.schema;
+                self.add_events(Reader::of_json(schema, &events[..], metadata.members()), states)
             }
             MapInput::Replay { events, transport } => self.add_replayed(events, transport, states),
         }
@@ -142,6 +144,7 @@ impl<'a> Collector<'a> {
         states: &mut MapStates,
     ) -> Result<(), Rejection> {
         self.arrival.headers = &record.headers;
+        self.arrival.metadata = &record.metadata;
         self.usage.parsed = 0;
         let cover = |size| {
             self.usage.parsed = size;

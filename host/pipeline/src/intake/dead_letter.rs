@@ -5,8 +5,10 @@ use towline_connector::pattern::SECRET_MARK;
 use towline_connector::{Bytes, DEAD_LETTER_HEADER, DeadLetter, Message, Metadata, Record, Target};
 use towline_mapping::InputFormat;
 
-/// The end of the name of the header that holds a record's metadata, as the members of a JSON object.
-const METADATA: &str = "members";
+/// The ends of the names of the headers that hold a record's metadata: all of its facts, and the members that its events
+/// gain. Each has a JSON object without the braces.
+const FACTS: &str = "metadata";
+const MEMBERS: &str = "members";
 
 /// The record's own headers, and those that say where it came from and where it was going.
 pub(super) fn headers_of(
@@ -26,8 +28,11 @@ pub(super) fn headers_of(
     if let Some(format) = format {
         add("format", format_name(format));
     }
-    if let Some(members) = metadata_members(&letter.record.metadata) {
-        add(METADATA, &members);
+    let metadata = &letter.record.metadata;
+    for (name, object) in [(FACTS, metadata.facts()), (MEMBERS, metadata.members())] {
+        if let Some(text) = object.and_then(without_braces) {
+            add(name, &text);
+        }
     }
     if is_secret {
         headers.push((SECRET_MARK.into(), String::new()));
@@ -35,9 +40,8 @@ pub(super) fn headers_of(
     headers
 }
 
-/// Metadata as the members of a JSON object, without the braces.
-fn metadata_members(metadata: &Metadata) -> Option<String> {
-    let mut members = serde_json::to_string(metadata.fields()?).ok()?;
+fn without_braces(object: &Map<String, Value>) -> Option<String> {
+    let mut members = serde_json::to_string(object).ok()?;
     members.pop();
     members.remove(0);
     Some(members)
@@ -57,10 +61,14 @@ fn format_name(format: InputFormat) -> &'static str {
 /// The record that a dead letter was made of.
 pub fn record_of_dead_letter(message: &Message) -> Record {
     let mut headers = message.attributes().headers;
-    let members = headers.iter().rfind(|(name, _)| name.strip_prefix(DEAD_LETTER_HEADER) == Some(METADATA));
-    let fields: Option<Map<String, Value>> =
-        members.and_then(|(_, members)| serde_json::from_str(&format!("{{{members}}}")).ok());
+    let object = |end: &str| -> Option<Map<String, Value>> {
+        let (_, text) =
+            headers.iter().rfind(|(name, _)| name.strip_prefix(DEAD_LETTER_HEADER) == Some(end))?;
+        serde_json::from_str(&format!("{{{text}}}")).ok()
+    };
+    let members = object(MEMBERS).unwrap_or_default();
+    let facts = object(FACTS).unwrap_or_else(|| members.clone());
+    let metadata = Metadata::from(facts).with_members(members);
     headers.retain(|(name, _)| !name.starts_with(DEAD_LETTER_HEADER) && name != SECRET_MARK);
-    let metadata = fields.unwrap_or_default().into();
     Record { headers, metadata, ..Record::new(Bytes::copy_from_slice(message.payload())) }
 }

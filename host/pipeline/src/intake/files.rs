@@ -48,7 +48,7 @@ impl FileIntake for ListenerIntake {
     }
 
     async fn check(&self, map: &str, file: OpenFile) -> Result<CheckedFile, Rejection> {
-        let OpenFile { file, path, length, skipped } = file;
+        let OpenFile { file, path, length, skipped, metadata } = file;
         let map = self.pipeline.routing().map(map)?.clone();
         let queue_bytes = map.smallest_queue_bytes();
         let format = self.format_of(&map.converter, &path);
@@ -56,7 +56,8 @@ impl FileIntake for ListenerIntake {
         let caller = AbandonOnDrop::default();
         let abandoned = caller.flag();
         let checking = tokio::task::spawn_blocking(move || {
-            let arrival = Arrival { abandoned: Some(&abandoned), ..Arrival::now(pipeline.ids()) };
+            let arrival =
+                Arrival { metadata: &metadata, abandoned: Some(&abandoned), ..Arrival::now(pipeline.ids()) };
             Upload::check(file.take(length), format, &map.converter, &arrival, |_| {})
         });
         let upload = checking.await.map_err(Rejection::unavailable)??;
@@ -64,8 +65,8 @@ impl FileIntake for ListenerIntake {
     }
 
     async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection> {
-        let Chunk { body, from, to } = chunk;
-        let mut commit = self.pipeline.prepare_events(map, MapInput::Chunk(body)).await?;
+        let Chunk { body, from, to, metadata } = chunk;
+        let mut commit = self.pipeline.prepare_events(map, MapInput::Chunk(body, metadata), None).await?;
         commit.will_retry = true;
         let accepted = self.pipeline.admit_chunk(commit, FileProgress { file: key.into(), from, to }).await?;
         self.state.count_accepted(accepted.accepted);

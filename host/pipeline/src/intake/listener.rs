@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use towline_connector::{
-    Accepted, Content, DEAD_LETTER_QUEUE, DeadLetter, Envelope, Gap, Intake, MessageId, Position, Record,
-    Rejection, Submission, Target, async_trait, check_name,
+    Accepted, Content, DEAD_LETTER_QUEUE, DeadLetter, Describer, Envelope, Gap, Intake, MessageId, Position,
+    Record, Rejection, Submission, Target, async_trait, check_name,
 };
 use towline_mapping::InputFormat;
 use towline_mapping_log::LoggedRefusal;
@@ -58,6 +58,37 @@ impl ListenerIntake {
         log.write(&lines);
     }
 
+    async fn accept(
+        &self,
+        submission: Submission,
+        describer: Option<Describer<'_>>,
+    ) -> Result<Accepted, Rejection> {
+        let Submission { target, record, position, will_retry } = submission;
+        let pipeline = &self.pipeline;
+        let lookup = match &target {
+            Target::Map(name) => pipeline.keys.look_up("maps", name, &record),
+            Target::Transport(name) => pipeline.keys.look_up("transports", name, &record),
+        };
+        let key = match lookup.await? {
+            Lookup::Seen(accepted) => return Ok(accepted),
+            Lookup::New(key) => key,
+        };
+        // A bad record that its source offers again has been counted already.
+        let is_repeat = will_retry && record.key.as_ref().is_some_and(|key| !key.is_first_delivery);
+        let prepared = pipeline.prepare(&target, vec![record], self.format, describer).await;
+        if let Err(rejection) = &prepared
+            && let Some(map) = target.map().filter(|_| !is_repeat)
+        {
+            pipeline.count_failed(map, rejection);
+        }
+        let mut commit = prepared?.at(position);
+        commit.key = key;
+        commit.will_retry = will_retry;
+        let accepted = pipeline.admit(commit).await?;
+        self.state.count_accepted(accepted.accepted);
+        Ok(accepted)
+    }
+
     /// Stores a gap or a failed file along with `commit`, and then raises its event.
     pub(super) async fn record_incident(
         &self,
@@ -82,34 +113,19 @@ impl ListenerIntake {
 #[async_trait]
 impl Intake for ListenerIntake {
     async fn submit(&self, submission: Submission) -> Result<Accepted, Rejection> {
-        let Submission { target, record, position, will_retry } = submission;
-        let pipeline = &self.pipeline;
-        let lookup = match &target {
-            Target::Map(name) => pipeline.keys.look_up("maps", name, &record),
-            Target::Transport(name) => pipeline.keys.look_up("transports", name, &record),
-        };
-        let key = match lookup.await? {
-            Lookup::Seen(accepted) => return Ok(accepted),
-            Lookup::New(key) => key,
-        };
-        // A bad record that its source offers again has been counted already.
-        let is_repeat = will_retry && record.key.as_ref().is_some_and(|key| !key.is_first_delivery);
-        let prepared = pipeline.prepare(&target, vec![record], self.format).await;
-        if let Err(rejection) = &prepared
-            && let Some(map) = target.map().filter(|_| !is_repeat)
-        {
-            pipeline.count_failed(map, rejection);
-        }
-        let mut commit = prepared?.at(position);
-        commit.key = key;
-        commit.will_retry = will_retry;
-        let accepted = pipeline.admit(commit).await?;
-        self.state.count_accepted(accepted.accepted);
-        Ok(accepted)
+        self.accept(submission, None).await
+    }
+
+    async fn submit_described(
+        &self,
+        submission: Submission,
+        describer: Describer<'_>,
+    ) -> Result<Accepted, Rejection> {
+        self.accept(submission, Some(describer)).await
     }
 
     async fn try_submit_all(&self, target: &Target, records: &[Record], position: Option<Position>) -> bool {
-        let prepared = self.pipeline.prepare(target, records.into(), self.format).await;
+        let prepared = self.pipeline.prepare(target, records.into(), self.format, None).await;
         let Some(commit) = prepared.ok().filter(|commit| !commit.is_direct()) else { return false };
         let events = commit.accepted.accepted;
         let is_stored = self.commit_now(commit.at(position), Transaction::default()).await.is_ok();

@@ -7,7 +7,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, watch};
-use towline_connector::{Accepted, Bytes, Content, Envelope, Record, Rejection, RejectionKind, Target};
+use towline_connector::{
+    Accepted, Bytes, Content, Describer, Envelope, Metadata, Record, Rejection, RejectionKind, Target,
+};
 use towline_mapping::InputFormat;
 use towline_mapping_log::MappingLogs;
 use towline_plugins::Plugins;
@@ -143,15 +145,16 @@ impl Pipeline {
     }
 
     /// Turns records into a commit: as events for a map, or as ready payloads for a transport.
-    /// `format` overrides the map's own, and what the records' headers say.
+    /// `format` overrides the map's own, and what the records' headers say. Any `describer` gives their metadata.
     pub async fn prepare(
         self: &Arc<Self>,
         target: &Target,
         records: Vec<Record>,
         format: Option<InputFormat>,
+        describer: Option<Describer<'_>>,
     ) -> Result<Commit, Rejection> {
         match target {
-            Target::Map(map) => self.prepare_events(map, MapInput::Records(records, format)).await,
+            Target::Map(map) => self.prepare_events(map, MapInput::Records(records, format), describer).await,
             Target::Transport(transport) => self.prepare_payloads(transport, &records),
         }
     }
@@ -224,8 +227,9 @@ impl Pipeline {
         map: &str,
         progress: FileProgress,
         events: Bytes,
+        metadata: Metadata,
     ) -> Result<Accepted, Rejection> {
-        let commit = self.prepare_events(map, MapInput::Chunk(events)).await?;
+        let commit = self.prepare_events(map, MapInput::Chunk(events, metadata), None).await?;
         self.admit_chunk(commit, progress).await
     }
 
@@ -258,7 +262,7 @@ impl Pipeline {
         }
         let events = serde_json::from_slice(json).map_err(|error| invalid(error.to_string()))?;
         let commit =
-            self.prepare_events(map, MapInput::Replay { events, transport: transport.into() }).await?;
+            self.prepare_events(map, MapInput::Replay { events, transport: transport.into() }, None).await?;
         let accepted = commit.accepted.clone();
         if !is_rehearsal {
             self.commit_now(commit, Transaction::default()).await.map_err(Rejection::unavailable)?;
@@ -321,9 +325,15 @@ impl Pipeline {
     pub(super) async fn prepare_events(
         self: &Arc<Self>,
         map: &str,
-        input: MapInput,
+        mut input: MapInput,
+        describer: Option<Describer<'_>>,
     ) -> Result<Commit, Rejection> {
         let map = self.routing.read().map(map)?.clone();
+        match &mut input {
+            MapInput::Records(records, _) => map.converter.select_metadata(records, describer),
+            MapInput::Chunk(_, metadata) => *metadata = map.converter.metadata_paths.select(metadata),
+            MapInput::Replay { .. } => {}
+        }
         let size = input.size();
         let mut states = MapStates::lock(&map.converter, &self.store).await;
         if size <= MAX_INLINE_BYTES && !map.converter.has_plugin() {

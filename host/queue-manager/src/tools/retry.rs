@@ -184,7 +184,7 @@ async fn send_again(
     let commit = match target {
         RetryTarget::Intake(target, format) => {
             let records = batch.messages().iter().map(record_of_dead_letter).collect();
-            pipeline.prepare(target, records, *format).await?
+            pipeline.prepare(target, records, *format, None).await?
         }
         RetryTarget::Origin(name) | RetryTarget::NewQueue(name) => {
             let mut write = requeue(directory, name, batch.messages())?;

@@ -49,6 +49,12 @@ fn context((): (), context: &Context<Config>) -> String {
     format!("{}|{}|{}|{line}|{word}|{sum}", context.map, context.id, context.time.seconds)
 }
 
+fn origin((): (), context: &Context) -> String {
+    let text = |path| context.metadata(path).unwrap_or("-");
+    let size = context.metadata("file.size").unwrap_or(-1);
+    format!("{}|{size}|{}|{}", text("file.name"), text("http.headers.X-Line.No"), text("file.name.first"))
+}
+
 #[derive(Deserialize)]
 struct Several {
     count: i64,
@@ -62,6 +68,31 @@ fn several(Several { count }: Several) -> Result<Vec<Payload<String>>, String> {
     Ok((1..=count)
         .map(|part| Payload::new(format!("part {part}")).header("X-Part", part.to_string()))
         .collect())
+}
+
+#[derive(Deserialize)]
+struct Order {
+    lines: Vec<Line>,
+}
+
+#[derive(Deserialize)]
+struct Line {
+    sku: String,
+    qty: Option<i32>,
+}
+
+fn objects(Order { lines }: Order) -> Vec<String> {
+    lines.into_iter().map(|Line { sku, qty }| format!("{sku} {qty:?}")).collect()
+}
+
+/// A decoder that gives the fact whose path it is sent.
+fn decode_origin(path: &str, context: &Context) -> Json<Origin> {
+    Json(Origin { text: context.metadata(path).unwrap_or_default() })
+}
+
+#[derive(Serialize)]
+struct Origin {
+    text: String,
 }
 
 fn reverse(bytes: &[u8]) -> Vec<u8> {
@@ -93,4 +124,15 @@ fn unruly(payload: &str) -> &str {
     payload
 }
 
-towline_plugin::export!(fields, compound, context, several, reverse, decode, unruly);
+towline_plugin::export!(
+    fields,
+    compound,
+    objects,
+    context,
+    origin,
+    several,
+    reverse,
+    decode,
+    decode_origin,
+    unruly
+);

@@ -65,13 +65,13 @@ fn render(project: &Project, input: &Input, transport: Option<&str>, report: Rep
     if let Some(name) = transport {
         check_defined("transport of that map called", name, transports)?;
     }
-    let Opened { name, format, file, .. } = input.open(&converter)?;
+    let Opened { name, format, file, metadata, .. } = input.open(&converter)?;
     let ids = IdSource::new()?;
     let is_terminal = io::stdout().is_terminal();
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     let mut printed = Ok(());
     let closed = AtomicBool::new(false);
-    let arrival = Arrival { abandoned: Some(&closed), ..Arrival::now(&ids) };
+    let arrival = Arrival { metadata: &metadata, abandoned: Some(&closed), ..Arrival::now(&ids) };
     let print = |product: Product| {
         let Product::Payload { of, bytes, headers, .. } = product else { return };
         let mapper = &converter.mappers[of.mapper];
@@ -96,8 +96,7 @@ fn render(project: &Project, input: &Input, transport: Option<&str>, report: Rep
         };
         closed.store(printed.is_err(), Ordering::Relaxed);
     };
-    let result =
-        converter.open(format, file, &arrival).and_then(|stream| converter.rehearse(stream, &arrival, print));
+    let result = converter.rehearse(format, file, &arrival, print);
     printed.and_then(|()| out.flush())?;
     result.map_err(|rejection| Error::Failed(format!("{name}: {rejection}")))
 }

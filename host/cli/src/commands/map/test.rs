@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use towline_connector::content_type::CONTENT_TYPE;
-use towline_connector::{IdSource, check_defined};
+use towline_connector::files::file_metadata;
+use towline_connector::{IdSource, Metadata, check_defined};
 use towline_node::Project;
 use towline_pipeline::{Arrival, Converter, Product};
 
@@ -11,6 +12,7 @@ use super::shown;
 use crate::error::{Error, Result};
 use crate::expected::{TIME, Verdicts};
 use crate::input::{Input, Opened};
+use crate::metadata::{Fact, with_facts};
 
 pub fn test(project: &Project, only: Option<&str>, update: bool) -> Result {
     let names = [project.names("maps"), project.names("routers")].concat();
@@ -42,7 +44,7 @@ fn cases(folder: &Path, map: &str, names: &[&str]) -> Vec<PathBuf> {
             file.strip_prefix(**name).is_some_and(|rest| rest.starts_with('.') && rest[1..].contains('.'))
         });
         owner.max_by_key(|name| name.len()) == Some(&map)
-            && ![".expected", ".yaml", ".yml", "~"].iter().any(|ending| file.ends_with(ending))
+            && ![".expected", ".metadata", ".yaml", ".yml", "~"].iter().any(|ending| file.ends_with(ending))
     };
     let files =
         Path::new(".").join(folder).read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
@@ -52,11 +54,20 @@ fn cases(folder: &Path, map: &str, names: &[&str]) -> Vec<PathBuf> {
     cases
 }
 
+/// A case's own file, with the same path and time on every machine, and whatever `MAP.CASE.metadata` gives.
+fn metadata_of(case: &Path, length: u64) -> Result<Metadata> {
+    let name = Path::new(case.file_name().unwrap_or_default());
+    let path = case.with_extension("metadata");
+    let given = if path.exists() { Fact::load(&path)? } else { Vec::new() };
+    Ok(with_facts(&file_metadata(name, length, TIME.try_into().ok()), &given))
+}
+
 /// Each payload and its headers, by transport, and then any error.
 fn transcript(converter: &Converter, case: &Path) -> Result<String> {
-    let Opened { format, file, .. } = Input::of_file(&converter.name, case).open(converter)?;
+    let Opened { format, file, length, .. } = Input::of_file(&converter.name, case).open(converter)?;
     let ids = IdSource::repeatable();
-    let arrival = Arrival { time: TIME, ..Arrival::now(&ids) };
+    let metadata = metadata_of(case, length)?;
+    let arrival = Arrival { time: TIME, metadata: &metadata, ..Arrival::now(&ids) };
     let has_several_transports =
         converter.mappers.iter().map(|mapper| mapper.transports.len()).sum::<usize>() > 1;
     let mut lines = Vec::new();
@@ -72,8 +83,7 @@ fn transcript(converter: &Converter, case: &Path) -> Result<String> {
         );
         lines.push((transport, line));
     };
-    let result =
-        converter.open(format, file, &arrival).and_then(|stream| converter.rehearse(stream, &arrival, note));
+    let result = converter.rehearse(format, file, &arrival, note);
     // A file is accepted whole or not at all.
     if let Err(rejection) = result {
         return Ok(format!("error: {rejection}\n"));

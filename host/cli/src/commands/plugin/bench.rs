@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use serde::Serialize;
 use towline_connector::IdSource;
-use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product};
+use towline_pipeline::{Converter, MapTransport, Mapper, Product};
 
 use super::Subject;
 use super::case::Case;
@@ -50,7 +50,7 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         case.submissions.iter().filter(|each| case.submit(each, &ids, |_| {}).is_ok()).collect();
     let copies = if case.converter.decoder.is_some() { 1 } else { EVENTS_PER_BATCH };
     let batch: Vec<u8> = good.iter().cycle().take(copies).flat_map(|each| each.iter().copied()).collect();
-    let arrival = Arrival::now(&ids);
+    let arrival = case.arrival(&ids);
     let events = case.converter.decode(&batch, &arrival).ok().flatten().unwrap_or_else(|| batch.clone());
     let reader = Converter::of(Arc::new(Mapper::new(
         &case.name,
@@ -58,7 +58,9 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         vec![MapTransport::default()],
     )))?;
     let mut count = 0;
-    reader.convert(&events, &arrival, |product| count += u32::from(matches!(product, Product::Event)))?;
+    case.convert(&reader, &events, &arrival, |product| {
+        count += u32::from(matches!(product, Product::Event))
+    })?;
     if count == 0 {
         return Ok(None);
     }
@@ -70,7 +72,7 @@ fn time(case: &Case) -> Result<Option<Timing>> {
         let start = Instant::now();
         case.submit(&batch, &ids, |product| _ = black_box(product))?;
         let middle = Instant::now();
-        reader.convert(&events, &arrival, |product| _ = black_box(product))?;
+        case.convert(&reader, &events, &arrival, |product| _ = black_box(product))?;
         reading.push(middle.elapsed());
         whole.push(middle - start);
     }

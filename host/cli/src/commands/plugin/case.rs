@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use towline_connector::{IdSource, Rejection};
-use towline_mapping::{Format, InputsSettings, Map, MapSpec};
+use towline_connector::{IdSource, Metadata, Rejection};
+use towline_mapping::{Format, InputFormat, InputsSettings, Map, MapSpec};
 use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product};
 use towline_plugins::{Isolation, PluginSettings};
 use towline_settings::{Megabytes, Period, Size, Tree};
@@ -14,6 +14,7 @@ use towline_settings::{Megabytes, Period, Size, Tree};
 use super::Subject;
 use crate::error::{Error, Result};
 use crate::expected::{TIME, read_text};
+use crate::metadata::{Fact, with_facts};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -23,6 +24,7 @@ struct CaseSettings {
     inputs: InputsSettings,
     payload: Option<Format>,
     headers: IndexMap<String, String>,
+    metadata: serde_json::Map<String, serde_json::Value>,
     isolation: Option<Isolation>,
     timeout: Option<Period>,
     max_memory: Option<Megabytes>,
@@ -38,6 +40,7 @@ pub struct Case {
     /// The words with which a converter blames an error on this case's plugin.
     pub error_prefix: String,
     headers: Vec<(String, String)>,
+    metadata: Metadata,
 }
 
 impl Case {
@@ -61,6 +64,7 @@ impl Case {
                 inputs,
                 payload,
                 headers,
+                metadata,
                 isolation,
                 timeout,
                 max_memory,
@@ -85,10 +89,9 @@ impl Case {
                 Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
             };
             let transports = vec![MapTransport { transform, ..MapTransport::default() }];
-            let converter = Converter {
-                decoder: decoder.map(Arc::new),
-                ..Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), transports)))?
-            };
+            let mut converter = Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), transports)))?;
+            converter.decoder = decoder.map(Arc::new);
+            let facts = Fact::all_in(metadata).map_err(|error| tree.locate(error.under("metadata")))?;
             Ok(Self {
                 name,
                 path,
@@ -96,9 +99,15 @@ impl Case {
                 converter,
                 error_prefix,
                 headers: headers.into_iter().collect(),
+                metadata: with_facts(&Metadata::NONE, &facts),
             })
         };
         paths.into_iter().map(load).collect()
+    }
+
+    /// The circumstances in which its submissions come in.
+    pub fn arrival<'a>(&'a self, ids: &'a IdSource) -> Arrival<'a> {
+        Arrival { time: TIME, headers: &self.headers, metadata: &self.metadata, ..Arrival::now(ids) }
     }
 
     /// Puts a submission through the plugin as a node would.
@@ -108,9 +117,24 @@ impl Case {
         ids: &IdSource,
         take: impl FnMut(Product),
     ) -> std::result::Result<(), Rejection> {
-        let arrival = Arrival { time: TIME, headers: &self.headers, ..Arrival::now(ids) };
+        let arrival = self.arrival(ids);
         let decoded = self.converter.decode(bytes, &arrival)?;
-        self.converter.convert(decoded.as_deref().unwrap_or(bytes), &arrival, take)
+        self.convert(&self.converter, decoded.as_deref().unwrap_or(bytes), &arrival, take)
+    }
+
+    /// Gives `converter` this case's JSON. A decoder's output is events already, while a line may be a document to split.
+    pub fn convert(
+        &self,
+        converter: &Converter,
+        json: &[u8],
+        arrival: &Arrival,
+        take: impl FnMut(Product),
+    ) -> std::result::Result<(), Rejection> {
+        if self.converter.decoder.is_none() && converter.schema.splits_json() {
+            converter.rehearse(InputFormat::Json, json, arrival, take)
+        } else {
+            converter.convert(json, arrival, take)
+        }
     }
 }
 

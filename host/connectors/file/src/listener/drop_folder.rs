@@ -12,7 +12,9 @@ use rustix::io::Errno;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use towline_connector::files::{CheckedFile, Chunk, FileIntake, OpenFile, RecordEnd, UnfinishedFile};
+use towline_connector::files::{
+    CheckedFile, Chunk, FileIntake, OpenFile, RecordEnd, UnfinishedFile, file_metadata,
+};
 use towline_connector::{Intake, NodeHandle, Rejection, RejectionKind};
 
 use super::backlog::Backlog;
@@ -223,7 +225,8 @@ impl DropFolder {
                 return Ok(None);
             }
             // A bad file is claimed with a length of 0, so that it fails after a crash too.
-            let claimed = this.folder.claim(&path, &id, if checked.is_ok() { length } else { 0 })?;
+            let length = if checked.is_ok() { length } else { 0 };
+            let claimed = this.folder.claim_as(&path, receipt.name_of(&path), &id, length)?;
             let claimed = claimed.inspect_err(|error| this.backlog.lock().pass_over(&path, error));
             Ok(claimed.ok().map(|claimed| (claimed, checked)))
         };
@@ -239,7 +242,7 @@ impl DropFolder {
         let name = shown_name(&claimed.path);
         let key = progress_key(&claimed.id);
         let events = receipt.events;
-        let moved = self.on_disk(move |this| this.folder.finish(&claimed, &receipt)).await;
+        let moved = self.on_disk(move |this| this.folder.finish(&claimed, receipt)).await;
         moved.map_err(|error| Rejection::unavailable(format!("{name} cannot be moved to done/: {error}")))?;
         self.files.forget(&key);
         tracing::info!("listener {}: {name} is done, with {events} event(s)", self.name);
@@ -279,11 +282,14 @@ impl DropFolder {
             }));
         }
         let record_end = self.record_end(&path);
+        let dropped_at = self.folder.path.join(path.file_name().unwrap_or_default());
         let inspect = move || {
             let file = open(&path)?;
+            let metadata =
+                file_metadata(&std::path::absolute(dropped_at)?, length, file.metadata()?.modified().ok());
             let hash = hash(&file, length)?;
             let ending = Ending::of(Some(&file), length, record_end);
-            Ok((OpenFile { file, path, length, skipped }, hash, ending))
+            Ok((OpenFile { file, path, length, skipped, metadata }, hash, ending))
         };
         let inspected = spawn_blocking(inspect).await.map_err(Rejection::unavailable)?;
         let (file, hash, ending) = inspected.map_err(unreadable)?;
@@ -295,7 +301,7 @@ impl DropFolder {
             let may_be_cut = ending != Ending::Whole && chunk.to == events;
             self.submit(claimed, chunk, may_be_cut).await?;
         }
-        Ok(Receipt { length, hash: Some(hash), events })
+        Ok(Receipt { length, hash: Some(hash), events, name: None })
     }
 
     /// Offers a chunk until there is room for it, since starting again would check all of a large file each time.

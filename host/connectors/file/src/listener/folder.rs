@@ -7,7 +7,7 @@
 //! | `.taken/` | a [`Receipt`] for each file in `done/`, under the same name |
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -50,6 +50,18 @@ pub(super) struct Receipt {
     /// Missing if the file was found in `done` with no receipt, so that it is not known what was read.
     pub hash: Option<u64>,
     pub events: u64,
+    /// The name under which it was dropped, if it has another in `done`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Receipt {
+    /// The name under which the file at `path` was dropped, which any further events of it must have as `file.name`.
+    pub fn name_of<'a>(&'a self, path: &'a Path) -> &'a OsStr {
+        // Whoever can write a receipt must not be able to name a place outside the claim's folder.
+        let dropped = self.name.as_deref().and_then(|name| Path::new(name).file_name());
+        dropped.or(path.file_name()).unwrap_or_default()
+    }
 }
 
 /// Whether a name is that of a hidden file, a backup, an unfinished file or a file browser's own.
@@ -126,10 +138,21 @@ impl Folder {
 
     /// Moves a file into a folder of its own under `.working`. The inner error is about this file alone.
     pub fn claim(&self, file: &Path, id: &str, length: u64) -> io::Result<io::Result<Claimed>> {
+        self.claim_as(file, file.file_name().unwrap_or_default(), id, length)
+    }
+
+    /// Like [`Self::claim`], and gives the file this name.
+    pub fn claim_as(
+        &self,
+        file: &Path,
+        name: &OsStr,
+        id: &str,
+        length: u64,
+    ) -> io::Result<io::Result<Claimed>> {
         let working = self.subfolder(".working", id)?;
         let own = working.join(format!("{id}-{length}"));
         fs::create_dir(&own)?;
-        let path = own.join(file.file_name().unwrap_or_default());
+        let path = own.join(name);
         if let Err(error) = fs::rename(file, &path) {
             _ = fs::remove_dir(&own);
             return Ok(Err(error));
@@ -179,10 +202,12 @@ impl Folder {
     }
 
     /// Moves a file to `done`, and keeps its receipt.
-    pub fn finish(&self, claimed: &Claimed, receipt: &Receipt) -> io::Result<()> {
+    pub fn finish(&self, claimed: &Claimed, mut receipt: Receipt) -> io::Result<()> {
         let target = self.free_name("done", claimed)?;
+        let dropped = claimed.path.file_name().filter(|name| target.file_name() != Some(name));
+        receipt.name = dropped.and_then(OsStr::to_str).map(Into::into);
         let kept = self.subfolder(".taken", &claimed.id)?.join(target.file_name().unwrap_or_default());
-        write_new(&kept, &serde_json::to_vec(receipt)?)?;
+        write_new(&kept, &serde_json::to_vec(&receipt)?)?;
         put_away(claimed, &target)
     }
 
@@ -214,7 +239,7 @@ impl Folder {
     pub fn receipt(&self, path: &Path) -> Option<Receipt> {
         let name = path.strip_prefix(self.done()).ok()?;
         let mut text = Vec::new();
-        open(&self.path.join(".taken").join(name)).ok()?.take(1024).read_to_end(&mut text).ok()?;
+        open(&self.path.join(".taken").join(name)).ok()?.take(4096).read_to_end(&mut text).ok()?;
         serde_json::from_slice(&text).ok()
     }
 
@@ -241,7 +266,7 @@ impl Folder {
                 }
                 (Ok(file), Some(receipt)) if receipt.length != file.len() => changed.push(path),
                 (Ok(file), None) if file.is_file() && !is_ignored(&name.to_string_lossy()) => {
-                    let receipt = Receipt { length: file.len(), hash: None, events: 0 };
+                    let receipt = Receipt { length: file.len(), hash: None, events: 0, name: None };
                     _ = write_new(&receipts.join(name), &serde_json::to_vec(&receipt).unwrap_or_default());
                 }
                 _ => {}
@@ -293,7 +318,7 @@ mod tests {
 
         let found = folder.claimed().unwrap().unwrap();
         assert_eq!((&found.id, found.length), (&id, 2));
-        folder.finish(&found, &Receipt { length: 2, hash: None, events: 1 }).unwrap();
+        folder.finish(&found, Receipt { length: 2, hash: None, events: 1, name: None }).unwrap();
         assert!(folder.claimed().unwrap().is_none());
         assert!(folder.changed_files().is_empty());
 

@@ -10,19 +10,18 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request, StatusCode};
 use towline_connector::queues::{Put, QueueManager};
 use towline_connector::{
-    Bytes, Content, IdempotencyKey, Intake, Record, Rejection, RejectionKind, Submission, Target, excerpt,
+    Bytes, Content, Describer, IdempotencyKey, Intake, Record, Rejection, RejectionKind, Submission, Target,
+    excerpt,
 };
 use towline_net::http::server::{HttpRejection, Response, Service, has_bearer_token, json};
 use towline_net::{Peer, check_caller};
 
+use super::metadata::{describe, headers_for_plugins};
 use super::queues::{self, QueueRequest};
 use super::{HttpListenerSettings, body};
 
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 const MAX_KEY_BYTES: usize = 255;
-
-/// A header whose name has one of these words may be a login, so no plugin sees it.
-const LOGIN_WORDS: [&str; 8] = ["auth", "cookie", "cred", "key", "pass", "secret", "session", "token"];
 
 pub(super) struct Handler {
     pub intake: Arc<dyn Intake>,
@@ -110,8 +109,11 @@ impl Handler {
         received.clone_from(&body);
         let record =
             Record { content, headers: headers_for_plugins(&head.headers), key, ..Record::new(body) };
+        let describer = Describer { source: "http", describe: &|_| describe(head, caller) };
         let accepted = match recipient {
-            Recipient::Intake(target) => self.intake.submit(Submission::new(target, record)),
+            Recipient::Intake(target) => {
+                self.intake.submit_described(Submission::new(target, record), describer)
+            }
             Recipient::Queue(ref queue, put) => self.queues.put(queue, *put, record),
         };
         let accepted = accepted.await?;
@@ -173,14 +175,6 @@ fn idempotency_key(headers: &HeaderMap) -> Result<Option<IdempotencyKey>, HttpRe
     Ok(Some(IdempotencyKey { bytes: key.as_bytes().to_vec(), is_first_delivery: false }))
 }
 
-/// The content type and the `X-` headers, but for any that look like a login.
-fn headers_for_plugins(headers: &HeaderMap) -> Vec<(String, String)> {
-    let is_login = |name: &str| LOGIN_WORDS.iter().any(|word| name.contains(word));
-    let is_shown = |name: &str| name == "content-type" || (name.starts_with("x-") && !is_login(name));
-    let shown = headers.iter().filter(|(name, _)| is_shown(name.as_str()));
-    shown.map(|(name, value)| (name.to_string(), String::from_utf8_lossy(value.as_bytes()).into())).collect()
-}
-
 /// What the caller says that a ready payload is.
 fn declared_content(headers: &HeaderMap) -> Content {
     let named = headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default();
@@ -188,18 +182,5 @@ fn declared_content(headers: &HeaderMap) -> Content {
         kind if kind.ends_with("/json") || kind.ends_with("+json") => Content::Json,
         kind if kind.starts_with("text/") || kind.ends_with("xml") => Content::Text,
         _ => Content::Bytes,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn plugins_see_no_header_that_looks_like_a_login() {
-        let names = ["content-type", "x-station", "x-api-key", "authorization", "accept"];
-        let headers = names.map(|name| (HeaderName::from_static(name), 1.into())).into_iter().collect();
-        let seen: Vec<String> = headers_for_plugins(&headers).into_iter().map(|(name, _)| name).collect();
-        assert_eq!(seen, ["content-type", "x-station"]);
     }
 }

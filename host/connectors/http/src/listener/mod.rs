@@ -2,6 +2,7 @@
 
 mod body;
 mod handler;
+mod metadata;
 mod queues;
 
 use std::io;

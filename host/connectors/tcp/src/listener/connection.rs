@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{sleep, timeout};
-use towline_connector::{Accepted, FRAGMENT_MARK, Record, Rejection, RejectionKind};
+use towline_connector::{Accepted, FRAGMENT_MARK, Metadata, Record, Rejection, RejectionKind};
 use towline_net::{Network, Peer, ServerTls, Stream, accept_tls, check_caller, linger};
 
 use super::answering::Answering;
@@ -60,7 +60,7 @@ impl TcpServer {
         }
     }
 
-    pub async fn serve(self: Arc<Self>, stream: TcpStream, peer: Peer) {
+    pub async fn serve(self: Arc<Self>, stream: TcpStream, mut peer: Peer) {
         // Machines are switched off without closing, and must not use up the connections.
         _ = set_socket_keepalive(&stream, true).and(set_tcp_keepidle(&stream, 2 * STALL_LIMIT));
         let origin = format!("TCP caller {}", peer.address);
@@ -68,14 +68,15 @@ impl TcpServer {
         if let Err(reason) = check_caller(self.allow.as_deref(), peer.address) {
             return intake.log_rejection(&origin, None, &[], &reason.to_string());
         }
-        let stream = match within_stall_limit(accept_tls(stream, self.tls.as_ref())).await {
-            Ok((stream, _)) => stream,
+        let (stream, certificate) = match within_stall_limit(accept_tls(stream, self.tls.as_ref())).await {
+            Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return intake.log_rejection(&origin, None, &[], &format!("TLS: {error}"));
             }
             // A port check connects and says nothing.
             Err(_) => return,
         };
+        peer.name = certificate.name();
         let connection = Connection { server: &self, stream, received: BytesMut::new(), origin: &origin };
         if self.answering.is_silent() {
             connection.serve_silently(&peer).await;
@@ -191,10 +192,15 @@ impl Connection<'_> {
         // With `ack: none`, a connection that has sent data is never closed to make room, because its sender would not
         // notice the loss.
         let _always_working = is_silent.then(|| peer.work());
+        let caller = peer.clone();
+        let metadata = Metadata::on_demand("tcp", move || caller.metadata());
         while is_open {
             let mut frames = Vec::new();
             let mut answers = Vec::new();
             let framed = reader.take_all(&mut self.received, &mut frames);
+            for frame in &mut frames {
+                frame.metadata = metadata.clone();
+            }
             let unframed = self.received.len();
             let working = (!frames.is_empty() && !is_silent).then(|| peer.work());
             tokio::select! {

@@ -23,7 +23,7 @@ use tokio::time::timeout;
 use towline_connector::Listening;
 
 pub use self::response::{HttpRejection, Response, has_bearer_token, json, read_query, respond};
-use crate::{Peer, ServerTls, Stream, accept_tls, accept_until, linger};
+use crate::{Peer, PeerCertificate, ServerTls, Stream, accept_tls, accept_until, linger};
 
 /// A connection that sends no whole request head for this long is closed.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -84,24 +84,24 @@ struct HttpServer<S> {
 }
 
 impl<S: Service> HttpServer<S> {
-    async fn handshake(&self, stream: TcpStream) -> io::Result<Box<dyn Stream>> {
-        let (stream, _) = timeout(TLS_TIMEOUT, accept_tls(stream, self.tls.as_ref())).await??;
-        Ok(stream)
+    async fn handshake(&self, stream: TcpStream) -> io::Result<(Box<dyn Stream>, PeerCertificate)> {
+        timeout(TLS_TIMEOUT, accept_tls(stream, self.tls.as_ref())).await?
     }
 
-    async fn serve_connection(self: Arc<Self>, stream: TcpStream, caller: Peer) {
+    async fn serve_connection(self: Arc<Self>, stream: TcpStream, mut caller: Peer) {
         let service = &self.service;
         if !service.admits(caller.address) {
             return;
         }
-        let mut stream = match self.handshake(stream).await {
-            Ok(stream) => stream,
+        let (mut stream, certificate) = match self.handshake(stream).await {
+            Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 return service.turned_away(caller.address, &format!("TLS: {error}"));
             }
             // A port check connects and says nothing.
             Err(_) => return,
         };
+        caller.name = certificate.name();
         let answer =
             service_fn(|request| async { Ok::<_, Infallible>(service.answer(request, &caller).await) });
         let mut stop = self.stop.clone();
@@ -132,7 +132,7 @@ impl<S: Service> HttpServer<S> {
 
     /// Answers 503 without reading a request, since a caller beyond the limit must cost as little as possible.
     async fn answer_unavailable(self: Arc<Self>, stream: TcpStream, reason: String) {
-        let Ok(mut stream) = self.handshake(stream).await else { return };
+        let Ok((mut stream, _)) = self.handshake(stream).await else { return };
         let body = format!("{{\"kind\":\"unavailable\",\"error\":\"{reason}\"}}\n");
         let head = "HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nConnection: close\r\nContent-Type: application/json";
         let answer = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
