@@ -51,7 +51,7 @@ function line(message) {
 
 /** @param {Json} message */
 function story(message) {
-  const { id, input, input_size: whole, plugin, headers = [], refusal, attempts } = message;
+  const { id, input, input_size: whole, previous, plugin, headers = [], refusal, attempts } = message;
   const written = input === null ? "" : typeof input === "string" ? input : JSON.stringify(input, null, 2);
   /** @param {Json} attempt @returns {[string, ...import("./shared.js").Child[]]} */
   const told = ({ time, outcome, detail, repeats, until }) =>
@@ -62,6 +62,7 @@ function story(message) {
       ["Id", make("code", id)],
       ["From", refusal && visible(refusal.caller)],
       ["Reason", refusal && visible(refusal.reason)],
+      ["Previous", previous && make("code", visible(typeof previous === "string" ? previous : JSON.stringify(previous)))],
       ["Plugin", plugin && `${plugin.file}, transform ${plugin.transform}, SHA-256 `, plugin && make("code", plugin.sha256)],
       ...headers.map((/** @type {string[]} */ [name, value]) => ["Header", visible(`${name}: ${value}`)]),
       ...attempts.map(told),

@@ -145,6 +145,12 @@ pub struct Entry {
     /// The event's full size, if not all of it was kept.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub input_size: Option<u64>,
+    /// The values that its map read from `previous`, or the start of those as a string. A key's first event has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Box<RawValue>>,
+    /// Their full size, if not all of them were kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous_size: Option<u64>,
     /// Whether secrets have been left out.
     #[serde(default, skip_serializing_if = "is_default")]
     pub masked: bool,
@@ -179,6 +185,11 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Entry {
+    /// Whether the log has all that its map read, with nothing masked or shortened.
+    pub fn has_whole_input(&self) -> bool {
+        !self.masked && self.input_size.is_none() && self.previous_size.is_none()
+    }
+
     /// As much of its payload as was kept.
     pub fn bytes(&self) -> Cow<'_, [u8]> {
         match (&self.payload, &self.payload_base64) {
@@ -204,7 +215,10 @@ impl Entry {
     pub(crate) fn decode(&mut self, assumed: Option<Charset>) {
         let charset = charset_named(&self.headers).or(assumed.filter(|_| self.payload_base64.is_some()));
         if let Some(charset) = charset.filter(|charset| *charset != Charset::Utf8 && !self.masked) {
-            self.payload_text = charset.decode(&self.bytes()).map(Into::into);
+            let bytes = self.bytes();
+            let is_cut = self.payload_size.is_some();
+            let text = if is_cut { charset.decode_start(&bytes) } else { charset.decode(&bytes) };
+            self.payload_text = text.map(Into::into);
         }
     }
 

@@ -5,6 +5,8 @@ use std::io::Write;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
+use towline_connector::Charset;
+use towline_connector::content_type::charset_in;
 use towline_connector::pattern::has_secret;
 use towline_message::MessageId;
 
@@ -28,6 +30,8 @@ pub struct Lines {
 pub struct Input<'a> {
     /// The event, in JSON.
     pub json: &'a [u8],
+    /// What it saw as `previous`, in JSON on one line.
+    pub previous: Option<&'a [u8]>,
     /// Its number, or 0 if its map does not number events.
     pub sequence: u64,
     /// Whether a plugin has made an earlier payload of it.
@@ -83,7 +87,7 @@ impl Lines {
         if is_secret {
             _ = write!(self.text, r#","payload_size":{}"#, payload.len());
         } else {
-            self.add_bytes("payload", payload);
+            self.add_bytes("payload", payload, charset_in(headers));
         }
         if !headers.is_empty() && !is_secret {
             self.text.extend_from_slice(br#","headers":"#);
@@ -132,22 +136,33 @@ impl Lines {
                     self.text[start + at] = b' ';
                 }
             }
-            Some(json) => self.add_bytes("input", json),
+            Some(json) => self.add_bytes("input", json, Charset::Utf8),
+            None => {}
+        }
+        match input.and_then(|input| input.previous) {
+            Some(json) if json.len() <= self.limit => {
+                self.text.extend_from_slice(br#","previous":"#);
+                self.text.extend_from_slice(json);
+            }
+            Some(json) => self.add_bytes("previous", json, Charset::Utf8),
             None => {}
         }
     }
 
     /// Adds `NAME` as text or else `NAME_base64`, and `NAME_size` if only the start is kept.
-    fn add_bytes(&mut self, name: &str, bytes: &[u8]) {
+    fn add_bytes(&mut self, name: &str, bytes: &[u8], charset: Charset) {
         let kept = &bytes[..bytes.len().min(self.limit)];
-        match str::from_utf8(bytes) {
-            Ok(text) => {
+        // Text in another encoding can pass for UTF-8 and say something else. A search decodes only what is in base64.
+        let reads_alike =
+            |text: &&str| charset == Charset::Utf8 || charset.decode(bytes).is_some_and(|own| own == *text);
+        match str::from_utf8(bytes).ok().filter(reads_alike) {
+            Some(text) => {
                 for part in [",\"", name, "\":"] {
                     self.text.extend_from_slice(part.as_bytes());
                 }
                 _ = serde_json::to_writer(&mut self.text, &text[..text.floor_char_boundary(kept.len())]);
             }
-            Err(_) => _ = write!(self.text, r#","{name}_base64":"{}""#, BASE64_STANDARD.encode(kept)),
+            None => _ = write!(self.text, r#","{name}_base64":"{}""#, BASE64_STANDARD.encode(kept)),
         }
         if kept.len() < bytes.len() {
             _ = write!(self.text, r#","{name}_size":{}"#, bytes.len());

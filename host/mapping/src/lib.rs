@@ -29,7 +29,7 @@ pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
 pub use read_settings::{InputFormat, ReadSettings};
-pub use trigger::*;
+pub use trigger::{MapState, OnChangeSettings, PreviousEvent, PreviousSettings, Trigger};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
     check_constant,

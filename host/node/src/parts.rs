@@ -119,8 +119,9 @@ impl Parts {
         Ok(())
     }
 
-    /// Gives each queue all of its limits.
+    /// Gives each queue all of its limits, and drops the state that no map uses. Neither can be undone.
     pub fn enforce_limits(&self) {
+        self.pipeline.remove_unused_state();
         for (name, policy) in self.config().policies() {
             self.store.declare(name, policy);
         }

@@ -5,7 +5,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `intake` | the [`Pipeline`], which turns records into a [`Commit`], and each listener's handle on it |
-//! | `commit` | syncs a [`Commit`] or delivers it directly, with its idempotency key and its share of memory |
+//! | `commit` | syncs a [`Commit`] or delivers it directly, with its idempotency key, its maps' state and its share of memory |
 //! | `routing` | the running transports and the maps that feed them, which a reload replaces |
 //! | `health` | the node's events and incidents, and each listener's counts |
 //! | `convert` | runs maps, routers and plugins; it stores nothing, so commands use it with no node |
@@ -23,12 +23,12 @@ mod tests;
 pub use commit::{Commit, FileClaim, FileOffsets, FileProgress, MemoryLease, QueueWrite};
 pub use config::{ConverterConfig, MapConfig, MapSettings, OnOverflow, RouterSettings, TransportConfig};
 pub use convert::{
-    Arrival, Converter, Converters, MapTransport, Mapper, Product, Provenance, Upload, decode_text,
+    Arrival, Converter, Converters, MapTransport, Mapper, Product, Provenance, Replay, Upload, decode_text,
     empty_body,
 };
 pub use health::{
-    EVENT_QUEUE, EventKind, EventWriter, Events, IncidentKind, IncidentReport, Incidents, KEYS_QUEUE,
-    ListenerState, QueueLevels, RejectionStreak,
+    EVENT_QUEUE, EventKind, EventWriter, Events, IncidentKind, IncidentReport, Incidents, ListenerState,
+    QueueLevels, RejectionStreak, is_hidden_queue,
 };
 pub use intake::{ListenerIntake, MapCounts, Pipeline, Rejected, Replayed, record_of_dead_letter};
 pub use routing::{Route, RoutedMap, RoutingTable};

@@ -83,6 +83,11 @@ impl Store {
         self.shared.catalog.lock().store_id
     }
 
+    /// Store time, from which ages are taken. It never goes back, and setting the machine's date does not move it.
+    pub fn time(&self) -> Duration {
+        Duration::from_millis(self.shared.time.now_ms())
+    }
+
     /// Makes a queue if it is new, and sets its limits.
     pub fn declare(&self, name: &str, policy: Policy) -> QueueId {
         let id = QueueId::of(name);

@@ -16,7 +16,7 @@ fn holds(when: &str, event: &Json) -> Result<bool, String> {
     let mut reader = Reader::of_json(&schema, event.to_string().into_bytes(), None);
     let mut events = reader.events();
     let (raw, _) = events.next_routed().unwrap().unwrap();
-    map.trigger.allows(events.values(raw, 0).unwrap()).map_err(|fault| fault.to_string())
+    map.evaluate(events.values(raw, 0).unwrap(), None).map_err(|fault| fault.to_string())
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
-use towline_pipeline::KEYS_QUEUE;
+use towline_pipeline::is_hidden_queue;
 use towline_store::{QueueStatus, Room};
 
 use super::Rates;
@@ -67,7 +67,7 @@ impl Sample {
 impl History {
     pub(super) fn add(&self, queues: Vec<QueueStatus>) {
         let mut all = self.0.lock();
-        for queue in queues.into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
+        for queue in queues.into_iter().filter(|queue| !is_hidden_queue(&queue.name)) {
             let sample = Sample::of(&queue);
             let samples = all.entry(queue.name).or_default();
             samples.drain(..samples.len().saturating_sub(KEPT_SAMPLES - 1));

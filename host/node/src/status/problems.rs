@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 use towline_connector::DEAD_LETTER_QUEUE;
 use towline_delivery::{State, TransportStatus};
-use towline_pipeline::{EVENT_QUEUE, KEYS_QUEUE};
+use towline_pipeline::{EVENT_QUEUE, is_hidden_queue};
 use towline_settings::mask;
 use towline_store::QueueId;
 
@@ -141,7 +141,7 @@ impl Monitor {
             of_transports.chain(config.queues.backout_queues()).chain([DEAD_LETTER_QUEUE]).collect();
         let mut queues = self.parts.store.statuses();
         queues.retain(|queue| {
-            queue.ledger.queued > 0 && ![EVENT_QUEUE, KEYS_QUEUE].contains(&queue.name.as_str())
+            queue.ledger.queued > 0 && queue.name != EVENT_QUEUE && !is_hidden_queue(&queue.name)
         });
         queues.sort_by(|a, b| a.name.cmp(&b.name));
         let mut problems = Vec::new();

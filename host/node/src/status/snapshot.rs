@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use indexmap::{IndexMap, IndexSet};
 use towline_connector::Target;
-use towline_pipeline::{EVENT_QUEUE, KEYS_QUEUE};
+use towline_pipeline::{EVENT_QUEUE, is_hidden_queue};
 use towline_settings::mask;
 use towline_store::{QueueId, QueueStatus, Reader};
 
@@ -23,7 +23,7 @@ impl Monitor {
         let declared: HashSet<&String> = config.policies().map(|(name, _)| name).collect();
         let mut reader = parts.store.reader();
         let mut queues = IndexMap::new();
-        for queue in parts.store.statuses().into_iter().filter(|queue| queue.name != KEYS_QUEUE) {
+        for queue in parts.store.statuses().into_iter().filter(|queue| !is_hidden_queue(&queue.name)) {
             let report =
                 self.report_queue(&queue, declared.contains(&queue.name), &mut reader, disk_free_bytes);
             queues.insert(queue.name, report);

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use towline_connector::{Accepted, FailureKind, Rejection, RejectionKind};
 use towline_delivery::Undelivered;
 use towline_mapping_log::{Attempt, Fate};
-use towline_store::{CommitError, Message, Store, Transaction};
+use towline_store::{Message, Store, Transaction};
 
 use super::keys::Outcome;
 use super::{Commit, FileProgress, MapEffects, MessageSource};
@@ -31,8 +31,10 @@ pub(super) async fn deliver(store: Arc<Store>, mut commit: Commit) -> Result<Acc
             "these events are for several transports, and one has store and forward off; send them apart";
         return Err(Rejection::new(RejectionKind::Invalid, problem));
     };
-    if let Some(effects) = &mut commit.map_effects
-        && let Err(error) = use_up_sequence_numbers(&store, effects).await
+    // A destination may see a message whose delivery fails, is abandoned or ends in a crash. So its `$sequence` is synced
+    // before it goes, and `on_change` no longer knows what the destination has.
+    if let Some(MapEffects { map, states, .. }) = &mut commit.map_effects
+        && let Err(error) = states.sync_in_doubt(&map.converter, &store).await
     {
         commit.count_rejected_for_now(&store);
         return Err(Rejection::unavailable(error));
@@ -42,7 +44,7 @@ pub(super) async fn deliver(store: Arc<Store>, mut commit: Commit) -> Result<Acc
     let skipped =
         earlier.as_ref().map_or(0, |earlier| delivered_before(earlier, &commit).min(messages.len()));
     let mut outcome = earlier.map_or_else(|| commit.accepted.clone().into(), |earlier| *earlier);
-    let delivery = DirectDelivery { store, commit, route, messages, skipped };
+    let mut delivery = DirectDelivery { store, commit, route, messages, skipped };
     delivery
         .log_withdrawn(&delivery.messages[..skipped], "an earlier request with the same key delivered it");
     match delivery.send(&mut outcome).await {
@@ -56,12 +58,12 @@ pub(super) async fn deliver(store: Arc<Store>, mut commit: Commit) -> Result<Acc
     }
 }
 
-/// A destination may see a message whose delivery fails, is abandoned or ends in a crash. So its `$sequence` is synced
-/// before it goes, and `on_change` no longer knows what the destination has.
-async fn use_up_sequence_numbers(store: &Store, effects: &mut MapEffects) -> Result<(), CommitError> {
-    let mut transaction = Transaction::default();
-    effects.states.add_to(&effects.map.converter, &mut transaction);
-    if effects.states.keep_in_doubt() { store.commit(transaction).await } else { Ok(()) }
+/// The messages have arrived, whether or not this record of it can be kept.
+async fn record_delivery(commit: &mut Commit, transaction: Transaction, store: &Store) {
+    match &mut commit.map_effects {
+        Some(effects) => effects.states.keep_delivered(transaction, store).await,
+        None => _ = store.commit(transaction).await,
+    }
 }
 
 /// The index of the first message that came of this event, or of a later one.
@@ -117,20 +119,21 @@ impl DirectDelivery {
         outcome.accepted.delivered = true;
         outcome.delivered_part = None;
         outcome.stopped_at = None;
-        let mut has_filtered = false;
+        let mut has_effects = false;
         if let Some(effects) = &mut commit.map_effects {
             // Other callers may have sent changes since the skipped messages went, so those say nothing of the present.
-            if skipped == 0 {
-                effects.states.keep();
+            if skipped > 0 {
+                for state in effects.states.each() {
+                    state.stay_in_doubt();
+                }
             }
             effects.map.streak.end();
-            has_filtered = effects.filtered.iter().any(|count| *count > 0);
+            has_effects = effects.states.has_changes() || effects.filtered.iter().any(|count| *count > 0);
         }
-        if has_filtered || commit.key.is_some() || commit.file.is_some() || !commit.values.is_empty() {
+        if has_effects || commit.key.is_some() || commit.file.is_some() || !commit.values.is_empty() {
             let mut transaction = Transaction::default();
             commit.add_to(&mut transaction, &outcome);
-            // The messages have arrived, whether or not this record of it can be kept.
-            _ = store.commit(transaction).await;
+            record_delivery(&mut commit, transaction, &store).await;
         }
         if let Some(key) = &commit.key {
             key.remember(outcome.clone());
@@ -139,7 +142,7 @@ impl DirectDelivery {
     }
 
     /// Lets a retry with the same key, or of the same file, go on after the first `delivered` messages.
-    async fn save_progress(&self, mut outcome: Outcome, delivered: usize) {
+    async fn save_progress(&mut self, mut outcome: Outcome, delivered: usize) {
         outcome.delivered_part = Some(delivered);
         outcome.stopped_at = self.commit.map_effects.as_ref().and_then(|MapEffects { sources, .. }| {
             let event = sources.get(delivered)?.event;
@@ -150,12 +153,23 @@ impl DirectDelivery {
             && let Some((event, _)) = outcome.stopped_at
         {
             FileProgress { to: file.from + event as u64, ..file.clone() }.add_to(&mut transaction);
+            // The file goes on from that event, so `previous` must have those before it.
+            if let Some(MapEffects { map, states, .. }) = &mut self.commit.map_effects {
+                for state in states.each() {
+                    state.stay_in_doubt();
+                    state.roll_back_from(event);
+                }
+                states.add_to(&map.converter, &mut transaction);
+            }
+        } else if let Some(effects) = &mut self.commit.map_effects {
+            // A retry maps all of the events again, and must make the same messages of them.
+            effects.states.roll_back();
         }
         if let Some(key) = &self.commit.key {
             key.add_to(&mut transaction, &outcome);
             key.remember(outcome);
         }
-        _ = self.store.commit(transaction).await;
+        record_delivery(&mut self.commit, transaction, &self.store).await;
     }
 
     fn give_up(&self, undelivered: Undelivered) -> Rejection {

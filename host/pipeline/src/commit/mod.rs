@@ -7,6 +7,8 @@ mod direct;
 mod keys;
 mod memory;
 mod offsets;
+mod state_queue;
+mod states;
 mod write;
 
 pub(crate) use self::committer::Committer;
@@ -17,4 +19,5 @@ pub use self::memory::MemoryLease;
 pub(crate) use self::memory::MemoryPool;
 pub(crate) use self::offsets::set_offset;
 pub use self::offsets::{FileClaim, FileOffsets, FileProgress};
+pub(crate) use self::state_queue::StateQueue;
 pub use self::write::QueueWrite;

@@ -19,8 +19,18 @@ pub struct Arrival<'a> {
     pub metadata: &'a Metadata,
     /// Set when its sender has gone, so that no more work is done for it.
     pub abandoned: Option<&'a AtomicBool>,
-    /// For an event from the mapping log, the id of its message and the sequence number that it had.
-    pub replay: Option<(MessageId, u64)>,
+    /// This is set for an event from the mapping log.
+    pub replay: Option<&'a Replay<'a>>,
+}
+
+/// What a logged event is given in place of its map's state.
+pub struct Replay<'a> {
+    /// The id of its message.
+    pub id: MessageId,
+    /// The sequence number that it had, or 0.
+    pub sequence: u64,
+    /// What it saw as `previous`, as a JSON object.
+    pub previous: Option<&'a [u8]>,
 }
 
 impl<'a> Arrival<'a> {

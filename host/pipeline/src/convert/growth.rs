@@ -43,6 +43,12 @@ impl Growth {
                 let headers: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
                 (of, bytes.len() + headers + OVERHEAD_BYTES)
             }
+            // A file is checked with blank state, so `previous` may yet let this event through. Its payload is taken
+            // to be as large as the event.
+            Product::Filtered { of, .. } if of.state_memory > 0 => {
+                self.payloads += 1;
+                (of, of.input.json(&mut self.json).len() + OVERHEAD_BYTES)
+            }
             Product::Filtered { of, .. } => (of, 0),
         };
         let input = of.input.json(&mut self.json).len();
@@ -50,7 +56,7 @@ impl Growth {
         self.latest_products += 1;
         self.most_products = self.most_products.max(self.latest_products);
         raise(&mut self.stored_ratio, payload, input);
-        raise(&mut self.memory_ratio, 3 * payload + input + PRODUCT_BYTES, input);
+        raise(&mut self.memory_ratio, 3 * payload + input + of.state_memory + PRODUCT_BYTES, input);
     }
 
     /// The size of a chunk that fits in memory, and whose payloads fit a queue of `queue_bytes`.

@@ -7,11 +7,11 @@ use indexmap::IndexMap;
 use tokio::sync::Mutex;
 use towline_connector::Charset;
 use towline_connector::content_type::CONTENT_TYPE;
-use towline_mapping::{Map, MapState, PayloadKind};
+use towline_mapping::{Map, PayloadKind};
 use towline_plugins::{PluginSettings, Plugins, Transform};
 use towline_settings::SettingsError;
 
-use super::{Converter, MapTransport, Mapper};
+use super::{Converter, MapTransport, Mapper, SharedState};
 use crate::config::{ConverterConfig, HeaderSource, MapConfig, TransportConfig};
 
 type Transports = IndexMap<String, TransportConfig>;
@@ -22,6 +22,8 @@ pub struct Converters {
     pub(crate) by_name: IndexMap<String, Arc<Converter>>,
     /// Each map once, however many routers share it.
     pub(crate) mappers: HashMap<String, Arc<Mapper>>,
+    /// True if the configuration has no other maps.
+    pub(crate) is_complete: bool,
     plugins: Plugins,
 }
 
@@ -31,13 +33,13 @@ struct Loader<'a> {
     /// The maps whose events can have secrets: their own, or those of another map of the same router.
     given_secrets: HashSet<&'a str>,
     /// The states that the maps had before a reload, by name.
-    states: HashMap<String, Arc<Mutex<MapState>>>,
+    states: HashMap<String, Arc<Mutex<SharedState>>>,
 }
 
 impl Converters {
     /// No converters, for a command that only looks or controls. A broken plugin then does not stand in its way.
     pub fn none(plugins: Plugins) -> Self {
-        Self { by_name: IndexMap::new(), mappers: HashMap::new(), plugins }
+        Self { by_name: IndexMap::new(), mappers: HashMap::new(), is_complete: false, plugins }
     }
 
     /// Builds all converters. Every plugin that the configuration names is loaded, and given its config.
@@ -112,6 +114,7 @@ impl<'a> Loader<'a> {
             }
         }
         self.loaded.plugins.drop_inherited();
+        self.loaded.is_complete = true;
         Ok(self.loaded)
     }
 

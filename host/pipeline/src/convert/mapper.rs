@@ -6,9 +6,10 @@ use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use towline_connector::content_type::charset_in;
 use towline_connector::{Charset, Content, Destination, Rejection, RejectionKind, Unfit};
-use towline_mapping::{Event, Fault, InputSchema, Macros, Map, MapState, Value};
+use towline_mapping::{Event, Fault, InputSchema, Macros, Map, Value};
 use towline_plugins::Transform;
 
+use super::SharedState;
 use super::rejections::NO_MORE_IS_SHOWN;
 use crate::config::HeaderSource;
 
@@ -25,7 +26,7 @@ pub struct Mapper {
     /// Reads its outputs from a destination's reply, if it has any.
     pub(crate) reply: Option<Arc<InputSchema>>,
     /// What it remembers between events. It has this only if it numbers or compares them.
-    pub(super) state: Option<Arc<Mutex<MapState>>>,
+    pub(crate) state: Option<Arc<Mutex<SharedState>>>,
 }
 
 /// One of a map's transports.

@@ -16,7 +16,7 @@ mod states;
 mod upload;
 
 pub(crate) use self::arrival::AbandonOnDrop;
-pub use self::arrival::Arrival;
+pub use self::arrival::{Arrival, Replay};
 pub use self::body::decode_text;
 pub(crate) use self::body::reader_of;
 pub use self::converter::Converter;
@@ -25,5 +25,5 @@ pub(crate) use self::mapper::check_payload;
 pub use self::mapper::{MapTransport, Mapper};
 pub use self::product::{Product, Provenance};
 pub use self::rejections::empty_body;
-pub(crate) use self::states::MapStates;
+pub(crate) use self::states::{MapStates, SharedState, StoredKeys};
 pub use self::upload::Upload;

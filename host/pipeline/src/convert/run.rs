@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use towline_connector::{Charset, Content, Rejection, RejectionKind};
-use towline_mapping::{Event, EventError, Events, Fault, Macros, Map, PayloadKind, RawEvent};
+use towline_mapping::{Event, EventError, Events, Fault, Macros, Map, PayloadKind, PreviousEvent, RawEvent};
 use towline_plugins::{EventContext, Failed, Reply, Requests, Transform};
 use towline_store::IdSeries;
 
@@ -27,7 +27,24 @@ struct Lane<'a> {
 /// An event that waits for a plugin.
 struct Batched<'a> {
     of: Provenance<'a>,
+    /// What it saw as `previous`, which `of` cannot borrow for so long.
+    previous: Option<Box<[u8]>>,
     headers: Headers,
+}
+
+/// What is reused from event to event.
+#[derive(Default)]
+struct Buffers {
+    payload: Vec<u8>,
+    previous: PreviousEvent,
+}
+
+/// What a map's conditions and state have made of an event.
+struct Verdict {
+    passes: bool,
+    /// See [`Provenance`] for this field and the next.
+    sequence: u64,
+    state_memory: usize,
 }
 
 pub(super) struct Run<'a, F> {
@@ -52,12 +69,13 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     }
 
     pub fn convert(mut self, mut events: Events<'a>) -> Result<(), Rejection> {
-        let mut buffer = Vec::with_capacity(256);
+        self.states.trim_blank(self.converter);
+        let mut buffers = Buffers { payload: Vec::with_capacity(256), ..Buffers::default() };
         while let Some((input, mappers)) = events.next_routed().map_err(|error| self.reject(&error))? {
             (self.take)(Product::Event)?;
             for &mapper in mappers {
                 let event = events.values(input, mapper).map_err(|error| self.reject(&error))?;
-                self.map(mapper, event, input, &mut buffer)?;
+                self.map(mapper, event, input, &mut buffers)?;
             }
             self.event += 1;
         }
@@ -85,21 +103,36 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         }));
     }
 
-    /// Applies the map's conditions. An event that passes gets its sequence number, or 0 if the map numbers none.
+    /// Applies the map's conditions. It fills the event's computed values, and `previous` with the event before it.
     #[inline]
-    fn filter_and_number(&mut self, mapper: usize, map: &Map, event: &Event) -> Result<Option<u64>, Fault> {
-        if !map.trigger.allows(event)? {
-            return Ok(None);
-        }
-        Ok(match (self.arrival.replay, self.states.of(mapper)) {
-            (Some((_, 0)), Some(state)) if map.uses_sequence() => Some(state.next_sequence()),
-            (Some((_, sequence)), _) => Some(sequence),
-            (None, Some(state)) => {
-                let has_changed = map.trigger.has_changed(event, state);
-                has_changed.then(|| if map.uses_sequence() { state.next_sequence() } else { 0 })
+    fn judge(
+        &mut self,
+        mapper: usize,
+        event: &mut Event,
+        previous: &mut PreviousEvent,
+    ) -> Result<Verdict, Fault> {
+        let map = &*self.converter.mappers[mapper].map;
+        previous.clear();
+        let mut state = self.states.of(mapper);
+        let mut verdict = Verdict { passes: false, sequence: 0, state_memory: 0 };
+        match (self.arrival.replay, &mut state) {
+            (Some(replay), _) => {
+                verdict.passes = map.evaluate_again(event, replay.previous, previous)?;
+                verdict.sequence = if verdict.passes { replay.sequence } else { 0 };
             }
-            (None, None) => Some(0),
-        })
+            (None, Some(state)) => {
+                let before = state.changes_memory();
+                verdict.passes = map.evaluate_next(event, self.event, state, previous)?
+                    && map.trigger.has_changed(event, state);
+                verdict.state_memory = state.changes_memory() - before;
+            }
+            (None, None) => verdict.passes = map.evaluate(event, None)?,
+        }
+        if let Some(state) = state.filter(|_| verdict.passes && verdict.sequence == 0 && map.uses_sequence())
+        {
+            verdict.sequence = state.next_sequence();
+        }
+        Ok(verdict)
     }
 
     /// Puts one event through one map, for each of that map's transports.
@@ -107,9 +140,9 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     fn map(
         &mut self,
         mapper: usize,
-        event: &Event,
+        event: &mut Event,
         input: RawEvent<'a>,
-        buffer: &mut Vec<u8>,
+        Buffers { payload: buffer, previous }: &mut Buffers,
     ) -> Result<(), Rejection> {
         let converter = self.converter;
         let map = &*converter.mappers[mapper].map;
@@ -119,8 +152,8 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         if self.lanes[mapper].is_empty() {
             self.open_lanes(mapper);
         }
-        let number = self.filter_and_number(mapper, map, event).map_err(fault_here)?;
-        let sequence = number.unwrap_or(0);
+        let Verdict { passes, sequence, state_memory } =
+            self.judge(mapper, event, previous).map_err(fault_here)?;
         let time = map.event_time(event).unwrap_or(self.arrival.time);
         for (index, transport) in converter.mappers[mapper].transports.iter().enumerate() {
             if converter.mappers.len() > 1 {
@@ -128,8 +161,8 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 self.flush_where(|other, lane| other != mapper && lane.transport == transport.name)?;
             }
             let lane = &mut self.lanes[mapper][index];
-            let id = self.arrival.replay.map_or_else(|| lane.ids.take(), |(id, _)| id);
-            let of = Provenance {
+            let id = self.arrival.replay.map_or_else(|| lane.ids.take(), |replay| replay.id);
+            let lasting = Provenance {
                 mapper,
                 transport: index,
                 event: self.event,
@@ -137,9 +170,12 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 input,
                 time,
                 sequence,
+                previous: None,
+                state_memory,
                 is_further: false,
             };
-            if number.is_none() {
+            let of = Provenance { previous: previous.json(), ..lasting };
+            if !passes {
                 (self.take)(Product::Filtered { of, counts: index == 0 }).map_err(here)?;
                 continue;
             }
@@ -155,7 +191,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
             if let Some((transform, context)) = &lane.plugin {
                 let requests = lane.requests.get_or_insert_with(|| transform.batch());
                 requests.push(context, &id.hex(), text, event);
-                lane.batched.push(Batched { of, headers });
+                lane.batched.push(Batched { of: lasting, previous: of.previous.map(Into::into), headers });
                 if requests.is_full() {
                     self.flush(mapper, index)?;
                 }
@@ -187,7 +223,8 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         let (Some((transform, _)), Some(requests)) = (plugin, requests.take()) else { return Ok(()) };
         let take_reply = |event: usize, reply: Reply| {
             self.arrival.check_not_abandoned()?;
-            let Batched { of, headers: map_headers, .. } = &batched[event];
+            let Batched { of, previous, headers: map_headers } = &batched[event];
+            let of = Provenance { previous: previous.as_deref(), ..*of };
             let mut is_further = false;
             for payload in reply {
                 let mut headers = payload.headers;
@@ -197,12 +234,12 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 let content = payload.content;
                 transport.check(payload.bytes, content, &headers)?;
                 let id = if is_further { further_ids.take() } else { of.id };
-                let of = Provenance { id, is_further, ..*of };
+                let of = Provenance { id, is_further, ..of };
                 (self.take)(Product::Payload { of, bytes: payload.bytes, content, headers })?;
                 is_further = true;
             }
             if !is_further {
-                (self.take)(Product::Filtered { of: *of, counts: true })?;
+                (self.take)(Product::Filtered { of, counts: true })?;
             }
             Ok(())
         };

@@ -8,7 +8,7 @@ use towline_connector::Rejection;
 use towline_settings::mask;
 use towline_store::{Store, Transaction};
 
-use super::{EVENT_QUEUE, KEYS_QUEUE};
+use super::{EVENT_QUEUE, is_hidden_queue};
 
 /// A count and its latest detail are stored under `incident/KIND/SOURCE`.
 const COUNT_PREFIX: &str = "incident/";
@@ -35,6 +35,8 @@ pub enum IncidentKind {
     FileFailed,
     /// Messages that a transport sent with no confirmation may not have arrived.
     PossibleLoss,
+    /// A map's `previous` has forgotten keys, as it had too many.
+    KeysForgotten,
     /// A log has lost lines.
     LogGap,
     /// A part of the node has crashed, and has been restarted.
@@ -44,7 +46,7 @@ pub enum IncidentKind {
 /// One loss that no queue's ledger shows.
 pub(crate) struct Incident<'a> {
     pub kind: IncidentKind,
-    /// The name of the listener, the transport or the node.
+    /// The name of the listener, the transport, the map or the node.
     pub source: &'a str,
     /// How many messages it has cost, if that is known.
     pub messages: Option<u64>,
@@ -56,7 +58,7 @@ pub(crate) struct Incident<'a> {
 pub struct IncidentReport {
     /// What has been lost.
     pub kind: IncidentKind,
-    /// The queue, transport, listener or node.
+    /// The queue, transport, listener, map or node.
     pub source: String,
     /// How many messages, for the kinds that a ledger counts. For the others, how many times.
     pub count: u64,
@@ -133,7 +135,7 @@ impl Incidents {
         };
         for queue in self.store.statuses() {
             // The node's own queues are meant to keep only their newest messages.
-            if ![EVENT_QUEUE, KEYS_QUEUE].contains(&queue.name.as_str()) {
+            if queue.name != EVENT_QUEUE && !is_hidden_queue(&queue.name) {
                 add(IncidentKind::Expired, &queue.name, queue.ledger.expired, None);
                 add(IncidentKind::Evicted, &queue.name, queue.ledger.evicted, None);
             }

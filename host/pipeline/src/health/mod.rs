@@ -15,5 +15,10 @@ pub use self::streak::RejectionStreak;
 
 /// The queue of the node's own events. It exists without being declared.
 pub const EVENT_QUEUE: &str = "NODE.EVENTS";
-/// The hidden queue of idempotency keys. No user's queue can have a name that starts with `#`.
-pub const KEYS_QUEUE: &str = "#idempotency-keys";
+/// The hidden queue of idempotency keys.
+pub(crate) const KEYS_QUEUE: &str = "#idempotency-keys";
+
+/// True for a queue in which the node keeps its own state. No user's queue can have a name that starts with `#`.
+pub fn is_hidden_queue(name: &str) -> bool {
+    name.starts_with('#')
+}

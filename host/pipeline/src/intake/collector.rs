@@ -11,11 +11,11 @@ use towline_mapping::{InputFormat, Reader};
 use towline_mapping_log::{Input, LoggedPlugin};
 
 use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite};
-use crate::convert::{Arrival, MapStates, Product, Provenance, reader_of};
+use crate::convert::{Arrival, MapStates, Product, Provenance, Replay, reader_of};
 use crate::routing::RoutedMap;
 
-/// About the memory that `on_change` takes to remember an event.
-const ON_CHANGE_BYTES: usize = 192;
+/// What the log shows of a previous event, where events have secrets.
+const MASKED_PREVIOUS: &[u8] = br#""***""#;
 /// About the memory that a message takes while it is delivered directly, beside a copy of its bytes.
 const DIRECT_BYTES: usize = 192;
 
@@ -29,7 +29,7 @@ pub(super) enum MapInput {
     Replay { events: Vec<Replayed>, transport: String },
 }
 
-/// A logged event. It keeps its time and its sequence number, and its messages get new ids.
+/// A logged event. It keeps its time, its sequence number and its previous event, and its messages get new ids.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replayed {
     /// The id of the message that it became.
@@ -40,6 +40,9 @@ pub struct Replayed {
     pub sequence: u64,
     /// The event.
     pub input: Box<RawValue>,
+    /// What it saw as `previous`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Box<RawValue>>,
 }
 
 impl MapInput {
@@ -62,8 +65,6 @@ pub(super) struct Collector<'a> {
     accepted: Accepted,
     filtered: Vec<u64>,
     sources: Vec<MessageSource>,
-    /// What `on_change` adds to the memory of each message.
-    on_change_bytes: usize,
     usage: MemoryUsage,
     pub memory: MemoryLease,
 }
@@ -98,7 +99,6 @@ impl<'a> Collector<'a> {
         arrival: Arrival<'a>,
         memory: MemoryLease,
     ) -> Self {
-        let has_on_change = map.converter.mappers.iter().any(|mapper| mapper.map.trigger.remembers());
         Self {
             map,
             input,
@@ -107,7 +107,6 @@ impl<'a> Collector<'a> {
             accepted: Accepted::default(),
             filtered: Vec::new(),
             sources: Vec::new(),
-            on_change_bytes: if has_on_change { ON_CHANGE_BYTES } else { 0 },
             usage: MemoryUsage::default(),
             memory,
         }
@@ -174,8 +173,10 @@ impl<'a> Collector<'a> {
         let map = self.map;
         let mut ids = self.arrival.ids.series();
         let mut json = Vec::new();
-        for Replayed { id, time, sequence, input } in events {
-            let arrival = Arrival { time: *time, replay: Some((ids.take(), *sequence)), ..self.arrival };
+        for Replayed { id, time, sequence, input, previous } in events {
+            let previous = previous.as_ref().map(|previous| previous.get().as_bytes());
+            let replay = Replay { id: ids.take(), sequence: *sequence, previous };
+            let arrival = Arrival { time: *time, replay: Some(&replay), ..self.arrival };
             let add = |product: Product| match product {
                 Product::Payload { of, .. } | Product::Filtered { of, .. }
                     if map.routes[map.route_index(of.mapper, of.transport)].name != transport =>
@@ -198,8 +199,13 @@ impl<'a> Collector<'a> {
     fn add_undecoded(&mut self, body: &[u8]) -> Result<(), Rejection> {
         let shown = if self.map.has_secrets { b"***" } else { body };
         let json = serde_json::Value::from(String::from_utf8_lossy(shown)).to_string();
-        let input =
-            Input { json: json.as_bytes(), sequence: 0, is_further: false, is_masked: self.map.has_secrets };
+        let input = Input {
+            json: json.as_bytes(),
+            previous: None,
+            sequence: 0,
+            is_further: false,
+            is_masked: self.map.has_secrets,
+        };
         let id = self.arrival.ids.series().take();
         for transport in 0..self.map.converter.mappers.first().map_or(0, |mapper| mapper.transports.len()) {
             self.add_filtered(0, transport, id, Some(input), transport == 0);
@@ -210,17 +216,23 @@ impl<'a> Collector<'a> {
     /// `json` is a buffer for the logged input.
     #[inline]
     fn add(&mut self, product: Product, json: &mut Vec<u8>) -> Result<(), Rejection> {
-        match product {
+        let of = match product {
             Product::Event => {
                 self.accepted.accepted += 1;
                 return Ok(());
             }
             Product::Payload { of, bytes, content, headers } => {
                 self.add_payload(&of, logged_input(self.map, &of, json), bytes, content, headers);
+                of
             }
             Product::Filtered { of, counts } => {
                 self.add_filtered(of.mapper, of.transport, of.id, logged_input(self.map, &of, json), counts);
+                of
             }
+        };
+        // An event's state counts once, however many products it has.
+        if of.transport == 0 && !of.is_further {
+            self.usage.other += of.state_memory;
         }
         self.memory.cover(self.usage.total())
     }
@@ -251,7 +263,7 @@ impl<'a> Collector<'a> {
             self.usage.other += DIRECT_BYTES;
         }
         self.usage.messages += stored;
-        self.usage.other += logged + self.on_change_bytes;
+        self.usage.other += logged;
     }
 
     #[inline]
@@ -307,5 +319,13 @@ fn logged_input<'a>(map: &RoutedMap, of: &Provenance<'a>, buffer: &'a mut Vec<u8
     } else {
         of.input.json(buffer)
     };
-    Some(Input { json, sequence: of.sequence, is_further: of.is_further, is_masked: map.has_secrets })
+    // Any of its values can be a secret, or be computed from one, for this map or for another of the same router.
+    let previous = of.previous.map(|previous| if map.has_secrets { MASKED_PREVIOUS } else { previous });
+    Some(Input {
+        json,
+        previous,
+        sequence: of.sequence,
+        is_further: of.is_further,
+        is_masked: map.has_secrets,
+    })
 }

@@ -18,7 +18,7 @@ use towline_store::{CommitError, IdSource, Store, Transaction};
 use super::collector::{Collector, MapInput};
 use crate::commit::{
     Commit, Committer, FileOffsets, FileProgress, Keys, Lookup, MemoryLease, MemoryPool, QueueWrite,
-    map_counter,
+    StateQueue, map_counter,
 };
 use crate::config::TransportConfig;
 use crate::convert::{AbandonOnDrop, Arrival, Converters, MapStates, empty_body};
@@ -142,6 +142,13 @@ impl Pipeline {
         let table = Arc::new(RoutingTable::new(routes, converters));
         *self.routing.write() = table.clone();
         Ok(table)
+    }
+
+    /// Removes what the store has for the `previous` and `on_change` of maps that are gone, or that no longer have those.
+    pub fn remove_unused_state(&self) {
+        if let Err(error) = StateQueue::remove_unused(&self.routing().converters, &self.store) {
+            tracing::warn!("cannot remove the state that no map uses: {error}");
+        }
     }
 
     /// Turns records into a commit: as events for a map, or as ready payloads for a transport.
@@ -335,7 +342,7 @@ impl Pipeline {
             MapInput::Replay { .. } => {}
         }
         let size = input.size();
-        let mut states = MapStates::lock(&map.converter, &self.store).await;
+        let mut states = MapStates::lock(&map.converter, &self.store).await?;
         if size <= MAX_INLINE_BYTES && !map.converter.has_plugin() {
             let mut collector =
                 Collector::new(&map, &input, Arrival::now(&self.ids), self.memory.lease_inline());

@@ -8,7 +8,7 @@ use towline_connector::content_type::charset_in;
 use towline_connector::pattern::has_secret;
 use towline_connector::queues::Browse;
 use towline_connector::{DEAD_LETTER_HEADER, Rejection};
-use towline_pipeline::KEYS_QUEUE;
+use towline_pipeline::is_hidden_queue;
 use towline_store::{Batch, Bookmark, Message, MessageId, Pick, Position, QueueId, Selection, Store};
 
 use crate::directory::{Directory, Entry};
@@ -47,7 +47,7 @@ impl Search {
         filter: Browse,
     ) -> Result<Self, Rejection> {
         let cursor = filter.after.as_deref().map(read_cursor).transpose()?;
-        let is_stored = || name != KEYS_QUEUE && store.statuses().iter().any(|queue| queue.name == name);
+        let is_stored = || !is_hidden_queue(name) && store.statuses().iter().any(|queue| queue.name == name);
         let (queue, target) = match directory.find(name) {
             Err(_) if is_stored() => (QueueId::of(name), None),
             Ok(Entry::Model(model)) => (QueueId::of(&model.name), None),

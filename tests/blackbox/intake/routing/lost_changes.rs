@@ -84,3 +84,22 @@ fn a_keyed_retry_skips_no_undelivered_event_when_other_events_are_now_filtered()
     assert_eq!(post().status(), 200);
     assert_eq!(sink.numbers(), [1, 1, 2]);
 }
+
+#[test]
+fn what_was_sent_outlasts_a_kill_unless_it_is_then_lost() {
+    let site = site_comparing("to: {file: {path: out}}");
+    let node = site.start();
+    assert!(is_sent(&node, 1, "run"));
+    site.wait_until("/ledger/delivered", 1);
+    assert!(!is_sent(&node, 1, "run"));
+    site.ok("transport stop t");
+    assert!(is_sent(&node, 2, "fault"));
+    drop(node);
+
+    let node = site.start();
+    assert!(!is_sent(&node, 1, "run") && !is_sent(&node, 2, "fault"));
+    drop(node);
+    site.ok("queue purge t --yes");
+    let node = site.start();
+    assert!(!is_sent(&node, 1, "run") && is_sent(&node, 2, "fault"));
+}

@@ -95,7 +95,7 @@ pub async fn replay(project: &Project, filter: Filter, yes: bool, report: Report
 
 impl Spool {
     fn add(&mut self, entry: Entry) -> io::Result<()> {
-        let is_whole = !entry.masked && entry.input_size.is_none();
+        let is_whole = entry.has_whole_input();
         let (map, input) = match (entry.map, entry.input) {
             // A rejected submission was its sender's to deal with.
             _ if entry.refusal.is_some() => return Ok(()),
@@ -116,13 +116,14 @@ impl Spool {
             open.chunk = Chunk { transport: entry.transport, map, events: Vec::new() };
             open.bytes = 0;
         }
-        open.bytes += event.len();
+        open.bytes += event.len() + entry.previous.as_ref().map_or(0, |previous| previous.get().len());
         open.last_event = event;
         open.chunk.events.push(Replayed {
             id: entry.id,
             time: entry.time,
             sequence: entry.sequence.unwrap_or(0),
             input,
+            previous: entry.previous,
         });
         self.tally.replayed += 1;
         Ok(())

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use serde_json::value::RawValue;
 use towline_connector::Charset;
 use towline_connector::content_type::charset_named;
 use towline_mapping_log::{Entry, Fate, Filter, MessageStatus, Order, search};
@@ -128,8 +129,13 @@ fn payload(entry: &Entry) -> String {
 }
 
 fn input(entry: &Entry) -> String {
-    let written = entry.input.as_ref().map_or("", |input| input.get());
-    with_rest(serde_json::from_str::<String>(written).as_deref().unwrap_or(written), entry.input_size, entry)
+    logged_json(entry.input.as_deref(), entry.input_size, entry)
+}
+
+/// JSON that the log has whole, or the start of it that the log has as a string.
+fn logged_json(json: Option<&RawValue>, size: Option<u64>, entry: &Entry) -> String {
+    let written = json.map_or("", RawValue::get);
+    with_rest(serde_json::from_str::<String>(written).as_deref().unwrap_or(written), size, entry)
 }
 
 fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
@@ -141,6 +147,7 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
         line("reason", &refusal.reason)?;
     }
     line("input", &input(entry))?;
+    line("previous", &logged_json(entry.previous.as_deref(), entry.previous_size, entry))?;
     if let Some(plugin) = &entry.plugin {
         line(
             "plugin",

@@ -13,7 +13,7 @@ use serde_json::json;
 use towline_connector::{IdSource, MessageId, check_defined};
 use towline_mapping_log::{Entry, Filter, MessageStatus, parse_time};
 use towline_node::Project;
-use towline_pipeline::{Arrival, Converter, Product};
+use towline_pipeline::{Arrival, Converter, Product, Replay};
 
 use super::shown;
 use crate::commands::log::for_each;
@@ -114,14 +114,11 @@ impl<W: Write> Comparison<W> {
         let (Some(map), Some(input)) = (&entry.map, &entry.input) else { return Ok(()) };
         if entry.refusal.is_some() {
             return Ok(());
-        } else if entry.masked
-            || entry.input_size.is_some()
-            || entry.payload_size.is_some()
-            || !input.get().starts_with('{')
-        {
+        } else if !entry.has_whole_input() || entry.payload_size.is_some() {
+            self.tally.shortened += 1;
+            return Ok(());
+        } else if !input.get().starts_with('{') {
             // An input from which a decoder made no event is logged as a string, and does not count.
-            self.tally.shortened +=
-                u64::from(entry.masked || entry.input_size.or(entry.payload_size).is_some());
             return Ok(());
         }
         let event = (entry.time, map.clone(), input.get().to_owned());
@@ -151,14 +148,12 @@ impl<W: Write> Comparison<W> {
         let mapper = &converter.mappers[0];
         let mut outcomes = VecDeque::new();
         // Whether `on_change` would let it through depends on events that may have left the log.
-        if entry.status == MessageStatus::Filtered && mapper.map.trigger.remembers() {
+        if entry.status == MessageStatus::Filtered && mapper.map.trigger.has_on_change() {
             return outcomes;
         }
-        let arrival = Arrival {
-            time: entry.time,
-            replay: Some((entry.id, entry.sequence.unwrap_or(0))),
-            ..Arrival::now(&self.ids)
-        };
+        let previous = entry.previous.as_ref().map(|previous| previous.get().as_bytes());
+        let replay = Replay { id: entry.id, sequence: entry.sequence.unwrap_or(0), previous };
+        let arrival = Arrival { time: entry.time, replay: Some(&replay), ..Arrival::now(&self.ids) };
         let note = |product: Product| match product {
             Product::Payload { of, bytes, headers, .. }
                 if mapper.transports[of.transport].name == entry.transport =>
