@@ -1,5 +1,5 @@
 ;; The same idea as unruly/plugin.c, written against the bare contract so that it needs no toolchain.
-;; It goes by the last four bytes of a request, which are the end of the event's last field.
+;; It goes by the last four bytes of an event's fields.
 (module
   ;; imports
   (memory (export "memory") 2)
@@ -20,7 +20,9 @@
   (func (export "towline_call") (param $size i32) (result i32) (local $word i32) (local $bytes i32)
     (if (i32.eq (i32.load8_u (i32.const 1024)) (i32.const 16)) (then (return (i32.const 16))))
     (if (i32.eq (i32.load8_u (i32.const 1024)) (i32.const 17)) (then (return (i32.const 48))))
-    (local.set $word (i32.load offset=1020 (local.get $size)))
+    ;; The event's fourth item is its bytes, and its fifth its fields.
+    (local.set $bytes (call $next (call $next (call $next (call $data (i32.const 1024))))))
+    (local.set $word (i32.load (i32.sub (call $next (call $next (local.get $bytes))) (i32.const 4))))
     (if (i32.eq (local.get $word) (i32.const 0x706f6f6c)) (then (loop (br 0))))                       ;; loop
     (if (i32.eq (local.get $word) (i32.const 0x74726f62)) (then (unreachable)))                       ;; abort
     (if (i32.eq (local.get $word) (i32.const 0x6b636174)) (then (drop (call $dive))))                 ;; stack
@@ -29,7 +31,6 @@
     (if (i32.eq (local.get $word) (i32.const 0x646c6977)) (then (return (i32.const -64))))            ;; wild
     (if (i32.eq (local.get $word) (i32.const 0x666c6168)) (then (return (i32.const 64))))             ;; half
     (if (i32.eq (local.get $word) (i32.const 0x676e6f6c)) (then (return (i32.const 80))))             ;; long
-    ;; The event's fourth item is its bytes. With a length in front, that item is a whole reply.
-    (local.set $bytes (call $next (call $next (call $next (call $data (i32.const 1024))))))
+    ;; With a length in front, the item of the bytes is a whole reply.
     (i32.store (i32.sub (local.get $bytes) (i32.const 4)) (i32.sub (call $next (local.get $bytes)) (local.get $bytes)))
     (i32.sub (local.get $bytes) (i32.const 4))))

@@ -15,6 +15,7 @@ pub struct EventContext {
     map: String,
     time_and_headers: Vec<u8>,
     fields: Vec<Field>,
+    /// The item after the fields, which is left out if there is no metadata.
     metadata: Vec<u8>,
 }
 
@@ -79,7 +80,9 @@ impl EventContext {
             }
         });
         let mut encoded_metadata = Vec::new();
-        put_members(&mut encoded_metadata, kind::MAP, "", metadata);
+        if metadata.is_some() {
+            put_members(&mut encoded_metadata, kind::MAP, "", metadata);
+        }
         let field = |(slot, name)| Field {
             slot,
             label: Label::new(name),

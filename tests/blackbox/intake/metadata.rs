@@ -140,6 +140,16 @@ fn an_events_own_fields_are_read_as_before_and_its_logged_input_gains_only_what_
 }
 
 #[test]
+fn a_documents_own_field_with_the_path_of_metadata_is_read_from_its_root() {
+    let site = site_with("", &["file.name"]);
+    site.write("a.json", r#"{"n":1,"file":{"name":"own"}}"#);
+    assert_has(&site.fails(1, "send origin a.json"), &["appears twice"]);
+    configure(&site, "", &["$root.file.name"]);
+    site.ok("send origin a.json");
+    assert_eq!(site.read("out"), "1;own\n");
+}
+
+#[test]
 fn a_request_gives_its_headers_in_any_case_and_its_query_but_no_login() {
     let shown = [
         "http.headers.X-PLANT",

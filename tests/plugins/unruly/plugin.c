@@ -7,6 +7,7 @@
 
 static void *volatile kept;
 static volatile int forever = 1;
+static bool is_wild;
 
 static int dive(int depth) {
     volatile char frame[512];
@@ -31,6 +32,7 @@ static void look_around(void) {
 
 static void act(const tl_event *event) {
     tl_bytes text = tl_text(tl_find(event->fields, "text"));
+    is_wild = tl_is(text, "wild");
     if (tl_is(text, "loop")) while (forever) continue;
     if (tl_is(text, "sleep")) sleep(3600);
     if (tl_is(text, "slow")) usleep(100000);
@@ -58,5 +60,6 @@ static const tl_transform transforms[] = {{"act", act, NULL}};
 TL_EXPORT_(towline_contract) uint32_t towline_contract(void) { return TL_CONTRACT; }
 TL_EXPORT_(towline_input) uint8_t *towline_input(uint32_t size) { return tl_input_.data = realloc(tl_input_.data, size); }
 TL_EXPORT_(towline_call) const uint8_t *towline_call(uint32_t size) {
-    return memcmp(tl_input_.data + size - 4, "wild", 4) ? tl_call_(transforms, 1, size) : (const uint8_t *)(intptr_t)-64;
+    const uint8_t *reply = tl_call_(transforms, 1, size);
+    return is_wild ? (const uint8_t *)(intptr_t)-64 : reply;
 }

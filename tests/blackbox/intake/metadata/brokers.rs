@@ -33,7 +33,7 @@ fn mqtt_gives_its_flags_and_properties_and_the_log_keeps_the_topic() {
     site.ok("queue retry");
     assert_eq!(delivered(&site, 4)[2..], ["3", "4.5;9"]);
     let topic = json!({"topic": "in/a", "levels": ["in", "a"]});
-    let log = site.log("--transport t");
+    let log = site.log("t");
     assert_eq!(log[2]["input"], json!({"mqtt": topic, "n": 3}));
     assert_eq!(log[3]["input"], json!({"mqtt": topic, "mqtt.properties.line": "9", "n": 4.5}));
 }
