@@ -144,7 +144,7 @@ pub async fn finish_file(client: &mut Client) {
 
 /// Opens the node in this process. Gives `None` if another process has its data directory.
 fn open_node(project: &Project, converters: &Converters, echo: Echo) -> Result<Option<Arc<Node>>> {
-    let config = project.compile()?;
+    let config = project.compile_for(converters)?;
     check_owner(&project.data_dir)?;
     prepare_process();
     let data = match DataDir::lock(&project.data_dir) {

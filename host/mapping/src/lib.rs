@@ -2,14 +2,17 @@
 //!
 //! An [`InputSchema`] knows the fields that a map or a router wants. Its [`Parser`] cuts input of any format into
 //! [`Piece`]s, and a [`Reader`] goes through their events, reading each one straight into the typed slots of a reused
-//! [`Event`]. A [`Trigger`] then says whether the event is to be sent, and [`Map::render`] writes its payload.
+//! [`Event`]. [`Map::evaluate`] adds the computed values and applies `when`, a [`Trigger`] says whether the event has
+//! changed, and [`Map::render`] writes its payload.
 
-mod condition;
+mod compute;
 mod encoding;
 mod error;
 mod event;
+mod expression;
 mod inputs;
 mod json;
+mod lookup;
 mod map;
 mod names;
 mod number;
@@ -23,9 +26,11 @@ mod trigger;
 mod write;
 mod xml_text;
 
+pub use compute::ComputeSettings;
 pub use error::{EventError, Fault, ReadError};
 pub use event::{Event, List, Value};
 pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
+pub use lookup::{LoadedLookups, LookupSettings, Lookups};
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
 pub use read_settings::{InputFormat, ReadSettings};

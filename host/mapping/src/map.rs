@@ -5,12 +5,12 @@ use serde::Deserialize;
 use towline_charset::Charset;
 use towline_settings::{SettingsError, Shorthand};
 
-use crate::condition::Condition;
+use crate::compute::{Program, ProgramSpec};
 use crate::write::{Ascii, Json, Scope, Template, Xml};
 use crate::{
-    AsciiSettings, Event, Fault, Field, InputType, Inputs, InputsSettings, JsonSettings, Macros,
-    OnChangeSettings, PairsSettings, PreviousSettings, ReadSettings, TemplateSettings, Trigger, Value,
-    WriteSettings, XmlSettings,
+    AsciiSettings, ComputeSettings, Event, Fault, Field, InputType, Inputs, InputsSettings, JsonSettings,
+    Lookups, Macros, OnChangeSettings, PairsSettings, PreviousSettings, ReadSettings, TemplateSettings,
+    Trigger, Value, WriteSettings, XmlSettings,
 };
 
 /// A payload format that needs no plugin.
@@ -51,6 +51,9 @@ pub struct MapSpec<'a> {
     /// With none, the payload is left to a plugin.
     pub payload: Option<Format>,
     pub event_time: Option<&'a str>,
+    pub compute: ComputeSettings,
+    /// The tables that its expressions can read.
+    pub lookups: Lookups,
     pub previous: Option<PreviousSettings>,
     pub when: Option<&'a str>,
     pub on_change: Option<OnChangeSettings>,
@@ -90,7 +93,8 @@ pub struct Map {
     pub read: ReadSettings,
     /// For `pairs`, each name, the type of its value, and whether that can be null.
     pub pairs: Vec<(String, InputType, bool)>,
-    when: Option<Condition>,
+    /// Its `compute` and `when`, if it has either.
+    program: Option<Program>,
     scope: Scope,
     payload: Option<Payload>,
 }
@@ -98,13 +102,19 @@ pub struct Map {
 impl Map {
     /// Checks the settings, and resolves every name once.
     pub fn compile(spec: MapSpec) -> Result<Self, SettingsError> {
-        let inputs = spec.read.compile_inputs(&spec.inputs).map_err(|error| error.under("inputs"))?;
+        let mut inputs = spec.read.compile_inputs(&spec.inputs).map_err(|error| error.under("inputs"))?;
         spec.read.check_inputs(&inputs).map_err(|error| error.under("read"))?;
+        let expressions = ProgramSpec {
+            compute: &spec.compute,
+            when: spec.when,
+            previous: spec.previous.as_ref(),
+            lookups: &spec.lookups,
+        };
+        let program = Program::compile(&expressions, &mut inputs)?;
         let event_time = spec.event_time.map(|name| event_time_slot(name, &inputs)).transpose();
         let event_time = event_time.map_err(|error| error.under("event_time"))?;
-        let when = spec.when.map(|text| Condition::compile(text, &inputs)).transpose();
-        let when = when.map_err(|error| error.under("when"))?;
-        let trigger = Trigger::new(spec.previous.as_ref(), spec.on_change.as_ref(), &inputs, &[])?;
+        let remembered = program.as_ref().map_or(&[][..], |program| &program.remembered);
+        let trigger = Trigger::new(spec.previous.as_ref(), spec.on_change.as_ref(), &inputs, remembered)?;
         let scope = Scope::new(inputs, spec.name, spec.node, event_time, spec.write)
             .map_err(|error| error.under("write"))?;
         let payload = spec.payload.as_ref().map(|format| Payload::compile(format, &scope)).transpose()?;
@@ -121,7 +131,7 @@ impl Map {
                 .under("encoding")
                 .under("write"));
         }
-        Ok(Self { trigger, kind, pairs, read: spec.read, when, scope, payload })
+        Ok(Self { trigger, kind, pairs, read: spec.read, program, scope, payload })
     }
 
     /// Its inputs.
@@ -166,15 +176,16 @@ impl Map {
         self.payload.is_some()
     }
 
-    /// Computes the values that the key of `previous` needs.
-    pub fn compute_keys(&self, _event: &mut Event) -> Result<(), Fault> {
-        Ok(())
+    /// Computes the values that the key of `previous` needs. A map with that setting needs this before [`Self::evaluate`].
+    pub fn compute_keys(&self, event: &mut Event) -> Result<(), Fault> {
+        self.program.as_ref().map_or(Ok(()), |program| program.compute_keys(event, self.inputs()))
     }
 
-    /// Computes the event's values, and says whether `when` holds.
+    /// Computes the event's values, and says whether `when` holds. If it does not, only those that the next event
+    /// can read as `previous.NAME` are sure to be there.
     #[inline]
-    pub fn evaluate(&self, event: &mut Event, _previous: Option<&Event>) -> Result<bool, Fault> {
-        self.when.as_ref().map_or(Ok(true), |condition| condition.holds(event))
+    pub fn evaluate(&self, event: &mut Event, previous: Option<&Event>) -> Result<bool, Fault> {
+        self.program.as_ref().map_or(Ok(true), |program| program.evaluate(event, previous, self.inputs()))
     }
 
     /// When the event happened, if one of its inputs says.

@@ -68,7 +68,8 @@ impl Fixture {
         let transports = IndexMap::from([("out".to_owned(), transport)]);
         std::fs::write(path.join("map.yaml"), map_yaml).unwrap();
         let settings: MapSettings = Tree::load(&path.join("map.yaml")).unwrap().read().unwrap();
-        let maps = IndexMap::from([("m".to_owned(), settings.compile("m", "NODE").unwrap())]);
+        let maps =
+            IndexMap::from([("m".to_owned(), settings.compile("m", "NODE", &Default::default()).unwrap())]);
         let converters = Converters::all(Plugins::new(path, None), &maps, &transports).unwrap();
         let folders = Folders::new(path, &path.join("staging"));
         let logs = Arc::new(MappingLogs::new(folders, Some(0), Arc::new(Inventory::load(path))));

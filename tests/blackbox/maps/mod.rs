@@ -1,6 +1,7 @@
 //! Maps, their tools and the worked projects.
 
 mod encodings;
+mod lookups;
 mod map_tools;
 mod payload_places;
 mod worked_projects;

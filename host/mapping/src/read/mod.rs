@@ -24,6 +24,7 @@ use std::io::{self, Read};
 pub use self::parser::{Parser, Piece};
 pub use self::reader::{Events, RawEvent, Reader};
 pub use self::schema::{InputSchema, Routing};
+pub(crate) use self::table::{Cells, NoRow, line_ends};
 
 /// How much of the start of the input is looked at to find its layout.
 const SAMPLE_BYTES: usize = 256 * 1024;

@@ -94,3 +94,25 @@ fn no_event_makes_a_condition_take_unbounded_memory_or_time() {
     }
     assert_eq!(holds("'b' not in text | upper and list | length > 1", &event), Ok(true));
 }
+
+#[test]
+fn a_condition_is_exact_and_keeps_the_engines_meaning_for_arrays_and_spelling() {
+    let inputs = "d: decimal, f: float64, ok: bool, t: timestamp, xs: {type: int32, array: true}, \
+                  no: {type: string, optional: true}, lines: {type: list, fields: {a: int32, b: int32}}";
+    let event = r#"{"d": 0.10, "f": 0.2, "ok": true, "t": "2027-01-01T08:00:00.5Z", "xs": [1, 2],
+                    "lines": [{"a": 1, "b": 5}]}"#;
+    let compile = |when: &str| try_map(inputs, "template: x", &format!("when: \"{when}\""));
+    for when in [
+        "d + f == 0.3 and (d * 3) is divisibleby(0.1) and 0 < d < f",
+        "xs + xs == [1, 2, 1, 2] and (xs * 2) | sum == 6 and (lines.a + lines.b) | max == 6",
+        "(lines.b > lines.a) | min and lines",
+        "ok ~ f * 5 ~ d == 'True1.00.1' and xs | string == '[1, 2]' and [f * 5] | join == '1.0'",
+        "t % 60 == 0.5 and t + 1 > t and t - 0 > 1700000000 and t | int == 1798790400",
+        "no[:1] != 'A' and no is not none and no is not odd and no | default(none) is none",
+        "(ok and 5 or 9) == 5 and {1: 'a'}[xs[0]] == 'a' and '%d-%d' | format(*xs) == '1-2'",
+    ] {
+        assert_eq!(computing::run(&compile(when).unwrap(), event), Ok(vec!["x".into()]), "{when}");
+    }
+    assert_fails(computing::run(&compile("no | upper == 'A'").unwrap(), event), &["`no` is absent"]);
+    assert_fails(compile("ok and lines.a > 0"), &["for each item"]);
+}

@@ -1,6 +1,7 @@
 //! Events in, payloads out.
 #![allow(clippy::unwrap_used)]
 
+mod computing;
 mod conditions;
 mod conservation;
 mod damaged_input;
@@ -9,6 +10,7 @@ mod generated_documents;
 mod json_input;
 mod lists;
 mod logger_tables;
+mod lookups;
 mod metadata;
 mod misreadings;
 mod parts_of_text;

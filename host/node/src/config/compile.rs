@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use towline_connector::{Definitions, ListenerContext, Registry, check_defined};
+use towline_mapping::Lookups;
 use towline_pipeline::{ConverterConfig, MapSettings, RouterSettings, TransportConfig};
 use towline_queue_manager::{LocalQueue, QueueDefinitions};
 use towline_settings::{SettingsError, Tree};
@@ -12,8 +13,22 @@ use super::settings::Settings;
 use super::transports::TransportSettings;
 use super::{Config, Fingerprints, build_section, client_ids, listeners};
 
+/// How much of a configuration is compiled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Extent {
+    Whole,
+    /// No lookup is loaded, and a map that needs one is left as an outline.
+    WithoutLookups,
+}
+
 /// Compiles the merged files of a node. An error has its keys, and is not yet placed at its line.
-pub(super) fn compile(node: &str, tree: &mut Tree, registry: &Registry) -> Result<Config, SettingsError> {
+pub(super) fn compile(
+    node: &str,
+    tree: &mut Tree,
+    registry: &Registry,
+    lookups: &Lookups,
+    extent: Extent,
+) -> Result<Config, SettingsError> {
     let written = tree.clone();
     let undeclared_queue = apply_defaults(tree).map_err(|error| written.locate(error.under("defaults")))?;
     let fingerprints = Fingerprints::of(tree);
@@ -28,7 +43,8 @@ pub(super) fn compile(node: &str, tree: &mut Tree, registry: &Registry) -> Resul
     build_section("queues", queues.names().map(|name| (name, ())), |name, ()| {
         queues.check(name, &transports)
     })?;
-    let converters = compile_converters(node, settings.maps, settings.routers, &transports)?;
+    let maps = compile_maps(node, settings.maps, &transports, lookups, extent)?;
+    let converters = add_routers(maps, settings.routers)?;
     settings.console.check().map_err(|error| error.under("console"))?;
 
     let channels =
@@ -80,16 +96,27 @@ fn apply_defaults(tree: &mut Tree) -> Result<LocalQueue, SettingsError> {
     Ok(undeclared)
 }
 
-fn compile_converters(
+fn compile_maps(
     node: &str,
     maps: IndexMap<String, MapSettings>,
-    routers: IndexMap<String, RouterSettings>,
     transports: &IndexMap<String, TransportConfig>,
+    lookups: &Lookups,
+    extent: Extent,
 ) -> Result<IndexMap<String, ConverterConfig>, SettingsError> {
-    let mut converters = build_section("maps", maps, |name, each| {
-        let converter = each.compile(name, node)?;
+    let _loaded = (extent == Extent::Whole).then(|| lookups.load_all()).transpose()?;
+    build_section("maps", maps, |name, each| {
+        if extent == Extent::WithoutLookups && each.may_use(lookups) {
+            return each.outline().compile(name, node, lookups);
+        }
+        let converter = each.compile(name, node, lookups)?;
         converter.maps[0].check(transports).map(|()| converter)
-    })?;
+    })
+}
+
+fn add_routers(
+    mut converters: IndexMap<String, ConverterConfig>,
+    routers: IndexMap<String, RouterSettings>,
+) -> Result<IndexMap<String, ConverterConfig>, SettingsError> {
     let find = |name: &str| {
         check_defined("map", name, converters.keys().map(String::as_str))
             .map(|()| converters[name].maps[0].clone())

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use indexmap::IndexMap;
-use towline_settings::Tree;
+use towline_settings::{FilePath, Tree};
 
 /// The name of the tasks that run the triggers and end the temporary queues.
 pub(crate) const TRIGGERS: &str = "triggers";
@@ -37,6 +37,14 @@ impl Fingerprints {
                     part.fingerprint() ^ queues.map_or(0, Tree::fingerprint),
                 );
             }
+        }
+        for (name, lookup) in members(tree, "lookups") {
+            // The file's size and time stand for its content, which can take seconds to read.
+            let file =
+                lookup.read_at::<FilePath>("file").ok().flatten().and_then(|path| path.0.metadata().ok());
+            let mut hasher = DefaultHasher::new();
+            (lookup.fingerprint(), file.map(|file| (file.len(), file.modified().ok()))).hash(&mut hasher);
+            parts.insert(format!("lookup {name}"), hasher.finish());
         }
         parts.insert("console".into(), tree.get("console").map_or(0, Tree::fingerprint));
 

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use towline_connector::Registry;
+use towline_mapping::Lookups;
 use towline_mapping_log::Folders;
 use towline_pipeline::{Converter, ConverterConfig, Converters, MapSettings, RouterSettings};
 use towline_plugins::Plugins;
 use towline_settings::{SettingsError, Tree, suggest};
 
+use super::compile::Extent;
 use super::settings::NodeSettings;
 use super::{Config, compile, with_built_in_listeners};
 
@@ -21,6 +23,7 @@ use super::{Config, compile, with_built_in_listeners};
 pub struct Project {
     tree: Tree,
     registry: Registry,
+    lookups: Lookups,
     /// The main file.
     pub path: PathBuf,
     /// The node's name.
@@ -43,6 +46,7 @@ impl Project {
         let node: NodeSettings = tree.read_at("node")?.unwrap_or_default();
         let beside = |name: &str| path.with_file_name(name);
         Ok(Self {
+            lookups: Lookups::of(&tree),
             tree,
             registry: with_built_in_listeners(registry),
             path: path.to_owned(),
@@ -60,8 +64,22 @@ impl Project {
 
     /// Reads and checks every section.
     pub fn compile(&self) -> Result<Config, SettingsError> {
+        self.compile_to(Extent::Whole)
+    }
+
+    /// Compiles what a node with these converters needs. With none, a large or broken lookup does not stand in its way.
+    pub fn compile_for(&self, converters: &Converters) -> Result<Config, SettingsError> {
+        let has_maps = ["maps", "routers"]
+            .iter()
+            .flat_map(|section| self.names(section))
+            .any(|name| converters.get(name).is_some());
+        self.compile_to(if has_maps { Extent::Whole } else { Extent::WithoutLookups })
+    }
+
+    fn compile_to(&self, extent: Extent) -> Result<Config, SettingsError> {
         let mut tree = self.tree.clone();
-        compile::compile(&self.name, &mut tree, &self.registry).map_err(|error| tree.locate(error))
+        compile::compile(&self.name, &mut tree, &self.registry, &self.lookups, extent)
+            .map_err(|error| tree.locate(error))
     }
 
     /// Loads every map and router, with the plugins that they need.
@@ -114,7 +132,9 @@ impl Project {
         let known = [self.names("maps"), self.names("routers")].concat();
         let unknown = || SettingsError::new(format!("there is no map `{name}`")).help(suggest(name, known));
         let settings = self.member::<MapSettings>("maps", name)?.ok_or_else(unknown)?;
-        settings.compile(name, &self.name).map_err(|error| self.locate(error.under(name).under("maps")))
+        settings
+            .compile(name, &self.name, &self.lookups)
+            .map_err(|error| self.locate(error.under(name).under("maps")))
     }
 
     fn member<T: DeserializeOwned>(&self, section: &str, name: &str) -> Result<Option<T>, SettingsError> {

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use towline_mapping::LookupSettings;
 use towline_pipeline::{MapSettings, RouterSettings};
 use towline_queue_manager::{LocalQueue, ProcessSettings, QueueSettings};
 use towline_settings::{FilePath, Megabytes};
@@ -34,6 +35,8 @@ pub(super) struct Settings {
     pub queues: IndexMap<String, QueueSettings>,
     /// The programs that triggers can start, by name.
     pub processes: IndexMap<String, ProcessSettings>,
+    /// Tables that the maps' expressions read by key, by name.
+    lookups: IndexMap<String, LookupSettings>,
     /// The maps, by name.
     pub maps: IndexMap<String, MapSettings>,
     /// The routers, by name. Each sends an event to several maps, or to those that one of its fields selects.

@@ -7,15 +7,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_connector::{AttributeSettings, Pair, PairKind};
 use towline_mapping::{
-    AsciiSettings, Fault, Format, InputSchema, InputType, InputsSettings, JsonSettings, Map, MapSpec,
-    OnChangeSettings, PairsSettings, PayloadKind, PreviousSettings, ReadSettings, TemplateSettings,
-    WriteSettings, XmlSettings,
+    AsciiSettings, ComputeSettings, Fault, Format, InputSchema, InputType, InputsSettings, JsonSettings,
+    Lookups, Map, MapSpec, OnChangeSettings, PairsSettings, PayloadKind, PreviousSettings, ReadSettings,
+    TemplateSettings, WriteSettings, XmlSettings,
 };
 use towline_plugins::{PluginChoice, PluginSettings};
 use towline_settings::{SettingsError, Shorthand};
 
 /// Turns one kind of event into one kind of payload.
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct MapSettings {
     /// The transport that delivers its payloads, or a list. Either all of them accept an event or none does.
@@ -26,10 +26,13 @@ pub struct MapSettings {
     read: Option<ReadSettings>,
     /// A plugin that turns what callers send into JSON events. It takes the keys of `custom_payload`.
     decoder: Option<PluginSettings>,
+    /// Values that are worked out in order, such as `celsius: (fahrenheit - 32) * 5 / 9`. Each is then used like an input.
+    #[schemars(extend("additionalProperties" = {"type": ["string", "number", "boolean"]}))]
+    compute: Option<ComputeSettings>,
     /// The timestamp input that says when the event happened. Without this, it is when it came in.
     event_time: Option<String>,
     previous: Option<PreviousSettings>,
-    /// A condition on the inputs, such as `torque > 40 and not ok`. Other events are accepted and filtered out.
+    /// A condition on the inputs and computed values, such as `torque > 40 and not ok`. Other events are accepted and filtered out.
     when: Option<String>,
     on_change: Option<OnChangeSettings>,
     /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
@@ -86,8 +89,31 @@ pub struct ConverterConfig {
 }
 
 impl MapSettings {
+    /// Whether compiling it may load one of these lookups.
+    pub fn may_use(&self, lookups: &Lookups) -> bool {
+        let computed = self.compute.iter().flat_map(|compute| compute.values());
+        computed.chain(&self.when).any(|expression| lookups.may_be_used_by(expression))
+    }
+
+    /// Just its transports and what it reads, for a command that maps nothing.
+    #[must_use]
+    pub fn outline(self) -> Self {
+        Self {
+            transport: self.transport,
+            inputs: self.inputs,
+            read: self.read,
+            decoder: self.decoder,
+            ..Self::default()
+        }
+    }
+
     /// Compiles the map with no regard to its transports, which [`MapConfig::check`] looks at.
-    pub fn compile(self, name: &str, node: &str) -> Result<ConverterConfig, SettingsError> {
+    pub fn compile(
+        self,
+        name: &str,
+        node: &str,
+        lookups: &Lookups,
+    ) -> Result<ConverterConfig, SettingsError> {
         if self.transport.is_empty() {
             return Err(SettingsError::new("a map needs at least one transport").under("transport"));
         }
@@ -112,6 +138,8 @@ impl MapSettings {
             write: self.write.unwrap_or_default(),
             payload,
             event_time: self.event_time.as_deref(),
+            compute: self.compute.unwrap_or_default(),
+            lookups: lookups.clone(),
             previous: self.previous,
             when: self.when.as_deref(),
             on_change: self.on_change,

@@ -9,7 +9,7 @@ use crate::json::BYTE_ORDER_MARK;
 const MAX_COLUMNS: usize = 16_384;
 
 /// A row's values, without their quotes or the spaces around them.
-pub(super) struct Cells {
+pub(crate) struct Cells {
     text: Vec<u8>,
     ranges: Vec<Range<usize>>,
     /// True if the row is one line with no quote and no NUL, which is then its `text`.
@@ -18,7 +18,7 @@ pub(super) struct Cells {
 
 /// Why no row could be read.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum NoRow {
+pub(crate) enum NoRow {
     /// The input so far ends within the row.
     NeedMore,
     Malformed(&'static str),
@@ -187,7 +187,7 @@ pub(super) fn line_starts(text: &[u8]) -> impl Iterator<Item = usize> {
 }
 
 /// How many lines end in `text`.
-pub(super) fn line_ends(text: &[u8]) -> u64 {
+pub(crate) fn line_ends(text: &[u8]) -> u64 {
     line_starts(text).count() as u64 - 1
 }
 

@@ -8,6 +8,7 @@ mod rows;
 mod title;
 
 use self::cells::first_line;
+pub(crate) use self::cells::{Cells, NoRow, line_ends};
 use self::header::{Header, Heading, RowKind};
 use self::labels::{Labels, TitleLine};
 use self::non_records::{NonRecords, check_delimited, doubtful_row};

@@ -1,19 +1,16 @@
-//! The expression engine, with a limit on the memory and the time that one event can take.
+//! MiniJinja's filters and tests, with a limit on the memory and the time that they can take.
 
 use std::sync::LazyLock;
 
-use jiff::Timestamp;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, Error, ErrorKind, State, UndefinedBehavior, Value, filters};
+use minijinja::{Environment, State, UndefinedBehavior, Value, filters};
 
-/// The function that makes a time of a text.
-pub(super) const AT: &str = "at";
+use crate::expression::stop::BUDGET_BYTES;
 
-/// The engine's budget for one event. One unit of fuel pays for one instruction, or for 64 bytes.
-const FUEL: u64 = 1_000_000;
-const BYTES_PER_FUEL: usize = 64;
+/// One unit of fuel pays for one step, or for this many bytes.
+pub(super) const BYTES_PER_FUEL: usize = 64;
 /// What a list takes for each item, with room to grow.
-const ITEM_BYTES: usize = 32;
+pub(super) const ITEM_BYTES: usize = 32;
 
 /// The bytes that a filter will make or go through, given its value and its arguments.
 type Cost = fn(&Value, &[Value]) -> usize;
@@ -22,10 +19,7 @@ pub(super) static ENGINE: LazyLock<Environment> = LazyLock::new(|| {
     let mut engine = Environment::new();
     // An absent value is false, and comparing it is an error.
     engine.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    engine.set_fuel(Some(FUEL));
-    engine.add_function(AT, |text: &str| {
-        text.parse().map(seconds).map_err(|error| Error::new(ErrorKind::InvalidOperation, error.to_string()))
-    });
+    engine.set_fuel(Some((BUDGET_BYTES / BYTES_PER_FUEL) as u64));
     // The engine charges these filters only afterwards, or for less than they can cost.
     let prepaid: [(&str, Value, Cost); 10] = [
         ("split", Value::from_function(filters::split), split_cost),
@@ -50,10 +44,6 @@ pub(super) static ENGINE: LazyLock<Environment> = LazyLock::new(|| {
     }
     engine
 });
-
-pub(super) fn seconds(time: Timestamp) -> f64 {
-    time.as_duration().as_secs_f64()
-}
 
 /// The items of a list. Any other value, even a text, gives none.
 fn items(value: &Value) -> impl Iterator<Item = Value> {
