@@ -8,6 +8,7 @@ mod formats;
 mod forwarding;
 mod load;
 mod logs;
+mod maps;
 mod operating;
 mod plugins;
 mod products;
@@ -20,10 +21,11 @@ mod transports;
 
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
     ("peers", forwarding::beside_peers),
     ("variants", forwarding::variants),
     ("formats", formats::run),
+    ("maps", maps::run),
     ("plugins", plugins::run),
     ("transports", transports::run),
     ("queues", queues::run),

@@ -86,3 +86,48 @@ fn a_dropped_spreadsheet_goes_to_a_fixed_width_host() {
     eventually("the other has failed", || site.path("drop/failed/shipment.ambiguous.csv").exists());
     assert_has(&site.read("drop/failed/shipment.ambiguous.csv.reason"), &["line 2", "`read.date_order`"]);
 }
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_gateways_batch_becomes_rows_in_postgresql() {
+    let (site, [gateway]) = project("gateway", [8082]);
+    let server = Server::up("postgres");
+    server.sql(&site.read("schema.sql"));
+    site.edit(
+        "host: 127.0.0.1, port: 5432, user: app, database: app",
+        &format!("{}, database: postgres", server.login()),
+    );
+    site.ok("validate history");
+    let _node = site.start();
+    let post = |case: &str| Client::connect(gateway).post("/maps/reading", "", site.read(case)).unwrap();
+    assert_has(&post("reading.new-tag.json").text(), &["line 1", "compute.tag", "Oven2.Zone1.TempF"]);
+    assert_eq!(post("reading.batch.json").status(), 202);
+    let rows = "Oven1|zone_1|180.28|°C|good|2027-01-01 08:00:00+00|1\n\
+                Oven1|belt_speed|1.20|m/min|good|2027-01-01 08:00:00.25+00|0.75\n\
+                Press2|force||kN|unknown|2027-01-01 08:00:00.9+00|0.1\n";
+    eventually("the rows have arrived", || !server.sql("TABLE readings").is_empty());
+    assert_eq!(server.sql("TABLE readings"), rows);
+}
+
+#[test]
+fn the_gateways_cases_pass() {
+    let (site, []) = project("gateway", []);
+    assert_has(&site.read("reading.batch.expected"), &[r#""value":180.28"#]);
+}
+
+#[test]
+fn a_dropped_report_becomes_a_message_for_each_measurement() {
+    let (site, []) = project("test-report", []);
+    for name in ["measurement.ST4.xml", "measurement.ST4-no-summary.xml"] {
+        site.write(&format!("drop/{name}"), site.read(name));
+    }
+    let _node = site.start();
+    let expected = site.read("measurement.ST4.expected");
+    assert_has(&expected, &[r#""station":"ST4","operator":"0417""#, r#""verdict":"FAIL""#]);
+    eventually("all three have arrived", || site.read("out/measurements.jsonl") == expected);
+    eventually("the other has failed", || site.path("drop/failed/measurement.ST4-no-summary.xml").exists());
+    assert_has(
+        &site.read("drop/failed/measurement.ST4-no-summary.xml.reason"),
+        &["line 5", "`operator` is missing"],
+    );
+}
