@@ -93,6 +93,7 @@ impl<'a> CellWriter<'a> {
             Shape::Number if is_json_number(text, column.decimal_mark.or(self.mark)) => {
                 out.push(key, Kind::Number, text)
             }
+            Shape::Bool if matches!(text, "true" | "false") => out.push(key, Kind::Bool, text),
             _ => return self.convert(column, key, text, out),
         }
         Ok(())

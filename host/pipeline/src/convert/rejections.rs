@@ -39,7 +39,11 @@ impl Converter {
     }
 
     pub(super) fn reject_fault(&self, fault: &Fault) -> Rejection {
-        let kind = if fault.is_malformed() { RejectionKind::Malformed } else { RejectionKind::Invalid };
+        let kind = match fault {
+            Fault::NoRoom(_) => RejectionKind::Unavailable,
+            _ if fault.is_malformed() => RejectionKind::Malformed,
+            _ => RejectionKind::Invalid,
+        };
         let error = self.without_input(fault).unwrap_or_else(|| fault.to_string());
         Rejection { kind, error, line: None, field: fault.field().map(Into::into) }
     }
