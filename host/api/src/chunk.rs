@@ -19,7 +19,7 @@ pub struct SentChunk {
 
 impl SentChunk {
     /// Describes a chunk of the file that has this identity.
-    pub fn new(file: &str, chunk: &Chunk) -> Self {
+    pub fn new<Events>(file: &str, chunk: &Chunk<Events>) -> Self {
         let metadata = chunk.metadata.facts().and_then(|facts| serde_json::to_string(facts).ok());
         Self { file: file.into(), from: chunk.from, to: chunk.to, metadata }
     }

@@ -3,12 +3,13 @@
 //! A file can be too large for one commit. The node checks all of it first, and then stores it in chunks, each with the
 //! number of events up to its end, so that an interrupted file resumes after its last chunk.
 
+use std::any::Any;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -115,9 +116,9 @@ pub struct CheckedFile {
 
 /// Some of a file's events.
 #[derive(Debug, Clone)]
-pub struct Chunk {
-    /// The events, as lines of JSON.
-    pub body: Bytes,
+pub struct Chunk<Events = Arc<dyn Any + Send + Sync>> {
+    /// The events. A listener gets them in a form that only the node reads, and just hands them back.
+    pub events: Events,
     /// How many of the file's events come before them.
     pub from: u64,
     /// How many come up to their end.

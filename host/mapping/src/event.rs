@@ -116,6 +116,14 @@ impl Event {
         self.kept = Some(Kept { slots, text_length: self.text.len(), bytes_length: self.bytes.len() });
     }
 
+    /// Whether the event lacks some of these slots, and has only those that its metadata gives.
+    #[inline]
+    pub(crate) fn has_none_of(&self, slots: &[usize]) -> bool {
+        let is_kept = |slot: &&usize| self.kept.as_ref().is_some_and(|kept| kept.slots[**slot].is_some());
+        let mut own = slots.iter().filter(|slot| !is_kept(slot)).peekable();
+        own.peek().is_some() && own.all(|slot| self.slots[*slot].is_none())
+    }
+
     /// Readies the event to be read into again.
     pub(crate) fn reset(&mut self, slots: usize) {
         if let Some(kept) = &self.kept {

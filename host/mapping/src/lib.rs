@@ -32,7 +32,7 @@ pub use event::{Event, List, Value};
 pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
 pub use lookup::{LoadedLookups, LookupSettings, Lookups};
 pub use map::{Format, Map, MapSpec, PayloadKind};
-pub use read::{Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
+pub use read::{Batch, Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
 pub use read_settings::{InputFormat, ReadSettings};
 pub use trigger::{MapState, OnChangeSettings, PreviousEvent, PreviousSettings, Trigger};
 pub use write::{

@@ -1,5 +1,6 @@
 //! A pipeline on a real store, with no node. Its one transport is never activated, so messages stay queued.
 
+use std::io::{Seek, Write};
 use std::sync::Arc;
 use std::task::{Context, Waker};
 
@@ -7,7 +8,7 @@ use indexmap::IndexMap;
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::sync::watch;
-use towline_connector::files::{Chunk, FileIntake};
+use towline_connector::files::{Chunk, FileIntake, OpenFile};
 use towline_connector::{
     Accepted, DEAD_LETTER_QUEUE, DeadLetter, Destination, Failure, FailureKind, IdempotencyKey, Intake, Link,
     Message, Metadata, Position, Record, Rejection, RejectionKind, Submission, Target, Trace, async_trait,
@@ -157,14 +158,16 @@ async fn a_dead_letter_keeps_its_position_and_can_be_submitted_again_with_its_me
 #[tokio::test]
 async fn a_chunk_is_accepted_only_where_its_file_has_stopped() {
     let fixture = Fixture::new(NUMBERED);
-    let submit = |from| {
-        FileIntake::submit(
-            &fixture.intake,
-            "m",
-            "f",
-            Chunk { body: r#"{"n": 7}"#.into(), from, to: from + 1, metadata: Metadata::NONE },
-        )
-    };
+    // The file is checked by another node's map, as it would be before a reload.
+    let earlier = Fixture::new(NUMBERED);
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(b"n\n7\n").unwrap();
+    file.rewind().unwrap();
+    let file = OpenFile { file, path: "in.csv".into(), length: 4, skipped: 0, metadata: Metadata::NONE };
+    let chunk =
+        FileIntake::check(&earlier.intake, "m", file).await.unwrap().chunks.recv().await.unwrap().unwrap();
+    let submit =
+        |from| FileIntake::submit(&fixture.intake, "m", "f", Chunk { from, to: from + 1, ..chunk.clone() });
     submit(0).await.unwrap();
     assert_eq!(submit(0).await.unwrap_err().kind, RejectionKind::Unavailable);
     submit(1).await.unwrap();

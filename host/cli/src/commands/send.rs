@@ -130,12 +130,12 @@ async fn submit(
     let resumption = client.begin_file(&file, Some(map.clone())).await?;
     let mut outcome = Outcome { map, accepted_earlier: resumption.accepted, ..Outcome::default() };
     let mut done = resumption.accepted;
-    let mut chunks = upload.chunks(done, resumption.smallest_queue_bytes);
+    let mut chunks = upload.chunks(done, resumption.smallest_queue_bytes, |batch| batch.to_json());
     let bar = progress_bar("sending", events, "{human_pos} of {human_len} events");
     while let Some(chunk) = chunks.recv().await {
         let sent: Result<_> = async {
             let chunk = chunk?;
-            let accepted = client.send(&outcome.map, SentChunk::new(&file, &chunk), chunk.body).await?;
+            let accepted = client.send(&outcome.map, SentChunk::new(&file, &chunk), chunk.events).await?;
             done = chunk.to;
             Ok(accepted)
         }

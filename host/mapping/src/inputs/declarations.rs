@@ -47,7 +47,8 @@ impl Inputs {
         inputs.hide_own_text();
         let in_record = inputs.read().filter(|(_, input)| input.place() == Place::Record);
         let slots: Vec<usize> = in_record.map(|(slot, _)| slot).collect();
-        if slots.iter().all(|slot| inputs.by_name[*slot].may_be_missing) {
+        if slots.iter().all(|slot| inputs.by_name[*slot].may_be_missing || inputs.by_name[*slot].is_nested())
+        {
             inputs.all_optional = slots;
         }
         Ok(inputs)

@@ -114,7 +114,7 @@ pub struct Inputs {
     pub(crate) by_name: IndexMap<String, Input>,
     pub(crate) root: Branch,
     pub(crate) notation: Notation,
-    /// If a record may lack all of the inputs that it could have, their slots.
+    /// The slots of the inputs that a record could have, if it may lack all but those that could be metadata.
     pub(crate) all_optional: Vec<usize>,
 }
 
@@ -160,6 +160,11 @@ impl Inputs {
     /// The slots that a reader fills, each from its path.
     pub(crate) fn read(&self) -> impl Iterator<Item = (usize, &Input)> {
         self.by_name.values().enumerate().filter(|(_, input)| matches!(input.origin, Origin::Path))
+    }
+
+    /// The input that takes all of some `raw` input: the one with the path `.`, or else the first.
+    pub(crate) fn raw(&self) -> Option<(usize, &Input)> {
+        self.read().find(|(_, input)| input.place() == Place::OwnText).or_else(|| self.read().next())
     }
 
     /// The slot that a reader fills for the input of this name, if there is just one.

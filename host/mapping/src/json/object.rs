@@ -14,8 +14,7 @@ pub(crate) fn read_object(json: &mut Jiter, inputs: &Inputs, event: &mut Event) 
     let in_object = |fault| JsonError::Content(object_at, fault);
     event.reset(inputs.by_name.len());
     read_members(json, inputs, &inputs.root, event)?;
-    if !inputs.all_optional.is_empty() && inputs.all_optional.iter().all(|slot| event.slots[*slot].is_none())
-    {
+    if event.has_none_of(&inputs.all_optional) {
         shape::check_not_wrapped(json.slice_to_current(object_at), inputs).map_err(in_object)?;
     }
     inputs.complete(event).map_err(in_object)

@@ -11,6 +11,9 @@ use crate::json::read_object;
 use crate::write::json_string;
 use crate::{Event, EventError, Fault, Inputs, MAX_EVENT_BYTES, Value, scalar};
 
+/// What JSON puts around a value: a colon, quotes and a comma.
+const PUNCTUATION_BYTES: usize = 4;
+
 /// What a cell's text is, as far as a parser can tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -49,7 +52,7 @@ struct Start {
 }
 
 /// Consecutive events, in three buffers that all of them share.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct FlatEvents {
     starts: Vec<Start>,
     cells: Vec<Cell>,
@@ -94,6 +97,39 @@ impl FlatEvents {
         self.extra_names_size += size_of_val(names) + names.iter().map(String::len).sum::<usize>();
         self.extra_names.extend_from_slice(names);
         self.extra_names.len() - names.len()
+    }
+
+    /// Copies the names of another's extra columns, and gives what [`Self::copy_event`] must add to their keys.
+    pub fn copy_extra_names(&mut self, other: &Self) -> usize {
+        self.add_extra_names(&other.extra_names)
+    }
+
+    /// Adds one of another's events.
+    pub fn copy_event(&mut self, other: &Self, index: usize, first_extra: usize) {
+        let Cells { cells, text } = other.cells(index);
+        self.begin(other.line(index));
+        self.text.push_str(text);
+        self.cells.extend(cells.map(|cell| match cell.kind {
+            Kind::Extra => Cell { key: cell.key + first_extra as u32, ..*cell },
+            _ => *cell,
+        }));
+    }
+
+    /// About how long an event's JSON is.
+    pub fn json_size(&self, index: usize, schema: &InputSchema) -> usize {
+        let Cells { cells, text } = self.cells(index);
+        let name = |cell: &Cell| match cell.kind {
+            Kind::Extra => self.extra_names[cell.key as usize].len(),
+            Kind::Object => 0,
+            _ => schema.keys[cell.key as usize].json_name.len(),
+        };
+        let mut size = text.len();
+        let mut is_item = false;
+        for cell in cells {
+            size += PUNCTUATION_BYTES + if is_item { 0 } else { name(cell) };
+            is_item = cell.kind == Kind::ArrayStart || (is_item && cell.kind != Kind::ArrayEnd);
+        }
+        size
     }
 
     pub fn line(&self, index: usize) -> u64 {

@@ -4,6 +4,7 @@
 //! text, so their parsers first cut it into [`flat::FlatEvents`], guided by the maps' names and types. So does
 //! that of JSON documents with records within them.
 
+mod batch;
 mod cell_writer;
 mod flat;
 mod json_records;
@@ -11,6 +12,7 @@ mod keys;
 mod notes;
 mod outer;
 mod parser;
+mod raw_event;
 mod reader;
 mod record;
 mod record_schema;
@@ -21,8 +23,10 @@ mod xml;
 
 use std::io::{self, Read};
 
+pub use self::batch::Batch;
 pub use self::parser::{Parser, Piece};
-pub use self::reader::{Events, RawEvent, Reader};
+pub use self::raw_event::RawEvent;
+pub use self::reader::{Events, Reader};
 pub use self::schema::{InputSchema, Routing};
 pub(crate) use self::table::{Cells, NoRow, line_ends};
 

@@ -120,7 +120,7 @@ fn raw_event(schema: &InputSchema, bytes: &[u8], charset: Charset) -> Result<Fla
     }
     let unsuited =
         || Fault::Syntax("input", "`raw` needs a map whose first input is a string or bytes".into());
-    let first = schema.maps.first().and_then(|map| map.inputs().read().next()).map(|(_, input)| input);
+    let first = schema.maps.first().and_then(|map| map.inputs().raw()).map(|(_, input)| input);
     let input = first.filter(|input| !input.is_array).ok_or_else(unsuited)?;
     let text = match (input.settings.kind, input.settings.format.as_deref()) {
         (InputType::Bytes, Some("hex")) => hex::encode(bytes),

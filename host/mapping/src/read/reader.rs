@@ -9,18 +9,21 @@ use jiter::Jiter;
 
 use super::flat::FlatEvents;
 use super::notes::{Notes, unconfirmed};
-use super::{InputSchema, Parser, Piece};
+use super::raw_event::Position;
+use super::{Batch, InputSchema, Parser, Piece, RawEvent};
 use crate::json::{BYTE_ORDER_MARK, JsonCursor, JsonText, read_metadata, read_object};
 use crate::{Event, EventError, Fault, InputFormat, Inputs, Metadata, ReadError};
 
 /// The input that is in memory, which is either JSON text or flat events.
-struct Loaded<'a> {
-    schema: &'a InputSchema,
-    metadata: Option<&'a Metadata>,
+pub(super) struct Loaded<'a> {
+    pub schema: &'a InputSchema,
+    pub metadata: Option<&'a Metadata>,
     /// The start of each event's JSON, up to its own members. It is made on first use.
-    json_start: OnceCell<Vec<u8>>,
-    json: JsonText<'a>,
-    flat: FlatEvents,
+    pub json_start: OnceCell<Vec<u8>>,
+    pub json: JsonText<'a>,
+    pub flat: Cow<'a, FlatEvents>,
+    /// How many pieces have come before this one.
+    pub piece: u64,
 }
 
 /// How far the loaded input has been read, and the events that are reused to read it.
@@ -52,7 +55,8 @@ impl<'a> Reader<'a> {
             metadata,
             json_start: OnceCell::new(),
             json: JsonText::default(),
-            flat: FlatEvents::default(),
+            flat: Cow::default(),
+            piece: 0,
         };
         Self { loaded, progress: Progress::default() }
     }
@@ -67,6 +71,18 @@ impl<'a> Reader<'a> {
         let mut reader = Self::new(schema, metadata);
         reader.loaded.json = JsonText::whole(text.into());
         reader
+    }
+
+    /// A reader of events that have been set aside. Those of another schema, as from before a reload, are read as JSON.
+    pub fn of_batch(schema: &'a InputSchema, batch: &'a Batch, metadata: Option<&'a Metadata>) -> Self {
+        match batch.flat_for(schema) {
+            Some(flat) => {
+                let mut reader = Self::of_json(schema, batch.json_text(), metadata);
+                reader.loaded.flat = Cow::Borrowed(flat);
+                reader
+            }
+            None => Self::of_json(schema, batch.to_json(), metadata),
+        }
     }
 
     /// A reader with all the events of a short input.
@@ -86,7 +102,8 @@ impl<'a> Reader<'a> {
     pub fn push(&mut self, piece: Piece) {
         self.loaded.json.advance(&mut self.progress.json, piece.json);
         self.loaded.json.is_complete = piece.is_last;
-        self.loaded.flat = piece.flat;
+        self.loaded.flat = Cow::Owned(piece.flat);
+        self.loaded.piece += 1;
         self.progress.next_flat = 0;
     }
 
@@ -168,12 +185,7 @@ impl<'a> Events<'a> {
 
     /// The values for one of its maps of the event that [`Self::next_routed`] has just given.
     #[inline]
-    pub fn values(&mut self, _: RawEvent, map: usize) -> Result<&mut Event, EventError> {
-        Ok(self.event_of(map))
-    }
-
-    #[inline]
-    fn event_of(&mut self, map: usize) -> &mut Event {
+    pub fn values(&mut self, map: usize) -> &mut Event {
         let Progress { first, by_map, .. } = self.progress;
         by_map.get_mut(map).unwrap_or(first).get_or_insert_default()
     }
@@ -203,7 +215,7 @@ impl<'a> Events<'a> {
         let mut notes = Notes::default();
         for &map in maps {
             let inputs = schema.inputs_of(map).0;
-            let event = self.event_of(map);
+            let event = self.values(map);
             notes.take_from(event, inputs, schema);
             let fault = unconfirmed(event, inputs);
             let errors = &mut self.progress.unconfirmed;
@@ -246,83 +258,4 @@ fn reuse<'e>(
         Some(event) => Ok(event),
         None => Ok(place.insert(read_metadata(metadata, inputs)?)),
     }
-}
-
-/// An event as its input has it, before any map has typed it.
-#[derive(Clone, Copy)]
-pub struct RawEvent<'a> {
-    loaded: &'a Loaded<'a>,
-    position: Position,
-    notes: Notes,
-}
-
-#[derive(Clone, Copy)]
-enum Position {
-    Json { start: usize, end: usize },
-    Flat(usize),
-}
-
-impl<'a> RawEvent<'a> {
-    /// The line of the input that the event starts on. For JSON this counts the lines, so it is meant for errors.
-    pub fn line(self) -> u64 {
-        match self.position {
-            Position::Json { start, .. } => self.loaded.json.line_at(start),
-            Position::Flat(index) => self.loaded.flat.line(index),
-        }
-    }
-
-    /// The event as a JSON object, with the metadata's members in front of its own. Reading that gives the same
-    /// values again. It is written to `buffer`, unless the input has just that text.
-    #[inline]
-    pub fn json<'b>(self, buffer: &'b mut Vec<u8>) -> &'b [u8]
-    where
-        'a: 'b,
-    {
-        if let Some(object) =
-            self.object().filter(|_| self.loaded.metadata.is_none() && self.notes.is_empty())
-        {
-            return object;
-        }
-        self.write_json(buffer);
-        buffer
-    }
-
-    /// The event's text, if that is JSON.
-    #[inline]
-    fn object(self) -> Option<&'a [u8]> {
-        match self.position {
-            Position::Json { start, end } => Some(&self.loaded.json.bytes()[start..end]),
-            Position::Flat(index) => self.loaded.flat.object(index),
-        }
-    }
-
-    fn write_json(self, out: &mut Vec<u8>) {
-        let Loaded { schema, metadata, flat, .. } = self.loaded;
-        out.clear();
-        match metadata.filter(|metadata| !metadata.is_empty()) {
-            Some(metadata) => {
-                out.extend_from_slice(self.loaded.json_start.get_or_init(|| open_object(metadata)))
-            }
-            None => out.push(b'{'),
-        }
-        self.notes.write(schema, out);
-        let object = self.object();
-        if let (None, Position::Flat(index)) = (object, self.position) {
-            flat.write_members(index, schema, out);
-        }
-        let closing = object.map_or(&b"}"[..], |object| &object[1..]);
-        if closing.trim_ascii_start() == b"}" {
-            out.pop_if(|last| *last == b',');
-        }
-        out.extend_from_slice(closing);
-    }
-}
-
-/// A JSON object that has these members, and a comma in place of its closing brace.
-fn open_object(members: &Metadata) -> Vec<u8> {
-    // A map with string keys always serialises.
-    let mut text = serde_json::to_vec(members).unwrap_or_default();
-    text.pop();
-    text.push(b',');
-    text
 }

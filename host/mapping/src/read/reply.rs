@@ -60,10 +60,10 @@ impl InputSchema {
         let mut reader = Reader::of_all(self, format, reply)?;
         let mut events = reader.events();
         let not_one = |problem: &str| Fault::Syntax("reply", problem.into()).at(1);
-        let (raw, _) = events.next_routed()?.ok_or_else(|| not_one("it is empty"))?;
+        events.next_routed()?.ok_or_else(|| not_one("it is empty"))?;
         let macros = Macros { id: "", sequence: 0, time: (Timestamp::UNIX_EPOCH, "") };
         let mut outputs = Vec::new();
-        self.maps[0].render(events.values(raw, 0)?, &macros, &mut outputs).map_err(|fault| fault.at(1))?;
+        self.maps[0].render(events.values(0), &macros, &mut outputs).map_err(|fault| fault.at(1))?;
         if events.next_routed()?.is_some() {
             return Err(not_one("it has more than one record").into());
         }

@@ -124,8 +124,10 @@ impl ReadSettings {
 }
 
 fn check_raw(inputs: &Inputs) -> Result<(), SettingsError> {
-    let mut read = inputs.read().map(|(_, input)| input);
-    let first = read.next().filter(|input| !input.is_array);
+    let raw = inputs.raw();
+    let mut read =
+        inputs.read().filter(|(slot, _)| raw.is_none_or(|(raw, _)| raw != *slot)).map(|(_, input)| input);
+    let first = raw.map(|(_, input)| input).filter(|input| !input.is_array);
     if !first.is_some_and(|input| matches!(input.settings.kind, InputType::String | InputType::Bytes)) {
         return Err(SettingsError::new("`raw` needs a map whose first input is a string or bytes"));
     }

@@ -15,8 +15,8 @@ fn holds(when: &str, event: &Json) -> Result<bool, String> {
     let schema = InputSchema::of(map.clone()).unwrap();
     let mut reader = Reader::of_json(&schema, event.to_string().into_bytes(), None);
     let mut events = reader.events();
-    let (raw, _) = events.next_routed().unwrap().unwrap();
-    map.evaluate(events.values(raw, 0).unwrap(), None).map_err(|fault| fault.to_string())
+    events.next_routed().unwrap().unwrap();
+    map.evaluate(events.values(0), None).map_err(|fault| fault.to_string())
 }
 
 #[test]

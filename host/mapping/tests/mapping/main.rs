@@ -72,8 +72,8 @@ fn in_pieces(map: &Arc<Map>, format: InputFormat, input: &[u8], piece: usize) ->
         let payload = payload_of(map, event, sequence)?;
         let mut again = Reader::of_json(&schema, json, None);
         let mut events = again.events();
-        let (raw, _) = events.next_routed().unwrap().unwrap();
-        assert_eq!(payload_of(map, events.values(raw, 0).unwrap(), sequence).unwrap(), payload);
+        events.next_routed().unwrap().unwrap();
+        assert_eq!(payload_of(map, events.values(0), sequence).unwrap(), payload);
         payloads.push(payload);
         Ok(())
     })?;
@@ -109,11 +109,7 @@ fn for_each_event(
         let mut events = reader.events();
         while let Some((raw, maps)) = events.next_routed().map_err(|error| error.to_string())? {
             for &map in maps {
-                take(
-                    raw.json(&mut buffer),
-                    map,
-                    events.values(raw, map).map_err(|error| error.to_string())?,
-                )?;
+                take(raw.json(&mut buffer), map, events.values(map))?;
             }
         }
     }

@@ -109,3 +109,15 @@ fn each_map_of_a_router_passes_over_the_arrays_of_the_others() {
         [format!("1|2,3 {json}"), format!("3 {json}")]
     );
 }
+
+#[test]
+fn metadata_does_not_hide_that_an_events_own_inputs_are_wrapped() {
+    let inputs = format!("{TOPIC}, n: {{type: int8, optional: true}}");
+    assert_fails(read_with(&inputs, Json, r#"{"wrap": {"n": 1}}"#), &["field `n`", "nested object"]);
+}
+
+#[test]
+fn raw_input_goes_to_the_input_with_its_own_text_wherever_that_is_listed() {
+    let read = read_with(&format!("{TOPIC}, text: {{type: string, path: .}}"), Raw, "a");
+    assert_eq!(read.unwrap(), [format!(r#"in/b,a {{{METADATA},".":"a"}}"#)]);
+}

@@ -26,8 +26,6 @@ pub(super) struct Growth {
     /// The largest size of a stored payload, and of a product in memory, each in 16ths of the size of its event.
     stored_ratio: u64,
     memory_ratio: u64,
-    /// A buffer for an event's JSON, which is the form that it has in a chunk.
-    json: Vec<u8>,
 }
 
 impl Growth {
@@ -47,11 +45,11 @@ impl Growth {
             // to be as large as the event.
             Product::Filtered { of, .. } if of.state_memory > 0 => {
                 self.payloads += 1;
-                (of, of.input.json(&mut self.json).len() + OVERHEAD_BYTES)
+                (of, of.input.size() + OVERHEAD_BYTES)
             }
             Product::Filtered { of, .. } => (of, 0),
         };
-        let input = of.input.json(&mut self.json).len();
+        let input = of.input.size();
         self.products += 1;
         self.latest_products += 1;
         self.most_products = self.most_products.max(self.latest_products);

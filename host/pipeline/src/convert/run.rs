@@ -74,7 +74,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         while let Some((input, mappers)) = events.next_routed().map_err(|error| self.reject(&error))? {
             (self.take)(Product::Event)?;
             for &mapper in mappers {
-                let event = events.values(input, mapper).map_err(|error| self.reject(&error))?;
+                let event = events.values(mapper);
                 self.map(mapper, event, input, &mut buffers)?;
             }
             self.event += 1;

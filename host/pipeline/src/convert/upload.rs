@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use towline_connector::files::{Chunk, file_name_in};
 use towline_connector::{IdSource, Metadata, Rejection};
-use towline_mapping::InputFormat;
+use towline_mapping::{Batch, InputFormat};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::growth::Growth;
@@ -65,10 +65,19 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
     }
 
     /// The events after the first `skipped`, read ahead on another thread. A chunk's payloads fit a queue of `queue_bytes`.
-    pub fn chunks(self, skipped: u64, queue_bytes: u64) -> mpsc::Receiver<Result<Chunk, Rejection>> {
+    /// `pack` puts each chunk's events in the form that they travel in.
+    pub fn chunks<Events: Send + 'static>(
+        self,
+        skipped: u64,
+        queue_bytes: u64,
+        pack: fn(Batch) -> Events,
+    ) -> mpsc::Receiver<Result<Chunk<Events>, Rejection>> {
         let (sender, receiver) = mpsc::channel(1);
         tokio::task::spawn_blocking(move || {
-            let send = |chunk| sender.blocking_send(Ok(chunk)).map_err(Rejection::unavailable);
+            let send = |Chunk { events, from, to, metadata }| {
+                let chunk = Chunk { events: pack(events), from, to, metadata };
+                sender.blocking_send(Ok(chunk)).map_err(Rejection::unavailable)
+            };
             let size = self.growth.chunk_bytes(queue_bytes, self.converter.has_plugin());
             if let Err(rejection) = self.cut(skipped, size as usize, send) {
                 _ = sender.blocking_send(Err(rejection));
@@ -81,7 +90,7 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         self,
         skipped: u64,
         size: usize,
-        send: impl Fn(Chunk) -> Result<(), Rejection>,
+        send: impl Fn(Chunk<Batch>) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let Self { mut file, format, converter, metadata, digests, events: total, .. } = self;
         file.rewind().map_err(Rejection::unavailable)?;
@@ -91,8 +100,8 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         let parser = converter.open(format, unchanged_blocks(file, digests), &arrival)?;
         // The metadata goes beside a chunk, but `size` was found from events that each have it as members.
         let members_bytes = members_json(&selected).len();
-        let mut json = Vec::new();
-        let mut body = Vec::new();
+        let mut batch = Batch::new(converter.schema.clone());
+        let mut batch_bytes = 0;
         let mut from = skipped;
         let mut seen = 0;
         for_each_piece(&converter, parser, &Metadata::NONE, |mut events| {
@@ -101,11 +110,12 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
                 if seen <= skipped {
                     continue;
                 }
-                body.extend_from_slice(event.json(&mut json));
-                body.push(b'\n');
-                if body.len() + (seen - from) as usize * members_bytes > size || seen == total {
-                    let full = std::mem::replace(&mut body, Vec::with_capacity(size + 1024));
-                    send(Chunk { body: full.into(), from, to: seen, metadata: metadata.clone() })?;
+                batch.push(event);
+                batch_bytes += event.size() + members_bytes;
+                if batch_bytes > size || seen == total {
+                    let events = std::mem::replace(&mut batch, Batch::new(converter.schema.clone()));
+                    send(Chunk { events, from, to: seen, metadata: metadata.clone() })?;
+                    batch_bytes = 0;
                     from = seen;
                 }
             }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_connector::pattern::SECRET_MARK;
 use towline_connector::{Accepted, Bytes, Content, Envelope, MessageId, Metadata, Record, Rejection};
-use towline_mapping::{InputFormat, Reader};
+use towline_mapping::{Batch, InputFormat, Reader};
 use towline_mapping_log::{Input, LoggedPlugin};
 
 use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite};
@@ -23,10 +23,17 @@ const DIRECT_BYTES: usize = 192;
 pub(super) enum MapInput {
     /// What a listener has received, with any format that the listener insists on.
     Records(Vec<Record>, Option<InputFormat>),
-    /// JSON events from a file, which has already been through its format or decoder.
-    Chunk(Bytes, Metadata),
+    /// Events from a file, which has already been through its format or decoder.
+    Chunk(ChunkEvents, Metadata),
     /// Events from the mapping log, for just one of the map's transports.
     Replay { events: Vec<Replayed>, transport: String },
+}
+
+pub(super) enum ChunkEvents {
+    /// From a file that this process reads.
+    Batch(Arc<Batch>),
+    /// JSON lines from a command, whose maps may differ from the node's.
+    Json(Bytes),
 }
 
 /// A logged event. It keeps its time, its sequence number and its previous event, and its messages get new ids.
@@ -49,7 +56,8 @@ impl MapInput {
     pub fn size(&self) -> usize {
         match self {
             Self::Records(records, _) => records.iter().map(|record| record.body.len()).sum(),
-            Self::Chunk(events, _) => events.len(),
+            Self::Chunk(ChunkEvents::Batch(batch), _) => batch.size(),
+            Self::Chunk(ChunkEvents::Json(json), _) => json.len(),
             Self::Replay { events, .. } => events.iter().map(|event| event.input.get().len()).sum(),
         }
     }
@@ -121,7 +129,11 @@ impl<'a> Collector<'a> {
             MapInput::Chunk(events, metadata) => {
                 self.arrival.metadata = metadata;
                 let schema = &self.map.converter.schema;
-                self.add_events(Reader::of_json(schema, &events[..], metadata.members()), states)
+                let reader = match events {
+                    ChunkEvents::Batch(batch) => Reader::of_batch(schema, batch, metadata.members()),
+                    ChunkEvents::Json(json) => Reader::of_json(schema, &json[..], metadata.members()),
+                };
+                self.add_events(reader, states)
             }
             MapInput::Replay { events, transport } => self.add_replayed(events, transport, states),
         }

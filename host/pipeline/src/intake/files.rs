@@ -2,6 +2,7 @@
 
 use std::io::Read;
 use std::path::Path;
+use std::sync::Arc;
 
 use towline_connector::files::{CheckedFile, Chunk, FileIntake, OpenFile, RecordEnd, UnfinishedFile};
 use towline_connector::{MessageId, Rejection, async_trait};
@@ -9,7 +10,7 @@ use towline_mapping::InputFormat;
 use towline_store::Transaction;
 
 use super::ListenerIntake;
-use super::collector::MapInput;
+use super::collector::{ChunkEvents, MapInput};
 use crate::commit::{Commit, FileProgress, set_offset};
 use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload};
 use crate::health::IncidentKind;
@@ -61,12 +62,20 @@ impl FileIntake for ListenerIntake {
             Upload::check(file.take(length), format, &map.converter, &arrival, |_| {})
         });
         let upload = checking.await.map_err(Rejection::unavailable)??;
-        Ok(CheckedFile { events: upload.events, chunks: upload.chunks(skipped, queue_bytes) })
+        Ok(CheckedFile {
+            events: upload.events,
+            chunks: upload.chunks(skipped, queue_bytes, |batch| Arc::new(batch) as _),
+        })
     }
 
     async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection> {
-        let Chunk { body, from, to, metadata } = chunk;
-        let mut commit = self.pipeline.prepare_events(map, MapInput::Chunk(body, metadata), None).await?;
+        let Chunk { events, from, to, metadata } = chunk;
+        let batch =
+            events.downcast().map_err(|_| Rejection::unavailable("this chunk is not from the node"))?;
+        let mut commit = self
+            .pipeline
+            .prepare_events(map, MapInput::Chunk(ChunkEvents::Batch(batch), metadata), None)
+            .await?;
         commit.will_retry = true;
         let accepted = self.pipeline.admit_chunk(commit, FileProgress { file: key.into(), from, to }).await?;
         self.state.count_accepted(accepted.accepted);

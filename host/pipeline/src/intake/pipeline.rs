@@ -15,7 +15,7 @@ use towline_mapping_log::MappingLogs;
 use towline_plugins::Plugins;
 use towline_store::{CommitError, IdSource, Store, Transaction};
 
-use super::collector::{Collector, MapInput};
+use super::collector::{ChunkEvents, Collector, MapInput};
 use crate::commit::{
     Commit, Committer, FileOffsets, FileProgress, Keys, Lookup, MemoryLease, MemoryPool, QueueWrite,
     StateQueue, map_counter,
@@ -236,7 +236,8 @@ impl Pipeline {
         events: Bytes,
         metadata: Metadata,
     ) -> Result<Accepted, Rejection> {
-        let commit = self.prepare_events(map, MapInput::Chunk(events, metadata), None).await?;
+        let commit =
+            self.prepare_events(map, MapInput::Chunk(ChunkEvents::Json(events), metadata), None).await?;
         self.admit_chunk(commit, progress).await
     }
 
