@@ -99,7 +99,7 @@ fn shapes(site: &Site) {
             wide_fields(width, number)
         });
     }
-    let curve = |number| {
+    let curve = |number: usize| {
         let mut rng = fastrand::Rng::with_seed(number as u64);
         vec![
             ("n".into(), vec![number.to_string()]),

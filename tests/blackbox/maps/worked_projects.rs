@@ -100,7 +100,7 @@ fn a_gateways_batch_becomes_rows_in_postgresql() {
     site.ok("validate history");
     let _node = site.start();
     let post = |case: &str| Client::connect(gateway).post("/maps/reading", "", site.read(case)).unwrap();
-    assert_has(&post("reading.new-tag.json").text(), &["line 1", "compute.tag", "Oven2.Zone1.TempF"]);
+    assert_has(post("reading.new-tag.json").text(), &["line 1", "compute.tag", "Oven2.Zone1.TempF"]);
     assert_eq!(post("reading.batch.json").status(), 202);
     let rows = "Oven1|zone_1|180.28|°C|good|2027-01-01 08:00:00+00|1\n\
                 Oven1|belt_speed|1.20|m/min|good|2027-01-01 08:00:00.25+00|0.75\n\
