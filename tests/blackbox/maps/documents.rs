@@ -4,15 +4,23 @@ use crate::support::*;
 
 fn site(map: &str) -> Site {
     let site = Site::empty();
-    site.configure("to: {file: {path: out}}, mapping_log: {}", &format!("maps: {{m: {{transport: t, {map}, payload: {{ascii: {{}}}}}}}}"));
+    site.configure(
+        "to: {file: {path: out}}, mapping_log: {}",
+        &format!("maps: {{m: {{transport: t, {map}, payload: {{ascii: {{}}}}}}}}"),
+    );
     site
 }
 
 #[test]
 fn a_split_document_is_logged_and_replayed_a_record_at_a_time() {
-    let site = site("read: {record: values}, inputs: {v: {type: float64, optional: true}, lot: {type: string, path: $root.lot}}");
+    let site = site(
+        "read: {record: values}, inputs: {v: {type: float64, optional: true}, lot: {type: string, path: $root.lot}}",
+    );
     let node = site.start();
-    assert_has(&node.post("/maps/m", r#"{"values": [{"v": 1.5}, {"v": NaN}], "lot": "L7"}"#).text(), &[r#""accepted":2"#]);
+    assert_has(
+        &node.post("/maps/m", r#"{"values": [{"v": 1.5}, {"v": NaN}], "lot": "L7"}"#).text(),
+        &[r#""accepted":2"#],
+    );
     assert_has(&node.post("/maps/m", r#"{"values": []}"#).text(), &[r#""accepted":0"#]);
     assert_has(&node.post("/maps/m", r#"{"v": 1.5}"#).text(), &["no `values`"]);
     eventually("both are written", || site.read("out") == "1.5,L7\n,L7\n");
@@ -38,7 +46,9 @@ fn a_large_files_header_can_come_after_its_records() {
 
 #[test]
 fn a_log_through_the_repeated_hour_keeps_its_moments_across_chunks_and_in_the_mapping_log() {
-    let site = site("read: {time_zone: 'CET-1CEST,M3.5.0,M10.5.0/3', clock_change: in_order}, inputs: {at: timestamp, n: int32}");
+    let site = site(
+        "read: {time_zone: 'CET-1CEST,M3.5.0,M10.5.0/3', clock_change: in_order}, inputs: {at: timestamp, n: int32}",
+    );
     let padding = "x".repeat(1000);
     let mut table = "at,n,note\n".to_owned();
     let mut expected = String::new();

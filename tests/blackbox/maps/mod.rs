@@ -1,5 +1,6 @@
 //! Maps, their tools and the worked projects.
 
+mod documents;
 mod encodings;
 mod lookups;
 mod map_tools;

@@ -55,8 +55,8 @@ pub fn run(map: &Arc<Map>, json: &str) -> Result<Vec<String>, String> {
     let mut events = reader.events();
     let mut previous = None;
     let mut payloads = Vec::new();
-    while let Some((raw, _)) = events.next_routed().unwrap() {
-        let event = events.values(raw, 0).unwrap();
+    while events.next_routed().unwrap().is_some() {
+        let event = events.values(0);
         map.compute_keys(event).map_err(|fault| fault.to_string())?;
         if map.evaluate(event, previous.as_ref()).map_err(|fault| fault.to_string())? {
             payloads.push(payload_of(map, event, 0)?);
