@@ -4,4 +4,5 @@ mod crashes;
 mod isolation;
 mod lost_files;
 mod soak;
+mod state;
 mod stored_data;

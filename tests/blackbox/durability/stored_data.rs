@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// The segments are kept without the zeros that fill their reserved space.
-fn stored(format: u32) -> Site {
+fn stored(name: &str) -> Site {
     let site = Site::empty();
-    let folder = format!("tests/stored/format-{format}");
+    let folder = format!("tests/stored/{name}");
     site.copy(&folder, ".");
     site.copy(&format!("{folder}/queue"), "data/queue");
     site.copy(&format!("{folder}/logs/mapping"), "data/logs/mapping");
@@ -19,9 +19,22 @@ fn stored(format: u32) -> Site {
     site
 }
 
+/// The maps have had `{"key":"a","count":10,"text":"x"}`, and then the same with the count 13.
+#[test]
+fn what_maps_remember_opens_whole() {
+    let site = stored("format-2-map-state");
+    assert_has(&site.ok("map diff"), &["0 of 4 payloads would change"]);
+    site.write("event.json", r#"{"key":"a","count":20,"text":"x"}"#);
+    assert_has(&site.ok("send both event.json"), &["with 1 filtered out"]);
+    site.ok("transport start t");
+    site.write("event.json", r#"{"key":"a","count":21,"text":"y"}"#);
+    site.ok("send both event.json");
+    assert_eq!(site.read("out"), "a,0\na,10,x\na,3\na,7\na,1\na,21,y\n");
+}
+
 #[test]
 fn format_2_opens_whole() {
-    let site = stored(2);
+    let site = stored("format-2");
     let status = site.status();
     let ledger = &status["transports"]["t"]["ledger"];
     assert_eq!([&ledger["accepted"], &ledger["queued"], &ledger["moved"]], [3, 2, 1]);
@@ -46,7 +59,7 @@ fn format_2_opens_whole() {
 
 #[test]
 fn format_1_opens_whole() {
-    let site = stored(1);
+    let site = stored("format-1");
     let (status, log) = (site.status(), site.log("t"));
     let ledger = &status["transports"]["t"]["ledger"];
     assert_eq!(
@@ -99,7 +112,7 @@ fn format_1_opens_whole() {
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let site = stored(1);
+    let site = stored("format-1");
     let log = "data/logs/mapping/t_000001.log";
     site.write(log, site.read(log).replace("\"format\":1", "\"format\":2"));
     let newer_log = site.read(log);

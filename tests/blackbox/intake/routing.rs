@@ -36,9 +36,9 @@ fn only_events_that_meet_the_condition_and_have_changed_are_sent_and_numbered() 
     node.stop();
 
     let node = site.start();
-    node.post("/maps/level", reading("a", 20.0));
+    node.post("/maps/level", reading("a", 20.0) + &reading("a", 21.0));
     site.wait_until("/ledger/delivered", 5);
-    assert_eq!(site.read("out"), "1,a,10\n2,b,10\n3,a,10.8\n4,a,20\n5,a,20\n");
+    assert_eq!(site.read("out"), "1,a,10\n2,b,10\n3,a,10.8\n4,a,20\n5,a,21\n");
 }
 
 #[test]
