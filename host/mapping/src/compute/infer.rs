@@ -3,7 +3,7 @@
 //! `previous.NAME` can name a later value, or the one that is being defined. So each value starts with no type, and is
 //! compiled again whenever the type of one that it reads has changed.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
 use towline_settings::SettingsError;
@@ -96,10 +96,9 @@ impl<'a> Inference<'a> {
         let mut results: Vec<Option<Compiled>> = (0..count).map(|_| None).collect();
         let mut readers = vec![BTreeSet::new(); self.variables.len()];
         let mut changes = vec![0; count];
-        let mut is_queued = vec![true; count];
-        let mut queue: VecDeque<usize> = (0..count).collect();
-        while let Some(index) = queue.pop_front() {
-            is_queued[index] = false;
+        // After the first round the shortest goes first, so that a sum of many values waits until they have settled.
+        let mut queue: BTreeSet<(usize, usize)> = (0..count).map(|index| (0, index)).collect();
+        while let Some((_, index)) = queue.pop_first() {
             let slot = self.first + index;
             let name = &self.spec.compute.keys()[index];
             let purpose = self.list_of(name).map_or(Purpose::Value, Purpose::Field);
@@ -118,11 +117,7 @@ impl<'a> Inference<'a> {
             if changes[index] > MAX_CHANGES {
                 return Err(in_compute(untyped(variable.of), name));
             }
-            for &reader in &readers[slot] {
-                if !std::mem::replace(&mut is_queued[reader], true) {
-                    queue.push_back(reader);
-                }
-            }
+            queue.extend(readers[slot].iter().map(|reader| (self.spec.compute[*reader].len(), *reader)));
         }
         Ok(results.into_iter().flatten().collect())
     }

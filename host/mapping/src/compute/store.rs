@@ -3,7 +3,7 @@
 use super::Step;
 use crate::Event;
 use crate::event::Slot;
-use crate::expression::{Budget, Context, Kind, Stop, Value, write_time};
+use crate::expression::{Budget, Context, Kind, Outcome, Stop, Value, write_time};
 
 impl Step {
     /// Evaluates the expression and fills the slot. A result that needs an absent value is absent too.
@@ -15,74 +15,101 @@ impl Step {
         failed: &[usize],
         budget: &Budget,
     ) -> Result<(), Stop> {
-        let value = match self.expression.value(&Context::new(event, previous, failed, budget)) {
-            Ok(value) => value.into_owned(),
-            Err(Stop::Absent(_)) if self.is_optional => Value::Absent,
-            Err(stop) => return Err(stop),
+        let result = self.expression.result;
+        if result.is_array || result.kind == Kind::Bytes {
+            let outcome = self.expression.value(&Context::new(event, previous, failed, budget));
+            return self.store_owned(outcome.map(Value::into_owned), event, budget);
+        }
+        // The value can borrow from the event's text, so its own text is added afterwards.
+        let mut text = std::mem::take(&mut event.scratch);
+        text.clear();
+        let slot = match &self.expression.value(&Context::new(event, previous, failed, budget)) {
+            Ok(value) => self.slot_for(value, &mut text, event.text.len(), budget),
+            Err(Stop::Absent(_)) if self.is_optional => Ok(Slot::Plain(crate::Value::Absent)),
+            Err(stop) => Err(stop.clone()),
         };
-        let slot = if self.expression.result.is_array && !value.is_absent() {
-            self.store_array(value, event, budget)?
-        } else {
-            self.store(value, event, budget)?
+        event.text.push_str(&text);
+        event.scratch = text;
+        event.slots[self.slot] = Some(slot?);
+        Ok(())
+    }
+
+    fn store_owned(&self, outcome: Outcome, event: &mut Event, budget: &Budget) -> Result<(), Stop> {
+        let slot = match outcome {
+            Err(Stop::Absent(_)) if self.is_optional => Slot::Plain(crate::Value::Absent),
+            Ok(Value::Array(mut array)) if self.expression.result.is_array => {
+                self.check_length(array.len(), event)?;
+                budget.spend(array.len().saturating_mul(size_of::<Slot>()))?;
+                let slot = event.begin_list(self.slot);
+                for index in 0..array.len() {
+                    let item = self.add(&array.take(index)?, event, budget)?;
+                    event.lists[self.slot].push(item);
+                }
+                slot
+            }
+            other => self.add(&other?, event, budget)?,
         };
         event.slots[self.slot] = Some(slot);
         Ok(())
     }
 
-    fn store_array(&self, value: Value, event: &mut Event, budget: &Budget) -> Result<Slot, Stop> {
-        let mut array = value.into_array()?;
+    fn check_length(&self, length: usize, event: &Event) -> Result<(), Stop> {
         let objects = self.list.map(|list| match event.value(list) {
             crate::Value::List(objects) => objects.items().len(),
             _ => 0,
         });
-        if objects.is_some_and(|count| count != array.len()) {
+        if objects.is_some_and(|count| count != length) {
             return Err(Stop::Invalid("it does not have one item for each object of its list"));
         }
-        budget.spend(array.len().saturating_mul(size_of::<Slot>()))?;
-        let slot = event.begin_list(self.slot);
-        for index in 0..array.len() {
-            let item = self.store(array.take(index)?, event, budget)?;
-            event.lists[self.slot].push(item);
-        }
-        Ok(slot)
+        Ok(())
     }
 
+    /// Adds a single value's text or bytes to the event.
+    fn add(&self, value: &Value, event: &mut Event, budget: &Budget) -> Result<Slot, Stop> {
+        let Value::Bytes(bytes) = value else { return self.slot_for(value, &mut event.text, 0, budget) };
+        budget.spend(bytes.len())?;
+        event.bytes.extend_from_slice(bytes);
+        Ok(Slot::Bytes(event.bytes.len() - bytes.len()..event.bytes.len()))
+    }
+
+    /// Adds a single value's text to `out`, which will start at `offset` in the event's text.
     #[inline(always)]
-    fn store(&self, value: Value, event: &mut Event, budget: &Budget) -> Result<Slot, Stop> {
+    fn slot_for(
+        &self,
+        value: &Value,
+        out: &mut String,
+        offset: usize,
+        budget: &Budget,
+    ) -> Result<Slot, Stop> {
         let plain = |value| Ok(Slot::Plain(value));
-        let start = event.text.len();
-        match (self.expression.result.kind, &value) {
+        let start = offset + out.len();
+        match (self.expression.result.kind, value) {
             (_, Value::Absent) if self.is_optional => plain(crate::Value::Absent),
             (Kind::Decimal, Value::Number(number)) => {
-                number.write(&mut event.text);
-                budget.spend(event.text.len() - start)?;
-                Ok(Slot::Decimal(start..event.text.len()))
+                number.write(out);
+                budget.spend(offset + out.len() - start)?;
+                Ok(Slot::Decimal(start..offset + out.len()))
             }
-            (Kind::Integer, Value::Number(number)) => {
-                let fits = |number: &i128| (i64::MIN.into()..=u64::MAX.into()).contains(number);
-                let number = number.to_integer().filter(fits);
-                plain(crate::Value::Integer(
-                    number.ok_or(Stop::Invalid("overflow: its result does not fit 64 bits"))?,
-                ))
-            }
-            (Kind::Float, Value::Number(number)) => plain(crate::Value::Float64(
-                Some(number.to_float()).filter(|float| float.is_finite()).ok_or(Stop::FloatOverflow)?,
-            )),
+            (Kind::Integer, Value::Number(number)) => match number.to_integer() {
+                Some(whole) if (i64::MIN.into()..=u64::MAX.into()).contains(&whole) => {
+                    plain(crate::Value::Integer(whole))
+                }
+                _ => Err(Stop::Invalid("overflow: its result does not fit 64 bits")),
+            },
+            (Kind::Float, Value::Number(number)) => match number.to_float() {
+                float if float.is_finite() => plain(crate::Value::Float64(float)),
+                _ => Err(Stop::FloatOverflow),
+            },
             (Kind::Bool, Value::Bool(value)) => plain(crate::Value::Bool(*value)),
             (Kind::Text, Value::Text(text)) | (Kind::Decimal, Value::LongDecimal(text)) => {
                 budget.spend(text.len())?;
-                event.text.push_str(text);
-                let range = start..event.text.len();
+                out.push_str(text);
+                let range = start..offset + out.len();
                 Ok(if let Value::Text(_) = value { Slot::Text(range) } else { Slot::Decimal(range) })
             }
             (Kind::Time, Value::Time(time, decimals)) => {
-                write_time(*time, *decimals, &mut event.text);
-                Ok(Slot::Time(*time, start..event.text.len()))
-            }
-            (Kind::Bytes, Value::Bytes(bytes)) => {
-                budget.spend(bytes.len())?;
-                event.bytes.extend_from_slice(bytes);
-                Ok(Slot::Bytes(event.bytes.len() - bytes.len()..event.bytes.len()))
+                write_time(*time, *decimals, out);
+                Ok(Slot::Time(*time, start..offset + out.len()))
             }
             (_, Value::LongDecimal(_)) => Err(Stop::Overflow),
             (_, other) => Err(other.unsuitable("its result is not of the type that the expression has")),

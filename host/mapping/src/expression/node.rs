@@ -113,14 +113,17 @@ impl Node {
                 Value::Absent => parts[1].value(context),
                 value => Ok(value),
             },
-            Self::Arithmetic(first, rest) => calculate(first, rest, context).map(Value::Number),
+            Self::Arithmetic(first, rest) => calculate(first, rest, context),
             Self::Compare(holds, operands) => {
                 let left = operands[0].required(context)?;
                 Ok(Value::Bool(holds(left.compare(&operands[1].required(context)?)?)))
             }
             Self::Call(function, arguments) => call(function, arguments, context),
             Self::Engine(call, arguments) => engine::import(&call.run(arguments, context)?, context.budget),
-            Self::Lookup(lookup, key) => lookup.find(key.required(context)?),
+            Self::Lookup(lookup, key) => match key.short_number(context) {
+                Some(number) => lookup.find(&Value::Number(number)),
+                None => lookup.find(&key.required(context)?),
+            },
             Self::Array(items) => {
                 let items = items.iter().map(|item| item.value(context).map(Ok));
                 Ok(Value::Array(Array::Owned(items.collect::<Result<_, _>>()?)))
@@ -148,27 +151,33 @@ impl Node {
     fn caught<'a>(&'a self, context: &Context<'a>) -> Outcome<'a> {
         match self.value(context) {
             Err(stop) if stop.can_be_caught() => Ok(Value::Absent),
+            Ok(Value::Foreign(value)) if value.is_undefined() => Ok(Value::Absent),
             outcome => outcome,
         }
     }
 
-    /// Its value as a number. The usual operands skip the making of a [`Value`], which would double their cost.
+    /// Its value, if it is a constant or a slot with a short number. This skips the making of a [`Value`].
     #[inline(always)]
-    pub fn number(&self, context: &Context) -> Result<Number, Stop> {
+    fn short_number(&self, context: &Context) -> Option<Number> {
         match self {
-            Self::Constant(Value::Number(number)) => return Ok(*number),
-            Self::Arithmetic(first, rest) => return calculate(first, rest, context),
+            Self::Constant(Value::Number(number)) => Some(*number),
             Self::Slot(reference) => match context.read(*reference) {
-                crate::Value::Integer(number) => return Ok(Number::integer(number)),
-                crate::Value::Decimal(digits) if let Some(number) = Number::parse(digits) => {
-                    return Ok(number);
-                }
-                crate::Value::Float64(float) => return Number::from_float(float),
-                _ => {}
+                crate::Value::Integer(number) => Some(Number::integer(number)),
+                crate::Value::Decimal(digits) => Number::parse_short(digits),
+                crate::Value::Float64(float) => Number::from_short_float(float),
+                _ => None,
             },
-            _ => {}
+            _ => None,
         }
-        self.required(context)?.number()
+    }
+
+    #[inline(never)]
+    fn number(&self, context: &Context) -> Result<Number, Stop> {
+        match &self.value(context) {
+            Ok(Value::Absent) => Err(self.absence()),
+            Ok(value) => value.number(),
+            Err(stop) => Err(stop.clone()),
+        }
     }
 
     /// The nodes directly within it.
@@ -191,12 +200,23 @@ impl Node {
     }
 }
 
-fn calculate(first: &Node, rest: &[(Operator, Node)], context: &Context) -> Result<Number, Stop> {
-    let mut result = first.number(context)?;
+/// Only its slow paths make a `Result`, since passing each number through one would take longer than the arithmetic.
+fn calculate(first: &Node, rest: &[(Operator, Node)], context: &Context) -> Outcome<'static> {
+    let mut result = match first.short_number(context) {
+        Some(number) => number,
+        None => first.number(context)?,
+    };
     for (operator, operand) in rest {
-        result = result.apply(*operator, operand.number(context)?)?;
+        let operand = match operand.short_number(context) {
+            Some(number) => number,
+            None => operand.number(context)?,
+        };
+        result = match result.apply_quickly(*operator, operand) {
+            Some(number) => number,
+            None => result.apply(*operator, operand)?,
+        };
     }
-    Ok(result)
+    Ok(Value::Number(result))
 }
 
 fn first_that_is<'a>(truth: bool, operands: &'a [Node], context: &Context<'a>) -> Outcome<'a> {
@@ -212,18 +232,25 @@ fn first_that_is<'a>(truth: bool, operands: &'a [Node], context: &Context<'a>) -
 
 /// Calls a function. An argument that was left out is an absent constant, and any other must have a value.
 fn call<'a>(function: &Function, arguments: &'a [Node], context: &Context<'a>) -> Outcome<'a> {
-    let value = |argument: &'a Node| match argument {
-        Node::Constant(value) => Ok(value.borrowed()),
-        _ => argument.required(context),
+    let run = |values: &mut [Value<'a>]| {
+        for (value, argument) in values.iter_mut().zip(arguments) {
+            match argument {
+                Node::Constant(Value::Absent) => {}
+                Node::Constant(constant) => *value = constant.borrowed(),
+                _ => {
+                    *value = argument.value(context)?;
+                    if value.is_absent() {
+                        return Err(argument.absence());
+                    }
+                }
+            }
+        }
+        (function.run)(values, context.budget)
     };
-    let run = |values: &mut [Value<'a>]| (function.run)(values, context.budget);
-    match arguments {
-        [a] => run(&mut [value(a)?]),
-        [a, b] => run(&mut [value(a)?, value(b)?]),
-        [a, b, c] => run(&mut [value(a)?, value(b)?, value(c)?]),
-        [a, b, c, d] => run(&mut [value(a)?, value(b)?, value(c)?, value(d)?]),
-        [a, b, c, d, e] => run(&mut [value(a)?, value(b)?, value(c)?, value(d)?, value(e)?]),
-        _ => run(&mut arguments.iter().map(value).collect::<Result<Vec<_>, _>>()?),
+    match arguments.len() {
+        count @ ..=3 => run(&mut [const { Value::Absent }; 3][..count]),
+        count @ ..=5 => run(&mut [const { Value::Absent }; 5][..count]),
+        count => run(&mut vec![Value::Absent; count]),
     }
 }
 

@@ -10,6 +10,7 @@ pub(super) const BUDGET_BYTES: usize = 64_000_000;
 
 /// What ends an expression early. Each text goes on from "failed: ".
 #[derive(Debug, Clone, thiserror::Error)]
+#[repr(u64)]
 pub(crate) enum Stop {
     /// It needs a value that is absent, which is named if it is that of a slot.
     #[error("a value in it is absent; test that it `is defined` first, or give it a `default`")]

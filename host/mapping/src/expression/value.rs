@@ -12,7 +12,9 @@ use crate::List;
 
 pub(crate) type Outcome<'a> = Result<Value<'a>, Stop>;
 
+// Copying a value whose tag is less than a whole word stalls the processor.
 #[derive(Debug, Clone, Default)]
+#[repr(u64)]
 pub(crate) enum Value<'a> {
     #[default]
     Absent,
@@ -103,9 +105,10 @@ impl<'a> Value<'a> {
         Self::Number(Number::integer(number.into()))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn borrowed(&self) -> Value<'_> {
         match self {
+            Self::Absent => Value::Absent,
             Self::Number(number) => Value::Number(*number),
             Self::LongDecimal(digits) => Value::LongDecimal(Cow::Borrowed(digits)),
             Self::Text(text) => Value::Text(Cow::Borrowed(text)),
@@ -164,7 +167,7 @@ impl<'a> Value<'a> {
     }
 
     /// The value as a number. A time is its seconds since 1970, and a boolean is 1 or 0.
-    #[inline]
+    #[inline(always)]
     pub fn number(&self) -> Result<Number, Stop> {
         match self {
             Self::Number(number) => Ok(*number),

@@ -114,6 +114,19 @@ impl Table {
         Ok(of)
     }
 
+    /// Why a column that looks like one of numbers has text, if it does.
+    pub(super) fn why_text(&self, column: &Column) -> Option<String> {
+        let name = &column.name;
+        let Some((row, cell)) = column.values().find(|(_, cell)| !is_quantity(cell)) else {
+            return (column.declared.is_none())
+                .then(|| format!("give `{name}` a type in the lookup's `columns`"));
+        };
+        let has_numbers = column.declared.is_none() && column.values().any(|(_, cell)| is_quantity(cell));
+        has_numbers.then(|| {
+            format!("`{name}` has text, since {} has \"{}\"", self.place(row), excerpt(cell.as_bytes()))
+        })
+    }
+
     fn check_values(&self, column: &Column, declared: InputType, of: ColumnType) -> Result<(), String> {
         let range = declared.integer_range();
         for (row, cell) in column.values() {

@@ -124,12 +124,18 @@ impl Lookup {
         self.column.map_or(Kind::Bool, |(_, of)| of.kind)
     }
 
+    /// Why its column has text, where numbers may have been meant.
+    pub fn why_text(&self) -> Option<String> {
+        let (column, _) = self.column.filter(|(_, of)| of.kind == Kind::Text)?;
+        self.table.why_text(&self.table.columns[column])
+    }
+
     pub fn has_gaps(&self) -> bool {
         self.column.is_some_and(|(_, of)| of.has_gaps)
     }
 
-    pub fn find(&self, key: Value) -> Outcome<'_> {
-        let row = match &key {
+    pub fn find(&self, key: &Value) -> Outcome<'_> {
+        let row = match key {
             Value::Number(number) => self.table.row_of_number(*number),
             Value::Text(text) | Value::LongDecimal(text) => self.table.row_of_text(text),
             other => self.table.row_of_text(&other.borrowed().into_text()?),
@@ -139,7 +145,7 @@ impl Lookup {
             (Some((column, of)), Some(row)) => Ok(of.value(self.table.cell(row, column))),
             (Some(_), None) => Err(Stop::quoting(
                 format!("`{self:?}` lacks the key"),
-                format!("`{self:?}` has no key \"{}\"", excerpt(key.into_text()?.as_bytes())),
+                format!("`{self:?}` has no key \"{}\"", excerpt(key.borrowed().into_text()?.as_bytes())),
             )),
         }
     }

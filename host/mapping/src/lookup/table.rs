@@ -187,6 +187,11 @@ impl Table {
     #[inline]
     fn number_key(&self, row: usize, mark: DecimalMark) -> Option<(i128, i32)> {
         let key = self.keys.cell(row)?;
+        if mark == DecimalMark::Point
+            && let Some(number) = Number::parse_short(key)
+        {
+            return Some(number.canonical());
+        }
         let number = match key.strip_prefix("0x") {
             Some(digits) => Number::integer(u64::from_str_radix(digits, 16).ok()?.into()),
             // A code such as `1E5` is not meant as a number.

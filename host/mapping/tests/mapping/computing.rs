@@ -282,7 +282,7 @@ fn a_failure_names_the_expression_and_the_cause() {
         ("t + big", "beyond the year 9999"),
         ("xs * lines.qty", "differ in length"),
         ("(lines.price / lines.qty) | sum", "division by zero"),
-        ("(s * 100000000) | default('') ~ n", "over 64MB"),
+        ("('ab' * big) | default('') ~ n", "over 64MB"),
     ] {
         assert_fails(value_in(with(expression), EVENT), &["`compute.x` failed", cause, expression]);
     }
@@ -295,6 +295,7 @@ fn what_cannot_work_is_refused_before_any_event() {
         ("Berlin", &["`Berlin` is not one", "needs quotes"]),
         ("x + 1", &["`x` is not computed yet"]),
         ("d | rond(2)", &["unknown filter `rond`", "did you mean `round`?"]),
+        ("s * n", &["calculates with a text"]),
         ("s * d", &["calculates with a text"]),
         ("s if ok else n", &["no one type"]),
         ("s | clamp(1, 2)", &["`number | clamp(low, high)`"]),

@@ -109,6 +109,7 @@ fn a_condition_is_exact_and_keeps_the_engines_meaning_for_arrays_and_spelling() 
         "ok ~ f * 5 ~ d == 'True1.00.1' and xs | string == '[1, 2]' and [f * 5] | join == '1.0'",
         "t % 60 == 0.5 and t + 1 > t and t - 0 > 1700000000 and t | int == 1798790400",
         "no[:1] != 'A' and no is not none and no is not odd and no | default(none) is none",
+        "(d if not ok) != 1 and (d if not ok) is undefined and (d if not ok) | default(2) == 2",
         "(ok and 5 or 9) == 5 and {1: 'a'}[xs[0]] == 'a' and '%d-%d' | format(*xs) == '1-2'",
     ] {
         assert_eq!(computing::run(&compile(when).unwrap(), event), Ok(vec!["x".into()]), "{when}");

@@ -126,6 +126,9 @@ fn a_bad_file_is_refused_with_its_line() {
     for (file, more, parts) in files {
         assert_fails(in_file(file, more, "lookups.l[s]"), parts);
     }
+    for expression in ["lookups.l[s] * n", "lookups.l[s] > 1"] {
+        assert_fails(in_file("part,v\na,1\nb,n/a\n", "", expression), &["a text", "line 3 has \"n/a\""]);
+    }
 }
 
 #[test]

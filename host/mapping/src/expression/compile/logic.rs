@@ -8,7 +8,7 @@ use towline_settings::SettingsError;
 use super::names::{Place, look_up};
 use super::{Compiler, Result, Term, array, builtin, item_by_item};
 use crate::expression::node::Node;
-use crate::expression::{Kind, Type, Value};
+use crate::expression::{Kind, Type, Value, engine};
 use crate::lookup::Lookup;
 
 impl Compiler<'_> {
@@ -131,7 +131,11 @@ impl Compiler<'_> {
     pub(super) fn choice(&mut self, choice: &IfExpr) -> Result<Term> {
         let test = self.term(&choice.test_expr)?;
         let then = self.term(&choice.true_expr)?;
-        let otherwise = choice.false_expr.as_ref().map_or(Ok(Term::absent()), |tree| self.term(tree))?;
+        let otherwise = match &choice.false_expr {
+            Some(tree) => self.term(tree)?,
+            None if self.is_condition() => Term::constant(engine::nothing(), Kind::Nothing),
+            None => Term::absent(),
+        };
         let is_by_item = self.tests_by_item(&test);
         let parts = [test, then, otherwise];
         if is_by_item { item_by_item(parts, |parts| Ok(if_else(parts))) } else { Ok(if_else(parts)) }
@@ -183,6 +187,7 @@ fn check_comparable(left: &Term, right: &Term) -> Result<()> {
         return Ok(());
     }
     let name = |of: Type| if is_same_shape { Type::from(of.kind).name() } else { of.name() };
+    let help = "a text is in quotes, a number is not, and a time is written at('2027-01-01T08:00:00Z')";
     Err(SettingsError::new(format!("this compares {} with {}", name(left.of), name(right.of)))
-        .help("a text is in quotes, a number is not, and a time is written at('2027-01-01T08:00:00Z')"))
+        .help(left.why_text().or_else(|| right.why_text()).unwrap_or_else(|| help.into())))
 }

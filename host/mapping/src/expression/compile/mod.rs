@@ -101,6 +101,11 @@ impl Term {
         if let Node::Constant(value) = &self.node { Some(value) } else { None }
     }
 
+    /// Why it is a text, if it is a lookup's column that was likely meant to have numbers.
+    fn why_text(&self) -> Option<String> {
+        if let Node::Lookup(lookup, _) = &self.node { lookup.why_text() } else { None }
+    }
+
     /// Rejects a list of objects, for a place that needs its items' values.
     fn without_objects(self) -> Result<Self> {
         if self.of.kind == Kind::Object {

@@ -5,7 +5,7 @@ use towline_settings::SettingsError;
 
 use super::{Compiler, Result, Term, builtin, check_depth, item_by_item};
 use crate::expression::node::Node;
-use crate::expression::{Kind, Operator, Value};
+use crate::expression::{Kind, Operator, Type, Value};
 
 impl Compiler<'_> {
     /// Goes along the left operands in a loop, since a sum can have thousands of terms.
@@ -62,13 +62,30 @@ impl Compiler<'_> {
         let may_be_arrays = both.iter().all(|of| of.is_array || of.is(Kind::Any));
         let goes_by_item = are_numbers && both.iter().any(|of| self.goes_by_item(*of));
         if operator == Operator::Add && may_be_arrays && !goes_by_item {
-            let of = crate::expression::Type { is_of_list: false, ..left.of.or(right.of) };
+            let of = Type { is_of_list: false, ..left.of.or(right.of) };
             return Ok(Term::call(&builtin::ADD, of, vec![left, right]));
         } else if operator == Operator::Multiply && !are_numbers && both.iter().any(|of| of.is_array) {
             return Err(SettingsError::new("an array cannot be multiplied, unless it has numbers"));
         }
+        // In `weight * count`, a weight that is a text by mistake must not be repeated.
+        let is_mistake = |term: &&Term| {
+            term.of.is(Kind::Text)
+                && term.as_constant().is_none()
+                && (!self.is_condition() || term.why_text().is_some())
+        };
+        if operator == Operator::Multiply
+            && let Some(text) = [&left, &right].into_iter().find(is_mistake)
+        {
+            return Err(not_a_number(text));
+        }
         item_by_item([left, right], |[left, right]| calculation(left, operator, right))
     }
+}
+
+fn not_a_number(term: &Term) -> SettingsError {
+    let help = "give the input a number's type, or write `text | decimal`; `~` joins texts";
+    SettingsError::new(format!("this calculates with {}", term.of.name()))
+        .help(term.why_text().unwrap_or_else(|| help.into()))
 }
 
 fn concatenation(left: Term, right: Term) -> Term {
@@ -102,10 +119,7 @@ pub(super) fn calculation(left: Term, operator: Operator, right: Term) -> Result
         _ => {}
     }
     let Some((left_kind, right_kind)) = kinds.0.as_number().zip(kinds.1.as_number()) else {
-        let other = if kinds.0.as_number().is_none() { left.of } else { right.of };
-        return Err(SettingsError::new(format!("this calculates with {}", other.name())).help(
-            "give the input, or the lookup's column, a number's type, or write `text | decimal`; `~` joins texts",
-        ));
+        return Err(not_a_number(if kinds.0.as_number().is_none() { &left } else { &right }));
     };
     let is_natural = matches!(right.as_constant(), Some(Value::Number(number)) if !number.is_negative());
     let kind = match operator {

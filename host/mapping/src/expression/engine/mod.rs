@@ -107,6 +107,12 @@ pub(super) fn has_filter(name: &str) -> bool {
     ENGINE.empty_state().perform_test("filter", &[name.into()]).unwrap_or(false)
 }
 
+/// What an `if` with no `else` gives in a condition. It is not defined, and yet can be compared.
+pub(super) fn nothing() -> Value<'static> {
+    let nothing = ENGINE.compile_expression("0 if false").and_then(|expression| expression.eval(()));
+    Value::Foreign(nothing.unwrap_or_default())
+}
+
 /// A value as the engine has it.
 pub(super) fn export(value: &Value) -> Result<Foreign, Stop> {
     Ok(match value {

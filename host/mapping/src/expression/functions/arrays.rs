@@ -67,6 +67,7 @@ fn length<'a>(arguments: &mut [Value<'a>], _: &Budget) -> Outcome<'a> {
         Value::Text(text) => text.chars().count(),
         Value::Bytes(bytes) => bytes.len(),
         Value::Array(array) => array.len(),
+        Value::Foreign(nothing) if nothing.is_undefined() => 0,
         other => return Err(other.unsuitable("this value has no length")),
     };
     Ok(Value::integer(length as u64))

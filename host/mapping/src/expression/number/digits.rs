@@ -10,10 +10,15 @@ impl Number {
     /// Reads the likes of `-1.50` and `1e3` as a decimal. Gives `None` for other text, and for too many digits.
     #[inline(always)]
     pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_short(text).or_else(|| Self::parse_long(text))
+    }
+
+    /// Reads a decimal of up to 18 digits, which fit 64 bits, with no exponent.
+    #[inline(always)]
+    pub fn parse_short(text: &str) -> Option<Self> {
         let unsigned = text.strip_prefix('-').unwrap_or(text);
-        // Any 18 digits fit 64 bits.
         if !(1..=18).contains(&unsigned.len()) {
-            return Self::parse_long(text);
+            return None;
         }
         let mut digits = 0_i64;
         let mut exponent = 0;
@@ -23,7 +28,7 @@ impl Number {
                 b'.' if exponent == 0 && index + 1 < unsigned.len() => {
                     exponent = index as i32 + 1 - unsigned.len() as i32
                 }
-                _ => return Self::parse_long(text),
+                _ => return None,
             }
         }
         let digits = if unsigned.len() < text.len() { -digits } else { digits };
@@ -82,17 +87,31 @@ impl Number {
     /// The shortest digits that stand for a float.
     #[inline]
     pub fn from_float(float: f64) -> Result<Self, Stop> {
-        // No two numbers of up to 15 digits are the same float, so digits that give the float back are the right ones.
-        let millionths = (float * 1e6 + 0.5_f64.copysign(float)) as i64;
-        if float.abs() < 1e9 && millionths as f64 / 1e6 == float {
-            return Ok(
-                Self { digits: millionths.into(), divisor: 1, exponent: -6, class: Class::Float }.trimmed(0)
-            );
+        if let Some(short) = Self::from_short_float(float) {
+            return Ok(short);
         } else if float.is_nan() {
             return Err(Stop::Invalid("its result is not a real number"));
         }
         let parsed = Self::parse(zmij::Buffer::new().format(float)).ok_or(Stop::FloatOverflow)?;
         Ok(parsed.trimmed(0).with_class(Class::Float))
+    }
+
+    /// The digits of a float that has up to nine before its point and six after it, as most readings do.
+    #[inline(always)]
+    pub fn from_short_float(float: f64) -> Option<Self> {
+        // No two numbers of up to 15 digits are the same float, so digits that give the float back are the right ones.
+        let mut digits = (float * 1e6 + 0.5_f64.copysign(float)) as i64;
+        if float.abs() >= 1e9 || digits as f64 / 1e6 != float {
+            return None;
+        }
+        let mut exponent = -6;
+        for (places, power) in [(3, 1000), (2, 100), (1, 10)] {
+            if digits % power == 0 {
+                digits /= power;
+                exponent += places;
+            }
+        }
+        Some(Self { digits: digits.into(), divisor: 1, exponent, class: Class::Float })
     }
 
     /// The nearest float, which is infinite for a number that is too large.
@@ -134,9 +153,13 @@ impl Number {
     }
 
     /// Digits and an exponent that are the same for all equal decimals.
+    #[inline(always)]
     pub fn canonical(self) -> (i128, i32) {
+        if self.divisor == 1 && self.exponent == 0 {
+            return (self.digits, 0);
+        }
         let reduced = self.settled().reduced();
-        (reduced.digits, reduced.exponent)
+        reduced.to_integer().map_or((reduced.digits, reduced.exponent), |whole| (whole, 0))
     }
 
     /// The seconds that so many nanoseconds are.

@@ -26,6 +26,7 @@ const POWERS_OF_TEN: [i128; 39] = {
 
 /// How exact a number is. A result is of the later class of its operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[repr(u32)]
 pub(crate) enum Class {
     Integer,
     Decimal,
@@ -73,7 +74,6 @@ impl Number {
     }
 
     /// Gives the exact result. If that has too many digits, it is rounded only where an operand is not exact either.
-    #[inline(always)]
     pub fn apply(self, operator: Operator, other: Self) -> Result<Self, Stop> {
         match self.exactly(operator, other) {
             Some(result) => Ok(result),
@@ -81,22 +81,32 @@ impl Number {
         }
     }
 
+    /// The usual part of [`Self::apply`]. It calls no function, so that its numbers can stay in registers.
     #[inline(always)]
-    fn exactly(self, operator: Operator, other: Self) -> Option<Self> {
+    pub fn apply_quickly(self, operator: Operator, other: Self) -> Option<Self> {
         match operator {
-            Operator::Add => {
+            Operator::Add | Operator::Subtract => {
                 let (left, right) = self.aligned(other)?;
-                Some(Self { digits: left.digits.checked_add(right)?, ..left })
-            }
-            Operator::Subtract => {
-                let (left, right) = self.aligned(other)?;
-                Some(Self { digits: left.digits.checked_sub(right)?, ..left })
+                let digits = if operator == Operator::Add {
+                    left.digits.checked_add(right)
+                } else {
+                    left.digits.checked_sub(right)
+                };
+                Some(Self { digits: digits?, ..left })
             }
             Operator::Multiply => self.times(other),
             Operator::Divide => self.times(other.reciprocal()?),
+            Operator::FloorDivide | Operator::Remainder | Operator::Power => None,
+        }
+    }
+
+    #[inline(always)]
+    fn exactly(self, operator: Operator, other: Self) -> Option<Self> {
+        match operator {
             Operator::FloorDivide => self.floor_divide(other).map(|(quotient, _)| quotient),
             Operator::Remainder => self.floor_divide(other).map(|(_, remainder)| remainder),
             Operator::Power => self.power(other),
+            _ => self.apply_quickly(operator, other),
         }
     }
 

@@ -16,6 +16,7 @@ pub(crate) enum Rounding {
 
 impl Number {
     /// The number with so many decimals. Fewer than none round it to tens, hundreds and so on.
+    #[inline]
     pub fn round(self, decimals: i32, rounding: Rounding) -> Self {
         let places = self.exponent + decimals;
         let dividend = shifted(self.digits, places.max(0));
@@ -49,6 +50,7 @@ impl Number {
     }
 
     /// The same number with a divisor of 1, if there is one.
+    #[inline(always)]
     pub(super) fn ended(self) -> Option<Self> {
         let twos = self.divisor.trailing_zeros();
         let mut rest = self.divisor >> twos;
