@@ -163,6 +163,10 @@ pub(crate) enum Ambiguity {
     OutOfOrder,
     #[error("has a zone's abbreviation that is not known, or not in use at that time, in `read.time_zone`")]
     Abbreviation,
+    #[error(
+        "looks like a present time in another unit; `format` can be `unix`, `unix_ms`, `unix_us` or `unix_ns`"
+    )]
+    OtherUnit,
     #[error("could have decimals or thousands; say which mark decimals have in `read.decimal_mark`")]
     DecimalsOrThousands,
     #[error("has another decimal mark than `read.decimal_mark` says, or than earlier numbers have")]

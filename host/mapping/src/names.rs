@@ -26,6 +26,21 @@ pub(crate) fn normalize_into(name: &str, out: &mut Vec<u8>) {
     );
 }
 
+/// The signs in a name, which tell `+Tol` from `-Tol` and `>5um` from `<5um`. A hyphen between letters is none.
+pub(crate) fn signs(name: &str) -> String {
+    let is_hyphen = |at: usize| {
+        name[..at].ends_with(char::is_alphanumeric) && name[at + 1..].starts_with(char::is_alphabetic)
+    };
+    let is_sign = |(at, each): &(usize, char)| "+<>%±≤≥".contains(*each) || (*each == '-' && !is_hyphen(*at));
+    name.char_indices().filter(is_sign).map(|(_, sign)| sign).collect()
+}
+
+/// Whether two names that are the same when normalized still say different things.
+pub(crate) fn differ_in_signs(name: &str, other: &str) -> bool {
+    let both = [signs(name), signs(other)];
+    both[0] != both[1] && both.iter().all(|signs| !signs.is_empty())
+}
+
 /// A set of names. Cells of every row are looked up in it, so most misses cost no allocation.
 #[derive(Debug)]
 pub(crate) struct Names {

@@ -20,10 +20,12 @@ impl DecimalMark {
     /// `written` is no such number.
     pub fn normalize(self, written: &str, out: &mut String) -> bool {
         let (mark, group) = if self == Self::Point { ('.', ',') } else { (',', '.') };
-        let (is_negative, unsigned) = match written.strip_prefix(['-', '−']) {
-            Some(rest) => (true, rest),
-            None => (false, written.strip_prefix('+').unwrap_or(written)),
-        };
+        // SAP puts the sign last, and gauges put spaces after it.
+        let (is_negative, unsigned) =
+            match written.strip_prefix(['-', '−']).map(str::trim_start).or(written.strip_suffix('-')) {
+                Some(rest) => (true, rest),
+                None => (false, written.strip_prefix('+').map_or(written, str::trim_start)),
+            };
         let (mantissa, exponent) =
             unsigned.split_at(unsigned.bytes().position(|byte| byte | 32 == b'e').unwrap_or(unsigned.len()));
         let (whole, decimals) = mantissa.split_once(mark).unwrap_or((mantissa, ""));

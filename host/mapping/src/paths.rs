@@ -7,6 +7,8 @@ use towline_settings::SettingsError;
 pub(crate) const EVERY: &str = "*";
 /// The path of a record's own text.
 pub(crate) const OWN_TEXT: &str = ".";
+/// The step for the name of a record, or of what is around it.
+pub(crate) const NAME: &str = "$name";
 const ROOT: &str = "$root";
 const PARENT: &str = "$parent";
 
@@ -15,6 +17,7 @@ const PARENT: &str = "$parent";
 pub(crate) enum Place {
     Record,
     OwnText,
+    OwnName,
     Outer(Ancestor),
 }
 
@@ -31,6 +34,7 @@ impl Place {
     pub fn split(path: &str) -> (Self, impl Iterator<Item = &str> + Clone) {
         let (place, skipped) = match steps(path).take_while(|step| *step == PARENT).count() {
             _ if path == OWN_TEXT => (Self::OwnText, 0),
+            _ if path == NAME => (Self::OwnName, 0),
             0 if steps(path).next() == Some(ROOT) => (Self::Outer(Ancestor::Root), 1),
             0 => (Self::Record, 0),
             levels => (Self::Outer(Ancestor::Parent(levels)), levels),
@@ -78,6 +82,12 @@ pub(crate) fn steps(path: &str) -> impl Iterator<Item = &str> + Clone {
             rest = rest.get(1..)?;
         }
     })
+}
+
+/// The names in a path of `read.record`, in which [`EVERY`] stands for any name. Arrays take no step there, so a `[*]`
+/// is dropped.
+pub(crate) fn record_steps(path: &str) -> Vec<String> {
+    steps(&path.replace("[*]", "")).map(Into::into).collect()
 }
 
 /// Whether a step takes items from an array.

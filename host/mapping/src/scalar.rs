@@ -12,7 +12,7 @@ use crate::error::{Ambiguity, ValueError};
 use crate::event::Slot;
 use crate::inputs::Input;
 use crate::number::{DecimalMark, drop_exponent, set_decimals};
-use crate::time::{Calendar, from_unix};
+use crate::time::{Calendar, from_unix, is_in_other_unit};
 use crate::{Event, InputType, Value};
 
 const TRUE: [&str; 10] = ["true", "1", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero"];
@@ -187,6 +187,9 @@ pub(crate) fn from_number(
         _ if notation.is_missing_number(digits) => return from_null(input),
         InputType::Decimal => decimal(digits, input, &mut event.text),
         InputType::Timestamp => match input.unix_digits() {
+            Some(decimals) if is_in_other_unit(digits, decimals) => {
+                return Err(ValueError::Ambiguous(Ambiguity::OtherUnit));
+            }
             Some(decimals) => {
                 from_unix(digits, decimals).map(|time| print_time(time, decimals as u8, &mut event.text))
             }

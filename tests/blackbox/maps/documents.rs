@@ -6,7 +6,7 @@ fn site(map: &str) -> Site {
     let site = Site::empty();
     site.configure(
         "to: {file: {path: out}}, mapping_log: {}",
-        &format!("maps: {{m: {{transport: t, {map}, payload: {{ascii: {{}}}}}}}}"),
+        &format!("maps: {{d: {{transport: t, {map}, payload: {{ascii: {{}}}}}}}}"),
     );
     site
 }
@@ -18,14 +18,14 @@ fn a_split_document_is_logged_and_replayed_a_record_at_a_time() {
     );
     let node = site.start();
     assert_has(
-        &node.post("/maps/m", r#"{"values": [{"v": 1.5}, {"v": NaN}], "lot": "L7"}"#).text(),
+        &node.post("/maps/d", r#"{"values": [{"v": 1.5}, {"v": NaN}], "lot": "L7"}"#).text(),
         &[r#""accepted":2"#],
     );
-    assert_has(&node.post("/maps/m", r#"{"values": []}"#).text(), &[r#""accepted":0"#]);
-    assert_has(&node.post("/maps/m", r#"{"v": 1.5}"#).text(), &["no `values`"]);
+    assert_has(&node.post("/maps/d", r#"{"values": []}"#).text(), &[r#""accepted":0"#]);
+    assert_has(&node.post("/maps/d", r#"{"v": 1.5}"#).text(), &["no `values`"]);
     eventually("both are written", || site.read("out") == "1.5,L7\n,L7\n");
     assert_eq!(site.log("t")[1]["input"], serde_json::json!({"v": null, "$root.lot": "L7"}));
-    assert_has(&site.ok("map diff m"), &["0 of 2"]);
+    assert_has(&site.ok("map diff d"), &["0 of 2"]);
     site.ok("log replay t --yes");
     eventually("both are written again", || site.read("out") == "1.5,L7\n,L7\n".repeat(2));
 }
@@ -38,8 +38,8 @@ fn a_large_files_header_can_come_after_its_records() {
     site.write("in.json", format!("{{\"part\": [{}], \"lot\": \"J\"}}", objects.join(",\n")));
     let elements: String = numbers.clone().map(|n| format!("<part n='{n}'/>\n")).collect();
     site.write("in.xml", format!("<r>{elements}<lot>X</lot></r>"));
-    site.ok("send m in.json");
-    site.ok("send m in.xml");
+    site.ok("send d in.json");
+    site.ok("send d in.xml");
     let rows = |lot| numbers.clone().map(|n| format!("{n},{lot}\n")).collect::<String>();
     assert!(site.read("out") == rows("J") + &rows("X"));
 }
@@ -58,7 +58,7 @@ fn a_log_through_the_repeated_hour_keeps_its_moments_across_chunks_and_in_the_ma
         expected += &format!("2027-10-31T0{}:{clock}Z,{second}\n", second / 3600);
     }
     site.write("in.csv", table);
-    site.ok("send m in.csv");
+    site.ok("send d in.csv");
     assert!(site.read("out") == expected);
-    assert_has(&site.ok("map diff m"), &["0 of 7200"]);
+    assert_has(&site.ok("map diff d"), &["0 of 7200"]);
 }

@@ -19,6 +19,7 @@ struct Declaration {
     /// Its settings, in which a field's paths start at the record.
     settings: InputSettings,
     may_be_missing: bool,
+    is_in_list: bool,
 }
 
 impl Declaration {
@@ -85,9 +86,10 @@ impl Inputs {
     }
 
     fn add(&mut self, declaration: &Declaration, shared: &HashSet<&String>) -> Result<usize, SettingsError> {
-        let Declaration { name, settings, may_be_missing } = declaration;
+        let Declaration { name, settings, may_be_missing, is_in_list } = declaration;
         let mut input = Input::new(name, settings.clone(), Origin::Path);
         input.may_be_missing = *may_be_missing;
+        input.is_in_list = *is_in_list;
         let is_time = settings.kind == InputType::Timestamp && input.unix_digits().is_none();
         if is_time && !input.is_array && self.notation.calendar.is_in_order() {
             input.clock_note = Some(self.add_clock_note(name)?);
@@ -139,6 +141,7 @@ impl Inputs {
         } else if text.may_be_missing && !user.may_be_missing {
             text.name.clone_from(&user.name);
         }
+        text.is_in_list |= user.is_in_list;
         text.may_be_missing &= user.may_be_missing;
         text.settings.optional &= user.takes_null();
         text.settings.secret |= user.settings.secret;
@@ -175,7 +178,12 @@ fn declarations(name: &str, settings: &InputSettings) -> Result<Vec<Declaration>
     check_name(name)?;
     if settings.kind != InputType::List {
         let may_be_missing = settings.optional || settings.default.is_some();
-        return Ok(vec![Declaration { name: name.into(), settings: settings.clone(), may_be_missing }]);
+        return Ok(vec![Declaration {
+            name: name.into(),
+            settings: settings.clone(),
+            may_be_missing,
+            is_in_list: false,
+        }]);
     }
     let Some(fields) = settings.fields.as_ref().filter(|fields| !fields.is_empty()) else {
         return Err(SettingsError::new("a list needs `fields`").help("for plain values, write `array: true`"));
@@ -183,7 +191,9 @@ fn declarations(name: &str, settings: &InputSettings) -> Result<Vec<Declaration>
     let objects = match &settings.path[..] {
         [] => format!("{name}[{EVERY}]"),
         [path] if steps(path).any(|step| step == EVERY) => path.clone(),
-        [path] if path != OWN_TEXT => format!("{path}[{EVERY}]"),
+        [path] if ![Place::OwnText, Place::OwnName].contains(&Place::split(path).0) => {
+            format!("{path}[{EVERY}]")
+        }
         _ => return Err(SettingsError::new("a list has one path, to its objects").under("path")),
     };
     let mut declared = Vec::new();
@@ -193,6 +203,7 @@ fn declarations(name: &str, settings: &InputSettings) -> Result<Vec<Declaration>
             name: format!("{name}.{field}"),
             settings: own.map_err(|error| error.under(field).under("fields"))?,
             may_be_missing: settings.optional,
+            is_in_list: true,
         });
     }
     Ok(declared)
@@ -217,7 +228,7 @@ fn field_settings(
         path.push(match Place::split(&own).0 {
             Place::Record => format!("{objects}.{own}"),
             Place::OwnText => objects.into(),
-            Place::Outer(_) => {
+            Place::OwnName | Place::Outer(_) => {
                 return Err(SettingsError::new("a field's path starts at its object").under("path"));
             }
         });

@@ -36,6 +36,8 @@ pub(crate) struct Input {
     pub parallel_to: Option<usize>,
     /// The slot of the list that it is a field of.
     pub list: Option<usize>,
+    /// True for such a field, and for a hidden slot that one is derived from.
+    pub is_in_list: bool,
     /// For a time that is read in order, the slot of its [`Origin::ClockNote`].
     pub clock_note: Option<usize>,
 }
@@ -75,6 +77,7 @@ impl Input {
             default: settings.default.as_ref().map(ToString::to_string),
             parallel_to: None,
             list: None,
+            is_in_list: false,
             clock_note: None,
             settings,
         }

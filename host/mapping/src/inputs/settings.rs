@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_settings::{SettingsError, Shorthand};
 
-use crate::paths::{EVERY, OWN_TEXT, Place, steps};
+use crate::paths::{EVERY, NAME, OWN_TEXT, Place, steps};
 use crate::time::{check_time_format, unix_digits};
 
 /// The type of an input.
@@ -199,7 +199,7 @@ fn kind_name(kind: InputType) -> String {
 fn check_path(path: &str) -> Result<(), SettingsError> {
     if steps(path).filter(|step| *step == EVERY).count() > 1 {
         Err(SettingsError::new("a path takes one `*` at most"))
-    } else if path != OWN_TEXT && Place::split(path).1.next().is_none() {
+    } else if ![OWN_TEXT, NAME].contains(&path) && Place::split(path).1.next().is_none() {
         Err(SettingsError::new("this path names no field"))
     } else {
         Ok(())

@@ -36,7 +36,7 @@ impl Inputs {
             Origin::ClockNote | Origin::Computed => return Ok(()),
         }
         match (&event.slots[slot], &input.default) {
-            _ if input.list.is_some() => Ok(()),
+            _ if input.is_in_list => Ok(()),
             (None | Some(Slot::Plain(Value::Absent)), Some(default)) => {
                 read_default(default, self, slot, event)
             }

@@ -60,6 +60,8 @@ pub(super) struct FlatEvents {
     text: String,
     extra_names: Vec<String>,
     extra_names_size: usize,
+    /// The indexes of the events that start another report, whose times need not follow those before.
+    new_reports: Vec<usize>,
 }
 
 impl FlatEvents {
@@ -82,6 +84,16 @@ impl FlatEvents {
             self.text.reserve(512);
         }
         self.starts.push(Start { line, cell: self.cells.len(), text: self.text.len() });
+    }
+
+    /// Notes that the latest event starts another report.
+    pub fn mark_new_report(&mut self) {
+        self.new_reports.push(self.len() - 1);
+    }
+
+    #[inline]
+    pub fn starts_report(&self, index: usize) -> bool {
+        self.new_reports.binary_search(&index).is_ok()
     }
 
     /// Adds a cell to the latest event. An extra's `key` comes from [`Self::add_extra_names`].

@@ -6,7 +6,7 @@ use std::ops::Deref;
 use indexmap::IndexMap;
 
 use crate::inputs::Input;
-use crate::names::{Names, normalized};
+use crate::names::{Names, differ_in_signs, normalized, signs};
 use crate::paths::{Place, steps};
 use crate::write::json_string;
 
@@ -20,6 +20,7 @@ pub(super) struct Key {
     pub json_name: Vec<u8>,
     pub is_number: bool,
     pub is_array: bool,
+    pub is_in_list: bool,
 }
 
 #[derive(Debug, Default)]
@@ -28,8 +29,8 @@ pub(super) struct Keys {
     by_path: HashMap<String, usize>,
     /// The key for each name that it goes by in a record.
     by_name: HashMap<String, usize>,
-    /// The key for each normalized path, or `None` where several keys have the same one.
-    by_normalized: HashMap<Vec<u8>, Option<usize>>,
+    /// The keys for each normalized path.
+    by_normalized: HashMap<Vec<u8>, Vec<usize>>,
     /// The keys such as `Value[1]`, by the normalized heading and the index.
     by_occurrence: HashMap<(Vec<u8>, usize), usize>,
     /// The inputs' names, for telling a header from a record.
@@ -38,8 +39,9 @@ pub(super) struct Keys {
     pub first_steps: IndexMap<Vec<u8>, Vec<usize>>,
     /// The normalized path of every XML element that a key is at or within.
     pub prefixes: HashSet<Vec<u8>>,
-    /// The key of a record's own text.
+    /// The keys of a record's own text, and of its name.
     pub own_text: Option<usize>,
+    pub own_name: Option<usize>,
 }
 
 impl Deref for Keys {
@@ -64,13 +66,16 @@ impl Keys {
                 json_name,
                 is_number: false,
                 is_array: false,
+                is_in_list: false,
             });
         }
         self.all[index].is_number |= input.settings.kind.is_number();
         self.all[index].is_array |= input.is_array;
+        self.all[index].is_in_list |= input.is_in_list;
         match input.place() {
             Place::Record => self.add_names(index, input),
             Place::OwnText => self.own_text = Some(index),
+            Place::OwnName => self.own_name = Some(index),
             Place::Outer(_) => {}
         }
     }
@@ -86,10 +91,8 @@ impl Keys {
             }
         }
         if !normalized(path).is_empty() {
-            self.by_normalized
-                .entry(normalized(path))
-                .and_modify(|other| *other = other.filter(|other| *other == index))
-                .or_insert(Some(index));
+            let keys = self.by_normalized.entry(normalized(path)).or_default();
+            keys.extend((!keys.contains(&index)).then_some(index));
         }
         let mut prefix = Vec::new();
         for step in steps(path) {
@@ -98,6 +101,9 @@ impl Keys {
         }
         match steps(path).collect::<Vec<_>>()[..] {
             [""] => _ = self.by_occurrence.insert((Vec::new(), 0), index),
+            [quoted] if path.starts_with("[\"") || path.starts_with("['") => {
+                _ = self.by_name.insert(quoted.into(), index)
+            }
             [heading, number] if let Ok(number) = number.parse() => {
                 self.by_occurrence.insert((normalized(heading), number), index);
                 self.names.insert(heading);
@@ -132,7 +138,14 @@ impl Keys {
                 .map(|(_, key)| *key)
                 .min()
         };
-        self.by_normalized.get(&normalized(name)).copied().unwrap_or_else(in_any_case).map(|key| (key, false))
+        let Some(keys) = self.by_normalized.get(&normalized(name)) else {
+            return Some((in_any_case()?, false));
+        };
+        let with_its_signs = only(keys, |key| signs(&self.all[key].path) == signs(name));
+        Some((
+            with_its_signs.or_else(|| only(keys, |key| !differ_in_signs(&self.all[key].path, name)))?,
+            false,
+        ))
     }
 
     /// What [`Self::of_name`] gives for each heading in a row, where `Value[1]` is the second that is named `Value`.
@@ -156,6 +169,12 @@ impl Keys {
         let wanted = normalized(path);
         let is_at_path = |key: &usize| normalized(&self.all[*key].path) == wanted;
         let named = self.of_name(path).map(|(key, _)| key);
-        named.filter(is_at_path).or_else(|| self.by_normalized.get(&wanted).copied().flatten())
+        named.filter(is_at_path).or_else(|| only(self.by_normalized.get(&wanted)?, |_| true))
     }
+}
+
+/// The key that `suits`, if just one does.
+fn only(keys: &[usize], suits: impl Fn(usize) -> bool) -> Option<usize> {
+    let mut suited = keys.iter().copied().filter(|key| suits(*key));
+    suited.next().filter(|_| suited.next().is_none())
 }

@@ -41,6 +41,16 @@ struct Progress {
     unconfirmed: BTreeMap<usize, EventError>,
 }
 
+impl Progress {
+    /// Ends a run of times that are in order, and rejects it if one of them has been taken on trust.
+    fn end_report(&mut self) -> Result<(), EventError> {
+        for event in self.by_map.iter_mut().chain([&mut self.first]).flatten() {
+            event.clocks.clear();
+        }
+        self.unconfirmed.pop_first().map_or(Ok(()), |(_, error)| Err(error))
+    }
+}
+
 /// Reads the events of one input, a piece at a time.
 pub struct Reader<'a> {
     loaded: Loaded<'a>,
@@ -232,16 +242,16 @@ impl<'a> Events<'a> {
     fn seek(&mut self) -> Result<Option<RawEvent<'a>>, EventError> {
         let index = self.progress.next_flat;
         let position = if index < self.loaded.flat.len() {
+            if self.loaded.flat.starts_report(index) {
+                self.progress.end_report()?;
+            }
             self.progress.next_flat += 1;
             Some(Position::Flat(index))
         } else {
             self.progress.json.seek(&self.loaded.json)?.map(|start| Position::Json { start, end: start })
         };
-        if position.is_none()
-            && self.loaded.json.is_complete
-            && let Some((_, error)) = self.progress.unconfirmed.pop_first()
-        {
-            return Err(error);
+        if position.is_none() && self.loaded.json.is_complete {
+            self.progress.end_report()?;
         }
         Ok(position.map(|position| RawEvent { loaded: self.loaded, position, notes: Notes::default() }))
     }

@@ -12,6 +12,8 @@ pub(super) struct Record {
     pub text: String,
     /// Each key with the place of its text, unless it is nil.
     pub values: Vec<(usize, Option<Range<usize>>)>,
+    /// The keys of lists whose surrounding element is there, and is empty.
+    pub empty_lists: Vec<usize>,
 }
 
 impl Record {
@@ -22,6 +24,7 @@ impl Record {
         self.depth = depth;
         self.text.clear();
         self.values.clear();
+        self.empty_lists.clear();
     }
 
     #[inline]

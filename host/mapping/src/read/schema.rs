@@ -306,7 +306,8 @@ impl InputSchema {
 
     /// Whether JSON input is a document that a [`Parser`](super::Parser) must split into its records.
     pub fn splits_json(&self) -> bool {
-        let reaches_out = !self.outer_in_json.is_empty() || self.keys.own_text.is_some();
+        let reaches_out =
+            !self.outer_in_json.is_empty() || self.keys.own_text.or(self.keys.own_name).is_some();
         // A map of XML documents takes JSON as single events, such as those that its log shows.
         (reaches_out || !self.read.record.is_empty()) && self.read.format != Some(InputFormat::Xml)
     }

@@ -6,7 +6,7 @@ use super::InputFormat::{Csv, Delimited, Json, Jsonl, Raw, Xml};
 use super::{InputFormat, ReadSettings};
 use crate::inputs::pattern;
 use crate::names::normalized;
-use crate::paths::{EVERY, Place};
+use crate::paths::{Place, record_steps};
 use crate::{InputType, Inputs};
 
 impl ReadSettings {
@@ -45,9 +45,8 @@ impl ReadSettings {
             }
         }
         for path in &self.record {
-            let (place, mut steps) = Place::split(path);
             let has_slash = path.contains('/') && !path.contains(['"', '\'']);
-            if place != Place::Record || has_slash || !steps.any(|step| step != EVERY) {
+            if Place::split(path).0 != Place::Record || has_slash || record_steps(path).is_empty() {
                 let error =
                     SettingsError::new("expected a name, or a path with points, such as `data.values`");
                 return Err(error.under("record"));

@@ -63,6 +63,14 @@ impl Clock {
         let is_full = self.step >= repeated && self.events == self.earlier_events;
         match since_last {
             Some(since) if since < -repeated - JITTER => return Err(OUT_OF_ORDER),
+            // A small step back is more likely a late row than a pause that is much longer than the log's steps.
+            Some(since)
+                if since < -JITTER
+                    && !self.has_stepped_back
+                    && since + repeated > (repeated / 2).max(self.step * 2) =>
+            {
+                return Err(OUT_OF_ORDER);
+            }
             Some(since) if since < -JITTER || (since.is_zero() && is_full) => {
                 // A step back confirms the times of this hour alone, and not those of an earlier year.
                 self.unconfirmed.take_if(|first| earlier.duration_since(*first).abs() <= repeated);

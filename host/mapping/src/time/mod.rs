@@ -66,6 +66,15 @@ pub(crate) fn check_time_format(format: &str) -> Result<(), SettingsError> {
     tried.map_err(|error| SettingsError::new(format!("no time can be read with this pattern: {error}")))
 }
 
+/// Whether a count since 1970 would be a time from 2020 to 2039 with another number of `digits` for decimals.
+pub(crate) fn is_in_other_unit(number: &[u8], digits: usize) -> bool {
+    let whole = &number[..number.iter().take_while(|byte| byte.is_ascii_digit()).count()];
+    let Some((seconds, decimals)) = whole.split_at_checked(10) else { return false };
+    decimals.len() != digits
+        && matches!(decimals.len(), 0 | 3 | 6 | 9)
+        && (&b"1577836800"[..]..&b"2208988800"[..]).contains(&seconds)
+}
+
 /// Reads a count since 1970 from a JSON number.
 pub(crate) fn from_unix(number: &[u8], digits: usize) -> Option<Timestamp> {
     if let Some(count) = str::from_utf8(number).ok().and_then(|count| count.parse::<i64>().ok()) {
@@ -141,6 +150,13 @@ impl Calendar {
         let is_digit = |each: char| each.is_ascii_digit();
         let (date, time) = match written.find(':') {
             Some(colon) => written.split_at(written[..colon].trim_end_matches(is_digit).len()),
+            // SAP and others keep the date and the time in two fields of digits.
+            None if written.len() == 15
+                && let Ok(local) = DateTime::strptime("%Y%m%d %H%M%S", written)
+                && written.as_bytes()[8] == b' ' =>
+            {
+                return Ok((local, ZoneMark::None));
+            }
             None if written.bytes().all(|byte| byte.is_ascii_digit() || byte == b'T') => {
                 let compact =
                     DateTime::strptime("%Y%m%d%H%M%S", written).ok().filter(|_| written.len() == 14);
@@ -156,6 +172,12 @@ impl Calendar {
             }
             _ => (read_date(date, self.order), time),
         };
+        // Loggers write the midnight that ends a day as 24:00.
+        let (date, time) =
+            match time.strip_prefix("24:00").filter(|rest| rest.bytes().all(|byte| b"0:.".contains(&byte))) {
+                Some(_) => (date.and_then(|date| Ok(date.tomorrow()?)), ""),
+                None => (date, time),
+            };
         let (time, mark) = read_time(time).ok_or(ValueError::Unreadable)?;
         Ok((date?.to_datetime(time), mark))
     }

@@ -49,6 +49,11 @@ fn a_document_that_lacks_the_records_path_is_refused_and_an_empty_one_is_not() {
     let report = "<r><Head n='1'/><Results/></r>";
     assert_fails(read(Xml, "id: string", "record: Result", report), &["`Results.Result`"]);
     assert_eq!(read(Xml, "id: string", "record: Results.Result", report).unwrap(), "");
+    assert_eq!(read(Xml, "id: string", "record: Results.Step.*", report).unwrap(), "");
+    assert_fails(
+        read(Xml, "id: string", "record: Results.Result", "<Results><Item id='a'/></Results>"),
+        &["no element has"],
+    );
     assert_fails(read(Xml, "id: string", "record: Steps.Result", report), &["no element has"]);
 }
 
@@ -143,4 +148,18 @@ fn a_router_splits_as_its_maps_do_and_selects_by_an_outer_field() {
     let differing = vec![maps[0].clone(), map("b: int8", "json: {}")];
     let error = InputSchema::router(ReadSettings::default(), differing, routing()).unwrap_err();
     assert!(error.message().contains("differ in `read.record`"), "{error}");
+}
+
+#[test]
+fn a_star_makes_a_record_of_each_member_or_element_whatever_its_name() {
+    let inputs = "device: {type: string, path: $parent.$name}, tag: {type: string, path: $name}, \
+                  v: {type: float64, path: ., optional: true}, at: {type: int8, path: $parent.at}";
+    let json = r#"{"d": {"oven": {"temp": 1.5, "at": 7, "door": null}, "press": [{"at": 8, "force": [2, 3]}]}} {"d": {}}"#;
+    let expected = "oven,temp,1.5,7 oven,door,,7 press,force,2,8 press,force,3,8";
+    assert_eq!(read(Json, inputs, "record: d.*.*", json).unwrap(), expected);
+    let xml = "<d><oven at='7'><temp>1.5</temp><door/></oven><press at='8'><force>2</force><force>3</force></press></d>";
+    assert_eq!(read(Xml, inputs, "record: d.*.*", xml).unwrap(), expected);
+    let named = "tag: {type: string, path: $name}, n: int8";
+    assert_eq!(read(Json, named, "record: '*'", r#"{"a": {"n": 1}, "b": [{"n": 2}]}"#).unwrap(), "a,1 b,2");
+    assert_eq!(read(Xml, named, "record: '*'", "<r><a n='1'/><b><n>2</n></b></r>").unwrap(), "a,1 b,2");
 }

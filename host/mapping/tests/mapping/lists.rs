@@ -74,3 +74,16 @@ fn a_payload_that_cannot_keep_a_lists_objects_is_refused() {
     }
     assert_eq!(payload("ascii: {fields: [id, lines.sku]}", EVENT), "O,a|b");
 }
+
+#[test]
+fn an_xml_list_is_empty_only_where_the_element_around_it_is() {
+    let map = map(
+        "id: string, lines: {type: list, path: Lines.Line, fields: {n: {type: int8, match: '[0-9]'}}}",
+        "json: {}",
+    );
+    let read = |inner: &str| in_pieces(&map, Xml, format!("<o id='O'>{inner}</o>").as_bytes(), 1);
+    assert_eq!(read("<Lines> </Lines>").unwrap(), [r#"{"id":"O","lines":[]}"#]);
+    for inner in ["", "<Lines><Item n='1'/></Lines>", "<Line n='1'/>"] {
+        assert_fails(read(inner), &["field `lines` is missing"]);
+    }
+}

@@ -42,6 +42,10 @@ fn a_labelled_value_is_never_guessed_at() {
         ("Serial,12,5\n\nStep,Torque\n1,4\n", "more than one cell"),
         ("Serial,A\nSerial,B\n\nStep,Torque\n1,4\n", "`serial` appears twice"),
         ("Serial,A\n\nStep,Torque\n1,4\nSerial,7\n2,5\n", "line 5: the row looks like a line of a title"),
+        (
+            "Serial,A\n\nStep,Torque\n1,4\nSerial,B\nStep,Moment\n",
+            "no line is a header with the map's inputs",
+        ),
         ("Serial,A\n\nStep,Torque\n1,4\nOperator,7\n", "no header follows"),
     ] {
         assert_fails(read(Csv, REPORT, "", input), &[cause]);
@@ -120,6 +124,7 @@ fn a_log_whose_order_does_not_say_is_refused() {
         ("02:30 02:59 03:00", "line 1:"),
         ("00:10 02:30 04:50", "line 2:"),
         ("03:10 02:50 02:10", "line 2:"),
+        ("01:59 02:39 02:40 02:35 02:41", "line 4:"),
         ("02:50 02:10 02:50 02:10", "line 4:"),
     ] {
         assert_fails(in_order(local), &[line, "order of the input's times", "`read.clock_change`"]);
@@ -138,5 +143,30 @@ fn the_order_counts_in_json_however_that_arrives() {
     assert_eq!(
         render(&map.unwrap(), events.concat()).unwrap()[2..],
         ["2027-10-31T00:00:00Z", "2027-10-31T01:00:00Z"]
+    );
+}
+
+#[test]
+fn a_heading_with_another_sign_or_unit_is_another_column() {
+    let column = |path: &str, table| {
+        read(Csv, &format!("n: int8, v: {{type: int8, path: '{path}', optional: true}}"), "", table)
+    };
+    assert_eq!(column("-Tol", "n,+ Tol,- Tol\n1,2,3\n").unwrap(), "1,3");
+    assert_eq!(column("-Tol", "n,+Tol\n1,2\n").unwrap(), "1,");
+    assert_eq!(column("Count >5um", "n,Count <5um\n1,2\n").unwrap(), "1,");
+    assert_eq!(column("Part-Count", "n,part count\n1,2\n").unwrap(), "1,2");
+    assert_eq!(column(r##"["#"]"##, "n,#\n1,2\n").unwrap(), "1,2");
+    assert_fails(column("Temp (F)", "n,Temp (C)\n1,2\n"), &["no column `Temp (F)`"]);
+    let both = "high: {type: int8, path: +Tol}, low: {type: int8, path: -Tol}";
+    assert_eq!(read(Csv, both, "", "- tol,+ tol\n3,2\n").unwrap(), "2,3");
+}
+
+#[test]
+fn one_reports_times_say_nothing_of_the_next_reports() {
+    let reports = "Logger: A\nat\n2027-10-31 01:50\n2027-10-31 02:40\nLogger: B\nat\n2027-10-31 02:10\n";
+    let inputs = "at: timestamp, by: {type: string, path: $root.Logger}";
+    assert_fails(
+        read(Csv, inputs, &format!("{BERLIN}, clock_change: in_order"), reports),
+        &["line 7:", "order"],
     );
 }

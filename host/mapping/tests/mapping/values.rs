@@ -27,6 +27,8 @@ fn values_come_out_exactly() {
         ("bool", r#""OFF""#, "false"),
         ("int32", r#"" +0012\u0000""#, "12"),
         ("float64", r#""-4.25e1""#, "-42.5"),
+        ("decimal", r#""1.25-""#, "-1.25"),
+        ("decimal", r#""-  0.0020""#, "-0.0020"),
         ("float32", r#""0.1""#, "0.1"),
         ("string", "630", "630"),
         ("string", "1.50", "1.50"),
@@ -106,6 +108,8 @@ fn a_value_that_is_no_reading_or_could_be_misread_names_its_remedy() {
         ("string", "null", "make it `optional`"),
         ("{type: float64, optional: true}", "-inf", "is \"-Infinity\"; `read.missing`"),
         ("{type: float64, optional: true}", r#""N/A""#, "`read.missing`"),
+        ("{type: timestamp, format: unix_ms}", "1798761600", "another unit"),
+        ("{type: timestamp, format: unix_ms}", "1798761600000000", "`unix_us`"),
         ("decimal", r#""1,5""#, "`read.decimal_mark`"),
         ("float64", r#""1,234""#, "`read.decimal_mark`"),
         ("int32", r#""1.000""#, "`read.decimal_mark`"),
@@ -143,6 +147,7 @@ fn a_time_is_read_in_its_usual_spellings_and_never_guessed_at() {
         "March 25, 2027 2:05:00 pm",
         "20270325T140500",
         "20270325140500",
+        "20270325 140500",
         "3/25/2027 2:05 p.m.",
         "Thu, 25 Mar 2027 13:05:00 GMT",
         "2027-03-25 13:05:00 UTC",
@@ -154,6 +159,7 @@ fn a_time_is_read_in_its_usual_spellings_and_never_guessed_at() {
     ] {
         assert_eq!(read("time_zone: '+01:00'", written).as_deref(), Ok("2027-03-25T13:05:00Z"), "{written}");
     }
+    assert_eq!(read("time_zone: UTC", "2027-12-31 24:00:00").unwrap(), "2028-01-01T00:00:00Z");
     assert_eq!(read("time_zone: UTC", "04/04/2027").unwrap(), "2027-04-04T00:00:00Z");
     assert_eq!(read("time_zone: UTC", "1/13/2027 12:00:01.50 AM").unwrap(), "2027-01-13T00:00:01.50Z");
     assert_eq!(read("time_zone: UTC, date_order: mdy", "03/04/2027").unwrap(), "2027-03-04T00:00:00Z");

@@ -56,7 +56,8 @@ pub(super) fn write_event(record: &Record, schema: &InputSchema, out: &mut Vec<u
         let value = value.unwrap_or_default();
         match schema.outer_in_json.keys.get(&key) {
             Some(outer) => add_member(&outer.json_name, value.as_bytes(), out),
-            None => write_own(value, schema, out)?,
+            None if key == OWN_JSON => write_own(value, schema, out)?,
+            None => add_member(&schema.keys[key].json_name, value.as_bytes(), out),
         }
     }
     out.pop_if(|last| *last == b',');

@@ -15,7 +15,7 @@ use super::flat::{FlatEvents, Kind};
 use super::outer::{Cursor, Surroundings};
 use super::record::Record;
 use super::{InputSchema, Unread};
-use crate::paths::{EVERY, steps};
+use crate::paths::{EVERY, record_steps};
 use crate::{Fault, MAX_EVENT_BYTES, MAX_NESTING, ReadError};
 
 /// The paths in `read.record`, as a tree. Arrays take no step in it, since each of their items is followed.
@@ -40,8 +40,7 @@ impl RecordPaths {
     }
 
     fn end_of(&mut self, path: &str) -> &mut Self {
-        let names = steps(path).filter(|step| *step != EVERY);
-        names.fold(self, |node, name| node.children.entry(name.into()).or_default())
+        record_steps(path).into_iter().fold(self, |node, name| node.children.entry(name).or_default())
     }
 }
 
@@ -49,6 +48,8 @@ impl RecordPaths {
 struct Frame<'a> {
     paths: &'a RecordPaths,
     line: u64,
+    /// The name of the member that it is, as JSON.
+    name: String,
     is_empty: bool,
     /// For an object, the paths from it and from those around it. An array has none.
     cursors: Option<Vec<Cursor<'a>>>,
@@ -65,8 +66,9 @@ pub(super) struct JsonParser<'a> {
     has_document: bool,
     surroundings: Surroundings<'a>,
     record: Record,
-    /// The name of the latest member, and the JSON of the latest event.
+    /// The name of the latest member, the same as JSON, and the JSON of the latest event.
     name: String,
+    quoted_name: String,
     event: Vec<u8>,
 }
 
@@ -81,6 +83,7 @@ impl<'a> JsonParser<'a> {
             surroundings: Surroundings::new(&schema.outer_in_json, &schema.keys),
             record: Record::default(),
             name: String::new(),
+            quoted_name: String::new(),
             event: Vec::new(),
         }
     }
@@ -149,7 +152,9 @@ impl<'a> JsonParser<'a> {
         let Some(frame) = self.open.last_mut() else { return Ok(false) };
         let follow = |cursor: &Cursor<'a>| Some(Cursor { step: follow(cursor.step, &self.name)?, ..*cursor });
         let cursors: Vec<Cursor> = frame.cursors.iter().flatten().filter_map(follow).collect();
-        if let Some(inner) = paths.children.get(&self.name) {
+        // Under a `*`, a member that an outer path reads is a value of the header, and no record.
+        let any = paths.children.get(EVERY).filter(|_| cursors.is_empty());
+        if let Some(inner) = paths.children.get(&self.name).or(any) {
             frame.leads_on = true;
             return self.value(inner, cursors);
         }
@@ -167,8 +172,8 @@ impl<'a> JsonParser<'a> {
         if self.text.peek()? != Some(b'"') {
             return Err(self.text.malformed("expected a name in quotes"));
         }
-        let mut quoted = Jiter::new(self.text.value()?.as_bytes());
-        quoted.next_str().unwrap_or_default().clone_into(&mut self.name);
+        self.text.value()?.clone_into(&mut self.quoted_name);
+        Jiter::new(self.quoted_name.as_bytes()).next_str().unwrap_or_default().clone_into(&mut self.name);
         if self.text.peek()? != Some(b':') {
             return Err(self.text.malformed("expected `:`"));
         }
@@ -192,16 +197,24 @@ impl<'a> JsonParser<'a> {
         } else if self.open.len() >= MAX_NESTING {
             return Err(Fault::TooDeep.at(line).into());
         }
-        let frame = Frame { paths, line, is_empty: true, cursors: None, leads_on: false };
-        match first {
-            Some(b'[') if !is_item => self.open.push(frame),
-            Some(b'{') if is_passage => {
-                cursors.extend(self.surroundings.cursors_at(self.depth));
-                self.open.push(Frame { cursors: Some(cursors), ..frame });
-                self.depth += 1;
-            }
-            _ => return self.record(has_records, is_item),
+        if !is_passage && (first != Some(b'[') || is_item) {
+            return self.record(has_records, is_item);
         }
+        let name = name_of_value(&self.open, &self.quoted_name).to_owned();
+        if is_passage {
+            cursors.extend(self.surroundings.cursors_at(self.depth));
+            self.surroundings.set_name(self.depth, &name).map_err(|fault| fault.at(line))?;
+            self.depth += 1;
+        }
+        let leads_on = paths.children.contains_key(EVERY);
+        self.open.push(Frame {
+            paths,
+            line,
+            name,
+            is_empty: true,
+            cursors: is_passage.then_some(cursors),
+            leads_on,
+        });
         self.text.pass_byte();
         Ok(false)
     }
@@ -211,7 +224,8 @@ impl<'a> JsonParser<'a> {
         let line = self.text.line;
         let at_line = |fault: Fault| ReadError::from(fault.at(line));
         let value = self.text.value()?;
-        if value == "null" && !is_item {
+        let is_any_member = self.open.last().is_some_and(|frame| frame.paths.children.contains_key(EVERY));
+        if value == "null" && !is_item && !(is_any_member && is_at_record) {
             // Some languages write an empty list so.
             return Ok(false);
         } else if !is_at_record {
@@ -221,6 +235,9 @@ impl<'a> JsonParser<'a> {
         }
         self.record.begin(line, self.depth);
         self.record.push(OWN_JSON, Some(value));
+        if let Some(key) = self.schema.keys.own_name {
+            self.record.push(key, Some(name_of_value(&self.open, &self.quoted_name)));
+        }
         if self.depth > 0 {
             return self.surroundings.offer(&mut self.record, false).map_err(at_line);
         }
@@ -244,5 +261,14 @@ impl<'a> JsonParser<'a> {
         }
         self.depth -= 1;
         Ok(self.surroundings.close(self.depth, false).map_err(|fault| fault.at(frame.line))?)
+    }
+}
+
+/// The name of the member that a value is, or is an item of, as JSON. A document has none.
+fn name_of_value<'n>(open: &'n [Frame], latest_member: &'n str) -> &'n str {
+    match open.last() {
+        None => "null",
+        Some(Frame { cursors: None, name, .. }) => name,
+        Some(_) => latest_member,
     }
 }

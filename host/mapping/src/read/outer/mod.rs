@@ -12,7 +12,7 @@ pub(super) use self::paths::{OuterPaths, Step};
 use self::spool::{Spool, SpoolReader};
 use super::keys::Keys;
 use super::record::Record;
-use crate::paths::Ancestor;
+use crate::paths::{Ancestor, NAME};
 use crate::{Fault, MAX_EVENT_BYTES};
 
 /// How far a path from one scope has been followed.
@@ -58,6 +58,16 @@ impl<'a> Surroundings<'a> {
         let root = (scope == 0).then_some(&self.paths.root);
         let steps = root.into_iter().chain([&self.paths.parent]).filter(|step| !step.children.is_empty());
         steps.map(move |step| Cursor { scope, step })
+    }
+
+    /// Takes the name of a scope that opens, for `$parent.$name`.
+    pub fn set_name(&mut self, scope: usize, name: &str) -> Result<(), Fault> {
+        for cursor in self.cursors_at(scope) {
+            if let Some(step) = cursor.step.children.get(NAME.as_bytes()) {
+                self.set(Cursor { scope, step }, Some(name))?;
+            }
+        }
+        Ok(())
     }
 
     fn scope(&mut self, depth: usize) -> &mut Scope {

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use indexmap::IndexMap;
 
 use crate::names::normalized;
-use crate::paths::{Ancestor, EVERY, Place, is_item, steps};
+use crate::paths::{Ancestor, EVERY, NAME, Place, is_item, steps};
 use crate::read::keys::Keys;
 use crate::write::json_string;
 
@@ -85,7 +85,7 @@ impl OuterPaths {
                 if name == EVERY {
                     step.repeated.push(index);
                 } else {
-                    step = step.child(normalized(name));
+                    step = step.child(if name == NAME { name.into() } else { normalized(name) });
                 }
             }
             step.keys.push(index);

@@ -7,6 +7,7 @@ use super::cells::starts_with_digit;
 use crate::Fault;
 use crate::error::excerpt;
 use crate::names::Names;
+use crate::paths::{is_item, steps};
 use crate::read::record_schema::RecordSchema;
 
 /// An extra column with a longer name is ignored, since each event's JSON would repeat the name.
@@ -79,11 +80,20 @@ impl Header {
             });
         }
         // A heading such as `Torque (Nm)` is an error even for an optional input, which would otherwise go missing.
+        // So is one whose unit is not that in the input's path.
+        let unitless: Vec<&str> = extras.iter().filter_map(|name| without_unit(name)).collect();
         let with_units: HashSet<usize> =
-            extras.iter().filter_map(|name| Some(schema.keys.of_name(without_unit(name)?)?.0)).collect();
+            unitless.iter().filter_map(|name| Some(schema.keys.of_name(name)?.0)).collect();
+        let unitless: Names = unitless.into_iter().collect();
+        let has_other_unit = |key: usize| {
+            let path = &schema.keys[key].path;
+            let is_indexed = steps(path).skip(1).any(is_item);
+            with_units.contains(&key)
+                || (!is_indexed && without_unit(path).is_some_and(|name| unitless.contains(name)))
+        };
         let missing: Vec<&str> = schema
             .own_keys()
-            .filter(|key| (schema.needs(*key) || with_units.contains(key)) && !taken.contains(key))
+            .filter(|key| !taken.contains(key) && (schema.needs(*key) || has_other_unit(*key)))
             .map(|key| schema.keys[key].path.as_str())
             .collect();
         if taken.is_empty() && schema.own_keys().next().is_some() {

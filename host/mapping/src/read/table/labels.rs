@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::cells::starts_with_digit;
 use crate::error::excerpt;
-use crate::names::{Names, normalized};
+use crate::names::{Names, differ_in_signs, normalized};
 use crate::paths::Place;
 use crate::read::keys::Keys;
 use crate::{EventError, Fault};
@@ -21,8 +21,8 @@ pub(super) struct TitleLine {
 
 /// The labels that a table's maps want.
 pub(super) struct Labels {
-    /// The keys for each normalized label.
-    keys: HashMap<Vec<u8>, Vec<usize>>,
+    /// For each normalized label, its keys and how each spells it.
+    keys: HashMap<Vec<u8>, Vec<(usize, String)>>,
     /// Those labels, and the others that start a line of the first title. A later title is known by them.
     known: Names,
     /// The value of each key, from the latest title.
@@ -34,13 +34,13 @@ pub(super) struct Labels {
 impl Labels {
     /// Gives `None` if no key lies outside the rows.
     pub fn new(keys: &Keys) -> Option<Self> {
-        let mut by_label: HashMap<_, Vec<usize>> = HashMap::new();
+        let mut by_label: HashMap<_, Vec<_>> = HashMap::new();
         let mut known = Names::default();
         for (index, key) in keys.iter().enumerate() {
             let (Place::Outer(_), steps) = Place::split(&key.path) else { continue };
             let label: String = steps.collect();
             known.insert(&label);
-            by_label.entry(normalized(&label)).or_default().push(index);
+            by_label.entry(normalized(&label)).or_default().push((index, label));
         }
         (!by_label.is_empty()).then(|| Self {
             keys: by_label,
@@ -63,6 +63,11 @@ impl Labels {
         }
         self.pending = title;
         self.take_header(delimiter)
+    }
+
+    /// Whether a later title has begun.
+    pub fn awaits_header(&self) -> bool {
+        !self.pending.is_empty()
     }
 
     /// Takes a line among the rows that starts with a known label.
@@ -102,7 +107,8 @@ impl Labels {
 
     fn set(&mut self, label: &str, value: &str) {
         let keys = self.keys.get(&normalized(label)).into_iter().flatten();
-        self.values.extend(keys.map(|key| (*key, value.trim().to_owned())));
+        let keys = keys.filter(|(_, wanted)| !differ_in_signs(wanted, label));
+        self.values.extend(keys.map(|(key, _)| (*key, value.trim().to_owned())));
     }
 
     fn read_line(

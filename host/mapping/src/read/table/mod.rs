@@ -36,6 +36,8 @@ pub(super) struct TableParser<'a> {
     has_title: bool,
     /// What the maps read from a title, if anything.
     labels: Option<Labels>,
+    /// True if the next row is the first under a later title.
+    starts_report: bool,
     /// With no header, the latest row's maps and the key at each of their positions.
     positions: Option<(&'a Group, Vec<Option<usize>>)>,
     non_records: NonRecords,
@@ -71,6 +73,7 @@ impl<'a> TableParser<'a> {
             first_extra: None,
             has_title,
             labels,
+            starts_report: false,
             positions: None,
             non_records: NonRecords::default(),
             writer,
@@ -126,12 +129,21 @@ impl<'a> TableParser<'a> {
         let schema = &self.schema;
         let Some(header) = &self.header else { return Ok(()) };
         let values = self.rows.cells.values().ok_or_else(|| at_line(Fault::NotUtf8))?;
-        let kind = header.classify(schema, values.clone());
+        let is_label = |labels: &Labels| labels.is_label(values.clone().next().unwrap_or_default());
+        let kind = match header.classify(schema, values.clone()) {
+            RowKind::Unclear
+                if self.labels.as_ref().is_some_and(|labels| labels.awaits_header() && !is_label(labels)) =>
+            {
+                RowKind::NewHeader
+            }
+            kind => kind,
+        };
         if let RowKind::SameHeader | RowKind::NewHeader = kind {
             let names = matches!(kind, RowKind::NewHeader).then(|| values.map(Into::into).collect());
+            self.starts_report |= self.labels.as_ref().is_some_and(Labels::awaits_header);
             return self.take_header(names, line);
         } else if let Some(labels) = &mut self.labels {
-            if labels.is_label(values.clone().next().unwrap_or_default()) {
+            if is_label(labels) {
                 let cells = values.map(Into::into).collect();
                 return labels.take_line(TitleLine { number: line, text: self.rows.row().into(), cells });
             }
@@ -152,6 +164,9 @@ impl<'a> TableParser<'a> {
         }
         let first_extra = *self.first_extra.get_or_insert_with(|| out.add_extra_names(&header.extra_names));
         out.begin(line);
+        if std::mem::take(&mut self.starts_report) {
+            out.mark_new_report();
+        }
         for (heading, value) in header.columns[..header.width].iter().zip(values) {
             match heading {
                 Heading::Key(key) => self.writer.field(group, *key, value, out).map_err(at_line)?,

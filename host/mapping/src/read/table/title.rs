@@ -49,7 +49,7 @@ pub(super) fn read_header(
         if let Some(start) = records.min() {
             let problem = format!(
                 "this could be a record, but the header is below it, on line {0}; move it below a header, \
-                 or if it is a title, set `read.header_line` to {0}",
+                 or if it is a title, set `read.header_line` to {0}, or leave it out with `read.skip`",
                 line_at(line.start)
             );
             return Err(Fault::Layout(problem).at(line_at(start)));

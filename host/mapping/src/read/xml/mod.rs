@@ -81,7 +81,7 @@ impl<'a> XmlParser<'a> {
                 let problem = if self.schema.read.record.is_empty() {
                     "no element has the map's inputs; `read.record` names the one that holds an event"
                 } else {
-                    "no element has the name in `read.record`; if there may be none, name the element around them too, \
+                    "no element has the name in `read.record`; if there may be none, name the empty element around them too, \
                      as in `Results.Result`"
                 };
                 return Err(Fault::Layout(problem.into()).at(1).into());
@@ -121,7 +121,13 @@ impl<'a> XmlParser<'a> {
             let Some(column) = group.columns[key].filter(|column| column.is_array) else { continue };
             let (items, later) = rest.split_at(rest.partition_point(|(other, _)| *other == key));
             rest = later;
-            if !items.is_empty() || !(column.may_be_missing || self.schema.is_metadata(key)) {
+            // A list with no objects could be one whose path is wrong, unless the element around them is empty.
+            let is_empty = if self.schema.keys[key].is_in_list {
+                record.empty_lists.contains(&key)
+            } else {
+                !column.may_be_missing && !self.schema.is_metadata(key)
+            };
+            if !items.is_empty() || is_empty {
                 self.writer.array(column, key, items.iter().map(|(_, index)| record.text_of(*index)), out)?;
             }
         }

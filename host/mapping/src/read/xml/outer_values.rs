@@ -24,7 +24,7 @@ impl<'a> OuterValues<'a> {
         !self.wanting.is_empty()
     }
 
-    pub fn enter(&mut self, name: &str, surroundings: &mut Surroundings<'a>) {
+    pub fn enter(&mut self, name: &str, surroundings: &mut Surroundings<'a>) -> Result<(), Fault> {
         self.text.clear();
         // deviceWISE puts an item's value in an element of its own.
         if name != "Data" {
@@ -40,6 +40,7 @@ impl<'a> OuterValues<'a> {
         }
         self.cursors.extend(surroundings.cursors_at(self.starts.len()).map(|cursor| (cursor, 0)));
         self.starts.push(start);
+        surroundings.set_name(self.starts.len() - 1, name)
     }
 
     /// Takes an attribute of the element that has just been entered. `value` reads it, if it is wanted.

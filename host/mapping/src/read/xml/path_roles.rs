@@ -20,6 +20,8 @@ pub(super) struct PathRole {
     pub first_step: Option<usize>,
     /// A key that wants this element by an index, which is an error in XML.
     pub indexed: Option<usize>,
+    /// If the objects of a list are directly within the element there, its index in [`PathRoles::containers`].
+    pub container: Option<usize>,
     /// Whether a key is at this path, or within it.
     pub is_on_path: bool,
 }
@@ -31,6 +33,8 @@ pub(super) struct PathRoles<'a> {
     pub likely: usize,
     /// For each element that a `*` stands for, its normalized path and the keys that take an item from within it.
     pub repeated: IndexMap<Vec<u8>, Vec<usize>>,
+    /// For each element around the objects of a list, its normalized path and the keys of their fields.
+    pub containers: IndexMap<Vec<u8>, Vec<usize>>,
     /// The keys that have an index, by the normalized path before it.
     indexed: IndexMap<Vec<u8>, usize>,
 }
@@ -38,10 +42,18 @@ pub(super) struct PathRoles<'a> {
 impl<'a> PathRoles<'a> {
     pub fn new(schema: RecordSchema<'a>) -> Self {
         let mut repeated: IndexMap<_, Vec<usize>> = IndexMap::new();
+        let mut containers: IndexMap<_, Vec<usize>> = IndexMap::new();
         let mut indexed = IndexMap::new();
         for (index, key) in schema.keys.iter().enumerate().filter(|(_, key)| key.place == Place::Record) {
             if let Some((around, _)) = key.path.split_once(EVERY) {
                 repeated.entry(normalized(around)).or_default().push(index);
+                let names: Vec<&str> = steps(around).collect();
+                if let [container @ .., _] = &names[..]
+                    && key.is_in_list
+                    && !container.is_empty()
+                {
+                    containers.entry(normalized(&container.concat())).or_default().push(index);
+                }
             }
             if let Some((around, rest)) = key.path.split_once('[')
                 && rest.starts_with(|first: char| first.is_ascii_digit())
@@ -49,7 +61,7 @@ impl<'a> PathRoles<'a> {
                 indexed.insert(normalized(around), index);
             }
         }
-        Self { schema, known: IndexMap::new(), likely: 0, repeated, indexed }
+        Self { schema, known: IndexMap::new(), likely: 0, repeated, containers, indexed }
     }
 
     /// The role at `path`, which ends with `name`.
@@ -73,6 +85,7 @@ impl<'a> PathRoles<'a> {
                 .at_path(path)
                 .filter(|key| depth(&self.schema.keys[*key].path) >= depth(path)),
             repeated: self.repeated.get_index_of(&normalized),
+            container: self.containers.get_index_of(&normalized),
             first_step,
             indexed: self.indexed.get(&normalized).copied(),
             is_on_path: self.schema.keys.prefixes.contains(&normalized),

@@ -9,7 +9,7 @@ use quick_xml::events::Event as Token;
 use super::item_name;
 use crate::MAX_NESTING;
 use crate::names::normalized;
-use crate::paths::{EVERY, steps};
+use crate::paths::{EVERY, record_steps};
 use crate::read::record_schema::RecordSchema;
 
 #[derive(Clone, Default)]
@@ -21,7 +21,7 @@ pub(super) struct RecordNames {
     pub are_listed: bool,
     /// Where a name has points, the names of the open elements with a point before each, and where each starts.
     open: Option<(String, Vec<usize>)>,
-    /// Whether the document has the element that its records would be in, which may then be empty.
+    /// Whether the document has an empty element that its records would be within.
     pub has_container: bool,
 }
 
@@ -30,7 +30,7 @@ impl RecordNames {
     pub fn find(schema: &RecordSchema, sample: &[u8]) -> Self {
         if !schema.read.record.is_empty() {
             let names: Vec<String> = schema.read.record.iter().map(|path| without_prefixes(path)).collect();
-            let open = names.iter().any(|name| name.contains('.')).then(Default::default);
+            let open = names.iter().any(|name| name.contains(['.', '*'])).then(Default::default);
             return Self { names, are_listed: true, open, ..Self::default() };
         }
         let needed: Vec<usize> = schema.needed_keys().collect();
@@ -57,22 +57,26 @@ impl RecordNames {
         starts.push(path.len());
         path.push('.');
         path.push_str(name);
-        let mut containers = self.names.iter().filter_map(|name| name.rsplit_once('.'));
-        self.has_container |= containers.any(|(container, _)| ends_with(path, container));
     }
 
     #[inline]
-    pub fn leave(&mut self) {
-        if let Some((path, starts)) = &mut self.open {
-            path.truncate(starts.pop().unwrap_or(0));
+    pub fn leave(&mut self, has_elements: bool) {
+        let Some((path, starts)) = &mut self.open else { return };
+        if !has_elements && !self.has_container {
+            let mut containers =
+                self.names.iter().flat_map(|name| name.match_indices('.').map(|(at, _)| &name[..at]));
+            self.has_container = containers.any(|container| ends_with(path, container));
         }
+        path.truncate(starts.pop().unwrap_or(0));
     }
 
-    /// Whether the innermost element, which has this name, is a record.
+    /// Whether the innermost element, which has this name, is a record. A lone `*` is each element in the outermost.
     #[inline]
     pub fn is_record(&self, name: &str, depth: usize) -> bool {
         match &self.open {
-            Some((path, _)) => self.names.iter().any(|each| ends_with(path, each)),
+            Some((path, _)) => {
+                self.names.iter().any(|each| ends_with(path, each) && (each != EVERY || depth == 1))
+            }
             None => {
                 depth >= self.least_depth && self.names.iter().any(|each| each.eq_ignore_ascii_case(name))
             }
@@ -86,14 +90,15 @@ impl RecordNames {
 
 /// A path with no namespace prefixes, and with just a point between its names.
 fn without_prefixes(path: &str) -> String {
-    let names = steps(path).filter(|step| *step != EVERY).map(|name| name.rsplit(':').next().unwrap_or(name));
-    names.collect::<Vec<_>>().join(".")
+    let steps = record_steps(path);
+    steps.iter().map(|name| name.rsplit(':').next().unwrap_or(name)).collect::<Vec<_>>().join(".")
 }
 
 /// Whether the last names of a path are those in `end`.
 fn ends_with(path: &str, end: &str) -> bool {
-    let parts = path.len().checked_sub(end.len()).and_then(|at| path.split_at_checked(at));
-    parts.is_some_and(|(before, last)| before.ends_with('.') && last.eq_ignore_ascii_case(end))
+    let mut names = path.rsplit('.').filter(|name| !name.is_empty());
+    end.rsplit('.')
+        .all(|wanted| names.next().is_some_and(|name| wanted == EVERY || name.eq_ignore_ascii_case(wanted)))
 }
 
 /// The keys whose paths start directly within the elements at each path.

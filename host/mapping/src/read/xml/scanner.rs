@@ -53,6 +53,7 @@ struct Element {
     earlier_records: u64,
     /// Where its keys start in [`Scanner::candidate_keys`].
     first_candidate_key: usize,
+    has_elements: bool,
     is_nil: bool,
     /// Whether it has an attribute `value`, which is then likely to stand in for its text.
     has_value_attribute: bool,
@@ -171,7 +172,7 @@ impl<'a> Scanner<'a> {
         let field = item.as_deref().and_then(|item| str::from_utf8(item).ok()).unwrap_or(name);
         self.record_names.enter(name);
         if self.surroundings.has_paths() {
-            self.outer.enter(field, &mut self.surroundings);
+            self.outer.enter(field, &mut self.surroundings)?;
         }
         let role = self.role_of(name, field, line)?;
         let is_item = item.is_some() && self.record_depth != Some(depth);
@@ -181,6 +182,9 @@ impl<'a> Scanner<'a> {
                 "a value has the element `{name}` in it; an input's `path` can name that"
             )));
         }
+        if let Some(parent) = self.open.last_mut() {
+            parent.has_elements = true;
+        }
         self.open.push(Element {
             line,
             path_start,
@@ -188,6 +192,7 @@ impl<'a> Scanner<'a> {
             earlier_values: self.record.values.len(),
             earlier_records: self.records,
             first_candidate_key: self.candidate_keys.len(),
+            has_elements: false,
             is_nil: false,
             has_value_attribute: false,
         });
@@ -203,7 +208,7 @@ impl<'a> Scanner<'a> {
     fn role_of(&mut self, name: &str, field: &str, line: u64) -> Result<PathRole, Fault> {
         let depth = self.open.len();
         if self.record_depth.is_none() && self.record_names.is_record(name, depth) {
-            return Ok(self.begin_record(line));
+            return Ok(self.begin_record(field, line));
         } else if name == "Data" && self.is_in_value() {
             let key = self.open.last_mut().and_then(|item| item.role.key.take());
             return Ok(PathRole { key, ..PathRole::default() });
@@ -213,15 +218,18 @@ impl<'a> Scanner<'a> {
         if may_be_nested && self.record_names.is_record(name, depth) {
             let record = std::mem::take(&mut self.record);
             self.enclosing.push(Enclosing { record, path: std::mem::take(&mut self.path) });
-            return Ok(self.begin_record(line));
+            return Ok(self.begin_record(field, line));
         }
         Ok(role)
     }
 
-    fn begin_record(&mut self, line: u64) -> PathRole {
+    fn begin_record(&mut self, name: &str, line: u64) -> PathRole {
         self.record_depth = Some(self.open.len());
         self.roles.likely = 0;
         self.record.begin(line, self.open.len());
+        if let Some(key) = self.schema.keys.own_name {
+            self.record.push(key, Some(name));
+        }
         PathRole { key: self.schema.keys.own_text, ..PathRole::default() }
     }
 
@@ -300,6 +308,9 @@ impl<'a> Scanner<'a> {
             self.check_candidate(&element, name).map_err(at_line)?;
             self.candidate_keys.truncate(element.first_candidate_key);
         }
+        if let Some(index) = element.role.container.filter(|_| !element.has_elements) {
+            self.record.empty_lists.extend(&self.roles.containers[index]);
+        }
         if let Some(index) = element.role.repeated {
             let aligned = self.record.align(&self.roles.repeated[index], element.earlier_values);
             aligned.map_err(|pair| at_line(unequal_arrays(pair, &self.schema.keys)))?;
@@ -313,7 +324,7 @@ impl<'a> Scanner<'a> {
         let depth = self.open.len();
         let can_pass = self.record_depth == Some(depth) && self.end_record().map_err(at_line)?;
         self.path.truncate(element.path_start);
-        self.record_names.leave();
+        self.record_names.leave(element.has_elements);
         self.surroundings.close(depth, self.record_depth.is_some()).map_err(at_line)?;
         Ok(can_pass)
     }
@@ -328,7 +339,11 @@ impl<'a> Scanner<'a> {
         self.path = path;
         let mut inner = std::mem::replace(&mut self.record, record);
         // An element that has a record's name and none of its inputs, as in `<Result><Result>OK</Result>`, is a field.
-        if inner.values.is_empty() { Ok(false) } else { self.surroundings.offer(&mut inner, true) }
+        if inner.values.iter().all(|(key, _)| Some(*key) == self.schema.keys.own_name) {
+            Ok(false)
+        } else {
+            self.surroundings.offer(&mut inner, true)
+        }
     }
 
     fn check_candidate(&self, element: &Element, name: &[u8]) -> Result<(), Fault> {
