@@ -101,6 +101,8 @@ pub enum Fault {
         found: String,
         /// What is wrong, and the setting that would settle it.
         problem: String,
+        /// Other words for a `problem` that tells something of the value, such as a character or its length.
+        discreet: Option<&'static str>,
     },
     /// An expression could not be worked out. The text names it, and quotes no secret.
     #[error("{0}")]
@@ -128,7 +130,34 @@ impl Fault {
     }
 
     pub(crate) fn unfit(field: &str, found: &[u8], problem: impl Into<String>) -> Self {
-        Self::Unfit { field: field.into(), found: format!("\"{}\"", excerpt(found)), problem: problem.into() }
+        Self::Unfit {
+            field: field.into(),
+            found: format!("\"{}\"", excerpt(found)),
+            problem: problem.into(),
+            discreet: None,
+        }
+    }
+
+    /// Gives an [`Self::Unfit`] words that tell nothing of the value.
+    pub(crate) fn or_discreetly(mut self, words: &'static str) -> Self {
+        if let Self::Unfit { discreet, .. } = &mut self {
+            *discreet = Some(words);
+        }
+        self
+    }
+
+    /// Other words for a fault that quotes the input, which tell nothing of it.
+    pub fn without_input(&self) -> Option<String> {
+        match self {
+            Self::Syntax(format, _) => Some(format!("malformed {format}")),
+            Self::Mistyped { field, expected, .. }
+            | Self::Word { field, expected, .. }
+            | Self::NoReading { field, expected, .. } => Some(format!("field `{field}` must be {expected}")),
+            Self::Unfit { field, problem, discreet, .. } => {
+                Some(format!("field `{field}` {}", discreet.unwrap_or(problem)))
+            }
+            _ => None,
+        }
     }
 
     pub(crate) fn at(self, line: u64) -> EventError {

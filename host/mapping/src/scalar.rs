@@ -15,6 +15,8 @@ use crate::number::{DecimalMark, drop_exponent, set_decimals};
 use crate::time::{Calendar, from_unix, is_in_other_unit};
 use crate::{Event, InputType, Value};
 
+/// More digits than these tell no two floats apart.
+const MAX_FLOAT_DIGITS: usize = 17;
 const TRUE: [&str; 10] = ["true", "1", "yes", "y", "t", "on", "wahr", "vrai", "verdadero", "vero"];
 const FALSE: [&str; 9] = ["false", "0", "no", "n", "f", "off", "falsch", "faux", "falso"];
 
@@ -228,9 +230,17 @@ pub(crate) fn from_float(
     } else if input.settings.kind == InputType::Float64 {
         return Ok(Slot::Plain(Value::Float64(number)));
     }
-    // The sender of a `float32` may have widened it, or written it in its own shortest form.
+    // The sender of a `float32` may have widened it, or written it in its shortest form or with a fixed count of digits.
     let narrow = number as f32;
-    let is_same = f64::from(narrow) == number || zmij::Buffer::new().format(narrow).parse() == Ok(number);
+    let is_printed = || {
+        let mantissa =
+            digits.iter().take_while(|byte| *byte | 32 != b'e').filter(|byte| byte.is_ascii_digit());
+        let decimals = mantissa.skip_while(|digit| **digit == b'0').count().clamp(1, MAX_FLOAT_DIGITS) - 1;
+        format!("{:.decimals$e}", f64::from(narrow)).parse() == Ok(number)
+    };
+    let is_same = f64::from(narrow) == number
+        || zmij::Buffer::new().format(narrow).parse() == Ok(number)
+        || is_printed();
     if is_same { Ok(Slot::Plain(Value::Float32(narrow))) } else { Err(ValueError::Unreadable) }
 }
 

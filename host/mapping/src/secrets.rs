@@ -17,17 +17,18 @@ impl Inputs {
     pub fn has_secrets(&self) -> bool {
         self.by_name.values().any(|input| input.settings.secret)
     }
-
-    /// What the input of this name must be.
-    pub fn expectation(&self, name: &str) -> Option<String> {
-        self.by_name.get(name).map(|input| input.settings.description())
-    }
 }
 
 impl InputSchema {
     /// Whether any of its maps has a secret input.
     pub fn has_secrets(&self) -> bool {
         self.maps.iter().any(|map| map.inputs().has_secrets())
+    }
+
+    /// Whether a secret could come from the metadata, such as a part of a topic.
+    pub fn may_have_secret_metadata(&self) -> bool {
+        let mut inputs = self.maps.iter().flat_map(|map| map.inputs().read());
+        inputs.any(|(_, input)| input.settings.secret && input.is_nested())
     }
 
     /// A JSON event, with stars for every value but those of the inputs that are not secret.

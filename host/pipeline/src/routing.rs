@@ -100,6 +100,12 @@ impl RoutingTable {
         })
     }
 
+    /// Whether the words for where a record came from could hold a secret, as a topic can.
+    pub(crate) fn may_have_secret_source(&self, map: Option<&str>) -> bool {
+        map.and_then(|name| self.maps.get(name))
+            .is_some_and(|map| map.converter.schema.may_have_secret_metadata())
+    }
+
     /// The transports that a record for `target` can reach.
     pub(crate) fn routes_of(&self, target: &Target) -> &[Arc<Route>] {
         let routes = match target {

@@ -194,3 +194,30 @@ async fn a_reconfiguration_that_lacks_a_maps_transport_changes_nothing() {
     assert!(pipeline.reconfigure(&IndexMap::new(), pipeline.routing().converters.clone()).is_err());
     assert_eq!(fixture.submit(Record::new(r#"{"n": 7}"#), None).await.unwrap().accepted, 1);
 }
+
+#[tokio::test]
+async fn a_dead_letter_does_not_show_a_source_that_a_secret_is_read_from() {
+    let fixture = Fixture::new(
+        "{transport: out, inputs: {pin: {type: string, path: bus.topic, secret: true}}, payload: {template: '{{ pin }}'}}",
+    );
+    let record = Record::new("not JSON");
+    let letter =
+        DeadLetter { target: &map(), record: &record, source: "badge/1234", reason: "why", position: None };
+    fixture.intake.dead_letter(letter).await.unwrap();
+    let headers = fixture.messages(DEAD_LETTER_QUEUE)[0].attributes().headers;
+    assert!(headers.contains(&("dead-letter-source".into(), "***".into())), "{headers:?}");
+}
+
+#[tokio::test]
+async fn a_map_with_a_secret_still_names_the_cause_of_a_rejection() {
+    let fixture = Fixture::new(
+        "{transport: out, inputs: {name: string, pin: {type: string, secret: true}}, payload: {template: '{{ name | width: 3 }}'}}",
+    );
+    for (body, cause) in [
+        (r#"{"pin": "1"}"#, "line 1: field `name` is missing"),
+        (r#"{"name": "hunter2", "pin": "1"}"#, "line 1: field `name` is longer than its `width`; no more"),
+    ] {
+        let error = fixture.submit(Record::new(body), None).await.unwrap_err().error;
+        assert!(error.starts_with(cause), "{error}");
+    }
+}

@@ -18,11 +18,11 @@ fn a_split_document_is_logged_and_replayed_a_record_at_a_time() {
     );
     let node = site.start();
     assert_has(
-        &node.post("/maps/d", r#"{"values": [{"v": 1.5}, {"v": NaN}], "lot": "L7"}"#).text(),
+        node.post("/maps/d", r#"{"values": [{"v": 1.5}, {"v": NaN}], "lot": "L7"}"#).text(),
         &[r#""accepted":2"#],
     );
-    assert_has(&node.post("/maps/d", r#"{"values": []}"#).text(), &[r#""accepted":0"#]);
-    assert_has(&node.post("/maps/d", r#"{"v": 1.5}"#).text(), &["no `values`"]);
+    assert_has(node.post("/maps/d", r#"{"values": []}"#).text(), &[r#""accepted":0"#]);
+    assert_has(node.post("/maps/d", r#"{"v": 1.5}"#).text(), &["no `values`"]);
     eventually("both are written", || site.read("out") == "1.5,L7\n,L7\n");
     assert_eq!(site.log("t")[1]["input"], serde_json::json!({"v": null, "$root.lot": "L7"}));
     assert_has(&site.ok("map diff d"), &["0 of 2"]);

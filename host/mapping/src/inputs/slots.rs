@@ -89,7 +89,9 @@ impl Inputs {
             ValueError::Unreadable => Fault::Mistyped { field, expected, found },
             ValueError::NoReading => Fault::NoReading { field, expected, found },
             ValueError::NotAnArray => Fault::Mistyped { field, expected: "an array".into(), found },
-            ValueError::Ambiguous(ambiguity) => Fault::Unfit { field, found, problem: ambiguity.to_string() },
+            ValueError::Ambiguous(ambiguity) => {
+                Fault::Unfit { field, found, problem: ambiguity.to_string(), discreet: None }
+            }
         }
     }
 }

@@ -321,7 +321,9 @@ impl Field {
             value.write(out);
             return Ok(());
         }
-        self.style.write(value, out).map_err(|problem| self.unfit(value, problem.to_string()))
+        self.style
+            .write(value, out)
+            .map_err(|problem| self.unfit(value, problem.to_string()).or_discreetly(problem.discreet()))
     }
 
     pub(super) fn is_constant(&self) -> bool {

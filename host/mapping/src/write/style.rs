@@ -146,6 +146,18 @@ pub(super) enum StyleError {
     TimeFormat(jiff::Error),
 }
 
+impl StyleError {
+    /// Words for it that tell nothing of the value.
+    pub fn discreet(&self) -> &'static str {
+        match self {
+            Self::NotInCharset { .. } => "has a character that the payload's encoding lacks",
+            Self::TooWide { .. } => "is longer than its `width`",
+            Self::TooManyDecimals(_) => "has more decimals than its `decimals`",
+            Self::TimeFormat(_) => "does not suit its `time_format`",
+        }
+    }
+}
+
 /// The settings that apply to one field: its own, and else those of the map's `write`.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Style {

@@ -144,7 +144,9 @@ impl Template {
                     let problem = format!(
                         "has {found:?} in it and could change the template's structure; see its `escape`"
                     );
-                    return Err(field.unfit(value, problem));
+                    return Err(field
+                        .unfit(value, problem)
+                        .or_discreetly("could change the template's structure"));
                 }
             }
             Escape::Json => escape::json(out, start),

@@ -163,7 +163,8 @@ fn a_heading_with_another_sign_or_unit_is_another_column() {
 
 #[test]
 fn one_reports_times_say_nothing_of_the_next_reports() {
-    let reports = "Logger: A\nat\n2027-10-31 01:50\n2027-10-31 02:40\nLogger: B\nat\n2027-10-31 02:10\n";
+    let reports =
+        "Logger: A\nat,v\n2027-10-31 01:50,1\n2027-10-31 02:40,1\nLogger: B\nat,v\n2027-10-31 02:10,1\n";
     let inputs = "at: timestamp, by: {type: string, path: $root.Logger}";
     assert_fails(
         read(Csv, inputs, &format!("{BERLIN}, clock_change: in_order"), reports),

@@ -51,17 +51,7 @@ impl Converter {
     /// Other words for a fault that quotes the input, if that may have secrets. A secret can turn up in any field of a
     /// bad event, and a router's events have the secrets of all of its maps.
     fn without_input(&self, fault: &Fault) -> Option<String> {
-        if !self.schema.has_secrets() {
-            return None;
-        }
-        if let Fault::Syntax(format, _) = fault {
-            return Some(format!("malformed {format}; {NO_MORE_IS_SHOWN}"));
-        }
-        let field = fault.field()?;
-        let expected = self.mappers.iter().find_map(|mapper| mapper.map.inputs().expectation(field));
-        let expected = expected.as_deref().unwrap_or("of its type");
-        Some(format!(
-            "field `{field}` must be given once, be {expected}, and suit the payload; {NO_MORE_IS_SHOWN}"
-        ))
+        let words = fault.without_input().filter(|_| self.schema.has_secrets())?;
+        Some(format!("{words}; {NO_MORE_IS_SHOWN}"))
     }
 }

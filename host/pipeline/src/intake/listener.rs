@@ -136,8 +136,14 @@ impl Intake for ListenerIntake {
     }
 
     async fn dead_letter(&self, letter: DeadLetter<'_>) -> Result<(), Rejection> {
-        let DeadLetter { target, record, source, reason, .. } = letter;
         let pipeline = &self.pipeline;
+        let source = if pipeline.routing().may_have_secret_source(letter.target.map()) {
+            "***"
+        } else {
+            letter.source
+        };
+        let letter = DeadLetter { source, ..letter };
+        let DeadLetter { target, record, reason, .. } = letter;
         let id = pipeline.ids().series().take();
         let content = if str::from_utf8(&record.body).is_ok() { Content::Text } else { Content::Bytes };
         let is_secret = pipeline.routing().may_be_secret(target.map());
