@@ -104,9 +104,14 @@ pub enum Fault {
         /// Other words for a `problem` that tells something of the value, such as a character or its length.
         discreet: Option<&'static str>,
     },
-    /// An expression could not be worked out. The text names it, and quotes no secret.
-    #[error("{0}")]
-    Expression(String),
+    /// An expression could not be worked out.
+    #[error("{text}")]
+    Expression {
+        /// The expression, and what is wrong.
+        text: String,
+        /// Other words for a `text` that quotes a value.
+        discreet: Option<String>,
+    },
 }
 
 impl Fault {
@@ -126,7 +131,7 @@ impl Fault {
 
     /// Whether the input is not even in its format, rather than having wrong content.
     pub fn is_malformed(&self) -> bool {
-        self.field().is_none() && !matches!(self, Self::Expression(_))
+        self.field().is_none() && !matches!(self, Self::Expression { .. })
     }
 
     pub(crate) fn unfit(field: &str, found: &[u8], problem: impl Into<String>) -> Self {
@@ -149,6 +154,7 @@ impl Fault {
     /// Other words for a fault that quotes the input, which tell nothing of it.
     pub fn without_input(&self) -> Option<String> {
         match self {
+            Self::Expression { discreet, .. } => discreet.clone(),
             Self::Syntax(format, _) => Some(format!("malformed {format}")),
             Self::Mistyped { field, expected, .. }
             | Self::Word { field, expected, .. }

@@ -104,7 +104,12 @@ impl Map {
     pub fn compile(spec: MapSpec) -> Result<Self, SettingsError> {
         let mut inputs = spec.read.compile_inputs(&spec.inputs).map_err(|error| error.under("inputs"))?;
         spec.read.check_inputs(&inputs).map_err(|error| error.under("read"))?;
+        let zone = match (&spec.read.time_zone, spec.write.zone()) {
+            (Some(read), Some(write)) => Some(&read.0).filter(|read| **read == write.0),
+            (read, write) => read.as_ref().or(write).map(|zone| &zone.0),
+        };
         let expressions = ProgramSpec {
+            zone,
             compute: &spec.compute,
             when: spec.when,
             previous: spec.previous.as_ref(),

@@ -9,6 +9,8 @@ pub(crate) const EVERY: &str = "*";
 pub(crate) const OWN_TEXT: &str = ".";
 /// The step for the name of a record, or of what is around it.
 pub(crate) const NAME: &str = "$name";
+/// The path of the time at which an event came in.
+pub(crate) const ARRIVAL: &str = "$arrival";
 const ROOT: &str = "$root";
 const PARENT: &str = "$parent";
 

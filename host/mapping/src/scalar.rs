@@ -299,7 +299,7 @@ fn timestamp(time: Timestamp, written: &str, has_format: bool, text: &mut String
 }
 
 /// Adds the time to `text` in UTC, with more decimals than these only if it needs them.
-fn print_time(time: Timestamp, decimals: u8, text: &mut String) -> Slot {
+pub(crate) fn print_time(time: Timestamp, decimals: u8, text: &mut String) -> Slot {
     let start = text.len();
     let is_enough = time.subsec_nanosecond() % 10_i32.pow(9 - u32::from(decimals)) == 0;
     // Printing to a string cannot fail.

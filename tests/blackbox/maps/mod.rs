@@ -1,5 +1,6 @@
 //! Maps, their tools and the worked projects.
 
+mod computed;
 mod documents;
 mod encodings;
 mod lookups;

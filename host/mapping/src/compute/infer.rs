@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexMap;
 use towline_settings::SettingsError;
 
-use super::{ProgramSpec, Step};
+use super::{ProgramSpec, START_HELP, Step};
 use crate::expression::{
     Compiler, Endings, Expression, Kind, Names, Purpose, Scenario, Type, Uses, Variable, check_name,
 };
@@ -67,7 +67,13 @@ impl<'a> Inference<'a> {
     /// Compiles an expression that is evaluated once so many slots are filled.
     pub fn compile(&self, text: &str, purpose: Purpose, filled: usize) -> Compiled {
         let has_previous = self.spec.previous.is_some();
-        let names = Names { variables: &self.variables, filled, has_previous, lookups: self.spec.lookups };
+        let names = Names {
+            variables: &self.variables,
+            filled,
+            has_previous,
+            lookups: self.spec.lookups,
+            zone: self.spec.zone,
+        };
         let mut compiler = Compiler::new(text, &names, purpose);
         (compiler.compile(), compiler.uses)
     }
@@ -82,7 +88,15 @@ impl<'a> Inference<'a> {
         let mut definitions = Vec::new();
         for (name, expression, uses) in expressions {
             let Variable { of, is_optional, is_secret } = self.variables[name];
-            let kind = of.kind.input_type().ok_or_else(|| in_compute(untyped(of), name))?;
+            let reads_itself = uses.slots.iter().any(|each| self.variables.keys()[each.slot] == *name);
+            let untyped = || {
+                if reads_itself && of.kind == Kind::Nothing {
+                    untyped(of).help(START_HELP)
+                } else {
+                    untyped(of)
+                }
+            };
+            let kind = of.kind.input_type().ok_or_else(|| in_compute(untyped(), name))?;
             let computed = Computed { kind, is_array: of.is_array, is_optional, is_secret };
             let slot = inputs.add_computed(name, computed).map_err(|error| in_compute(error, name))?;
             let step = Step { slot, expression, is_optional, list: self.list_of(name) };

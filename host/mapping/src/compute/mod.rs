@@ -9,6 +9,7 @@ mod store;
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
+use jiff::tz::TimeZone;
 use towline_settings::SettingsError;
 
 use self::infer::{Definition, Inference};
@@ -16,6 +17,8 @@ use crate::expression::{
     Budget, Context, Endings, Expression, PREVIOUS, Purpose, Reference, Scenario, Stop, Uses, Value,
 };
 use crate::{Event, Fault, Inputs, Lookups, PreviousSettings};
+
+const START_HELP: &str = "give it a value to start from, as in `(previous.total | default(0)) + count`";
 
 /// Expressions by the names of their values, in order.
 pub type ComputeSettings = IndexMap<String, String>;
@@ -26,6 +29,8 @@ pub(crate) struct ProgramSpec<'a> {
     pub when: Option<&'a str>,
     pub previous: Option<&'a PreviousSettings>,
     pub lookups: &'a Lookups,
+    /// The zone for the parts of a time, if the map names just one.
+    pub zone: Option<&'a TimeZone>,
 }
 
 /// One computed value.
@@ -56,6 +61,10 @@ impl Program {
         }
         let mut inference = Inference::new(spec, inputs)?;
         let definitions = inference.define_all(inputs)?;
+        for definition in &definitions {
+            check_can_start(definition)
+                .map_err(|error| error.under(inputs.name(definition.step.slot)).under("compute"))?;
+        }
         let when = spec.when.map(|text| inference.compile(text, Purpose::Condition, usize::MAX));
         let (when, when_uses) =
             when.map_or((Ok(None), Uses::default()), |(when, uses)| (when.map(Some), uses));
@@ -179,6 +188,22 @@ fn unread_previous(inputs: &Inputs) -> SettingsError {
         "delete it, or write `previous.NAME` in `when` or `compute`"
     };
     SettingsError::new("no expression reads the previous event").help(help)
+}
+
+/// Rejects a value that needs its own previous value, and so would be absent for ever.
+fn check_can_start(Definition { step, uses }: &Definition) -> Result<(), SettingsError> {
+    let slot = |slot| if slot == step.slot { Endings::ABSENT } else { Endings::of_slot(true) };
+    let is_absent = |has_previous| {
+        !step.expression.endings(&Scenario { slot: &slot, has_previous, has_gaps: false }).can_have_value()
+    };
+    if uses.slots.contains(&Reference { slot: step.slot, is_previous: true })
+        && is_absent(false)
+        && is_absent(true)
+    {
+        return Err(SettingsError::new("this needs its own previous value, so it would never have one")
+            .help(START_HELP));
+    }
+    Ok(())
 }
 
 /// Rejects a condition that can fail for lack of a previous event. A rejected event is not remembered, so the next

@@ -27,6 +27,10 @@ impl Endings {
         Self { is_absent: self.is_absent || self.stops, stops: false, ..self }
     }
 
+    pub fn can_have_value(self) -> bool {
+        self.is_true || self.is_false
+    }
+
     fn exactly(truth: bool) -> Self {
         Self { is_true: truth, is_false: !truth, ..Self::NONE }
     }

@@ -56,14 +56,14 @@ impl Expression {
                 let absent = reference.name(&inputs.name(reference.slot));
                 format!("`{absent}` is absent; test `{absent} is defined` first")
             }
-            Stop::Quoting(words) if inputs.has_secrets() => {
-                format!("{}; no more is shown, as the map has a secret", words.0)
-            }
             _ => stop.to_string(),
         };
         let text = mask(self.text.trim());
         let more = if text.chars().count() > MAX_QUOTED_CHARS { "…" } else { "" };
         let start: String = text.chars().take(MAX_QUOTED_CHARS).collect();
-        Fault::Expression(format!("`{name}` failed: {problem} (in `{}{more}`)", start.replace('\n', " ")))
+        let word =
+            |problem: &str| format!("`{name}` failed: {problem} (in `{}{more}`)", start.replace('\n', " "));
+        let discreet = if let Stop::Quoting(words) = stop { Some(word(&words.0)) } else { None };
+        Fault::Expression { text: word(&problem), discreet }
     }
 }

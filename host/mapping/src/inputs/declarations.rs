@@ -9,7 +9,7 @@ use towline_settings::SettingsError;
 
 use super::derived::Derivation;
 use super::{Input, InputSettings, InputType, Inputs, InputsSettings, Origin};
-use crate::paths::{EVERY, OWN_TEXT, Place, steps};
+use crate::paths::{ARRIVAL, EVERY, OWN_TEXT, Place, steps};
 use crate::scalar::Notation;
 use crate::time::note_key;
 
@@ -90,6 +90,9 @@ impl Inputs {
         let mut input = Input::new(name, settings.clone(), Origin::Path);
         input.may_be_missing = *may_be_missing;
         input.is_in_list = *is_in_list;
+        if declaration.paths().iter().any(|path| path == ARRIVAL) {
+            return self.add_arrival(declaration, input);
+        }
         let is_time = settings.kind == InputType::Timestamp && input.unix_digits().is_none();
         if is_time && !input.is_array && self.notation.calendar.is_in_order() {
             input.clock_note = Some(self.add_clock_note(name)?);
@@ -101,6 +104,22 @@ impl Inputs {
         let sources = sources.collect::<Result<_, _>>()?;
         input.origin = Origin::Derived(Derivation::new(sources, settings.pattern.as_deref())?);
         self.push(name, input)
+    }
+
+    fn add_arrival(&mut self, declaration: &Declaration, input: Input) -> Result<usize, SettingsError> {
+        let InputSettings { kind, format, .. } = &declaration.settings;
+        if *kind != InputType::Timestamp
+            || input.is_array
+            || format.is_some()
+            || declaration.takes_text_apart()
+        {
+            return Err(SettingsError::new(format!(
+                "`{ARRIVAL}` is one `timestamp`, and has no text to read"
+            ))
+            .under("path"));
+        }
+        self.arrivals.push(self.by_name.len());
+        self.push(&declaration.name, Input { origin: Origin::Arrival, ..input })
     }
 
     fn add_at_path(&mut self, name: &str, mut input: Input) -> Result<usize, SettingsError> {

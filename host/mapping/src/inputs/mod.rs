@@ -53,6 +53,8 @@ pub(crate) enum Origin {
     List(Vec<usize>),
     /// A logged event notes here whether a time in the repeated hour was the later one.
     ClockNote,
+    /// It is the time at which the event came in.
+    Arrival,
     Computed,
 }
 
@@ -119,6 +121,8 @@ pub struct Inputs {
     pub(crate) notation: Notation,
     /// The slots of the inputs that a record could have, if it may lack all but those that could be metadata.
     pub(crate) all_optional: Vec<usize>,
+    /// The slots of the inputs whose path is `$arrival`.
+    arrivals: Vec<usize>,
 }
 
 impl Inputs {

@@ -1,10 +1,16 @@
 //! The rules for filling an event's slots, which are the same for every input format.
 
+use jiff::Timestamp;
+
 use super::{Input, Inputs, Origin};
 use crate::error::{ValueError, excerpt};
 use crate::event::Slot;
 use crate::json::read_default;
+use crate::scalar::print_time;
 use crate::{Event, Fault, InputType, Value};
+
+/// The mapping log keeps that time in microseconds, and a replay must see the same.
+const ARRIVAL_DECIMALS: u8 = 6;
 
 impl Inputs {
     /// Sets a slot, which an event may do only once.
@@ -13,6 +19,15 @@ impl Inputs {
         match event.slots[slot].replace(value) {
             Some(_) => Err(Fault::Repeated(self.name(slot))),
             None => Ok(()),
+        }
+    }
+
+    /// Gives an event the time at which it came in, if an input wants that.
+    #[inline]
+    pub fn set_arrival(&self, time: Timestamp, event: &mut Event) {
+        for slot in &self.arrivals {
+            let time = Timestamp::from_microsecond(time.as_microsecond()).unwrap_or(time);
+            event.slots[*slot] = Some(print_time(time, ARRIVAL_DECIMALS, &mut event.text));
         }
     }
 
@@ -33,7 +48,7 @@ impl Inputs {
             Origin::Path => {}
             Origin::Derived(derivation) => self.derive(slot, derivation, event)?,
             Origin::List(fields) => self.complete_list(slot, fields, event)?,
-            Origin::ClockNote | Origin::Computed => return Ok(()),
+            Origin::ClockNote | Origin::Arrival | Origin::Computed => return Ok(()),
         }
         match (&event.slots[slot], &input.default) {
             _ if input.is_in_list => Ok(()),

@@ -65,7 +65,7 @@ impl Map {
         if state.scratch.len() > MAX_REMEMBERED_BYTES {
             state.scratch = Vec::new();
             let problem = "the values that the map reads from `previous` are larger than the limit of 64KB";
-            return Err(Fault::Expression(problem.into()));
+            return Err(Fault::Expression { text: problem.into(), discreet: None });
         }
         state.previous.set(key, &state.scratch, index);
         Ok(passes)

@@ -176,6 +176,10 @@ pub(super) struct Style {
 }
 
 impl WriteSettings {
+    pub(crate) fn zone(&self) -> Option<&Zone> {
+        self.time_zone.as_ref()
+    }
+
     pub(super) fn style(&self) -> Result<Style, SettingsError> {
         self.over(&Style {
             charset: self.encoding.map(|encoding| encoding.0).unwrap_or_default(),

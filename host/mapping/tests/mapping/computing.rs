@@ -24,15 +24,22 @@ struct Settings {
     previous: Option<PreviousSettings>,
     when: Option<String>,
     event_time: Option<String>,
+    #[serde(default)]
+    read: ReadSettings,
+    #[serde(default)]
+    write: WriteSettings,
     payload: Format,
 }
 
 /// Compiles a map whose keys stand beside `lookups` in a file at `path`.
 pub fn compile_at(path: &Path, yaml: &str) -> Result<Arc<Map>, String> {
     let tree = Tree::parse(path, yaml.as_bytes()).unwrap();
-    let Settings { inputs, compute, previous, when, event_time, payload, .. } = tree.read().unwrap();
+    let Settings { inputs, compute, previous, when, event_time, read, write, payload, .. } =
+        tree.read().unwrap();
     let spec = MapSpec {
         inputs,
+        read,
+        write,
         compute,
         previous,
         lookups: Lookups::of(&tree),
@@ -206,8 +213,11 @@ fn times_have_exact_differences_and_local_parts() {
             "[t, t + 1.75, t - 86400, 0.0001 + t]",
             r#"["2027-01-03T23:30:05.250Z","2027-01-03T23:30:07Z","2027-01-02T23:30:05.250Z","2027-01-03T23:30:05.250100Z"]"#,
         ),
-        ("[t | year, t | month, t | day, t | hour, t | minute, t | second]", "[2027,1,3,23,30,5]"),
-        ("[t | weekday, t | week, t | week_year, t | day_of_year]", "[7,53,2026,3]"),
+        (
+            "[year(t, 'UTC'), month(t, 'UTC'), day(t, 'UTC'), hour(t, 'UTC'), minute(t, 'UTC'), second(t, 'UTC')]",
+            "[2027,1,3,23,30,5]",
+        ),
+        ("[weekday(t, 'UTC'), week(t, 'UTC'), week_year(t, 'UTC'), day_of_year(t, 'UTC')]", "[7,53,2026,3]"),
         ("[weekday(t, 'Europe/Berlin'), t | week('Europe/Berlin'), t | hour(zone='-05:00')]", "[1,1,18]"),
         ("t | format_time('%d.%m.%Y %H:%M', 'Europe/Berlin')", r#""04.01.2027 00:30""#),
         (
@@ -301,7 +311,7 @@ fn what_cannot_work_is_refused_before_any_event() {
         ("s | clamp(1, 2)", &["`number | clamp(low, high)`"]),
         ("n | hour", &["`time | hour(zone)`"]),
         ("t | hour('Mars/Olympus')", &["expected a zone"]),
-        ("t | format_time('yyyy')", &["expected a pattern"]),
+        ("t | format_time('yyyy', 'UTC')", &["expected a pattern"]),
         ("n | bit(64)", &["position is from 0"]),
         ("n | scale(4, 4, 0, 1)", &["equal ends"]),
         ("lines | sum(attribute='qty')", &["`lines.qty | sum`"]),
@@ -452,4 +462,37 @@ fn wide_maps_and_long_arrays_are_computed() {
     let fields = each(&|index| format!("\"f{index}\": {index}"), ",");
     let event = format!("{{{fields}, \"xs\": [{}]}}", vec!["0.1"; 300_000].join(","));
     assert_eq!(value_in(map, &event).unwrap(), "1972000.00");
+}
+
+#[test]
+fn a_times_parts_are_in_the_maps_zone_and_never_in_one_that_nobody_named() {
+    let hour = |zones: &str| {
+        let map = format!(
+            "{{inputs: {{t: timestamp}}, compute: {{x: t | hour}}, payload: {{json: {{fields: [x]}}}}, {zones}}}"
+        );
+        value_in(compile(&map), r#"{"t": "2027-07-01T04:30:00Z"}"#)
+    };
+    let read = "read: {time_zone: '+02:00'}";
+    for zones in [read, "write: {time_zone: '+02:00'}", &format!("{read}, write: {{time_zone: '+02:00'}}")] {
+        assert_eq!(hour(zones).unwrap(), "6");
+    }
+    for zones in ["", &format!("{read}, write: {{time_zone: UTC}}")] {
+        assert_fails(hour(zones), &["`hour` needs a zone"]);
+    }
+}
+
+#[test]
+fn a_newcomers_mistake_is_refused_with_what_to_write() {
+    for (expression, help) in [
+        ("previous.x + n", "default(0)"),
+        ("(previous.x + n) | int", "never have one"),
+        ("n & 4", "bit(2)"),
+        ("n > 1 && n < 4", "`and`"),
+        ("$time | hour", "path: $arrival"),
+    ] {
+        let map = format!(
+            "{{inputs: {{n: int8}}, previous: {{}}, compute: {{x: '{expression}'}}, payload: {{json: {{}}}}}}"
+        );
+        assert_fails(compile(&map), &[help]);
+    }
 }

@@ -112,6 +112,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         previous: &mut PreviousEvent,
     ) -> Result<Verdict, Fault> {
         let map = &*self.converter.mappers[mapper].map;
+        map.inputs().set_arrival(self.arrival.time, event);
         previous.clear();
         let mut state = self.states.of(mapper);
         let mut verdict = Verdict { passes: false, sequence: 0, state_memory: 0 };

@@ -148,6 +148,10 @@ impl Compiler<'_> {
         for (index, term) in terms.into_iter().enumerate() {
             operands.push(match (function.takes(index), term.as_constant()) {
                 (Takes::Text, _) if is_builtin => self.spelt(term)?,
+                (Takes::Zone, Some(Value::Absent)) => {
+                    let zone = self.names.zone.ok_or_else(|| needs_zone(function))?;
+                    Term::constant(Value::Zone(zone.clone()), Kind::Text)
+                }
                 (Takes::Zone, Some(name)) => {
                     Term::constant(Value::Zone(zone(name).map_err(SettingsError::new)?), Kind::Text)
                 }
@@ -169,6 +173,11 @@ impl Compiler<'_> {
         }
         engine_call("string", false, vec![(Passing::ByPosition, term)], true)
     }
+}
+
+fn needs_zone(function: &Function) -> SettingsError {
+    SettingsError::new(format!("`{}` needs a zone, such as 'Europe/Berlin' or 'UTC'", function.name))
+        .help(format!("write {}, or give the map one `time_zone`, in `read` or `write`", function.usage()))
 }
 
 fn is_filter(name: &str) -> bool {

@@ -170,8 +170,10 @@ impl<'a> Compiler<'a> {
             Err(_) if let Some(number) = Number::parse(self.text.trim()) => {
                 Term::constant(Value::Number(number), Kind::Decimal)
             }
-            Err(error) if self.is_condition() => return Err(SettingsError::new(engine::describe(&error))),
-            Err(error) => return Err(SettingsError::new(engine::describe(&error)).help(QUOTING_HELP)),
+            Err(error) => {
+                let error = SettingsError::new(engine::describe(&error));
+                return Err(self.syntax_help().into_iter().fold(error, SettingsError::help));
+            }
         };
         self.check_is_one_truth(&term)?;
         if let Purpose::Field(list) = self.purpose
@@ -181,6 +183,25 @@ impl<'a> Compiler<'a> {
             term = item_by_item([list, term], |[_, value]| Ok(value))?;
         }
         Ok(Expression { node: term.node, result: term.of, text: self.text.into() })
+    }
+
+    /// What was likely meant by a text that does not parse.
+    fn syntax_help(&self) -> Option<&'static str> {
+        let has = |marks: &[&str]| marks.iter().any(|mark| self.text.contains(mark));
+        let outside_quotes = || self.text.split(['\'', '"']).step_by(2);
+        if has(&["&&", "||"]) {
+            Some("write `and`, `or` and `not`")
+        } else if has(&["&", ">>", "<<"]) {
+            Some("take bits with `word | bit(2)` or `word | bits(4, 7)`")
+        } else if has(&["$time", "$arrival"]) {
+            Some("the time at which an event came in is an input: `NAME: {type: timestamp, path: $arrival}`")
+        } else if has(&["].", "previous."]) && outside_quotes().any(|text| !text.is_ascii()) {
+            Some(
+                "a name with other letters than A to Z goes in brackets, as in `lookups.codes[code]['Störtext']`",
+            )
+        } else {
+            (!self.is_condition()).then_some(QUOTING_HELP)
+        }
     }
 
     fn is_condition(&self) -> bool {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use jiff::tz::TimeZone;
 use minijinja::machinery::ast::Expr;
 use towline_settings::{SettingsError, suggest};
 
@@ -33,6 +34,8 @@ pub(crate) struct Names<'a> {
     /// Whether the map has a `previous` setting.
     pub has_previous: bool,
     pub lookups: &'a Lookups,
+    /// The zone of a call that names none.
+    pub zone: Option<&'a TimeZone>,
 }
 
 /// What an expression reads.

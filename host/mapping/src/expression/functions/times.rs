@@ -62,10 +62,9 @@ fn time(value: &Value) -> Result<Timestamp, Stop> {
     if let Value::Time(time, _) = value { Ok(*time) } else { Err(value.unsuitable("it needs a time")) }
 }
 
-/// The zone that a value names. With none, UTC.
+/// The zone that a value names.
 pub(in crate::expression) fn zone(value: &Value) -> Result<TimeZone, Stop> {
     match value {
-        Value::Absent => Ok(TimeZone::UTC),
         Value::Zone(zone) => Ok(zone.clone()),
         Value::Text(name) => Zone::try_from(name.to_string()).map(|zone| zone.0).map_err(Stop::Argument),
         _ => Err(Stop::Argument("a zone is a text such as 'Europe/Berlin'")),
