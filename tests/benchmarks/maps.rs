@@ -72,10 +72,14 @@ fn wide_inputs(width: usize) -> String {
 
 /// How long `map render` takes over a file. `more` is further sections of the configuration.
 fn render(site: &Site, map: &str, more: &str, file: &str) -> f64 {
-    site.configure("to: {file: {path: out}}", &format!("maps: {{m: {{transport: t, {map}}}}}\n{more}"));
+    site.configure("to: {file: {path: out}}", &format!("maps: {{timed: {{transport: t, {map}}}}}\n{more}"));
     let run = || {
         assert!(
-            site.command(&format!("map render m {file}")).stdout(Stdio::null()).status().unwrap().success()
+            site.command(&format!("map render timed {file}"))
+                .stdout(Stdio::null())
+                .status()
+                .unwrap()
+                .success()
         )
     };
     median((0..ROUNDS).map(|_| seconds(run)).collect())

@@ -14,7 +14,7 @@ use towline_settings::SettingsError;
 
 use self::infer::{Definition, Inference};
 use crate::expression::{
-    Budget, Context, Endings, Expression, PREVIOUS, Purpose, Reference, Scenario, Stop, Uses, Value,
+    Budget, Context, Endings, Expression, PREVIOUS, Purpose, Reference, Scenario, Stop, Uses,
 };
 use crate::{Event, Fault, Inputs, Lookups, PreviousSettings};
 
@@ -126,10 +126,10 @@ impl Program {
             failed.push(step.slot);
         }
         if let Some(when) = &self.when {
-            match when.value(&Context::new(event, previous, &failed, &budget)).as_ref().map(Value::is_true) {
+            match when.holds(&Context::new(event, previous, &failed, &budget)) {
                 Ok(true) => {}
                 Ok(false) => return Ok(false),
-                Err(stop) => return Err(first_fault.unwrap_or_else(|| when.fault("when", stop, inputs))),
+                Err(stop) => return Err(first_fault.unwrap_or_else(|| when.fault("when", &stop, inputs))),
             }
         }
         if let Some(fault) = first_fault {

@@ -3,7 +3,7 @@
 use super::Step;
 use crate::Event;
 use crate::event::Slot;
-use crate::expression::{Budget, Context, Kind, Outcome, Stop, Value, write_time};
+use crate::expression::{Budget, Context, Kind, Number, Outcome, Stop, Value, write_time};
 
 impl Step {
     /// Evaluates the expression and fills the slot. A result that needs an absent value is absent too.
@@ -15,22 +15,36 @@ impl Step {
         failed: &[usize],
         budget: &Budget,
     ) -> Result<(), Stop> {
-        let result = self.expression.result;
-        if result.is_array || result.kind == Kind::Bytes {
-            let outcome = self.expression.value(&Context::new(event, previous, failed, budget));
-            return self.store_owned(outcome.map(Value::into_owned), event, budget);
-        }
-        // The value can borrow from the event's text, so its own text is added afterwards.
         let mut text = std::mem::take(&mut event.scratch);
-        text.clear();
-        let slot = match &self.expression.value(&Context::new(event, previous, failed, budget)) {
-            Ok(value) => self.slot_for(value, &mut text, event.text.len(), budget),
-            Err(Stop::Absent(_)) if self.is_optional => Ok(Slot::Plain(crate::Value::Absent)),
-            Err(stop) => Err(stop.clone()),
+        let stored = match self.expression.value(&Context::new(event, previous, failed, budget)) {
+            Ok(Value::Number(number)) => self.store_number(number, event, budget),
+            // A text can borrow from the event's own, so it is copied out before it is added.
+            Ok(Value::Text(own)) if self.expression.result.is(Kind::Text) => {
+                text.clear();
+                text.push_str(&own);
+                let start = event.text.len();
+                event.text.push_str(&text);
+                event.slots[self.slot] = Some(Slot::Text(start..event.text.len()));
+                budget.spend(text.len())
+            }
+            outcome => self.store_owned(outcome.map(Value::into_owned), event, budget),
         };
-        event.text.push_str(&text);
         event.scratch = text;
-        event.slots[self.slot] = Some(slot?);
+        stored
+    }
+
+    #[inline(always)]
+    fn store_number(&self, number: Number, event: &mut Event, budget: &Budget) -> Result<(), Stop> {
+        // A float goes straight into its slot, since a copy of a slot that has just been made stalls the processor.
+        match self.expression.result {
+            of if of.is(Kind::Float)
+                && let float = number.to_float()
+                && float.is_finite() =>
+            {
+                event.slots[self.slot] = Some(Slot::Plain(crate::Value::Float64(float)));
+            }
+            _ => event.slots[self.slot] = Some(self.add(&Value::Number(number), event, budget)?),
+        }
         Ok(())
     }
 
@@ -65,30 +79,17 @@ impl Step {
     }
 
     /// Adds a single value's text or bytes to the event.
-    fn add(&self, value: &Value, event: &mut Event, budget: &Budget) -> Result<Slot, Stop> {
-        let Value::Bytes(bytes) = value else { return self.slot_for(value, &mut event.text, 0, budget) };
-        budget.spend(bytes.len())?;
-        event.bytes.extend_from_slice(bytes);
-        Ok(Slot::Bytes(event.bytes.len() - bytes.len()..event.bytes.len()))
-    }
-
-    /// Adds a single value's text to `out`, which will start at `offset` in the event's text.
     #[inline(always)]
-    fn slot_for(
-        &self,
-        value: &Value,
-        out: &mut String,
-        offset: usize,
-        budget: &Budget,
-    ) -> Result<Slot, Stop> {
+    fn add(&self, value: &Value, event: &mut Event, budget: &Budget) -> Result<Slot, Stop> {
+        let out = &mut event.text;
         let plain = |value| Ok(Slot::Plain(value));
-        let start = offset + out.len();
+        let start = out.len();
         match (self.expression.result.kind, value) {
             (_, Value::Absent) if self.is_optional => plain(crate::Value::Absent),
             (Kind::Decimal, Value::Number(number)) => {
                 number.write(out);
-                budget.spend(offset + out.len() - start)?;
-                Ok(Slot::Decimal(start..offset + out.len()))
+                budget.spend(out.len() - start)?;
+                Ok(Slot::Decimal(start..out.len()))
             }
             (Kind::Integer, Value::Number(number)) => match number.to_integer() {
                 Some(whole) if (i64::MIN.into()..=u64::MAX.into()).contains(&whole) => {
@@ -104,12 +105,17 @@ impl Step {
             (Kind::Text, Value::Text(text)) | (Kind::Decimal, Value::LongDecimal(text)) => {
                 budget.spend(text.len())?;
                 out.push_str(text);
-                let range = start..offset + out.len();
+                let range = start..out.len();
                 Ok(if let Value::Text(_) = value { Slot::Text(range) } else { Slot::Decimal(range) })
             }
             (Kind::Time, Value::Time(time, decimals)) => {
                 write_time(*time, *decimals, out);
-                Ok(Slot::Time(*time, start..offset + out.len()))
+                Ok(Slot::Time(*time, start..out.len()))
+            }
+            (_, Value::Bytes(bytes)) => {
+                budget.spend(bytes.len())?;
+                event.bytes.extend_from_slice(bytes);
+                Ok(Slot::Bytes(event.bytes.len() - bytes.len()..event.bytes.len()))
             }
             (_, Value::LongDecimal(_)) => Err(Stop::Overflow),
             (_, other) => Err(other.unsuitable("its result is not of the type that the expression has")),

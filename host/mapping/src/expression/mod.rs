@@ -44,6 +44,11 @@ impl Expression {
         self.node.value(context)
     }
 
+    #[inline]
+    pub fn holds(&self, context: &Context) -> Result<bool, Stop> {
+        self.node.holds(context)
+    }
+
     pub fn endings(&self, scenario: &Scenario) -> Endings {
         scenario.endings(&self.node, &mut Vec::new())
     }

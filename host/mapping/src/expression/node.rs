@@ -104,20 +104,19 @@ impl Node {
                 value => Ok(Value::of(value)),
             },
             Self::HasPrevious => Ok(Value::Bool(context.previous.is_some())),
-            Self::Not(operand) => Ok(Value::Bool(!operand.value(context)?.is_true())),
+            Self::Not(_) | Self::Compare(..) => self.holds(context).map(Value::Bool),
             Self::And(operands) => first_that_is(false, operands, context),
             Self::Or(operands) => first_that_is(true, operands, context),
-            Self::If(parts) => parts[if parts[0].value(context)?.is_true() { 1 } else { 2 }].value(context),
+            Self::If(parts) => parts[if parts[0].holds(context)? { 1 } else { 2 }].value(context),
             Self::Defined(operand) => Ok(Value::Bool(!operand.caught(context)?.is_absent())),
             Self::Default(parts) => match parts[0].caught(context)? {
                 Value::Absent => parts[1].value(context),
                 value => Ok(value),
             },
-            Self::Arithmetic(first, rest) => calculate(first, rest, context),
-            Self::Compare(holds, operands) => {
-                let left = operands[0].required(context)?;
-                Ok(Value::Bool(holds(left.compare(&operands[1].required(context)?)?)))
-            }
+            Self::Arithmetic(first, rest) => match calculate_quickly(first, rest, context) {
+                Some(number) => Ok(Value::Number(number)),
+                None => calculate(first, rest, context),
+            },
             Self::Call(function, arguments) => call(function, arguments, context),
             Self::Engine(call, arguments) => engine::import(&call.run(arguments, context)?, context.budget),
             Self::Lookup(lookup, key) => match key.short_number(context) {
@@ -131,6 +130,31 @@ impl Node {
             Self::Each(each) => each.value(context),
             Self::Item(array) => context.arrays[*array].get(context.index),
             Self::Shared(value) => borrow(&context.shared[*value]),
+        }
+    }
+
+    /// Whether its value counts as true. Tests and short numbers make no [`Value`], which would take most of their time.
+    pub fn holds(&self, context: &Context) -> Result<bool, Stop> {
+        match self {
+            Self::Slot(reference) if let crate::Value::Bool(value) = context.read(*reference) => Ok(value),
+            Self::Not(operand) => Ok(!operand.holds(context)?),
+            Self::And(operands) | Self::Or(operands) => {
+                let deciding = matches!(self, Self::Or(_));
+                for operand in operands {
+                    if operand.holds(context)? == deciding {
+                        return Ok(deciding);
+                    }
+                }
+                Ok(!deciding)
+            }
+            Self::Compare(holds, operands) => {
+                let [left, right] = &**operands;
+                Ok(holds(match (left.short_number(context), right.short_number(context)) {
+                    (Some(left), Some(right)) => left.compare(right),
+                    _ => left.required(context)?.compare(&right.required(context)?)?,
+                }))
+            }
+            _ => Ok(self.value(context)?.is_true()),
         }
     }
 
@@ -171,8 +195,10 @@ impl Node {
         }
     }
 
-    #[inline(never)]
     fn number(&self, context: &Context) -> Result<Number, Stop> {
+        if let Some(number) = self.short_number(context) {
+            return Ok(number);
+        }
         match &self.value(context) {
             Ok(Value::Absent) => Err(self.absence()),
             Ok(value) => value.number(),
@@ -200,21 +226,22 @@ impl Node {
     }
 }
 
-/// Only its slow paths make a `Result`, since passing each number through one would take longer than the arithmetic.
-fn calculate(first: &Node, rest: &[(Operator, Node)], context: &Context) -> Outcome<'static> {
-    let mut result = match first.short_number(context) {
-        Some(number) => number,
-        None => first.number(context)?,
-    };
+/// The result, if the operands are short numbers and nothing fails. This keeps every number in registers, where passing
+/// each through a `Result` would take longer than the arithmetic.
+#[inline(always)]
+fn calculate_quickly(first: &Node, rest: &[(Operator, Node)], context: &Context) -> Option<Number> {
+    let mut result = first.short_number(context)?;
     for (operator, operand) in rest {
-        let operand = match operand.short_number(context) {
-            Some(number) => number,
-            None => operand.number(context)?,
-        };
-        result = match result.apply_quickly(*operator, operand) {
-            Some(number) => number,
-            None => result.apply(*operator, operand)?,
-        };
+        result = result.apply_quickly(*operator, operand.short_number(context)?)?;
+    }
+    Some(result)
+}
+
+#[inline(never)]
+fn calculate(first: &Node, rest: &[(Operator, Node)], context: &Context) -> Outcome<'static> {
+    let mut result = first.number(context)?;
+    for (operator, operand) in rest {
+        result = result.apply(*operator, operand.number(context)?)?;
     }
     Ok(Value::Number(result))
 }

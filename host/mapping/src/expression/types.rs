@@ -93,7 +93,7 @@ impl Type {
         Self { kind, is_array: true, is_of_list: false }
     }
 
-    pub(super) fn is(self, kind: Kind) -> bool {
+    pub fn is(self, kind: Kind) -> bool {
         self == kind.into()
     }
 

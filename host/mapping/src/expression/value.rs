@@ -86,6 +86,9 @@ impl<'a> Value<'a> {
             crate::Value::Text(text) => Self::Text(text.into()),
             crate::Value::Bool(value) => Self::Bool(value),
             crate::Value::Integer(number) => Self::integer(number),
+            crate::Value::Float64(float) if let Some(number) = Number::from_short_float(float) => {
+                Self::Number(number)
+            }
             crate::Value::Float32(_) | crate::Value::Float64(_) => value
                 .to_float()
                 .and_then(|float| Number::from_float(float).ok())
@@ -178,6 +181,7 @@ impl<'a> Value<'a> {
         }
     }
 
+    #[inline]
     pub fn whole_number(&self) -> Result<i128, Stop> {
         self.number()?.to_integer().ok_or(Stop::Invalid("it needs a whole number, and has one with decimals"))
     }

@@ -36,7 +36,9 @@ impl Inputs {
     #[inline(always)]
     pub(crate) fn complete(&self, event: &mut Event) -> Result<(), Fault> {
         for (slot, input) in self.by_name.values().enumerate() {
-            if let None | Some(Slot::List | Slot::Plain(Value::Absent)) = event.slots[slot] {
+            if let None | Some(Slot::List | Slot::Plain(Value::Absent)) = event.slots[slot]
+                && !matches!(input.origin, Origin::Computed)
+            {
                 self.complete_slot(slot, input, event)?;
             }
         }

@@ -133,7 +133,7 @@ fn slice<'a>(operands: &mut [Value<'a>], budget: &Budget) -> Outcome<'a> {
     let bounds = &operands[1..];
     match sequence {
         Value::Text(text) if bounds[2].is_absent() => {
-            let length = text.chars().count();
+            let length = if text.is_ascii() { text.len() } else { text.chars().count() };
             let mut picked = picked(bounds, length)?;
             let count = picked.len();
             let start = picked.next().unwrap_or(0);

@@ -96,6 +96,13 @@ impl Number {
             }
             Operator::Multiply => self.times(other),
             Operator::Divide => self.times(other.reciprocal()?),
+            Operator::Remainder
+                if self.class.max(other.class) == Class::Integer && self.exponent | other.exponent == 0 =>
+            {
+                let remainder =
+                    u64::try_from(self.digits).ok()?.checked_rem(other.digits.try_into().ok()?)?;
+                Some(Self::integer(remainder.into()))
+            }
             Operator::FloorDivide | Operator::Remainder | Operator::Power => None,
         }
     }
