@@ -1,12 +1,12 @@
-//! Wide events, long arrays, split documents, computed values and lookups, through `map render`.
+//! Wide events, long arrays, split documents, computed values and lookups, through `map render` and a node.
 
 use std::fmt::Write;
 use std::fs;
 use std::process::Stdio;
 
-use crate::load::{INPUTS, event};
+use crate::load::{Counter, INPUTS, Load, event};
 use crate::support::Site;
-use crate::{median, seconds};
+use crate::{median, rate, seconds};
 
 const ROUNDS: usize = 3;
 /// About how many values each file has.
@@ -85,6 +85,21 @@ fn render(site: &Site, map: &str, more: &str, file: &str) -> f64 {
     median((0..ROUNDS).map(|_| seconds(run)).collect())
 }
 
+/// Events a second through a node, from batches over HTTP to the last delivery.
+fn forward(site: &Site, map: &str, more: &str) -> f64 {
+    let round = |_| {
+        _ = fs::remove_dir_all(site.path("data"));
+        let counter = Counter::up();
+        site.configure(&counter.to(), &format!("maps: {{torque: {{transport: t, {map}}}}}\n{more}"));
+        let node = site.start();
+        rate(Load::BATCH.events, || {
+            Load::BATCH.post(node.address);
+            counter.wait_for(Load::BATCH.events);
+        })
+    };
+    median((0..ROUNDS).map(round).collect())
+}
+
 fn shape(site: &Site, name: &str, inputs: &str, events: usize, fields: impl Fn(usize) -> Vec<Field>) {
     let figures = FORMATS.map(|format| {
         let file = format!("in.{format}");
@@ -146,16 +161,22 @@ fn features(site: &Site) {
             "",
             "in.jsonl",
         ),
-        ("a lookup in a million rows, with its loading", weighed.clone(), lookup, "in.jsonl"),
+        ("a lookup in a million rows", weighed.clone(), lookup, "in.jsonl"),
         ("one JSON document, header first", split.clone(), "", "first.json"),
         ("one JSON document, header last", split.clone(), "", "last.json"),
         ("one XML document, header last", split, "", "last.xml"),
     ];
-    println!("\n| Map | Events a second | Of the first |\n|---|---|---|");
-    let mut first = None;
+    println!("\n| Map | `map render` (of the first) | Through a node (of the first) |\n|---|---|---|");
+    let mut firsts = [None; 2];
     for (name, map, more, file) in rows {
-        let rate = events as f64 / render(site, &map, more, file);
-        println!("| {name} | {rate:.0} | {:.2} |", rate / *first.get_or_insert(rate));
+        let rendered = Some(events as f64 / render(site, &map, more, file));
+        let forwarded = (file == "in.jsonl").then(|| forward(site, &map, more));
+        let cell = |(rate, first): (Option<f64>, &mut Option<f64>)| {
+            rate.map(|rate| format!("{rate:.0} ({:.2})", rate / *first.get_or_insert(rate)))
+                .unwrap_or_default()
+        };
+        let cells: Vec<String> = [rendered, forwarded].into_iter().zip(&mut firsts).map(cell).collect();
+        println!("| {name} | {} |", cells.join(" | "));
     }
     println!("\nA lookup of a million rows loads in {:.2} s.", render(site, &weighed, lookup, "one.jsonl"));
 }

@@ -4,6 +4,14 @@
 //! [`Piece`]s, and a [`Reader`] goes through their events, reading each one straight into the typed slots of a reused
 //! [`Event`]. [`Map::evaluate`] adds the computed values and applies `when`, a [`Trigger`] says whether the event has
 //! changed, and [`Map::render`] writes its payload.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `inputs`, `scalar`, `time` | a map's slots, and one value's way into its slot |
+//! | `read`, `json` | the input formats, and the records within a document |
+//! | `expression`, `compute`, `lookup` | the language; the order and the types of computed values; the tables |
+//! | `trigger` | `previous` and `on_change` |
+//! | `write` | the payload formats |
 
 mod compute;
 mod encoding;

@@ -17,6 +17,7 @@ mod reader;
 mod record;
 mod record_schema;
 mod reply;
+mod router;
 mod schema;
 mod table;
 mod xml;
@@ -27,7 +28,8 @@ pub use self::batch::Batch;
 pub use self::parser::{Parser, Piece};
 pub use self::raw_event::RawEvent;
 pub use self::reader::{Events, Reader};
-pub use self::schema::{InputSchema, Routing};
+pub use self::router::Routing;
+pub use self::schema::InputSchema;
 pub(crate) use self::table::{Cells, NoRow, line_ends};
 
 /// How much of the start of the input is looked at to find its layout.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_settings::{Marker, SettingsError};
 
-use super::field::FieldList;
+use super::scope::FieldList;
 use super::{Field, Macros, Scope, escape};
 use crate::{Event, Fault, Value};
 

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::Value as Document;
 use towline_settings::SettingsError;
 
-use super::field::{FieldList, Part, check_constant};
+use super::field::Part;
+use super::scope::{FieldList, check_constant};
 use super::{Field, Macros, Scope, escape, json_string};
 use crate::{Event, Fault, InputType, MAX_EVENT_BYTES, Value};
 
