@@ -62,7 +62,8 @@ impl Growth {
         let per_event = |count: u64| count.div_ceil(self.events.max(1));
         // A plugin's products come in batches, so only their average for each event is known.
         let products = if has_plugin { per_event(self.products) } else { self.most_products };
-        let for_queue = 16 * MAX_MAPPED_BYTES.min(queue_bytes / 4)
+        // A chunk is small enough that a queue with no room for it is also reported as nearly full.
+        let for_queue = 16 * MAX_MAPPED_BYTES.min(queue_bytes / 8)
             / (self.stored_ratio * per_event(self.payloads)).max(1);
         let for_memory = 16 * MAX_CHUNK_MEMORY_BYTES / (self.memory_ratio * products).max(1);
         MAX_CHUNK_BYTES.min(for_queue).min(for_memory)
