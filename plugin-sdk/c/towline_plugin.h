@@ -130,8 +130,17 @@ static inline void tl_put_(uint8_t kind, const char *name, const void *data, siz
 /* Adds a payload of kind TL_TEXT, TL_BYTES or TL_JSON. The data is copied. */
 static inline void tl_payload(uint8_t kind, const void *data, size_t size) { tl_put_(kind, "", data, size); }
 
-/* Adds a header to the next payload. */
+/* Adds a header to the next payload. One named as an attribute, such as `priority`, sets that attribute. */
 static inline void tl_header(const char *name, const char *value) { tl_put_(TL_HEADER, name, value, strlen(value)); }
+
+/* Whether standard error is the node's log. A line that goes there at once is not lost in a crash. */
+static inline bool tl_can_print_(void) {
+#ifdef __wasm__
+    return true;
+#else
+    return getenv("TOWLINE_WORKER") != NULL;
+#endif
+}
 
 __attribute__((format(printf, 2, 3))) static inline void tl_say_(uint8_t kind, const char *format, ...) {
     char line[1024];
@@ -139,7 +148,8 @@ __attribute__((format(printf, 2, 3))) static inline void tl_say_(uint8_t kind, c
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
-    tl_put_(kind, "", line, strlen(line));
+    if (kind == TL_LOG && tl_can_print_()) fprintf(stderr, "%s\n", line);
+    else tl_put_(kind, "", line, strlen(line));
 }
 
 /* Both take printf's arguments. An error rejects the event, whatever payloads have been added. */

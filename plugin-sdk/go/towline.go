@@ -74,7 +74,7 @@ func (event *Event) Metadata(path string) any {
 	return found.value()
 }
 
-// Header is a name and a value that go with a payload.
+// Header is a name and a value that go with a payload. One named as an attribute, such as priority, sets that attribute.
 type Header struct{ Name, Value string }
 
 // Payload is one message to deliver.

@@ -81,6 +81,16 @@ routes! { call;
         call.audited(format!("transport reset {name}"), json!(options), reset).await?
     }
 
+    /// Show how far one source has got, or all of them
+    Socket POST "/api/positions" as positions(json name: Option<String>) -> IndexMap<String, Option<Box<RawValue>>> {
+        call.node.positions(name.as_deref()).await?
+    }
+    /// Make a source go on from another position, or with none start afresh
+    Socket POST "/api/positions/{name}/reset" as reset_position(path name: String, json to: Option<Box<RawValue>>) -> () {
+        let reset = call.node.reset_position(&name, to.as_deref());
+        call.audited(format!("position reset {name}"), json!({"to": to}), reset).await?
+    }
+
     /// List the queues
     Console GET "/api/queues" as queues() -> Vec<QueueListing> {
         call.node.monitor().catch_up().await;

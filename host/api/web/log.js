@@ -63,6 +63,7 @@ function story(message) {
       ["From", refusal && visible(refusal.caller)],
       ["Reason", refusal && visible(refusal.reason)],
       ["Previous", previous && make("code", visible(typeof previous === "string" ? previous : JSON.stringify(previous)))],
+      ["Earlier steps", plugin?.earlier_steps?.map((/** @type {{file: string, transform: string}} */ step) => `${step.file}, transform ${step.transform}`).join("; ")],
       ["Plugin", plugin && `${plugin.file}, transform ${plugin.transform}, SHA-256 `, plugin && make("code", plugin.sha256)],
       ...headers.map((/** @type {string[]} */ [name, value]) => ["Header", visible(`${name}: ${value}`)]),
       ...attempts.map(told),

@@ -27,6 +27,7 @@ pub fn registry() -> Registry {
     #[cfg(feature = "postgres")]
     towline_postgres::register(&mut registry);
     towline_channel::register(&mut registry);
+    towline_custom::register(&mut registry);
     towline_file::register(&mut registry);
     towline_http::register(&mut registry);
     towline_schedule::register(&mut registry);

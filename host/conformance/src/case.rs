@@ -38,4 +38,6 @@ pub enum Case {
     KillBeforeAcknowledgement,
     /// The node is killed after the acknowledgement has got through.
     KillAfterAcknowledgement,
+    /// The node and its worker processes are killed by turns while messages flow, as often as [`crate::Suite::kills`] says.
+    Kills,
 }

@@ -22,6 +22,7 @@ pub(crate) const CASES: &[(Case, Steps)] = &[
     (Case::KillBeforeAcknowledgement, kill_before_acknowledgement),
     (Case::KillAfterAcknowledgement, kill_after_acknowledgement),
     (Case::Crash, crash),
+    (Case::Kills, kills),
 ];
 
 const DELIVERED: &str = "/transports/t/ledger/delivered";
@@ -208,6 +209,12 @@ fn crash(trial: &mut Trial) -> Result {
         trial.fixture.reset_relay();
         trial.fixture.start()?;
     }
+    finish(trial)
+}
+
+fn kills(trial: &mut Trial) -> Result {
+    trial.configure(Credentials::Valid, "batch: {max_messages: 5}")?;
+    trial.kill_often(DELIVERED, send)?;
     finish(trial)
 }
 

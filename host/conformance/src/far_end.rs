@@ -92,6 +92,9 @@ pub struct Profile {
     /// True if a full node says "not now" to the far end, which then does the waiting. The listener then need not report a
     /// wait of its own. It is true by default if the node listens.
     pub says_not_now: bool,
+    /// True if a source's far end keeps all of its records, and replays them from the node's position. It then needs no
+    /// [`FarEnd::unacknowledged`].
+    pub keeps_records: bool,
     /// The cases that do not apply to it, each with the reason. The report shows them.
     pub exemptions: Vec<(Case, &'static str)>,
 }
@@ -107,6 +110,7 @@ impl Profile {
             route,
             outage_stage,
             says_not_now: node_listens,
+            keeps_records: false,
             exemptions: Vec::new(),
         }
     }

@@ -168,6 +168,18 @@ impl Node {
         Ok(())
     }
 
+    /// Kills each process that it has started, and gives their number.
+    pub(crate) fn kill_workers(&self) -> io::Result<usize> {
+        let mut killed = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
+            // A thread or a worker may end at any moment.
+            let children = fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
+            let workers = children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?));
+            killed += workers.filter(|worker| kill_process(*worker, Signal::KILL).is_ok()).count();
+        }
+        Ok(killed)
+    }
+
     pub(crate) fn has_ended(&mut self) -> io::Result<bool> {
         Ok(self.child.try_wait()?.is_some())
     }

@@ -20,6 +20,7 @@ pub(crate) const CASES: &[(Case, Steps)] = &[
     (Case::KillBeforeAcknowledgement, kill_before_acknowledgement),
     (Case::KillAfterAcknowledgement, kill_after_acknowledgement),
     (Case::Crash, crash),
+    (Case::Kills, kills),
 ];
 
 fn outage(trial: &mut Trial) -> Result {
@@ -172,9 +173,7 @@ fn kill_after_acknowledgement(trial: &mut Trial) -> Result {
     trial.start_node()?;
     accept(trial, 10)?;
     accept(trial, 1)?;
-    trial.wait("the far end has heard", |trial| {
-        Ok(trial.fixture.far_end.unacknowledged()?.unwrap_or(0) == 0)
-    })?;
+    trial.wait("the far end has heard", |trial| Ok(unacknowledged(trial)?.unwrap_or(0) == 0))?;
     trial.kill_node();
     trial.doubt_all_after(10);
     trial.start_node()?;
@@ -192,6 +191,11 @@ fn crash(trial: &mut Trial) -> Result {
     trial.fixture.stop()?;
     trial.fixture.reset_relay();
     trial.fixture.start()?;
+    finish(trial)
+}
+
+fn kills(trial: &mut Trial) -> Result {
+    trial.kill_often(ACCEPTED, publish)?;
     finish(trial)
 }
 
@@ -225,6 +229,15 @@ fn wait_for_trouble(trial: &mut Trial, what: &'static str) -> Result {
     trial.wait_for_problem(what, |status| status["listeners"]["in"]["trouble"].is_string())
 }
 
+/// How many records the far end still holds for the node. One that keeps all of its records waits for none.
+fn unacknowledged(trial: &mut Trial) -> Result<Option<u64>> {
+    if trial.fixture.profile.keeps_records {
+        Ok(Some(0))
+    } else {
+        Ok(trial.fixture.far_end.unacknowledged()?)
+    }
+}
+
 /// Just after a kill, the far end may still count the node as connected.
 fn unacknowledged_without_node(trial: &mut Trial) -> Result<u64> {
     let mut count = None;
@@ -237,6 +250,9 @@ fn unacknowledged_without_node(trial: &mut Trial) -> Result<u64> {
 
 /// Each record must be at the far end, among those that the stopped node has `stored`, or both.
 fn check_nothing_acknowledged_early(trial: &mut Trial, stored: u64) -> Result {
+    if trial.fixture.profile.keeps_records {
+        return Ok(());
+    }
     let unacknowledged = unacknowledged_without_node(trial)?;
     match trial.sent_count().saturating_sub(unacknowledged + stored) {
         0 => Ok(()),
@@ -270,5 +286,5 @@ fn finish(trial: &mut Trial) -> Result {
     }
     trial.wait_until_well()?;
     trial.stop_node()?;
-    trial.wait("every record is acknowledged", |trial| Ok(trial.fixture.far_end.unacknowledged()? == Some(0)))
+    trial.wait("every record is acknowledged", |trial| Ok(unacknowledged(trial)? == Some(0)))
 }

@@ -18,12 +18,14 @@ pub struct Suite {
     pub patience: Duration,
     /// The one case to run, while you work on it. Without this, all run.
     pub only: Option<Case>,
+    /// How many kills [`Case::Kills`] makes. With none, it is left out.
+    pub kills: u32,
 }
 
 impl Suite {
-    /// All cases, with a patience of 90 s.
+    /// All cases but [`Case::Kills`], with a patience of 90 s.
     pub fn new(program: impl Into<PathBuf>) -> Self {
-        Self { program: program.into(), patience: Duration::from_secs(90), only: None }
+        Self { program: program.into(), patience: Duration::from_secs(90), only: None, kills: 0 }
     }
 
     /// Checks a connector that a transport names under `to`.
@@ -37,10 +39,10 @@ impl Suite {
     }
 
     fn check(&self, far_end: &mut dyn FarEnd, role: Role, cases: &[(Case, Steps)]) -> Report {
-        let mut fixture = Fixture::new(far_end, role, self.patience);
+        let mut fixture = Fixture::new(far_end, role, self);
         let mut outcomes = Vec::new();
         for (&(case, steps), place) in cases.iter().zip(1..) {
-            if self.only.is_some_and(|only| only != case) {
+            if self.only.is_some_and(|only| only != case) || (case == Case::Kills && self.kills == 0) {
                 continue;
             }
             let outcome = match fixture.profile.exemptions.iter().find(|(exempt, _)| *exempt == case) {

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::wait::{LONG_PAUSE, try_until};
+use crate::wait::{LONG_PAUSE, SHORT_PAUSE, try_until};
 use crate::{
     Case, Credentials, Direction, FarEnd, Guarantee, Node, Output, Profile, Relay, Route, Settings, Site,
-    Violation,
+    Suite, Violation,
 };
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Violation>;
@@ -22,6 +22,9 @@ const DEAD_LETTERS: &str = "/queues/DEAD.LETTER/ledger/accepted";
 /// A queue that about 50 of the suite's messages fill.
 pub(crate) const SMALL_QUEUE: &str = "store_and_forward: {max_storage: 4KB}";
 const NEARLY_FULL_BYTES: u64 = 3_200;
+
+/// A random kill falls within about the time that a hundred messages take.
+const MAX_MICROSECONDS_TO_KILL: u64 = 6_000;
 
 const COMMON: &str = "
 include: connector.yaml
@@ -41,12 +44,14 @@ pub(crate) struct Fixture<'a> {
     pub profile: Profile,
     role: Role,
     patience: Duration,
+    kills: u32,
     is_started: bool,
 }
 
 impl<'a> Fixture<'a> {
-    pub fn new(far_end: &'a mut dyn FarEnd, role: Role, patience: Duration) -> Self {
-        Self { profile: far_end.profile(), far_end, role, patience, is_started: false }
+    pub fn new(far_end: &'a mut dyn FarEnd, role: Role, suite: &Suite) -> Self {
+        let Suite { patience, kills, .. } = *suite;
+        Self { profile: far_end.profile(), far_end, role, patience, kills, is_started: false }
     }
 
     pub fn start(&mut self) -> io::Result<()> {
@@ -152,6 +157,33 @@ impl<'a, 'f> Trial<'a, 'f> {
 
     pub fn kill_node(&mut self) {
         self.node = None;
+    }
+
+    /// The steps of [`Case::Kills`]. `offer` adds so many messages, and the count at `progress` rises as they flow.
+    pub fn kill_often(&mut self, progress: &str, offer: fn(&mut Self, u64) -> Result) -> Result {
+        let mut random = fastrand::Rng::with_seed(0);
+        self.doubt_all_after(0);
+        for round in 0..self.fixture.kills {
+            if self.node.is_none() {
+                self.start_node()?;
+            }
+            // A kill proves most when the connector has connected and is at work.
+            offer(self, 1)?;
+            if !try_until(self.fixture.patience, SHORT_PAUSE, || {
+                Result::Ok(self.count(progress)? >= self.sent_count())
+            })? {
+                self.wait("the messages flow again after a kill", |trial| {
+                    Ok(trial.count(progress)? >= trial.sent_count())
+                })?;
+            }
+            offer(self, 100)?;
+            std::thread::sleep(Duration::from_micros(random.u64(..MAX_MICROSECONDS_TO_KILL)));
+            match &self.node {
+                Some(node) if round % 2 == 1 && node.kill_workers()? > 0 => {}
+                _ => self.kill_node(),
+            }
+        }
+        if self.node.is_none() { self.start_node() } else { Ok(()) }
     }
 
     pub fn relay(&self) -> Result<Relay> {

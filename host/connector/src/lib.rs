@@ -13,11 +13,13 @@
 
 mod attributes;
 pub mod channel;
+mod code;
 pub mod content_type;
 mod destination;
 mod envelope;
 mod failure;
 pub mod files;
+mod folders;
 mod intake;
 pub mod lines;
 mod listener;
@@ -31,9 +33,11 @@ mod trace;
 pub use async_trait::async_trait;
 pub use attributes::{Attribute, AttributeSettings};
 pub use bytes::Bytes;
+pub use code::Code;
 pub use destination::*;
 pub use envelope::{DEAD_LETTER_HEADER, DEAD_LETTER_QUEUE, Envelope};
 pub use failure::{Failure, FailureKind, Shortfall, Status, Unfit, excerpt};
+pub use folders::NodeFolders;
 pub use intake::*;
 pub use listener::*;
 pub use names::{ClientId, ServerAddress, check_defined, check_name, check_token};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_connector::{DEAD_LETTER_QUEUE, TransportInfo};
+use towline_connector::{DEAD_LETTER_QUEUE, NodeFolders, TransportInfo};
 use towline_settings::{Count, Period, SettingsError, Size};
 
 const MAX_CONCURRENCY: u16 = 256;
@@ -137,9 +137,10 @@ impl Default for Rules {
 
 impl Rules {
     /// The part of these rules that a destination may need, for a node of this name.
-    pub fn info<'a>(&self, node: &'a str) -> TransportInfo<'a> {
+    pub fn info<'a>(&self, node: &'a str, folders: NodeFolders<'a>) -> TransportInfo<'a> {
         TransportInfo {
             node,
+            folders,
             is_strictly_ordered: self.on_refused == OnRefused::Hold,
             concurrency: self.concurrency.get(),
             max_batch_messages: self.batch.max_messages.get(),

@@ -105,6 +105,9 @@ pub struct LoggedPlugin {
     pub transform: String,
     /// The file's hash.
     pub sha256: String,
+    /// The steps that ran before it, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_steps: Vec<LoggedPlugin>,
 }
 
 /// Why something was not accepted.

@@ -58,6 +58,13 @@ impl Tasks {
         stop(changed.map(|(_, group)| group).collect(), true).await;
     }
 
+    /// Stops the group of this name, and says whether it was running.
+    pub async fn stop_one(&mut self, name: &str) -> bool {
+        let Some(group) = self.0.shift_remove(name) else { return false };
+        stop(vec![group], true).await;
+        true
+    }
+
     pub async fn stop_all(self) {
         stop(self.0.into_values().collect(), false).await;
     }

@@ -20,11 +20,11 @@ mod routing;
 #[cfg(test)]
 mod tests;
 
-pub use commit::{Commit, FileClaim, FileOffsets, FileProgress, MemoryLease, QueueWrite};
+pub use commit::{Commit, FileClaim, FileOffsets, FileProgress, MemoryLease, QueueWrite, position_key};
 pub use config::{ConverterConfig, MapConfig, MapSettings, OnOverflow, RouterSettings, TransportConfig};
 pub use convert::{
-    Arrival, Converter, Converters, MapTransport, Mapper, Product, Provenance, Replay, Upload, decode_text,
-    empty_body,
+    Arrival, Converter, Converters, MapTransport, Mapper, Product, Provenance, Replay, Step, Upload,
+    decode_text, empty_body,
 };
 pub use health::{
     EVENT_QUEUE, EventKind, EventWriter, Events, IncidentKind, IncidentReport, Incidents, ListenerState,

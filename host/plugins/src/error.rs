@@ -10,6 +10,9 @@ pub enum Fault {
     /// The plugin answered with an error of its own.
     #[error("{0}")]
     Rejected(String),
+    /// A script threw an exception that shows a mistake in the script. Its instance is still sound.
+    #[error("{0}")]
+    Exception(String),
     /// The plugin was stopped at its deadline.
     #[error("it ran past its `timeout` of {0:?}")]
     TimedOut(Duration),
@@ -37,7 +40,9 @@ impl Fault {
 
     /// Masks the substituted values that the plugin may have quoted from its config.
     pub(crate) fn masked(mut self) -> Self {
-        if let Self::Rejected(text) | Self::Crashed(text) | Self::Contract(text) = &mut self {
+        if let Self::Rejected(text) | Self::Exception(text) | Self::Crashed(text) | Self::Contract(text) =
+            &mut self
+        {
             *text = mask(text).into_owned();
         }
         self
@@ -48,6 +53,7 @@ impl Fault {
         const NO_MORE: &str = "no more is shown, as the map has a secret";
         match self {
             Self::Rejected(_) => Self::Rejected(format!("it refused the event; {NO_MORE}")),
+            Self::Exception(_) => Self::Exception(format!("it threw an exception; {NO_MORE}")),
             Self::Crashed(_) => Self::Crashed(NO_MORE.into()),
             Self::Contract(_) => Self::Contract(format!("its reply breaks the contract; {NO_MORE}")),
             Self::TimedOut(_) | Self::OutOfMemory(_) | Self::TooMuchOutput(_) | Self::Unavailable(_) => self,

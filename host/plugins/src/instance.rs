@@ -1,16 +1,29 @@
-//! One running copy of a plugin, of either kind.
+//! One running copy of a plugin, of any kind.
 
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 
+use jiff::Timestamp;
 use towline_plugin::wire::CONTRACT;
 
-use crate::log::Log;
-use crate::{Fault, Reply};
+use crate::settings::Limits;
+use crate::{Fault, Isolation, Log, Reply};
 
 /// The names that a plugin must export.
 pub(crate) const CONTRACT_EXPORT: &str = "towline_contract";
 pub(crate) const INPUT_EXPORT: &str = "towline_input";
 pub(crate) const CALL_EXPORT: &str = "towline_call";
+
+/// How a transform's instances run.
+#[derive(Clone)]
+pub(crate) struct Options {
+    pub limits: Limits,
+    pub isolation: Isolation,
+    pub python: Option<PathBuf>,
+    /// For a test case: the time that the clock shows. Random numbers are then always the same too.
+    pub fixed_time: Option<Timestamp>,
+    pub log: Log,
+}
 
 pub(crate) type OnReply<'a> = &'a mut dyn FnMut(&[u8]) -> ControlFlow<()>;
 
@@ -27,17 +40,11 @@ pub(crate) trait Instance: Send {
     }
 }
 
-/// Makes one call, and gives its payloads as text.
-pub(crate) fn call_once(
-    instance: &mut dyn Instance,
-    request: &[u8],
-    log: &Log,
-) -> Result<Vec<String>, Fault> {
-    let mut answer = Ok(Vec::new());
+/// Makes one call, whose reply matters only if it is an error.
+pub(crate) fn call_once(instance: &mut dyn Instance, request: &[u8], log: &Log) -> Result<(), Fault> {
+    let mut answer = Ok(());
     instance.call_all(request, &mut |reply| {
-        let texts =
-            |reply: Reply| reply.map(|payload| String::from_utf8_lossy(payload.bytes).into_owned()).collect();
-        answer = Reply::check(reply, log).map(texts);
+        answer = Reply::check(reply, log).map(drop);
         ControlFlow::Continue(())
     })?;
     answer

@@ -4,8 +4,7 @@ use serde::de::IgnoredAny;
 use towline_message::Content;
 use towline_plugin::wire::{Item, Items, kind};
 
-use crate::Fault;
-use crate::log::Log;
+use crate::{Fault, Log, script};
 
 const MAX_MESSAGE_BYTES: usize = 1024;
 const MAX_HEADER_BYTES: usize = 32 * 1024;
@@ -32,6 +31,7 @@ impl<'a> Reply<'a> {
         let mut items = Items(bytes);
         let mut fault = None;
         let mut header_bytes = 0;
+        let mut stack: &[u8] = &[];
         for item in items.by_ref() {
             let problem = match item.kind {
                 kind::TEXT | kind::JSON if str::from_utf8(item.data).is_err() => {
@@ -52,11 +52,16 @@ impl<'a> Reply<'a> {
                     }
                 }
                 kind::LOG => {
-                    log.line(&message(item.data));
+                    log.line(&one_line(item.data));
                     continue;
                 }
-                kind::ERROR => Fault::Rejected(message(item.data)),
-                kind::PANIC => Fault::Crashed(message(item.data)),
+                kind::STACK => {
+                    stack = item.data;
+                    continue;
+                }
+                kind::ERROR => Fault::Rejected(log.with_stack(one_line(item.data), &one_line(stack))),
+                kind::PANIC => Fault::Crashed(log.with_stack(one_line(item.data), &one_line(stack))),
+                script::EXCEPTION => Fault::Exception(log.with_stack(one_line(item.data), &one_line(stack))),
                 other => Fault::contract(format!("its reply has an item of the unknown kind {other}")),
             };
             fault.get_or_insert(problem);
@@ -107,11 +112,14 @@ fn check_header(header: Item, total_bytes: usize) -> Result<(), Fault> {
     } else {
         return Ok(());
     };
-    Err(Fault::contract(format!("its header `{}` {problem}", message(header.name))))
+    Err(Fault::contract(format!("its header `{}` {problem}", one_line(header.name))))
 }
 
-fn message(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(&bytes[..bytes.len().min(MAX_MESSAGE_BYTES)]).replace(char::is_control, " ")
+/// What a plugin said, fit for one line of a log. Masking comes before the cut, which could leave half of a secret.
+pub fn one_line(bytes: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&bytes[..bytes.len().min(8 * MAX_MESSAGE_BYTES)]);
+    let text = towline_settings::mask(&text);
+    text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)].replace(char::is_control, " ")
 }
 
 #[cfg(test)]

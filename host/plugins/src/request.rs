@@ -2,19 +2,35 @@
 
 use jiff::Timestamp;
 use serde_json::Value as Json;
-use towline_mapping::{Event, Inputs, List, Value};
+use towline_mapping::{Event, InputType, Inputs, List, Value};
 use towline_plugin::wire::{Items, kind, put, put_with, set_header};
+
+use crate::script;
 
 /// The size of a batch for a worker, which is enough to spread the cost of waking it.
 pub(crate) const WORKER_BATCH_BYTES: usize = 512 * 1024;
 /// The size of a batch in this process, which is small enough to stay in the processor's nearest cache.
 pub(crate) const LOCAL_BATCH_BYTES: usize = 12 * 1024;
 
+/// How a submission came in.
+pub struct Circumstances<'a> {
+    /// The name of its map.
+    pub map: &'a str,
+    /// When it came in.
+    pub time: Timestamp,
+    /// The headers that it came with.
+    pub headers: &'a [(String, String)],
+    /// Each source's facts about it.
+    pub metadata: Option<&'a serde_json::Map<String, Json>>,
+}
+
 /// What the events of one submission have in common, encoded once.
 pub struct EventContext {
     map: String,
     time_and_headers: Vec<u8>,
     fields: Vec<Field>,
+    /// The kind of the item that holds the fields.
+    fields_kind: u8,
     /// The item after the fields, which is left out if there is no metadata.
     metadata: Vec<u8>,
 }
@@ -32,15 +48,32 @@ struct Field {
 struct Label {
     blocks: Vec<[u8; 32]>,
     length: usize,
+    /// The kinds for its value, if that is a decimal, or an integer that fits 64 signed bits.
+    decimal_kind: u8,
+    integer_kind: u8,
 }
 
 impl Label {
+    /// The label of a field for a script, which has no declarations of its own to say what type a value should have.
+    fn typed(name: &str, input_type: InputType) -> Self {
+        let integer_kind = match input_type {
+            InputType::Int64 | InputType::Uint64 => script::INT64,
+            _ => kind::INT,
+        };
+        Self { decimal_kind: script::DECIMAL, integer_kind, ..Self::new(name) }
+    }
+
     fn new(name: &str) -> Self {
         let mut bytes = Vec::new();
         put(&mut bytes, kind::NULL, name.as_bytes(), b"");
         let length = bytes.len();
         bytes.resize(length.next_multiple_of(32), 0);
-        Self { blocks: bytes.as_chunks().0.to_vec(), length }
+        Self {
+            blocks: bytes.as_chunks().0.to_vec(),
+            length,
+            decimal_kind: kind::TEXT,
+            integer_kind: kind::INT,
+        }
     }
 
     /// Starts the item, whose `size` bytes of data must follow.
@@ -64,14 +97,8 @@ impl Label {
 }
 
 impl EventContext {
-    /// The context of events of `map` with these inputs, which came in at `time` with these headers and this metadata.
-    pub fn new(
-        map: &str,
-        inputs: &Inputs,
-        time: Timestamp,
-        headers: &[(String, String)],
-        metadata: Option<&serde_json::Map<String, Json>>,
-    ) -> Self {
+    pub(crate) fn new(inputs: Option<&Inputs>, circumstances: &Circumstances, is_for_script: bool) -> Self {
+        let Circumstances { map, time, headers, metadata } = *circumstances;
         let mut encoded = Vec::new();
         put_value(&mut encoded, &Label::new(""), Value::Time(time, &format!("{time:.6}")));
         put_with(&mut encoded, kind::MAP, b"", |out| {
@@ -83,16 +110,42 @@ impl EventContext {
         if metadata.is_some() {
             put_members(&mut encoded_metadata, kind::MAP, "", metadata);
         }
-        let field = |(slot, name)| Field {
-            slot,
-            label: Label::new(name),
-            members: inputs.fields_of(slot).map(|(slot, name)| (slot, Label::new(name))).collect(),
+        let fields_of = |inputs: &Inputs| {
+            let label = |(slot, name)| {
+                if is_for_script { Label::typed(name, inputs.type_of(slot)) } else { Label::new(name) }
+            };
+            let field = |(slot, name)| Field {
+                slot,
+                label: label((slot, name)),
+                members: inputs.fields_of(slot).map(|member| (member.0, label(member))).collect(),
+            };
+            inputs.visible().map(field).collect()
         };
         Self {
             map: map.into(),
             time_and_headers: encoded,
-            fields: inputs.visible().map(field).collect(),
+            fields: inputs.map(fields_of).unwrap_or_default(),
+            fields_kind: if is_for_script && inputs.is_none() { script::NO_FIELDS } else { kind::MAP },
             metadata: encoded_metadata,
+        }
+    }
+
+    /// An event's fields, for a later step that runs when the event itself has gone.
+    pub fn encode_fields(&self, event: &Event) -> Vec<u8> {
+        let mut fields = Vec::new();
+        self.put_fields(&mut fields, event);
+        fields
+    }
+
+    #[inline(always)]
+    fn put_fields(&self, out: &mut Vec<u8>, event: &Event) {
+        for field in &self.fields {
+            match event.value(field.slot) {
+                Value::List(list) if !field.members.is_empty() => {
+                    put_objects(out, field, list.items().len(), event);
+                }
+                value => put_value(out, &field.label, value),
+            }
         }
     }
 }
@@ -111,20 +164,27 @@ impl Requests {
 
     /// Adds an event, with its id, its bytes and its fields.
     pub fn push(&mut self, context: &EventContext, id: &[u8; 32], bytes: &[u8], event: &Event) {
+        self.push_with(context, id, bytes, |out| context.put_fields(out, event));
+    }
+
+    /// The same, with fields from [`EventContext::encode_fields`].
+    pub fn push_encoded(&mut self, context: &EventContext, id: &[u8; 32], bytes: &[u8], fields: &[u8]) {
+        self.push_with(context, id, bytes, |out| out.extend_from_slice(fields));
+    }
+
+    #[inline(always)]
+    fn push_with(
+        &mut self,
+        context: &EventContext,
+        id: &[u8; 32],
+        bytes: &[u8],
+        put_fields: impl FnOnce(&mut Vec<u8>),
+    ) {
         put_with(&mut self.bytes, kind::EVENT, context.map.as_bytes(), |out| {
             put(out, kind::TEXT, b"", id);
             out.extend_from_slice(&context.time_and_headers);
             put(out, kind::BYTES, b"", bytes);
-            put_with(out, kind::MAP, b"", |out| {
-                for field in &context.fields {
-                    match event.value(field.slot) {
-                        Value::List(list) if !field.members.is_empty() => {
-                            put_objects(out, field, list.items().len(), event);
-                        }
-                        value => put_value(out, &field.label, value),
-                    }
-                }
-            });
+            put_with(out, context.fields_kind, b"", put_fields);
             out.extend_from_slice(&context.metadata);
         });
         self.count += 1;
@@ -168,12 +228,13 @@ pub(crate) fn open(transform: &str, config: Option<&serde_json::Map<String, Json
 fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
     match value {
         Value::Absent => label.put(out, kind::NULL, b""),
-        Value::Text(text) | Value::Decimal(text) => label.put(out, kind::TEXT, text.as_bytes()),
+        Value::Text(text) => label.put(out, kind::TEXT, text.as_bytes()),
+        Value::Decimal(text) => label.put(out, label.decimal_kind, text.as_bytes()),
         Value::Bytes(bytes) => label.put(out, kind::BYTES, bytes),
         Value::List(list) => put_list(out, label, list),
         Value::Bool(value) => label.put(out, kind::BOOL, &[value.into()]),
         Value::Integer(number) => {
-            let kind = if i64::try_from(number).is_ok() { kind::INT } else { kind::UINT };
+            let kind = if i64::try_from(number).is_ok() { label.integer_kind } else { kind::UINT };
             label.put(out, kind, &(number as u64).to_le_bytes());
         }
         Value::Float32(_) => label.put(out, kind::FLOAT, &value.to_float().unwrap_or_default().to_le_bytes()),
@@ -192,7 +253,8 @@ fn put_value(out: &mut Vec<u8>, label: &Label, value: Value) {
 
 fn put_list(out: &mut Vec<u8>, label: &Label, list: List) {
     let mut items = Vec::new();
-    let nameless = Label::new("");
+    let nameless =
+        Label { decimal_kind: label.decimal_kind, integer_kind: label.integer_kind, ..Label::new("") };
     for item in list.items() {
         put_value(&mut items, &nameless, item);
     }

@@ -4,11 +4,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use towline_mapping::Inputs;
 
-use crate::instance::{Instance, call_once};
-use crate::log::Log;
-use crate::settings::Limits;
-use crate::{Failed, Fault, Isolation, Plugin, PluginSettings, Reply, Requests, request};
+use crate::instance::{Instance, Options, call_once};
+use crate::{
+    Circumstances, EventContext, Failed, Fault, Isolation, Plugin, PluginSettings, Reply, Requests, request,
+};
 
 /// A transform that is ready for events. It keeps as many instances as have run at once.
 pub struct Transform {
@@ -17,9 +18,7 @@ pub struct Transform {
     /// Its name.
     pub name: String,
     open_request: Vec<u8>,
-    limits: Limits,
-    isolation: Isolation,
-    log: Log,
+    options: Options,
     batch_bytes: usize,
     idle: Mutex<Vec<Box<dyn Instance>>>,
     /// Empty batches for reuse, since fresh memory for each batch would cost more than the calls do.
@@ -31,9 +30,7 @@ impl Transform {
         plugin: Arc<Plugin>,
         name: &str,
         settings: &PluginSettings,
-        limits: Limits,
-        isolation: Isolation,
-        log: Log,
+        options: Options,
         mut instance: Box<dyn Instance>,
     ) -> Result<Self, Fault> {
         let open_request = request::open(name, settings.config.as_ref());
@@ -42,9 +39,7 @@ impl Transform {
             plugin,
             name: name.into(),
             open_request,
-            limits,
-            isolation,
-            log,
+            options,
             batch_bytes: if instance.is_local() {
                 request::LOCAL_BATCH_BYTES
             } else {
@@ -53,6 +48,11 @@ impl Transform {
             idle: Mutex::new(vec![instance]),
             spare_batches: Mutex::default(),
         })
+    }
+
+    /// What the events of one submission have in common. A decoder has no `inputs`.
+    pub fn context(&self, inputs: Option<&Inputs>, circumstances: &Circumstances) -> EventContext {
+        EventContext::new(inputs, circumstances, self.plugin.file.kind.is_script())
     }
 
     /// An empty batch, to fill and then [`run`](Self::run).
@@ -72,7 +72,7 @@ impl Transform {
             self.spare_batches.lock().push(requests);
         }
         result.map_err(|failed| match failed {
-            Failed::Plugin(event, fault) if self.log.hides_lines() => {
+            Failed::Plugin(event, fault) if self.options.log.hides_lines() => {
                 Failed::Plugin(event, fault.concealed())
             }
             Failed::Plugin(event, fault) => Failed::Plugin(event, fault.masked()),
@@ -99,7 +99,7 @@ impl Transform {
             let first = done;
             let mut failed = None;
             let called = instance.call_all(batch, &mut |reply| {
-                failed = match Reply::check(reply, &self.log) {
+                failed = match Reply::check(reply, &self.options.log) {
                     Ok(reply) => take(done, reply).err().map(|error| Failed::Caller(done, error)),
                     Err(fault) => Some(Failed::Plugin(done, fault)),
                 };
@@ -110,7 +110,7 @@ impl Transform {
             // A panic that the plugin caught may have left its state broken. A library inside the node cannot be
             // replaced, so only that is reused.
             let panicked = matches!(failed, Some(Failed::Plugin(_, Fault::Crashed(_))));
-            if instance.is_usable() && !(panicked && self.isolation == Isolation::Process) {
+            if instance.is_usable() && !(panicked && self.options.isolation == Isolation::Process) {
                 self.idle.lock().push(instance);
             }
             failed.map_or(Ok(()), Err)?;
@@ -136,10 +136,9 @@ impl Transform {
     /// Starts another instance. The plugin has started before, so a failure now is blamed on the machine and not on the
     /// event.
     fn start(&self) -> Result<Box<dyn Instance>, Fault> {
-        let started =
-            self.plugin.instance(self.limits, self.isolation, &self.log).and_then(|mut instance| {
-                call_once(&mut *instance, &self.open_request, &self.plugin.log).map(|_| instance)
-            });
+        let started = self.plugin.instance(&self.options).and_then(|mut instance| {
+            call_once(&mut *instance, &self.open_request, &self.plugin.log).map(|()| instance)
+        });
         started.map_err(
             |fault| if let Fault::Unavailable(_) = fault { fault } else { Fault::unavailable(fault) },
         )

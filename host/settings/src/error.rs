@@ -27,8 +27,10 @@ pub(crate) struct Place {
 }
 
 /// A fault in the settings.
+#[derive(Clone)]
 pub struct SettingsError(Box<Details>);
 
+#[derive(Clone)]
 struct Details {
     message: String,
     help: Option<String>,

@@ -7,17 +7,18 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process_group, prlimit};
 
 use crate::Printed;
 use crate::channel::{CHUNK_BYTES, Channel};
 
-/// The variables that every worker gets. The rest of the node's environment may hold its secrets.
-const PASSED_VARIABLES: [&str; 4] = ["LD_LIBRARY_PATH", "LANG", "TZ", "TMPDIR"];
+/// A worker exits with this code when it has run out of memory.
+pub const OUT_OF_MEMORY_CODE: i32 = 112;
 const LAST_LINES_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Why a worker is gone.
@@ -27,6 +28,8 @@ pub enum Ended {
     TimedOut,
     /// It sent a reply beyond the limit, and has been killed.
     TooLong,
+    /// It asked for more memory than it may have.
+    OutOfMemory,
     /// It died. This says how, and what it printed last.
     Died(String),
 }
@@ -68,35 +71,20 @@ struct Process {
 }
 
 impl Worker {
-    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `timeout`. Beyond the few
-    /// that any program needs, it gets only the environment variables for which `needs` holds.
+    /// Starts a worker that may write to `max_memory` bytes, and may be silent for `timeout`.
     pub fn spawn(
-        role: &str,
+        mut command: Command,
         max_memory: Option<u64>,
         timeout: Duration,
-        needs: impl Fn(&str) -> bool,
         printed: Printed,
     ) -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let chunks = File::from(memfd_create("chunks", MemfdFlags::CLOEXEC)?);
-        let (mut output, output_end) = io::pipe()?;
-        // This path still names the running program after an upgrade has replaced its file.
-        let child = Command::new("/proc/self/exe")
-            .arg0("towline")
-            .args(["worker", role])
-            .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| {
-                name.to_str().is_some_and(|name| PASSED_VARIABLES.contains(&name) || needs(name))
-            }))
-            .stdin(OwnedFd::from(theirs))
-            .stdout(chunks.try_clone()?)
-            .stderr(output_end)
-            // In a group of its own it does not hear Ctrl-C, which is for the node to act on.
-            .process_group(0)
-            .spawn()?;
-        let (printed, (output_open, output_closed)) = (Arc::new(Mutex::new(printed)), mpsc::channel());
+        command.stdin(OwnedFd::from(theirs)).stdout(chunks.try_clone()?);
+        // In a group of its own it does not hear Ctrl-C, which is for the node to act on.
+        command.process_group(0);
         let mut worker = Self {
-            process: Process { child, status: None, printed: printed.clone(), output_closed },
+            process: Process::start(command, printed)?,
             channel: Channel::new(ours, chunks),
             chunk: Vec::new(),
             taken: 0,
@@ -112,13 +100,6 @@ impl Worker {
                 Rlimit { current: Some(limit), maximum: Some(limit) },
             )?;
         }
-        std::thread::Builder::new().name("worker output".into()).spawn(move || {
-            let mut buffer = [0; 4096];
-            let _output_open = output_open;
-            while let Ok(count @ 1..) = output.read(&mut buffer) {
-                printed.lock().write(&buffer[..count]);
-            }
-        })?;
         Ok(worker)
     }
 
@@ -127,7 +108,7 @@ impl Worker {
         self.channel.socket.try_clone().map(Some).map(KillGuard)
     }
 
-    /// Changes how long it may be output_closed.
+    /// Changes how long it may be silent.
     pub fn set_timeout(&mut self, timeout: Duration) -> io::Result<()> {
         self.channel.socket.set_read_timeout(Some(timeout))?;
         self.channel.socket.set_write_timeout(Some(timeout))
@@ -137,6 +118,13 @@ impl Worker {
     pub fn send(&mut self, request: &[u8]) -> Result<(), Ended> {
         self.process.printed.lock().forget();
         self.channel.send(request).map_err(|error| self.process.end(&error))
+    }
+
+    /// Waits until `deadline` at most, and says whether [`Self::receive`] would now return at once.
+    pub fn has_reply_by(&self, deadline: Instant) -> bool {
+        let Some(left) = deadline.checked_duration_since(Instant::now()) else { return false };
+        let socket = PollFd::new(&self.channel.socket, PollFlags::IN);
+        self.taken < self.chunk.len() || poll(&mut [socket], left.try_into().ok().as_ref()) == Ok(1)
     }
 
     /// Waits for a reply of at most `limit` bytes.
@@ -163,29 +151,49 @@ impl Worker {
 }
 
 impl Process {
+    /// Starts the process from the thread that then reads its output. The kernel ends a foreign program when the thread
+    /// that started it ends, so that thread must last as long as the program does.
+    fn start(mut command: Command, printed: Printed) -> io::Result<Self> {
+        let (mut output, output_end) = io::pipe()?;
+        let printed = Arc::new(Mutex::new(printed));
+        let (spawned, child) = mpsc::channel();
+        let (output_open, output_closed) = mpsc::channel();
+        let sink = printed.clone();
+        std::thread::Builder::new().name("worker output".into()).spawn(move || {
+            let _output_open = output_open;
+            _ = spawned.send(command.stderr(output_end).spawn());
+            drop(command);
+            let mut buffer = [0; 4096];
+            while let Ok(count @ 1..) = output.read(&mut buffer) {
+                sink.lock().write(&buffer[..count]);
+            }
+        })?;
+        Ok(Self { child: child.recv().map_err(io::Error::other)??, status: None, printed, output_closed })
+    }
+
     fn end(&mut self, error: &io::Error) -> Ended {
         let status = self.kill();
         match error.kind() {
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => return Ended::TimedOut,
             io::ErrorKind::FileTooLarge => return Ended::TooLong,
-            _ => _ = self.output_closed.recv_timeout(LAST_LINES_TIMEOUT),
+            _ if status.code() == Some(OUT_OF_MEMORY_CODE) => return Ended::OutOfMemory,
+            _ => {}
         }
         let how = match status.signal().and_then(Signal::from_named_raw) {
             Some(Signal::SEGV | Signal::BUS) => "segmentation fault".into(),
             Some(Signal::ABORT) => "aborted".into(),
             _ => status.to_string(),
         };
-        Ended::Died(match self.printed.lock().last_lines() {
-            words if words.is_empty() => how,
-            words => format!("{how}: {words}"),
-        })
+        Ended::Died(self.printed.lock().explain(how))
     }
 
-    /// Kills the process and any that it started. Until it is waited for, its id cannot be given to another.
+    /// Kills the process and any that it started, and passes on its last lines. Until it is waited for, its id cannot be given to another.
     fn kill(&mut self) -> ExitStatus {
         *self.status.get_or_insert_with(|| {
             _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
-            self.child.kill().and_then(|()| self.child.wait()).unwrap_or_default()
+            let status = self.child.kill().and_then(|()| self.child.wait());
+            _ = self.output_closed.recv_timeout(LAST_LINES_TIMEOUT);
+            status.unwrap_or_default()
         })
     }
 }

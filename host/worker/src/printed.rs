@@ -4,6 +4,8 @@ use std::collections::VecDeque;
 
 const MAX_LINE_BYTES: usize = 1024;
 const MAX_LAST_LINES: usize = 2;
+/// How the runtimes of Rust, Go and Python start to explain a crash.
+const PANIC_STARTS: [&str; 4] = ["panicked at ", "panic: ", "fatal error: ", "Fatal Python error: "];
 
 /// Splits output into lines that are safe to log.
 pub struct Printed {
@@ -34,12 +36,22 @@ impl Printed {
     #[inline]
     pub fn forget(&mut self) {
         if !self.line.is_empty() || !self.last_lines.is_empty() {
-            self.last_lines();
+            self.take_last_lines();
         }
     }
 
-    /// The last lines, or the one that announced a panic.
-    pub fn last_lines(&mut self) -> String {
+    /// Explains a crash: by the line that announced a panic, or else by `cause` and the last lines.
+    pub fn explain(&mut self, cause: String) -> String {
+        self.end_line();
+        let has_panicked = self.panicked;
+        match self.take_last_lines() {
+            words if words.is_empty() => cause,
+            words if has_panicked => words,
+            words => format!("{cause}: {words}"),
+        }
+    }
+
+    fn take_last_lines(&mut self) -> String {
         self.end_line();
         self.panicked = false;
         Vec::from(std::mem::take(&mut self.last_lines)).join("; ")
@@ -55,8 +67,7 @@ impl Printed {
         if self.panicked {
             return;
         }
-        // These are how Go's runtime starts to explain itself.
-        self.panicked = line.starts_with("panic: ") || line.starts_with("fatal error: ");
+        self.panicked = PANIC_STARTS.iter().any(|start| line.starts_with(start));
         self.last_lines.push_back(line);
         let kept = if self.panicked { 1 } else { MAX_LAST_LINES };
         self.last_lines.drain(..self.last_lines.len().saturating_sub(kept));

@@ -20,7 +20,10 @@
 //!
 //! A transform takes the event's fields as any type that serde can read, or its bytes as `&[u8]` or `&str`.
 //! It may take a [`Context`] as well, and returns anything that is an [`Output`].
+//!
+//! A native library can be a destination or a source instead: see [`connector`].
 
+pub mod connector;
 mod context;
 mod fields;
 mod output;
@@ -46,20 +49,29 @@ macro_rules! export {
                 run: |config, event, reply| runtime::run($transform, &runtime::read(config, event)?, reply),
             }),+];
 
-            #[unsafe(no_mangle)]
-            extern "C" fn towline_contract() -> u32 {
-                $crate::wire::CONTRACT
-            }
-
-            #[unsafe(no_mangle)]
-            extern "C" fn towline_input(size: u32) -> *mut u8 {
-                runtime::input(size)
-            }
-
-            #[unsafe(no_mangle)]
-            extern "C" fn towline_call(size: u32) -> *const u8 {
-                runtime::call(TRANSFORMS, size)
-            }
+            $crate::export_contract!(|size| runtime::call(TRANSFORMS, size));
         };
+    };
+}
+
+/// Exports the three functions of the contract. `$call` answers a request.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_contract {
+    ($call:expr) => {
+        #[unsafe(no_mangle)]
+        extern "C" fn towline_contract() -> u32 {
+            $crate::wire::CONTRACT
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn towline_input(size: u32) -> *mut u8 {
+            $crate::runtime::input(size)
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn towline_call(size: u32) -> *const u8 {
+            $call(size)
+        }
     };
 }

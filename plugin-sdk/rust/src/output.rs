@@ -1,6 +1,7 @@
 //! What a transform can return.
 
 use std::fmt::Display;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -42,11 +43,29 @@ impl<T> Payload<T> {
         Self { body, headers: Vec::new() }
     }
 
-    /// Adds a header.
+    /// Adds a header. For IBM MQ, AMQP and another node, one with an attribute's name sets that attribute.
     #[must_use]
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.headers.push((name.into(), value.into()));
         self
+    }
+
+    /// Sets the attribute `priority`, from 0 to 9.
+    #[must_use]
+    pub fn priority(self, priority: u8) -> Self {
+        self.header("priority", priority.to_string())
+    }
+
+    /// Sets the attribute `expiry`.
+    #[must_use]
+    pub fn expiry(self, expiry: Duration) -> Self {
+        self.header("expiry", format!("{}ms", expiry.as_millis()))
+    }
+
+    /// Sets the attribute `correlation_id`.
+    #[must_use]
+    pub fn correlation_id(self, id: impl Into<String>) -> Self {
+        self.header("correlation_id", id)
     }
 }
 

@@ -90,31 +90,40 @@ pub fn run<'a, F: Function<'a, S>, S>(
     transform.apply(event, context).write(reply)
 }
 
-struct Instance {
+struct Buffers {
     input: Vec<u8>,
     reply: Vec<u8>,
-    open: Option<(Run, Config)>,
 }
 
 /// The node gives each instance its own copy of the library, and makes one call at a time.
-static INSTANCE: Mutex<Instance> = Mutex::new(Instance { input: Vec::new(), reply: Vec::new(), open: None });
+static BUFFERS: Mutex<Buffers> = Mutex::new(Buffers { input: Vec::new(), reply: Vec::new() });
+static OPEN: Mutex<Option<(Run, Config)>> = Mutex::new(None);
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn input(size: u32) -> *mut u8 {
-    let input = &mut lock(&INSTANCE).input;
+    let input = &mut lock(&BUFFERS).input;
     input.resize(size as usize, 0);
     input.as_mut_ptr()
 }
 
 pub fn call(transforms: &[Transform], size: u32) -> *const u8 {
-    let Instance { input, reply, open } = &mut *lock(&INSTANCE);
+    reply_to(size, |request, reply| answer(transforms, request, &mut lock(&OPEN), reply))
+}
+
+/// Has `answer` fill the reply to the request in the input buffer, and turns its error or its panic into an item.
+#[inline]
+pub(crate) fn reply_to(
+    size: u32,
+    answer: impl FnOnce(Item, &mut Vec<u8>) -> Result<(), String>,
+) -> *const u8 {
+    let Buffers { input, reply } = &mut *lock(&BUFFERS);
     let request = Items(input.get(..size as usize).unwrap_or_default()).next().unwrap_or_default();
     reply.clear();
     reply.extend_from_slice(&[0; 4]);
-    let answered = panic::catch_unwind(AssertUnwindSafe(|| answer(transforms, request, open, reply)));
+    let answered = panic::catch_unwind(AssertUnwindSafe(|| answer(request, reply)));
     let failure = answered.map_or_else(
         |_| Some((kind::PANIC, platform::last_panic())),
         |result| result.err().map(|error| (kind::ERROR, error)),
@@ -141,7 +150,7 @@ fn answer(
             transforms.iter().for_each(|each| put(reply, kind::TEXT, b"", each.name.as_bytes()))
         }
         (kind::OPEN, _) => {
-            panic::set_hook(Box::new(platform::on_panic));
+            report_panics();
             let transform = transforms
                 .iter()
                 .find(|each| each.name.as_bytes() == request.name)
@@ -151,6 +160,10 @@ fn answer(
         _ => return Err("the node sent an unexpected request".into()),
     }
     Ok(())
+}
+
+pub(crate) fn report_panics() {
+    panic::set_hook(Box::new(platform::on_panic));
 }
 
 /// Writes a line to the node's log.
@@ -183,18 +196,25 @@ mod platform {
     pub fn add_logs(_: &mut Vec<u8>) {}
 }
 
-/// A native library may share the node's process and its standard error, so it logs through its reply.
+/// In a worker, a line leaves at once, so that a crash cannot lose it. Inside the node, it must go through the reply.
 #[cfg(not(target_family = "wasm"))]
 mod platform {
-    use std::sync::Mutex;
+    use std::io::Write;
+    use std::sync::{LazyLock, Mutex};
 
     use super::{kind, lock, put};
+    use crate::wire::WORKER_VARIABLE;
 
     static LOGS: Mutex<Vec<u8>> = Mutex::new(Vec::new());
     static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
 
     pub fn log(message: &str) {
-        put(&mut lock(&LOGS), kind::LOG, b"", message.as_bytes());
+        static IS_IN_WORKER: LazyLock<bool> = LazyLock::new(|| std::env::var_os(WORKER_VARIABLE).is_some());
+        if *IS_IN_WORKER {
+            _ = std::io::stderr().write_all(format!("{message}\n").as_bytes());
+        } else {
+            put(&mut lock(&LOGS), kind::LOG, b"", message.as_bytes());
+        }
     }
 
     pub fn on_panic(panic: &std::panic::PanicHookInfo) {

@@ -21,11 +21,33 @@ pub mod kind {
     pub const DESCRIBE: u8 = 16;
     pub const OPEN: u8 = 17;
     pub const EVENT: u8 = 18;
+    pub const OPEN_DESTINATION: u8 = 19;
+    pub const SEND: u8 = 20;
+    pub const OPEN_SOURCE: u8 = 21;
+    pub const POLL: u8 = 22;
+    pub const ACKNOWLEDGE: u8 = 23;
+    pub const CLOSE: u8 = 24;
     pub const HEADER: u8 = 32;
     pub const LOG: u8 = 33;
     pub const ERROR: u8 = 34;
     pub const PANIC: u8 = 35;
+    pub const STACK: u8 = 36;
+    pub const DESTINATION: u8 = 37;
+    pub const SOURCE: u8 = 38;
+    pub const CONFIRMED: u8 = 39;
+    pub const POSITION: u8 = 40;
 }
+
+/// The names of a connector's error items, which say what the error means.
+pub mod outcome {
+    pub const REFUSED: &str = "refused";
+    pub const NOT_NOW: &str = "not_now";
+    pub const MISCONFIGURED: &str = "misconfigured";
+    pub const LINK_DOWN: &str = "link_down";
+}
+
+/// The environment variable that tells a library that it runs in a worker, whose standard error is the node's log.
+pub const WORKER_VARIABLE: &str = "TOWLINE_WORKER";
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Item<'a> {

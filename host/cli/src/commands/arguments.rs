@@ -7,6 +7,7 @@ use clap::{Parser, Subcommand};
 use super::log::LogCommand;
 use super::map::MapCommand;
 use super::plugin::PluginCommand;
+use super::position::PositionCommand;
 use super::queue::QueueCommand;
 use super::send::SendArguments;
 use super::status::StatusArguments;
@@ -62,6 +63,9 @@ pub enum Command {
     /// Control a transport; a start, stop or suspend outlasts a restart
     #[command(subcommand)]
     Transport(TransportCommand),
+    /// Show or reset how far a plugin's source has got
+    #[command(subcommand)]
+    Position(PositionCommand),
     /// Put, browse, get, retry and purge messages
     #[command(subcommand)]
     Queue(QueueCommand),
@@ -71,7 +75,7 @@ pub enum Command {
     /// Find messages in the mapping log, and send them again
     #[command(subcommand)]
     Log(LogCommand),
-    /// Make, build and test payload plugins
+    /// Make, build and test plugins
     #[command(subcommand)]
     Plugin(PluginCommand),
     /// Print the script that completes commands in a shell

@@ -5,6 +5,7 @@ mod init;
 mod log;
 mod map;
 mod plugin;
+mod position;
 mod queue;
 mod run;
 mod send;
@@ -44,6 +45,7 @@ pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
         Command::Send(arguments) => send::send(&project()?, arguments).await,
         Command::Status(arguments) => status::status(&project()?, arguments).await,
         Command::Transport(command) => transport::run(&project()?, command).await,
+        Command::Position(command) => position::run(&project()?, command).await,
         Command::Queue(command) => queue::run(&project()?, command).await,
         Command::Map(command) => map::run(&project()?, command),
         Command::Plugin(command) => plugin::run(command, project),
@@ -59,7 +61,9 @@ pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
 }
 
 fn check(project: &Project, path: &Path, report: Report) -> Result {
-    project.converters(&project.compile()?)?;
+    let config = project.compile()?;
+    project.converters(&config)?;
+    project.check_code(&config)?;
     let [listeners, maps, transports] =
         ["listeners", "maps", "transports"].map(|section| project.names(section));
     let summary = json!({"ok": true, "listeners": listeners, "maps": maps, "transports": transports});

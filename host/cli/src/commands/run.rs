@@ -23,7 +23,9 @@ pub async fn run(project: &Project) -> Result {
             _ = interrupt.recv() => {}
         }
     });
-    let converters = project.converters(&project.compile()?)?;
+    let config = project.compile()?;
+    let converters = project.converters(&config)?;
+    project.check_code(&config)?;
     let session = tokio::select! {
         session = Session::open(project, &converters, Echo::All) => session?,
         () = &mut signalled => return Ok(()),

@@ -21,7 +21,7 @@ pub use self::capabilities::{Capabilities, OnDoubt, Replies};
 pub use self::exactly_once::{BatchMark, BatchStamp, ExactlyOnce, LastCommit, UnitOfWork};
 pub use self::link::{Link, Pipelined, Progress, RequestReply};
 pub use self::validate::{MapPairs, Pair, PairKind, Probe, validate_destination};
-use crate::{Attribute, Failure, Trace, Unfit};
+use crate::{Attribute, Code, Failure, NodeFolders, Trace, Unfit};
 
 /// The settings under a transport's `to`. Their doc comments become the reference and the editor's help.
 pub trait DestinationSettings: DeserializeOwned + JsonSchema {
@@ -34,6 +34,8 @@ pub trait DestinationSettings: DeserializeOwned + JsonSchema {
 pub struct TransportInfo<'a> {
     /// The node's name.
     pub node: &'a str,
+    /// The node's folders.
+    pub folders: NodeFolders<'a>,
     /// True under `on_refused: hold`, where no message may pass one that is still unconfirmed.
     pub is_strictly_ordered: bool,
     /// How many links may be open at once.
@@ -72,6 +74,16 @@ pub trait Destination: Any + Send + Sync {
         _headers: &[(String, String)],
     ) -> Result<(), Unfit> {
         Ok(())
+    }
+
+    /// Whether it delivers a header of this name, which a plugin has set on a payload.
+    fn takes_header(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// The file of code that it runs, if it is given one.
+    fn code(&self) -> Option<&dyn Code> {
+        None
     }
 
     /// Refuses the encoding of a map's payloads, when the configuration is checked.

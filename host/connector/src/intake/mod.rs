@@ -85,6 +85,9 @@ impl Target {
     }
 }
 
+/// The most that a position from a plugin or an operator may have. The store repeats each position in each of its segments.
+pub const MAX_POSITION_BYTES: usize = 64 * 1024;
+
 /// How far a source has got. The node stores it in the same commit as the records that lead up to it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Position {

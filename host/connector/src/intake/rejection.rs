@@ -20,6 +20,8 @@ pub enum RejectionKind {
     TooLarge,
     /// Nothing: it was delivered, but its reply does not have the map's outputs.
     BadReply,
+    /// Mend the plugin, which has crashed or passed a limit, and then send it again.
+    PluginFailed,
     /// Try again later.
     Unavailable,
 }

@@ -2,7 +2,7 @@
 
 use towline_settings::SettingsError;
 
-use crate::{Target, check_defined};
+use crate::{NodeFolders, Target, check_defined};
 
 /// The place of a listener in its configuration.
 #[derive(Clone, Copy)]
@@ -11,6 +11,8 @@ pub struct ListenerContext<'a> {
     pub node: &'a str,
     /// The listener's name.
     pub name: &'a str,
+    /// The node's folders.
+    pub folders: NodeFolders<'a>,
     /// What else the configuration defines.
     pub defined: &'a Definitions,
 }
@@ -20,6 +22,8 @@ pub struct ListenerContext<'a> {
 pub struct Definitions {
     /// The maps and the routers.
     pub maps: Vec<String>,
+    /// Those of them whose events can have secrets.
+    pub maps_with_secrets: Vec<String>,
     /// The transports.
     pub transports: Vec<String>,
     /// The queues.

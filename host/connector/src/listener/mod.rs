@@ -16,7 +16,7 @@ use towline_settings::SettingsError;
 pub use self::definitions::{Definitions, ListenerContext};
 use crate::files::FileIntake;
 use crate::queues::QueueManager;
-use crate::{ClientId, Intake, ServerAddress, Target, Validation};
+use crate::{ClientId, Code, Intake, ServerAddress, Target, Validation};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait ListenerSettings: DeserializeOwned + JsonSchema {
@@ -36,6 +36,11 @@ pub trait Listener: Send + Sync {
     /// For `validate`: checks each address without taking a message or disturbing a running node.
     /// `is_running` says that the node is running it now. For one that has a port, it says that the node holds that port.
     async fn validate(&self, is_running: bool) -> Vec<Validation>;
+
+    /// The file of code that it runs, if it is given one.
+    fn code(&self) -> Option<&dyn Code> {
+        None
+    }
 
     /// Fails if a port that it needs is taken. A reload asks before it switches anything over.
     async fn check_ports(&self) -> io::Result<()> {
@@ -60,6 +65,8 @@ pub struct ListenerInfo {
     pub channels: Vec<String>,
     /// Set if it connects under a fixed id that no other connection may use.
     pub client_id: Option<ClientId>,
+    /// See [`crate::Source::position_key`].
+    pub position_key: Option<String>,
 }
 
 /// The parts of a node that a running listener can use.

@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::context::RETRY_INTERVAL;
 use super::writer::{STOP_LIMIT, Writer};
 use crate::{
-    Concern, Failure, Gap, Listener, ListenerInfo, Listening, NodeHandle, Received, Source, SourceContext,
-    Subscription, Trace, Validation,
+    Code, Concern, Failure, Gap, Listener, ListenerInfo, Listening, NodeHandle, Received, Source,
+    SourceContext, Subscription, Trace, Validation,
 };
 
 const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
@@ -29,8 +29,13 @@ impl Listener for SourceListener {
         ListenerInfo {
             target: Some(self.0.target()),
             client_id: self.0.client_id(),
+            position_key: self.0.position_key().map(Into::into),
             ..ListenerInfo::default()
         }
+    }
+
+    fn code(&self) -> Option<&dyn Code> {
+        self.0.code()
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {

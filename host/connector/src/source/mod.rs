@@ -17,7 +17,7 @@ use towline_settings::SettingsError;
 
 pub use self::context::{Concern, SourceContext};
 pub(crate) use self::driver::SourceListener;
-use crate::{ClientId, Failure, ListenerContext, Position, Record, Target, Trace};
+use crate::{ClientId, Code, Failure, ListenerContext, Position, Record, Target, Trace};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait SourceSettings: DeserializeOwned + JsonSchema {
@@ -42,6 +42,17 @@ pub trait Source: Send + Sync {
 
     /// Set if it connects under a fixed id that no other connection may use.
     fn client_id(&self) -> Option<ClientId> {
+        None
+    }
+
+    /// The file of code that it runs, if it is given one.
+    fn code(&self) -> Option<&dyn Code> {
+        None
+    }
+
+    /// The key of its position, if operators may see and set that. The first line of the position's value must then be
+    /// JSON, and be enough by itself.
+    fn position_key(&self) -> Option<&str> {
         None
     }
 

@@ -86,6 +86,10 @@ impl Destination for AmqpDestination {
         Sections::default().set_attribute(name, attribute)
     }
 
+    fn takes_header(&self, _: &str) -> bool {
+        true
+    }
+
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
         if headers.is_empty() { Ok(()) } else { Sections::default().set_headers(headers) }
     }

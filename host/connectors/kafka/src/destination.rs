@@ -153,6 +153,10 @@ impl Destination for KafkaDestination {
         &self.capabilities
     }
 
+    fn takes_header(&self, _: &str) -> bool {
+        true
+    }
+
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
         self.patterns().try_for_each(|pattern| pattern.fill(headers).map(drop))
     }

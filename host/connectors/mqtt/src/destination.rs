@@ -158,6 +158,10 @@ impl Destination for MqttDestination {
         &self.capabilities
     }
 
+    fn takes_header(&self, _: &str) -> bool {
+        self.settings.version != Version::V3
+    }
+
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
         if headers.is_empty() && self.topic.is_fixed() {
             return Ok(());

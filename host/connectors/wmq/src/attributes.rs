@@ -81,7 +81,7 @@ impl MqAttributes {
 
     /// Checks an attribute's name, and takes its value if that is a constant.
     pub fn set_attribute(&mut self, name: &str, attribute: &Attribute) -> Result<(), Unfit> {
-        if !NAMES.contains(&name) && !name.starts_with(PROPERTY) {
+        if !Self::has(name) {
             let help = suggest(name, NAMES.into_iter().chain(["property.NAME"]));
             return Err(Unfit::new(format!("there is no such attribute; {help}")));
         }
@@ -89,6 +89,11 @@ impl MqAttributes {
             Attribute::Constant(value) => self.set(name, value),
             Attribute::Input(_) => name.strip_prefix(PROPERTY).map_or(Ok(()), headers::check_property_name),
         }
+    }
+
+    /// Whether there is an attribute of this name.
+    pub fn has(name: &str) -> bool {
+        NAMES.contains(&name) || name.starts_with(PROPERTY)
     }
 
     /// These attributes, with a message's own headers on top. Headers that are no attributes are passed over.

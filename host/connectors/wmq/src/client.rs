@@ -24,7 +24,8 @@ impl Client {
         let is_ibms = |name: &str| {
             name == "HOME" || name == "USER" || name.starts_with("MQ") || name.starts_with("AMQ")
         };
-        let worker = Worker::spawn(worker::ROLE, None, NO_DEADLINE, is_ibms, printed);
+        let worker =
+            Worker::spawn(towline_worker::own_command(worker::ROLE, is_ibms), None, NO_DEADLINE, printed);
         let failed = |error| Failure::new(FailureKind::LinkDown, format!("cannot start a worker: {error}"));
         Ok(Self(Some(worker.map_err(failed)?)))
     }

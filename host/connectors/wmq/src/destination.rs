@@ -163,6 +163,10 @@ impl Destination for WmqDestination {
         }
     }
 
+    fn takes_header(&self, name: &str) -> bool {
+        MqAttributes::has(name)
+    }
+
     fn check_message(
         &self,
         payload: &[u8],

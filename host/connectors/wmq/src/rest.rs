@@ -151,6 +151,10 @@ impl Destination for RestDestination {
         Err(Unfit::new("IBM MQ's REST API takes only UTF-8 text"))
     }
 
+    fn takes_header(&self, name: &str) -> bool {
+        MqAttributes::has(name) && check_supported(name).is_ok()
+    }
+
     fn check_message(&self, _: &[u8], _: Content, own: &[(String, String)]) -> Result<(), Unfit> {
         http_headers(&self.attributes, own, Duration::ZERO).map(drop)
     }

@@ -159,6 +159,11 @@ impl Inputs {
         visible.map(|(slot, input)| (slot, input.name.as_str()))
     }
 
+    /// The type of a slot's value, or of each of its items.
+    pub fn type_of(&self, slot: usize) -> InputType {
+        self.by_name[slot].settings.kind
+    }
+
     /// The names of [`Self::visible`].
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.visible().map(|(_, name)| name)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use towline_connector::{Definitions, ListenerContext, Registry, check_defined};
+use towline_connector::{Definitions, ListenerContext, NodeFolders, Registry, check_defined};
 use towline_mapping::Lookups;
 use towline_pipeline::{ConverterConfig, MapSettings, RouterSettings, TransportConfig};
 use towline_queue_manager::{LocalQueue, QueueDefinitions};
@@ -24,6 +24,7 @@ pub(super) enum Extent {
 /// Compiles the merged files of a node. An error has its keys, and is not yet placed at its line.
 pub(super) fn compile(
     node: &str,
+    folders: NodeFolders,
     tree: &mut Tree,
     registry: &Registry,
     lookups: &Lookups,
@@ -31,14 +32,17 @@ pub(super) fn compile(
 ) -> Result<Config, SettingsError> {
     let written = tree.clone();
     let undeclared_queue = apply_defaults(tree).map_err(|error| written.locate(error.under("defaults")))?;
-    let fingerprints = Fingerprints::of(tree);
+    let mut fingerprints = Fingerprints::of(tree);
     let settings: Settings = tree.read()?;
     let processes = build_section("processes", settings.processes, |_, each| each.check().map(|()| each))?;
     let queues = QueueDefinitions::new(settings.queues, processes, undeclared_queue);
     let transports = build_section("transports", settings.transports, |name, each| {
         let to = tree.at(&["transports", name, "to"]).ok_or_else(|| SettingsError::new("`to` is missing"))?;
         each.check_queues(name, &queues)?;
-        each.compile(node, to, registry, fingerprints.get(&format!("transport {name}")).unwrap_or_default())
+        let mut transport = each.compile(node, folders, to, registry)?;
+        transport.fingerprint =
+            fingerprints.add_code(&format!("transport {name}"), transport.destination.code());
+        Ok(transport)
     })?;
     build_section("queues", queues.names().map(|name| (name, ())), |name, ()| {
         queues.check(name, &transports)
@@ -47,22 +51,13 @@ pub(super) fn compile(
     let converters = add_routers(maps, settings.routers)?;
     settings.console.check().map_err(|error| error.under("console"))?;
 
-    let channels =
-        transports.values().filter_map(|transport| transport.destination.capabilities().channel.as_ref());
-    let defined = Definitions {
-        maps: converters.keys().cloned().collect(),
-        transports: transports.keys().cloned().collect(),
-        queues: queues.names().cloned().collect(),
-        consumable_queues: queues.consumable(),
-        served_channels: channels
-            .filter(|channel| channel.is_server)
-            .map(|channel| channel.name.clone())
-            .collect(),
-    };
+    let defined = definitions(&converters, &transports, &queues);
     let listeners = build_section("listeners", settings.listeners, |name, each| {
         let from =
             tree.at(&["listeners", name, "from"]).ok_or_else(|| SettingsError::new("`from` is missing"))?;
-        let listener = each.compile(from, registry, &ListenerContext { node, name, defined: &defined })?;
+        let listener =
+            each.compile(from, registry, &ListenerContext { node, name, folders, defined: &defined })?;
+        fingerprints.add_code(&format!("listener {name}"), listener.listener.code());
         listener.check_target(&defined, &converters, &transports).map(|()| listener)
     })?;
     listeners::check_served_channels(&transports, &listeners)?;
@@ -75,6 +70,27 @@ pub(super) fn compile(
         console: settings.console,
         fingerprints,
     })
+}
+
+fn definitions(
+    converters: &IndexMap<String, ConverterConfig>,
+    transports: &IndexMap<String, TransportConfig>,
+    queues: &QueueDefinitions,
+) -> Definitions {
+    let channels =
+        transports.values().filter_map(|transport| transport.destination.capabilities().channel.as_ref());
+    let with_secrets = converters.iter().filter(|(_, converter)| converter.schema.has_secrets());
+    Definitions {
+        maps: converters.keys().cloned().collect(),
+        maps_with_secrets: with_secrets.map(|(name, _)| name.clone()).collect(),
+        transports: transports.keys().cloned().collect(),
+        queues: queues.names().cloned().collect(),
+        consumable_queues: queues.consumable(),
+        served_channels: channels
+            .filter(|channel| channel.is_server)
+            .map(|channel| channel.name.clone())
+            .collect(),
+    }
 }
 
 /// Copies `defaults` into each transport and local queue, and gives the settings of a queue that is not declared.

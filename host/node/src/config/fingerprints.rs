@@ -3,6 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use indexmap::IndexMap;
+use towline_connector::Code;
 use towline_settings::{FilePath, Tree};
 
 /// The name of the tasks that run the triggers and end the temporary queues.
@@ -56,6 +57,13 @@ impl Fingerprints {
             (name, part.fingerprint()).hash(&mut hasher);
         }
         Self { parts, triggers: hasher.finish() }
+    }
+
+    /// Makes a part's fingerprint depend on any code that its connector runs, and gives it.
+    pub(super) fn add_code(&mut self, part: &str, code: Option<&dyn Code>) -> u64 {
+        let fingerprint = self.parts.entry(part.into()).or_default();
+        *fingerprint ^= code.map_or(0, Code::fingerprint);
+        *fingerprint
     }
 
     /// The fingerprint of a part, or of [`TRIGGERS`].

@@ -49,7 +49,7 @@ impl Config {
 fn build_section<N: AsRef<str>, S, T>(
     key: &str,
     members: impl IntoIterator<Item = (N, S)>,
-    build: impl Fn(&str, S) -> Result<T, SettingsError>,
+    mut build: impl FnMut(&str, S) -> Result<T, SettingsError>,
 ) -> Result<IndexMap<String, T>, SettingsError> {
     let member = |(name, settings): (N, S)| {
         let name = name.as_ref();

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use towline_connector::Registry;
+use towline_connector::{Code, NodeFolders, Registry};
 use towline_mapping::Lookups;
 use towline_mapping_log::Folders;
 use towline_pipeline::{Converter, ConverterConfig, Converters, MapSettings, RouterSettings};
@@ -33,6 +34,7 @@ pub struct Project {
     /// The node's file area.
     pub staging_dir: PathBuf,
     pub(crate) disk_reserve: Option<u64>,
+    fixed_time: Option<Timestamp>,
 }
 
 impl Project {
@@ -51,6 +53,7 @@ impl Project {
             registry: with_built_in_listeners(registry),
             path: path.to_owned(),
             name: node.name,
+            fixed_time: None,
             disk_reserve: node.disk_reserve.map(|size| size.0),
             data_dir: node.data_dir.map_or_else(|| beside("data"), |path| path.0),
             staging_dir: node.staging_dir.map_or_else(|| beside("staging"), |path| path.0),
@@ -78,8 +81,31 @@ impl Project {
 
     fn compile_to(&self, extent: Extent) -> Result<Config, SettingsError> {
         let mut tree = self.tree.clone();
-        compile::compile(&self.name, &mut tree, &self.registry, &self.lookups, extent)
+        let project =
+            self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folders = NodeFolders { project, staging: &self.staging_dir };
+        compile::compile(&self.name, folders, &mut tree, &self.registry, &self.lookups, extent)
             .map_err(|error| tree.locate(error))
+    }
+
+    /// Loads and checks the code that any connector has been given, as before a start.
+    pub fn check_code(&self, config: &Config) -> Result<(), SettingsError> {
+        let destinations =
+            config.transports.iter().map(|(name, each)| ("transports", name, "to", each.destination.code()));
+        let listeners =
+            config.listeners.iter().map(|(name, each)| ("listeners", name, "from", each.listener.code()));
+        for (section, name, key, code) in destinations.chain(listeners) {
+            let Some(Err(error)) = code.map(Code::check) else { continue };
+            let connector = self.tree.at(&[section, name, key]).map(Tree::keys).unwrap_or_default().concat();
+            return Err(self.locate(error.under(connector).under(key).under(name).under(section)));
+        }
+        Ok(())
+    }
+
+    /// Makes its plugins see this time and the same random numbers, for test cases.
+    #[must_use]
+    pub fn at_fixed_time(self, time: Timestamp) -> Self {
+        Self { fixed_time: Some(time), ..self }
     }
 
     /// Loads every map and router, with the plugins that they need.
@@ -111,7 +137,8 @@ impl Project {
     }
 
     fn plugins(&self) -> Plugins {
-        Plugins::new(&self.staging_dir, Some(self.data_dir.join("cache")))
+        let plugins = Plugins::new(&self.staging_dir, Some(self.data_dir.join("cache")));
+        self.fixed_time.into_iter().fold(plugins, Plugins::at_fixed_time)
     }
 
     /// The names defined in a section, such as `transports`.

@@ -4,7 +4,7 @@ use std::num::NonZeroU16;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_connector::{OnDoubt, Registry};
+use towline_connector::{NodeFolders, OnDoubt, Registry};
 use towline_delivery::{Backout, BatchLimits, Control, OnRefused, Retry, Rules, Timeouts};
 use towline_mapping_log::MappingLogSettings;
 use towline_pipeline::{OnOverflow, TransportConfig};
@@ -103,13 +103,13 @@ impl TransportSettings {
         queues.check_backout_queue(&self.backout.queue)
     }
 
-    /// Builds the transport, with the destination that `to` describes.
+    /// Builds the transport, with the destination that `to` describes. Its fingerprint is left for the caller to set.
     pub fn compile(
         self,
         node: &str,
+        folders: NodeFolders,
         to: &Tree,
         registry: &Registry,
-        fingerprint: u64,
     ) -> Result<TransportConfig, SettingsError> {
         let Self { load_at_init, timeouts, retry, backout, on_refused, batch, concurrency, .. } = self;
         let StoreAndForward { enabled, ttl, max_storage, on_overflow, process_queue_first } =
@@ -126,7 +126,7 @@ impl TransportSettings {
         };
         rules.check()?;
         let destination =
-            registry.build_destination(to, &rules.info(node)).map_err(|error| error.under("to"))?;
+            registry.build_destination(to, &rules.info(node, folders)).map_err(|error| error.under("to"))?;
         if destination.capabilities().on_doubt != OnDoubt::Resend && (concurrency.get() > 1 || !enabled) {
             let error = SettingsError::new(
                 "settling a batch in doubt needs `concurrency: 1`, and store and forward on",
@@ -152,7 +152,7 @@ impl TransportSettings {
             stores: enabled,
             custom_payload: self.custom_payload,
             mapping_log: self.mapping_log.filter(|log| log.enabled),
-            fingerprint,
+            fingerprint: 0,
         })
     }
 }

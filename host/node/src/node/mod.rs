@@ -3,6 +3,7 @@
 mod builder;
 mod one_command;
 mod operations;
+mod positions;
 mod reload;
 mod supervisor;
 

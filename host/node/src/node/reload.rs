@@ -85,6 +85,7 @@ impl Node {
             return Err(project.locate(SettingsError::new("a change here needs a restart").under("node")));
         }
         let config = project.compile()?;
+        project.check_code(&config)?;
         let converters = self.pipeline().routing().converters.reload(&config.converters, &config.transports);
         Ok((config, converters.map_err(|error| project.locate(error))?))
     }

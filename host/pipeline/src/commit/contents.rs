@@ -46,7 +46,7 @@ pub(crate) struct MessageSource {
 }
 
 /// The store's key for a source's position.
-pub(crate) fn position_key(key: &str) -> String {
+pub fn position_key(key: &str) -> String {
     format!("position/{key}")
 }
 

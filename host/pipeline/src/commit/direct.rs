@@ -104,7 +104,7 @@ impl DirectDelivery {
         for (index, (message, source)) in messages.iter().zip(sources).enumerate().skip(*skipped) {
             let replies = route.transport.deliver(vec![message.clone()], true).await;
             for reply in replies.map_err(|undelivered| after(index, undelivered))? {
-                match map.converter.mappers[source.mapper].outputs(&reply) {
+                match map.converter.mappers[source.mapper].outputs(reply).await {
                     Ok(outputs) => outcome.accepted.outputs.extend(outputs),
                     Err(rejection) => _ = outcome.bad_reply.get_or_insert(Box::new(rejection)),
                 }

@@ -13,7 +13,8 @@ mod write;
 
 pub(crate) use self::committer::Committer;
 pub use self::contents::Commit;
-pub(crate) use self::contents::{MapEffects, MessageSource, map_counter, position_key};
+pub use self::contents::position_key;
+pub(crate) use self::contents::{MapEffects, MessageSource, map_counter};
 pub(crate) use self::keys::{Keys, Lookup};
 pub use self::memory::MemoryLease;
 pub(crate) use self::memory::MemoryPool;

@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use towline_connector::{Charset, Replies, check_defined};
 use towline_mapping::PayloadKind;
+use towline_plugins::PluginChoice;
 use towline_settings::SettingsError;
 
 use super::{MapConfig, TransportConfig};
@@ -65,25 +66,48 @@ impl MapConfig {
         let capabilities = transport.destination.capabilities();
         let is_utf8 = self.map.charset() == Charset::Utf8;
         let is_json = is_utf8 && matches!(self.map.kind, PayloadKind::Json | PayloadKind::Pairs);
-        let has_plugin = transport.custom_payload.is_some()
-            || self.custom.as_ref().is_some_and(|custom| custom.plugin.is_some());
-        let problem = if has_plugin && is_utf8 {
-            return Ok(());
-        } else if has_plugin {
-            format!("`{name}` has a plugin, which takes UTF-8 and must itself write any other encoding")
-        } else if self.custom.is_some() {
-            format!("the map's `custom` payload names no `plugin`, and `{name}` has no `custom_payload`")
+        let problem = if let Some(custom) = &self.custom {
+            return check_steps(custom, name, transport).and_then(|()| self.check_encoding(name, transport));
+        } else if transport.custom_payload.is_some() {
+            return self.check_encoding(name, transport);
         } else if !self.map.has_format() {
             format!("`payload` is missing, and `{name}` has no `custom_payload`")
         } else if capabilities.needs_json && !is_json {
             format!("`{name}` takes only JSON, so the map's payload must be `json` or `pairs`, in UTF-8")
         } else if self.map.kind == PayloadKind::Pairs && !capabilities.takes_pairs {
             format!("`{name}` has no form for `pairs`; `json` has the same names and values")
-        } else if let Err(reason) = transport.destination.check_encoding(self.map.charset()) {
-            format!("`{name}` cannot take the map's `write.encoding`: {reason}")
         } else {
-            return Ok(());
+            return self.check_encoding(name, transport);
         };
         Err(SettingsError::new(problem))
     }
+
+    fn check_encoding(&self, name: &str, transport: &TransportConfig) -> Result<(), SettingsError> {
+        transport.destination.check_encoding(self.map.charset()).map_err(|reason| {
+            SettingsError::new(format!("`{name}` cannot take the map's `write.encoding`: {reason}"))
+        })
+    }
+}
+
+/// Checks that each step has a plugin, and that the transport's own plugin is not left out by oversight.
+fn check_steps(custom: &PluginChoice, name: &str, transport: &TransportConfig) -> Result<(), SettingsError> {
+    let inherited = transport.custom_payload.as_ref();
+    for step in custom.steps() {
+        let Some(own) = step.settings(inherited).plugin else {
+            return Err(SettingsError::new(format!(
+                "the map's `custom` payload names no `plugin`, and `{name}` has no `custom_payload`"
+            )));
+        };
+        let replaced =
+            inherited.and_then(|inherited| inherited.plugin.as_ref()).filter(|other| **other != own);
+        if let (PluginChoice::One(_), Some(replaced)) = (custom, replaced) {
+            let error = SettingsError::new(format!(
+                "the map has the plugin {own} and `{name}` has {replaced}, so the map must list the steps that run"
+            ));
+            return Err(error.help(format!(
+                "`custom: [{own}, {replaced}]` runs both in turn, and `custom: [{own}]` only the map's"
+            )));
+        }
+    }
+    Ok(())
 }

@@ -38,7 +38,7 @@ pub struct MapSettings {
     /// The payload's format. A transport's `custom_payload` makes this optional, and gets its result.
     payload: Option<PayloadSettings>,
     write: Option<WriteSettings>,
-    /// Extended attributes for its `wmq`, `amqp` and `node` transports, which replace theirs of the same name.
+    /// Extended attributes for its `wmq`, `amqp`, `node` and `custom` transports, which replace theirs of the same name.
     attributes: Option<AttributeSettings>,
     /// The fields of the destination's reply, which the caller gets. Each is as in `inputs`.
     #[schemars(with = "Option<IndexMap<String, serde_json::Value>>")]
@@ -46,6 +46,9 @@ pub struct MapSettings {
     /// How that reply is read, with the keys of `read`. Without a format, JSON, XML or `delimited`, as it starts.
     #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
     reply: Option<ReadSettings>,
+    /// A plugin that turns that reply into one JSON object. It takes the keys of `decoder`.
+    #[schemars(with = "Option<serde_json::Map<String, serde_json::Value>>")]
+    reply_decoder: Option<PluginSettings>,
 }
 
 /// A payload format.
@@ -69,9 +72,10 @@ pub struct MapConfig {
     /// The names of its transports.
     pub transports: Vec<String>,
     /// What `payload: {custom: …}` says.
-    pub(crate) custom: Option<PluginSettings>,
+    pub(crate) custom: Option<PluginChoice>,
     /// Reads the map's outputs from a destination's reply.
     pub(crate) reply: Option<Arc<InputSchema>>,
+    pub(crate) reply_decoder: Option<PluginSettings>,
     pub(super) attributes: AttributeSettings,
 }
 
@@ -117,17 +121,22 @@ impl MapSettings {
         if self.transport.is_empty() {
             return Err(SettingsError::new("a map needs at least one transport").under("transport"));
         }
-        if self.reply.is_some() && self.outputs.is_none() {
-            return Err(SettingsError::new("`reply` needs `outputs`"));
+        for (key, is_given) in
+            [("reply", self.reply.is_some()), ("reply_decoder", self.reply_decoder.is_some())]
+        {
+            if is_given && self.outputs.is_none() {
+                return Err(SettingsError::new(format!("`{key}` needs `outputs`")));
+            }
         }
-        check_decoder(self.decoder.as_ref(), self.read.as_ref())?;
+        check_decoder(("decoder", self.decoder.as_ref()), ("read", self.read.as_ref()))?;
+        check_decoder(("reply_decoder", self.reply_decoder.as_ref()), ("reply", self.reply.as_ref()))?;
         let (payload, custom) = match self.payload {
             Some(PayloadSettings::Ascii(ascii)) => (Some(Format::Ascii(ascii)), None),
             Some(PayloadSettings::Template(template)) => (Some(Format::Template(template)), None),
             Some(PayloadSettings::Json(json)) => (Some(Format::Json(json)), None),
             Some(PayloadSettings::Xml(xml)) => (Some(Format::Xml(xml)), None),
             Some(PayloadSettings::Pairs(pairs)) => (Some(Format::Pairs(pairs)), None),
-            Some(PayloadSettings::Custom(choice)) => (None, Some(choice.0)),
+            Some(PayloadSettings::Custom(choice)) => (None, Some(choice)),
             None => (None, None),
         };
         let map = Arc::new(Map::compile(MapSpec {
@@ -149,20 +158,27 @@ impl MapSettings {
         let reply = self.outputs.map(read_reply).transpose()?.map(Arc::new);
         let schema = Arc::new(InputSchema::of(map.clone())?);
         let attributes = self.attributes.unwrap_or_default();
-        let config =
-            MapConfig { name: name.into(), map, transports: self.transport, custom, reply, attributes };
+        let config = MapConfig {
+            name: name.into(),
+            map,
+            transports: self.transport,
+            custom,
+            reply,
+            reply_decoder: self.reply_decoder,
+            attributes,
+        };
         Ok(ConverterConfig { section: "maps", schema, decoder: self.decoder, maps: vec![Arc::new(config)] })
     }
 }
 
+/// Checks a decoder beside the settings for reading the same input. Each comes with its key.
 pub(super) fn check_decoder(
-    decoder: Option<&PluginSettings>,
-    read: Option<&ReadSettings>,
+    (decoder_key, decoder): (&str, Option<&PluginSettings>),
+    (read_key, read): (&str, Option<&ReadSettings>),
 ) -> Result<(), SettingsError> {
-    match (decoder, read) {
-        (Some(_), Some(read)) => read.check_with_decoder().map_err(|error| error.under("read")),
-        _ => Ok(()),
-    }
+    let Some(decoder) = decoder else { return Ok(()) };
+    decoder.check_as_decoder().map_err(|error| error.under(decoder_key))?;
+    read.map_or(Ok(()), ReadSettings::check_with_decoder).map_err(|error| error.under(read_key))
 }
 
 impl MapConfig {

@@ -47,7 +47,7 @@ impl RouterSettings {
         if !is_complete {
             return Err(SettingsError::new("a router needs `maps`, or a `field` and its `values`"));
         }
-        check_decoder(self.decoder.as_ref(), self.read.as_ref())?;
+        check_decoder(("decoder", self.decoder.as_ref()), ("read", self.read.as_ref()))?;
         let mut maps = IndexMap::new();
         let mut numbers_of = |names: &[String]| {
             let mut numbers = Vec::new();

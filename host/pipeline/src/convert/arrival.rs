@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use towline_connector::{IdSource, MessageId, Metadata, Rejection};
+use towline_plugins::Circumstances;
 
 /// When and how a submission came in.
 #[derive(Clone, Copy)]
@@ -40,6 +41,11 @@ impl<'a> Arrival<'a> {
         let now = Timestamp::now();
         let time = Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now);
         Self { ids, time, headers: &[], metadata: &Metadata::NONE, abandoned: None, replay: None }
+    }
+
+    /// What a plugin is told of it.
+    pub(super) fn circumstances<'s>(&'s self, map: &'s str) -> Circumstances<'s> {
+        Circumstances { map, time: self.time, headers: self.headers, metadata: self.metadata.facts() }
     }
 
     pub(super) fn check_not_abandoned(&self) -> Result<(), Rejection> {

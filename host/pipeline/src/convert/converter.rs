@@ -1,17 +1,16 @@
 //! A map or a router, ready for events.
 
-use std::convert::Infallible;
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use towline_connector::{Rejection, RejectionKind};
-use towline_mapping::{Event, Events, InputFormat, InputSchema, Inputs, MAX_EVENT_BYTES, Parser, Reader};
-use towline_plugins::{EventContext, Failed, Transform};
+use towline_mapping::{Events, InputFormat, InputSchema, MAX_EVENT_BYTES, Parser, Reader};
+use towline_plugins::Transform;
 use towline_settings::SettingsError;
 
+use super::decoder::decode;
 use super::metadata::MetadataPaths;
 use super::pieces::for_each_piece;
-use super::rejections::plugin_fault;
 use super::run::Run;
 use super::{Arrival, MapStates, Mapper, Product};
 
@@ -47,28 +46,12 @@ impl Converter {
     /// True if it calls a plugin, and so may block.
     pub(crate) fn has_plugin(&self) -> bool {
         let mut transports = self.mappers.iter().flat_map(|mapper| &mapper.transports);
-        self.decoder.is_some() || transports.any(|transport| transport.transform.is_some())
+        self.decoder.is_some() || transports.any(|transport| !transport.steps.is_empty())
     }
 
     /// Turns what a caller sent into JSON events, one on each line, if there is a decoder.
     pub fn decode(&self, body: &[u8], arrival: &Arrival) -> Result<Option<Vec<u8>>, Rejection> {
-        let Some(decoder) = &self.decoder else { return Ok(None) };
-        let facts = arrival.metadata.facts();
-        let context = EventContext::new(&self.name, &Inputs::default(), arrival.time, arrival.headers, facts);
-        let mut requests = decoder.batch();
-        requests.push(&context, &arrival.ids.series().take().hex(), body, &Event::default());
-        let mut events = Vec::new();
-        let decoded = decoder.run(requests, |_, reply| {
-            for payload in reply {
-                events.extend_from_slice(payload.bytes);
-                events.push(b'\n');
-            }
-            Ok::<_, Infallible>(())
-        });
-        match decoded {
-            Ok(()) => Ok(Some(events)),
-            Err(Failed::Plugin(_, fault)) => Err(plugin_fault(decoder, &fault)),
-        }
+        self.decoder.as_ref().map(|decoder| decode(decoder, &self.name, body, arrival)).transpose()
     }
 
     /// Opens input of any length, whose metadata has been selected. A decoder takes all of it at once.

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tokio::sync::Mutex;
-use towline_connector::Charset;
 use towline_connector::content_type::CONTENT_TYPE;
-use towline_mapping::{Map, PayloadKind};
-use towline_plugins::{PluginSettings, Plugins, Transform};
+use towline_plugins::{PluginChoice, PluginSettings, Plugins, Transform};
 use towline_settings::SettingsError;
 
-use super::{Converter, MapTransport, Mapper, SharedState};
+use super::encoding::content_type;
+use super::{Converter, MapTransport, Mapper, SharedState, Step};
 use crate::config::{ConverterConfig, HeaderSource, MapConfig, TransportConfig};
 
 type Transports = IndexMap<String, TransportConfig>;
@@ -138,6 +137,13 @@ impl<'a> Loader<'a> {
         let transports = config.transports.iter().map(|name| self.map_transport(config, name));
         let mut mapper = Mapper::new(&config.name, config.map.clone(), transports.collect::<Result<_, _>>()?);
         mapper.reply.clone_from(&config.reply);
+        if let (Some(settings), Some(reply)) = (&config.reply_decoder, &config.reply) {
+            let has_secrets = reply.has_secrets() || self.given_secrets.contains(config.name.as_str());
+            let loaded =
+                self.loaded.plugins.transform_for(&format!("reply {}", config.name), settings, has_secrets);
+            mapper.reply_decoder =
+                Some(loaded.map_err(|error| error.under("reply_decoder").under(&config.name).under("maps"))?);
+        }
         mapper.state = mapper.state.map(|fresh| self.states.remove(&config.name).unwrap_or(fresh));
         let mapper = Arc::new(mapper);
         self.loaded.mappers.insert(config.name.clone(), mapper.clone());
@@ -150,22 +156,44 @@ impl<'a> Loader<'a> {
         };
         let in_map = |error: SettingsError| error.under(&map.name).under("maps");
         let has_secrets = self.given_secrets.contains(map.name.as_str());
-        let transform = match (&map.custom, &transport.custom_payload) {
+        let steps = match (&map.custom, &transport.custom_payload) {
             (Some(custom), inherited) => {
                 let user = format!("map {} {name}", map.name);
-                let settings = custom.clone().or(inherited.as_ref());
-                let loaded = self.loaded.plugins.transform_for(&user, &settings, has_secrets);
-                Some(loaded.map_err(|error| in_map(error.under("custom").under("payload")))?)
+                let steps = self.steps(&user, custom, inherited.as_ref(), has_secrets);
+                steps.map_err(|error| in_map(error.under("custom").under("payload")))?
             }
-            (None, Some(settings)) => Some(self.shared_transform(name, settings, has_secrets)?),
-            (None, None) => None,
+            (None, Some(settings)) => {
+                vec![Step::new(self.shared_transform(name, settings, has_secrets)?, settings)]
+            }
+            (None, None) => Vec::new(),
         };
         let mut headers = map.headers_for(&*transport.destination).map_err(in_map)?;
-        if let Some(value) = content_type(&map.map).filter(|_| transform.is_none()) {
+        if let Some(value) = content_type(&map.map).filter(|_| steps.is_empty()) {
             headers.push((CONTENT_TYPE.into(), HeaderSource::Constant(value)));
         }
         let destination = Some(transport.destination.clone());
-        Ok(MapTransport { name: name.into(), destination, transform, headers, has_secrets })
+        Ok(MapTransport { name: name.into(), destination, steps, headers, has_secrets })
+    }
+
+    /// Loads the steps of a map's `custom` payload.
+    fn steps(
+        &mut self,
+        user: &str,
+        custom: &PluginChoice,
+        inherited: Option<&PluginSettings>,
+        has_secrets: bool,
+    ) -> Result<Vec<Step>, SettingsError> {
+        let mut steps = Vec::new();
+        for (index, step) in custom.steps().iter().enumerate() {
+            let settings = step.settings(inherited);
+            let loaded = self.loaded.plugins.transform_for(user, &settings, has_secrets);
+            let here = |error: SettingsError| match custom {
+                PluginChoice::One(_) => error,
+                PluginChoice::List(_) => error.under(index.to_string()),
+            };
+            steps.push(Step::new(loaded.map_err(here)?, &settings));
+        }
+        Ok(steps)
     }
 
     /// Loads a transport's `custom_payload`, which its maps share.
@@ -179,17 +207,6 @@ impl<'a> Loader<'a> {
             self.loaded.plugins.transform_for(&format!("transport {transport}"), settings, has_secrets);
         loaded.map_err(|error| in_transport(error, transport))
     }
-}
-
-/// The content type of a map's payloads, where their kind of content does not say enough.
-fn content_type(map: &Map) -> Option<String> {
-    let kind = match map.kind {
-        PayloadKind::Xml => "application/xml",
-        _ if map.charset() == Charset::Utf8 => return None,
-        PayloadKind::Json | PayloadKind::Pairs => "application/json",
-        PayloadKind::Text => "text/plain",
-    };
-    Some(format!("{kind}; charset={}", map.charset().name()))
 }
 
 fn in_transport(error: SettingsError, transport: &str) -> SettingsError {

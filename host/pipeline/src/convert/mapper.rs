@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use towline_connector::content_type::charset_in;
-use towline_connector::{Charset, Content, Destination, Rejection, RejectionKind, Unfit};
+use towline_connector::{Charset, Content, Destination, IdSource, Rejection, RejectionKind, Unfit};
 use towline_mapping::{Event, Fault, InputSchema, Macros, Map, Value};
 use towline_plugins::Transform;
 
-use super::SharedState;
+use super::decoder::decode;
 use super::rejections::NO_MORE_IS_SHOWN;
+use super::{Arrival, SharedState, Step};
 use crate::config::HeaderSource;
 
 pub(super) type Headers = Vec<(String, String)>;
@@ -25,6 +26,8 @@ pub struct Mapper {
     pub transports: Vec<MapTransport>,
     /// Reads its outputs from a destination's reply, if it has any.
     pub(crate) reply: Option<Arc<InputSchema>>,
+    /// Turns that reply into JSON first.
+    pub(crate) reply_decoder: Option<Arc<Transform>>,
     /// What it remembers between events. It has this only if it numbers or compares them.
     pub(crate) state: Option<Arc<Mutex<SharedState>>>,
 }
@@ -36,8 +39,8 @@ pub struct MapTransport {
     pub name: String,
     /// The destination that the payloads must suit, if it is known.
     pub destination: Option<Arc<dyn Destination>>,
-    /// The plugin that makes the payloads, if one does.
-    pub transform: Option<Arc<Transform>>,
+    /// The plugins that make the payloads, in turn.
+    pub steps: Vec<Step>,
     /// The headers that the payloads carry.
     pub headers: Vec<(String, HeaderSource)>,
     /// True if the events can have secrets, which the destination's objections must then not quote.
@@ -48,15 +51,26 @@ impl Mapper {
     /// A mapper with no outputs, which has seen no event.
     pub fn new(name: &str, map: Arc<Map>, transports: Vec<MapTransport>) -> Self {
         let state = (map.uses_sequence() || map.trigger.remembers()).then(Arc::default);
-        Self { name: name.into(), map, transports, reply: None, state }
+        Self { name: name.into(), map, transports, reply: None, reply_decoder: None, state }
     }
 
     /// The outputs in a destination's reply, as a JSON object.
-    pub(crate) fn outputs(&self, reply: &[u8]) -> Result<Option<Box<RawValue>>, Rejection> {
-        self.reply.as_ref().map(|schema| schema.outputs(reply)).transpose().map_err(|error| {
+    pub(crate) async fn outputs(&self, mut reply: Vec<u8>) -> Result<Option<Box<RawValue>>, Rejection> {
+        let bad_reply = |error: &dyn std::fmt::Display| {
             let error = format!("it was delivered, but its reply does not have the map's outputs: {error}");
             Rejection::new(RejectionKind::BadReply, error)
-        })
+        };
+        if let Some(decoder) = self.reply_decoder.clone() {
+            let map = self.name.clone();
+            let decoding = move || decode(&decoder, &map, &reply, &Arrival::now(&IdSource::repeatable()));
+            let decoded = tokio::task::spawn_blocking(decoding).await.map_err(|error| bad_reply(&error))?;
+            reply = decoded.map_err(|error| bad_reply(&error))?;
+        }
+        self.reply
+            .as_ref()
+            .map(|schema| schema.outputs(&reply))
+            .transpose()
+            .map_err(|error| bad_reply(&error))
     }
 }
 

@@ -4,6 +4,8 @@
 mod arrival;
 mod body;
 mod converter;
+mod decoder;
+mod encoding;
 mod growth;
 mod load;
 mod mapper;
@@ -13,6 +15,7 @@ mod product;
 mod rejections;
 mod run;
 mod states;
+mod steps;
 mod upload;
 
 pub(crate) use self::arrival::AbandonOnDrop;
@@ -26,4 +29,5 @@ pub use self::mapper::{MapTransport, Mapper};
 pub use self::product::{Product, Provenance};
 pub use self::rejections::empty_body;
 pub(crate) use self::states::{MapStates, SharedState, StoredKeys};
+pub use self::steps::Step;
 pub use self::upload::Upload;

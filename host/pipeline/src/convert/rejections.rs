@@ -4,7 +4,7 @@ use towline_connector::{Rejection, RejectionKind};
 use towline_mapping::{EventError, Fault, ReadError};
 use towline_plugins::Transform;
 
-use super::Converter;
+use super::{Arrival, Converter};
 
 pub(super) const NO_MORE_IS_SHOWN: &str = "no more is shown, as the map has a secret";
 
@@ -18,10 +18,26 @@ pub(super) fn at_line(line: u64, rejection: Rejection) -> Rejection {
     Rejection { line: Some(line), error: format!("line {line}: {rejection}"), ..rejection }
 }
 
+/// Adds the line to a rejection, unless the event is replayed. That is converted by itself, so its line would say nothing.
+pub(super) fn on_line(arrival: &Arrival, line: u64, rejection: Rejection) -> Rejection {
+    if arrival.replay.is_some() { rejection } else { at_line(line, rejection) }
+}
+
 pub(super) fn plugin_fault(transform: &Transform, fault: &towline_plugins::Fault) -> Rejection {
-    let is_passing = matches!(fault, towline_plugins::Fault::Unavailable(_));
-    let kind = if is_passing { RejectionKind::Unavailable } else { RejectionKind::Invalid };
-    Rejection::new(kind, format!("plugin {}, transform {}: {fault}", transform.plugin.name, transform.name))
+    let kind = match fault {
+        towline_plugins::Fault::Rejected(_) => RejectionKind::Invalid,
+        towline_plugins::Fault::Unavailable(_) => RejectionKind::Unavailable,
+        _ => RejectionKind::PluginFailed,
+    };
+    blame(transform, kind, fault)
+}
+
+/// A rejection that names the transform at fault.
+pub(super) fn blame(transform: &Transform, kind: RejectionKind, fault: &dyn std::fmt::Display) -> Rejection {
+    Rejection::new(
+        kind,
+        format!("plugin {}, transform {}: {fault}", transform.plugin.file.name, transform.name),
+    )
 }
 
 impl Converter {

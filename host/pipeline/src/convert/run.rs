@@ -1,35 +1,20 @@
 //! One pass over a submission's events. Plugins get them in batches.
 
-use std::borrow::Cow;
-
-use towline_connector::{Charset, Content, Rejection, RejectionKind};
-use towline_mapping::{Event, EventError, Events, Fault, Macros, Map, PayloadKind, PreviousEvent, RawEvent};
-use towline_plugins::{EventContext, Failed, Reply, Requests, Transform};
+use towline_connector::Rejection;
+use towline_mapping::{Event, EventError, Events, Fault, Macros, PreviousEvent, RawEvent};
 use towline_store::IdSeries;
 
-use super::mapper::Headers;
-use super::rejections::{at_line, plugin_fault};
+use super::encoding::encode_payload;
+use super::rejections::on_line;
+use super::steps::StepBatch;
 use super::{Arrival, Converter, MapStates, Product, Provenance};
 
 /// The state of a pass for one transport of one map.
 struct Lane<'a> {
     transport: &'a str,
     ids: IdSeries<'a>,
-    /// The ids of an event's second and later payloads, which cannot be known when a plugin is told the event's id.
-    further_ids: IdSeries<'a>,
-    plugin: Option<(&'a Transform, EventContext)>,
-    /// The batch that is being gathered for the plugin.
-    requests: Option<Requests>,
-    /// The events in that batch.
-    batched: Vec<Batched<'a>>,
-}
-
-/// An event that waits for a plugin.
-struct Batched<'a> {
-    of: Provenance<'a>,
-    /// What it saw as `previous`, which `of` cannot borrow for so long.
-    previous: Option<Box<[u8]>>,
-    headers: Headers,
+    /// The events that wait for its plugins, if it has any.
+    batch: Option<StepBatch<'a>>,
 }
 
 /// What is reused from event to event.
@@ -89,17 +74,10 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     fn open_lanes(&mut self, index: usize) {
         let arrival = self.arrival;
         let mapper = &self.converter.mappers[index];
-        let context = || {
-            let facts = arrival.metadata.facts();
-            EventContext::new(&mapper.name, mapper.map.inputs(), arrival.time, arrival.headers, facts)
-        };
         self.lanes[index].extend(mapper.transports.iter().map(|transport| Lane {
             transport: &transport.name,
             ids: arrival.ids.series(),
-            further_ids: arrival.ids.series(),
-            plugin: transport.transform.as_deref().map(|transform| (transform, context())),
-            requests: None,
-            batched: Vec::new(),
+            batch: StepBatch::new(mapper, transport, arrival),
         }));
     }
 
@@ -189,15 +167,12 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
             }
             let text = if map.has_format() { &buffer[..] } else { input.json(buffer) };
             let headers = transport.headers_of(event, &macros).map_err(fault_here)?;
-            if let Some((transform, context)) = &lane.plugin {
-                let requests = lane.requests.get_or_insert_with(|| transform.batch());
-                requests.push(context, &id.hex(), text, event);
-                lane.batched.push(Batched { of: lasting, previous: of.previous.map(Into::into), headers });
-                if requests.is_full() {
-                    self.flush(mapper, index)?;
+            if let Some(batch) = &mut lane.batch {
+                if batch.push(lasting, of.previous, (text, headers), event).map_err(here)? {
+                    batch.run(&mut self.take)?;
                 }
             } else {
-                let (bytes, content) = encode(map, text).map_err(here)?;
+                let (bytes, content) = encode_payload(map, text).map_err(here)?;
                 transport.check(&bytes, content, &headers).map_err(here)?;
                 (self.take)(Product::Payload { of, bytes: &bytes, content, headers }).map_err(here)?;
             }
@@ -206,76 +181,12 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
     }
 
     fn flush_where(&mut self, is_due: impl Fn(usize, &Lane) -> bool) -> Result<(), Rejection> {
-        for mapper in 0..self.lanes.len() {
-            for index in 0..self.lanes[mapper].len() {
-                let lane = &self.lanes[mapper][index];
-                if lane.requests.is_some() && is_due(mapper, lane) {
-                    self.flush(mapper, index)?;
-                }
+        for (mapper, lanes) in self.lanes.iter_mut().enumerate() {
+            let due = lanes.iter_mut().filter(|lane| lane.batch.is_some() && is_due(mapper, lane));
+            for batch in due.filter_map(|lane| lane.batch.as_mut()) {
+                batch.run(&mut self.take)?;
             }
         }
         Ok(())
     }
-
-    /// Runs a lane's batch through its plugin.
-    fn flush(&mut self, mapper: usize, index: usize) -> Result<(), Rejection> {
-        let transport = &self.converter.mappers[mapper].transports[index];
-        let Lane { plugin, requests, batched, further_ids, .. } = &mut self.lanes[mapper][index];
-        let (Some((transform, _)), Some(requests)) = (plugin, requests.take()) else { return Ok(()) };
-        let take_reply = |event: usize, reply: Reply| {
-            self.arrival.check_not_abandoned()?;
-            let Batched { of, previous, headers: map_headers } = &batched[event];
-            let of = Provenance { previous: previous.as_deref(), ..*of };
-            let mut is_further = false;
-            for payload in reply {
-                let mut headers = payload.headers;
-                if !map_headers.is_empty() {
-                    headers.splice(..0, map_headers.iter().cloned());
-                }
-                let content = payload.content;
-                transport.check(payload.bytes, content, &headers)?;
-                let id = if is_further { further_ids.take() } else { of.id };
-                let of = Provenance { id, is_further, ..of };
-                (self.take)(Product::Payload { of, bytes: payload.bytes, content, headers })?;
-                is_further = true;
-            }
-            if !is_further {
-                (self.take)(Product::Filtered { of, counts: true })?;
-            }
-            Ok(())
-        };
-        transform.run(requests, take_reply).map_err(|failed| {
-            let (event, rejection) = match failed {
-                Failed::Plugin(event, fault) => (event, plugin_fault(transform, &fault)),
-                Failed::Caller(event, rejection) => (event, rejection),
-            };
-            on_line(&self.arrival, batched[event].of.input.line(), rejection)
-        })?;
-        batched.clear();
-        Ok(())
-    }
-}
-
-/// Adds the line to a rejection, unless the event is replayed. That is converted by itself, so its line would say nothing.
-fn on_line(arrival: &Arrival, line: u64, rejection: Rejection) -> Rejection {
-    if arrival.replay.is_some() { rejection } else { at_line(line, rejection) }
-}
-
-/// Puts a payload into its map's encoding.
-#[inline]
-fn encode<'t>(map: &Map, text: &'t [u8]) -> Result<(Cow<'t, [u8]>, Content), Rejection> {
-    let charset = map.charset();
-    if charset != Charset::Utf8 {
-        let encoded = charset.encode(str::from_utf8(text).unwrap_or_default()).map_err(|character| {
-            let error = format!("the payload has {character:?}, and {} does not", charset.name());
-            Rejection::new(RejectionKind::Invalid, error)
-        })?;
-        return Ok((encoded, Content::Bytes));
-    }
-    let content = match map.kind {
-        PayloadKind::Text | PayloadKind::Xml => Content::Text,
-        PayloadKind::Json => Content::Json,
-        PayloadKind::Pairs => Content::Fields,
-    };
-    Ok((text.into(), content))
 }

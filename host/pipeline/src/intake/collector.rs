@@ -11,7 +11,7 @@ use towline_mapping::{Batch, InputFormat, Reader};
 use towline_mapping_log::{Input, LoggedPlugin};
 
 use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite};
-use crate::convert::{Arrival, MapStates, Product, Provenance, Replay, reader_of};
+use crate::convert::{Arrival, MapStates, Product, Provenance, Replay, Step, reader_of};
 use crate::routing::RoutedMap;
 
 /// What the log shows of a previous event, where events have secrets.
@@ -310,10 +310,14 @@ impl<'a> Collector<'a> {
             && logged_mapper.replace(mapper) != Some(mapper)
         {
             let mapper = &self.map.converter.mappers[mapper];
-            let plugin = mapper.transports[transport].transform.as_ref().map(|transform| LoggedPlugin {
-                file: transform.plugin.name.clone(),
-                transform: transform.name.clone(),
-                sha256: transform.plugin.sha256.clone(),
+            let logged = |step: &Step| LoggedPlugin {
+                file: step.transform.plugin.file.name.clone(),
+                transform: step.transform.name.clone(),
+                sha256: step.transform.plugin.file.sha256.clone(),
+                earlier_steps: Vec::new(),
+            };
+            let plugin = mapper.transports[transport].steps.split_last().map(|(last, earlier)| {
+                LoggedPlugin { earlier_steps: earlier.iter().map(logged).collect(), ..logged(last) }
             });
             lines.set_map(&mapper.name, plugin.as_ref());
         }

@@ -4,9 +4,7 @@ use std::io;
 use std::path::Path;
 
 use crate::Fault;
-use crate::instance::Instance;
-use crate::log::Log;
-use crate::settings::Limits;
+use crate::instance::{Instance, Options};
 
 /// No module can be loaded, so this type has no values.
 pub(crate) enum Compiled {}
@@ -26,7 +24,7 @@ impl Compiled {
         match *self {}
     }
 
-    pub fn instantiate(&self, _limits: Limits, _log: &Log) -> Result<Box<dyn Instance>, Fault> {
+    pub fn instantiate(&self, _options: &Options) -> Result<Box<dyn Instance>, Fault> {
         match *self {}
     }
 }

@@ -6,14 +6,14 @@ use towline_worker::Printed;
 use wasmtime::{InstancePre, Memory, ResourceLimiter, Store, Trap, TypedFunc, WasmParams, WasmResults};
 
 use super::clock::{self, Ticking};
-use super::wasi::Exited;
+use super::stack;
+use super::wasi::{Exited, Fixed};
 use crate::instance::{
-    CALL_EXPORT, CONTRACT_EXPORT, INPUT_EXPORT, Instance, OnReply, check_contract, input_size_for,
+    CALL_EXPORT, CONTRACT_EXPORT, INPUT_EXPORT, Instance, OnReply, Options, check_contract, input_size_for,
     missing_export,
 };
-use crate::log::Log;
 use crate::settings::Limits;
-use crate::{Fault, request};
+use crate::{Fault, Log, request};
 
 const MAX_TABLE_ELEMENTS: usize = 1_000_000;
 
@@ -21,6 +21,9 @@ const MAX_TABLE_ELEMENTS: usize = 1_000_000;
 pub(crate) struct Guest {
     pub(super) limits: Limits,
     pub(super) printed: Printed,
+    log: Log,
+    /// The clock and the random numbers of a test case.
+    pub(super) fixed: Option<Fixed>,
     /// How much longer the present call may sleep.
     pub(super) sleep_left: Duration,
 }
@@ -61,10 +64,17 @@ pub(crate) struct WasmInstance {
 }
 
 impl WasmInstance {
-    pub fn new(linked: &InstancePre<Guest>, limits: Limits, log: &Log) -> Result<Self, Fault> {
+    pub fn new(linked: &InstancePre<Guest>, options: &Options) -> Result<Self, Fault> {
         let engine = linked.module().engine();
-        let mut store =
-            Store::new(engine, Guest { limits, printed: log.printed(), sleep_left: limits.timeout });
+        let limits = options.limits;
+        let guest = Guest {
+            limits,
+            printed: options.log.printed(),
+            log: options.log.clone(),
+            fixed: options.fixed_time.map(Fixed::at),
+            sleep_left: limits.timeout,
+        };
+        let mut store = Store::new(engine, guest);
         store.limiter(|guest| guest);
         let _ticking = Ticking::start(engine)?;
         let ticks = clock::ticks(limits.timeout.max(Duration::from_secs(5)));
@@ -156,7 +166,7 @@ fn invoke<P: WasmParams, R: WasmResults>(
 
 #[cold]
 fn fault(store: &mut Store<Guest>, error: &wasmtime::Error) -> Fault {
-    let Guest { limits, printed, .. } = store.data_mut();
+    let Guest { limits, printed, log, .. } = store.data_mut();
     let cause = match (error.downcast_ref::<Trap>(), error.downcast_ref::<Exited>()) {
         (Some(Trap::Interrupt), _) => return Fault::TimedOut(limits.timeout),
         _ if error.downcast_ref::<OutOfMemory>().is_some() => return Fault::OutOfMemory(limits.max_memory),
@@ -169,8 +179,5 @@ fn fault(store: &mut Store<Guest>, error: &wasmtime::Error) -> Fault {
         (_, Some(exited)) => exited.to_string(),
         _ => format!("{error:#}"),
     };
-    Fault::Crashed(match printed.last_lines() {
-        words if words.is_empty() => cause,
-        words => format!("{cause}: {words}"),
-    })
+    Fault::Crashed(log.with_stack(printed.explain(cause), &stack::of(error)))
 }

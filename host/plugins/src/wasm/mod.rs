@@ -3,6 +3,7 @@
 mod cache;
 mod clock;
 mod instance;
+mod stack;
 mod wasi;
 
 use std::io;
@@ -13,9 +14,7 @@ use wasmtime::{Config, Engine, InstancePre, Module};
 
 use self::instance::{Guest, WasmInstance};
 use crate::Fault;
-use crate::instance::Instance;
-use crate::log::Log;
-use crate::settings::Limits;
+use crate::instance::{Instance, Options};
 
 static ENGINE: LazyLock<wasmtime::Result<Engine>> =
     LazyLock::new(|| Engine::new(Config::new().epoch_interruption(true)));
@@ -49,7 +48,7 @@ impl Compiled {
         names
     }
 
-    pub fn instantiate(&self, limits: Limits, log: &Log) -> Result<Box<dyn Instance>, Fault> {
-        Ok(Box::new(WasmInstance::new(&self.linked, limits, log)?))
+    pub fn instantiate(&self, options: &Options) -> Result<Box<dyn Instance>, Fault> {
+        Ok(Box::new(WasmInstance::new(&self.linked, options)?))
     }
 }

@@ -5,6 +5,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime};
 
+use jiff::Timestamp;
 use wasmtime::{Caller, Extern, ExternType, InstancePre, Linker, Module, Trap, Val, ValType};
 
 use super::instance::Guest;
@@ -39,6 +40,18 @@ const MAX_LIST_LENGTH: u32 = 1024;
 #[derive(Debug, thiserror::Error)]
 #[error("exited with code {0}")]
 pub(super) struct Exited(u32);
+
+/// The date and the random numbers that a test case sees.
+pub(super) struct Fixed {
+    since_1970: Duration,
+    random: fastrand::Rng,
+}
+
+impl Fixed {
+    pub fn at(time: Timestamp) -> Self {
+        Self { since_1970: time.as_duration().unsigned_abs(), random: fastrand::Rng::with_seed(0) }
+    }
+}
 
 /// Links a module to the host. Any import that is not WASI's is an error.
 pub(super) fn link(module: &Module) -> Result<InstancePre<Guest>, Fault> {
@@ -95,19 +108,20 @@ fn provide(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
         MODULE,
         "clock_time_get",
         |mut caller: Caller<Guest>, clock: u32, _: u64, at: u32| {
-            with_memory(&mut caller, |memory, _| {
-                store(memory, at, &(now(clock).as_nanos() as u64).to_le_bytes())
+            with_memory(&mut caller, |memory, guest| {
+                store(memory, at, &(now(clock, guest).as_nanos() as u64).to_le_bytes())
             })
         },
     )?;
     linker.func_wrap(MODULE, "random_get", |mut caller: Caller<Guest>, at: u32, size: u32| {
-        with_memory(&mut caller, |memory, _| {
+        with_memory(&mut caller, |memory, guest| {
             let buffer = memory.get_mut(at as usize..at as usize + size as usize).ok_or(BAD_ADDRESS)?;
-            if buffer.len() > MAX_BYTES_PER_CALL {
-                Err(INVALID)
-            } else {
-                getrandom::fill(buffer).or(Err(INVALID))
+            match &mut guest.fixed {
+                _ if buffer.len() > MAX_BYTES_PER_CALL => return Err(INVALID),
+                Some(fixed) => fixed.random.fill(buffer),
+                None => getrandom::fill(buffer).or(Err(INVALID))?,
             }
+            Ok(())
         })
     })?;
     // The standard streams are described as terminals, which makes libc flush each line.
@@ -148,14 +162,14 @@ fn poll(
     count_at: u32,
 ) -> wasmtime::Result<u32> {
     let mut wait = Duration::ZERO;
-    let code = with_memory(&mut caller, |memory, _| {
+    let code = with_memory(&mut caller, |memory, guest| {
         let mut first: Option<(Duration, [u8; 8])> = None;
         for at in (0..count.min(MAX_LIST_LENGTH) as usize).map(|index| list_at as usize + 48 * index) {
             if load(memory, at + 8)? == [0] {
                 let time = Duration::from_nanos(u64::from_le_bytes(load(memory, at + 24)?));
                 let is_absolute = load::<1>(memory, at + 40)?[0] & 1 == 1;
                 let time = if is_absolute {
-                    time.saturating_sub(now(u32::from_le_bytes(load(memory, at + 16)?)))
+                    time.saturating_sub(now(u32::from_le_bytes(load(memory, at + 16)?), guest))
                 } else {
                     time
                 };
@@ -176,10 +190,11 @@ fn poll(
     Ok(code)
 }
 
-fn now(clock: u32) -> Duration {
+fn now(clock: u32, guest: &Guest) -> Duration {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-    match clock {
-        0 => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+    match (clock, &guest.fixed) {
+        (0, Some(fixed)) => fixed.since_1970,
+        (0, None) => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         // Go's runtime takes a reading of zero for a broken clock.
         _ => START.elapsed() + Duration::from_secs(1),
     }

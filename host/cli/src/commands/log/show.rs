@@ -148,7 +148,7 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
     }
     line("input", &input(entry))?;
     line("previous", &logged_json(entry.previous.as_deref(), entry.previous_size, entry))?;
-    if let Some(plugin) = &entry.plugin {
+    for plugin in entry.plugin.iter().flat_map(|last| last.earlier_steps.iter().chain([last])) {
         line(
             "plugin",
             &format!("{}, transform {}, SHA-256 {}", plugin.file, plugin.transform, plugin.sha256),

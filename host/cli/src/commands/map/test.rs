@@ -16,7 +16,7 @@ use crate::metadata::{Fact, with_facts};
 
 pub fn test(project: &Project, only: Option<&str>, update: bool) -> Result {
     let names = [project.names("maps"), project.names("routers")].concat();
-    let converters = project.converters(&project.compile()?)?;
+    let converters = project.clone().at_fixed_time(TIME).converters(&project.compile()?)?;
     if let Some(name) = only {
         check_defined("map", name, names.iter().copied())?;
     }

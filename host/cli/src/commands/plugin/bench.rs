@@ -28,7 +28,8 @@ struct Timing {
 
 pub fn bench(subject: &Subject, report: Report) -> Result {
     let mut timings = IndexMap::new();
-    for case in Case::load_all(subject)? {
+    let files = subject.case_files()?;
+    for case in Case::load_all(&subject.plugin()?, &files)? {
         timings.extend(time(&case)?.map(|timing| (case.name, timing)));
     }
     Ok(report.print(&timings, |out, timings| {

@@ -6,24 +6,44 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use crate::error::{Error, Result};
+use towline_plugins::Kind;
 
-const RUST_TARGET: &str = "wasm32-unknown-unknown";
-/// A profile of our own leaves the project's release builds as they are.
-const RUST_PROFILE: [&str; 4] = ["inherits='release'", "lto=true", "codegen-units=1", "strip=true"];
+use crate::error::{Error, Result};
+use crate::expected::read_text;
+
+const RUST_TARGET: &str = "wasm32-wasip1";
+/// A C project's further arguments for the compiler in a native build, such as `-lz`.
+const NATIVE_FLAGS_FILE: &str = "native.flags";
+/// A profile of our own leaves the project's release builds as they are. Functions keep their names, for a trap's stack.
+const RUST_PROFILE: [&str; 4] = ["inherits='release'", "lto=true", "codegen-units=1", "strip='debuginfo'"];
+/// A function that no linked library has is an error now, and not only when the plugin is loaded.
+const NATIVE_C_FLAGS: [&str; 4] = ["-shared", "-fPIC", "-fvisibility=hidden", "-Wl,--no-undefined"];
+/// With the stack first in memory, overflowing it traps rather than overwriting the data. Only functions that are marked
+/// `inline` are inlined, so that a trap's stack names the plugin's own.
+const WASM_C_FLAGS: [&str; 4] = [
+    "--target=wasm32-wasi",
+    "-mexec-model=reactor",
+    "-Wl,--stack-first,-z,stack-size=1048576",
+    "-finline-hint-functions",
+];
 const INSTALL_RUST: &str = "install Rust with `rustup default stable`, from https://rustup.rs";
 const INSTALL_CLANG: &str = "on Debian or Ubuntu, run `apt install clang lld wasi-libc libclang-rt-dev-wasm32`; \
                              elsewhere, unpack wasi-sdk and set WASI_SDK_PATH";
 
 /// Builds the project in the current folder, and gives the plugin's path.
 pub fn build(native: bool, out: Option<&Path>) -> Result<PathBuf> {
-    let file_name = format!("{}.{}", project_name(Path::new("."))?, if native { "so" } else { "wasm" });
+    let name = project_name(Path::new("."))?;
+    let mut files: Vec<PathBuf> =
+        fs::read_dir(".")?.map(|entry| Ok(entry?.file_name().into())).collect::<io::Result<_>>()?;
+    files.sort();
+    let sources =
+        Vec::from_iter(files.iter().filter(|path| path.extension().is_some_and(|end| end == "c")).cloned());
+    // A connector needs files or the network, so it can only be native.
+    let native =
+        native || fs::read_to_string("src/lib.rs").is_ok_and(|source| source.contains("export_connector!"));
+    let mut file_name = format!("{name}.{}", if native { "so" } else { "wasm" });
     let scratch = tempfile::tempdir()?;
     let fresh = scratch.path().join(&file_name);
-    let mut sources: Vec<PathBuf> =
-        fs::read_dir(".")?.map(|entry| Ok(entry?.path())).collect::<io::Result<_>>()?;
-    sources.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
-    sources.sort();
 
     let built = if Path::new("Cargo.toml").exists() {
         rust(native)?
@@ -32,9 +52,12 @@ pub fn build(native: bool, out: Option<&Path>) -> Result<PathBuf> {
     } else if !sources.is_empty() {
         c(native, &sources, fresh)?
     } else {
-        return Err(Error::Usage(
-            "there is no Cargo.toml, go.mod or C file here; `towline plugin new DIR` starts a project".into(),
-        ));
+        let script = script(&name, &files)?;
+        if out.is_none() {
+            return Ok(script);
+        }
+        file_name = script.to_string_lossy().into();
+        script
     };
 
     // A node that starts meanwhile must find the old file or the new one, and never half of one.
@@ -58,6 +81,20 @@ pub fn project_name(directory: &Path) -> Result<String> {
         .to_string_lossy()
         .replace(|each: char| !each.is_ascii_alphanumeric() && each != '-', "_");
     Ok(if name.starts_with(|each: char| each.is_ascii_alphabetic()) { name } else { format!("plugin{name}") })
+}
+
+/// The project's script: the one that is named after its folder, or else the only one. The SDK's copy is none.
+fn script(project: &str, files: &[PathBuf]) -> Result<PathBuf> {
+    let is_script = |file: &&PathBuf| Kind::of_name(&file.to_string_lossy()).is_some_and(Kind::is_script);
+    let scripts = Vec::from_iter(files.iter().filter(is_script).filter(|file| !file.ends_with("towline.py")));
+    let named = scripts.iter().find(|file| file.file_stem().is_some_and(|stem| stem == project));
+    match (named, &scripts[..]) {
+        (Some(script), _) | (None, [script]) => Ok((*script).clone()),
+        (None, []) => Err(Error::Usage(
+            "there is no script, Cargo.toml, go.mod or C file here; `towline plugin new DIR` starts a project".into(),
+        )),
+        _ => Err(Error::Usage(format!("there are several scripts here, and none is named {project}"))),
+    }
 }
 
 fn rust(native: bool) -> Result<PathBuf> {
@@ -89,11 +126,8 @@ fn c(native: bool, sources: &[PathBuf], output: PathBuf) -> Result<PathBuf> {
     let compiler = || {
         let sdk = env::var_os("WASI_SDK_PATH").map(|sdk| Path::new(&sdk).join("bin/clang").into_os_string());
         let mut command = Command::new(if native { tool("CC", "cc") } else { sdk.unwrap_or("clang".into()) });
-        // With the stack first in memory, overflowing it traps rather than overwriting the data.
-        let wasm =
-            ["--target=wasm32-wasi", "-mexec-model=reactor", "-Wl,--stack-first,-z,stack-size=1048576"];
-        command.args(if native { ["-shared", "-fPIC", "-fvisibility=hidden"] } else { wasm });
-        command.args(["-O2", "-Wall", "-Wextra", "-s", "-o"]).arg(&output);
+        command.args(if native { &NATIVE_C_FLAGS[..] } else { &WASM_C_FLAGS });
+        command.args(["-O2", "-Wall", "-Wextra", "-Wl,--strip-debug", "-o"]).arg(&output);
         command
     };
     let remedy = if native { "on Debian or Ubuntu, run `apt install gcc`" } else { INSTALL_CLANG };
@@ -102,7 +136,9 @@ fn c(native: bool, sources: &[PathBuf], output: PathBuf) -> Result<PathBuf> {
     if !probe.is_ok_and(|status| status.success()) {
         return Err(missing(if native { "a C compiler" } else { "a C compiler for WASI" }, remedy));
     }
-    run(compiler().args(sources).arg("-lm"), remedy)?;
+    let flags_file = Path::new(NATIVE_FLAGS_FILE);
+    let flags = if native && flags_file.exists() { read_text(flags_file)? } else { String::new() };
+    run(compiler().args(sources).args(flags.split_whitespace()).arg("-lm"), remedy)?;
     Ok(output)
 }
 
@@ -112,7 +148,7 @@ fn go(native: bool, output: PathBuf) -> Result<PathBuf> {
     }
     let mut go = Command::new("go");
     go.envs([("GOOS", "wasip1"), ("GOARCH", "wasm")]);
-    go.args(["build", "-buildmode=c-shared", "-buildvcs=false", "-trimpath", "-ldflags=-s -w", "-o"])
+    go.args(["build", "-buildmode=c-shared", "-buildvcs=false", "-trimpath", "-ldflags=-w", "-o"])
         .arg(&output);
     run(&mut go, "install Go 1.24 or later, with `apt install golang` or from https://go.dev/dl")?;
     Ok(output)

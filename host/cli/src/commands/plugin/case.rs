@@ -7,12 +7,11 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use towline_connector::{IdSource, Metadata, Rejection};
 use towline_mapping::{Format, InputFormat, InputsSettings, Map, MapSpec};
-use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product};
+use towline_pipeline::{Arrival, Converter, MapTransport, Mapper, Product, Step};
 use towline_plugins::{Isolation, PluginSettings};
-use towline_settings::{Megabytes, Period, Size, Tree};
+use towline_settings::{FilePath, Megabytes, Period, Size, Tree};
 
-use super::Subject;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::expected::{TIME, read_text};
 use crate::metadata::{Fact, with_facts};
 
@@ -25,6 +24,7 @@ struct CaseSettings {
     payload: Option<Format>,
     headers: IndexMap<String, String>,
     metadata: serde_json::Map<String, serde_json::Value>,
+    python: Option<FilePath>,
     isolation: Option<Isolation>,
     timeout: Option<Period>,
     max_memory: Option<Megabytes>,
@@ -44,20 +44,11 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn load_all(subject: &Subject) -> Result<Vec<Self>> {
-        let entries = subject.cases.read_dir().into_iter().flatten().flatten();
-        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-        paths.retain(|path| path.extension().is_some_and(|extension| extension == "yaml"));
-        paths.sort();
-        if paths.is_empty() {
-            return Err(Error::Usage(format!(
-                "there is no case in {}/; `towline plugin new DIR` makes an example",
-                subject.cases.display()
-            )));
-        }
-        let (mut plugins, plugin) = super::loader(&subject.plugin()?);
-        let load = |path: PathBuf| {
-            let tree = Tree::load(&path)?;
+    /// Loads the transforms' cases among these files.
+    pub fn load_all(plugin: &Path, files: &[(PathBuf, Tree)]) -> Result<Vec<Self>> {
+        let (plugins, plugin) = super::loader(plugin);
+        let mut plugins = plugins.at_fixed_time(TIME);
+        let load = |(path, tree): &(PathBuf, Tree)| {
             let CaseSettings {
                 transform,
                 config,
@@ -65,6 +56,7 @@ impl Case {
                 payload,
                 headers,
                 metadata,
+                python,
                 isolation,
                 timeout,
                 max_memory,
@@ -73,6 +65,7 @@ impl Case {
             let settings = PluginSettings {
                 transform,
                 config,
+                python,
                 isolation,
                 timeout,
                 max_memory,
@@ -80,7 +73,8 @@ impl Case {
                 ..plugin.clone()
             };
             let transform = plugins.transform(&settings).map_err(|error| tree.locate(error))?;
-            let error_prefix = format!("plugin {}, transform {}: ", transform.plugin.name, transform.name);
+            let error_prefix =
+                format!("plugin {}, transform {}: ", transform.plugin.file.name, transform.name);
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             let map = Map::compile(MapSpec { name: &name, inputs, payload, ..MapSpec::default() })
                 .map_err(|error| tree.locate(error))?;
@@ -88,13 +82,14 @@ impl Case {
                 Ok(bytes) => (vec![bytes], Some(transform), None),
                 Err(_) => (read_lines(&path.with_extension("jsonl"))?, None, Some(Arc::new(transform))),
             };
-            let transports = vec![MapTransport { transform, ..MapTransport::default() }];
+            let steps = Vec::from_iter(transform.map(|transform| Step::new(transform, &settings)));
+            let transports = vec![MapTransport { steps, ..MapTransport::default() }];
             let mut converter = Converter::of(Arc::new(Mapper::new(&name, Arc::new(map), transports)))?;
             converter.decoder = decoder.map(Arc::new);
             let facts = Fact::all_in(metadata).map_err(|error| tree.locate(error.under("metadata")))?;
             Ok(Self {
                 name,
-                path,
+                path: path.clone(),
                 submissions,
                 converter,
                 error_prefix,
@@ -102,7 +97,7 @@ impl Case {
                 metadata: with_facts(&Metadata::NONE, &facts),
             })
         };
-        paths.into_iter().map(load).collect()
+        files.iter().filter(|(_, tree)| !super::connector::is_case(tree)).map(load).collect()
     }
 
     /// The circumstances in which its submissions come in.

@@ -3,8 +3,10 @@
 mod bench;
 mod build;
 mod case;
+mod connector;
 mod new;
 mod test;
+mod watch;
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +14,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use towline_mapping_log::logs::log_to_terminal;
 use towline_node::Project;
 use towline_plugins::{PluginSettings, Plugins};
-use towline_settings::SettingsError;
+use towline_settings::{FilePath, SettingsError, Tree};
 
 use crate::error::{Error, Result};
 use crate::output::{Report, word};
@@ -23,10 +25,14 @@ pub enum PluginCommand {
     New {
         /// A new or empty folder; the plugin takes its name
         directory: PathBuf,
-        #[arg(long, default_value = "rust")]
-        lang: Language,
+        /// The language [default: rust for a transform, python for a connector]
+        #[arg(long)]
+        lang: Option<Language>,
+        /// What the plugin does
+        #[arg(long, default_value = "transform")]
+        kind: Purpose,
     },
-    /// Build the project in this folder
+    /// Build the project in this folder; a script is only copied
     Build {
         /// Build a native library, not a WASM module
         #[arg(long)]
@@ -35,18 +41,27 @@ pub enum PluginCommand {
         #[arg(long, value_name = "FOLDER")]
         out: Option<PathBuf>,
     },
-    /// Build the project, and compare its output with what its cases expect
+    /// Build the project, and run its cases; a connector's are the conformance suite
     Test {
         #[command(flatten)]
         subject: Subject,
         /// Write the output as what is expected
         #[arg(long)]
         update: bool,
+        /// Run again whenever a file changes
+        #[arg(long, conflicts_with = "update")]
+        watch: bool,
+        /// For a connector: how many times to kill the node or the plugin while messages flow
+        #[arg(long, default_value = "10", value_name = "NUMBER")]
+        kills: u32,
     },
-    /// Show a plugin's hash, contract version, transforms and imports
+    /// Show a plugin's hash, contract version, exports and imports
     Inspect {
         /// A file, or the name of one in the staging folder [default: build the project in this folder]
         file: Option<PathBuf>,
+        /// For a Python script: an interpreter, or a virtual environment's folder
+        #[arg(long, value_name = "PATH")]
+        python: Option<PathBuf>,
         #[command(flatten)]
         report: Report,
     },
@@ -64,6 +79,20 @@ pub enum Language {
     Rust,
     C,
     Go,
+    #[value(alias = "javascript")]
+    Js,
+    #[value(alias = "py")]
+    Python,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Purpose {
+    /// It makes payloads of events
+    Transform,
+    /// It delivers messages
+    Destination,
+    /// It gives events
+    Source,
 }
 
 /// A plugin, and the cases to run it on.
@@ -83,6 +112,21 @@ impl Subject {
     fn plugin(&self) -> Result<PathBuf> {
         self.file.clone().map_or_else(|| build::build(self.native, None), Ok)
     }
+
+    /// The path and the content of each case's file, in order.
+    fn case_files(&self) -> Result<Vec<(PathBuf, Tree)>> {
+        let entries = self.cases.read_dir().into_iter().flatten().flatten();
+        let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "yaml"));
+        paths.sort();
+        if paths.is_empty() {
+            return Err(Error::Usage(format!(
+                "there is no case in {}/; `towline plugin new DIR` makes an example",
+                self.cases.display()
+            )));
+        }
+        paths.into_iter().map(|path| Ok((path.clone(), Tree::load(&path)?))).collect()
+    }
 }
 
 /// `project` is called only to find a plugin in the staging folder.
@@ -92,10 +136,14 @@ pub fn run(
 ) -> Result {
     log_to_terminal();
     match command {
-        PluginCommand::New { directory, lang } => new::new(&directory, lang),
+        PluginCommand::New { directory, lang, kind } => new::new(&directory, lang, kind),
         PluginCommand::Build { native, out } => build::build(native, out.as_deref()).map(drop),
-        PluginCommand::Test { subject, update } => test::test(&subject, update),
-        PluginCommand::Inspect { file, report } => {
+        PluginCommand::Test { subject, update, watch: false, kills } => test::test(&subject, update, kills),
+        PluginCommand::Test { subject, kills, .. } => {
+            let plugin = subject.file.as_deref().unwrap_or(Path::new("."));
+            watch::watch(&[plugin, &subject.cases], || test::test(&subject, false, kills))
+        }
+        PluginCommand::Inspect { file, python, report } => {
             let path = match file {
                 Some(file) if !file.exists() => {
                     let staged = project().ok().map(|project| project.staging_dir.join(&file));
@@ -104,7 +152,7 @@ pub fn run(
                 Some(file) => file,
                 None => build::build(false, None)?,
             };
-            inspect(&path, report)
+            inspect(&path, python, report)
         }
         PluginCommand::Bench { subject, report } => bench::bench(&subject, report),
     }
@@ -119,17 +167,24 @@ fn loader(path: &Path) -> (Plugins, PluginSettings) {
     )
 }
 
-fn inspect(path: &Path, report: Report) -> Result {
+fn inspect(path: &Path, python: Option<PathBuf>, report: Report) -> Result {
     let (mut plugins, settings) = loader(path);
+    let settings = PluginSettings { python: python.map(FilePath), ..settings };
     let description = plugins.inspect(&settings).map_err(|error| Error::Failed(error.message().into()))?;
     Ok(report.print(&description, |out, plugin| {
         writeln!(out, "file        {} ({}, {} bytes)", plugin.file, word(plugin.kind), plugin.bytes)?;
         writeln!(out, "sha256      {}\ncontract    {}", plugin.sha256, plugin.contract)?;
-        writeln!(out, "transforms  {}", plugin.transforms.join(", "))?;
-        if plugin.imports.is_empty() {
-            Ok(())
-        } else {
-            writeln!(out, "imports     {}", plugin.imports.join(", "))
+        let roles = [(plugin.exports.destination, "destination"), (plugin.exports.source, "source")];
+        let connectors =
+            Vec::from_iter(roles.into_iter().filter(|(is_there, _)| *is_there).map(|(_, role)| role));
+        let lists = [
+            ("transforms", plugin.exports.transforms.join(", ")),
+            ("connectors", connectors.join(", ")),
+            ("imports", plugin.imports.join(", ")),
+        ];
+        for (label, list) in lists.iter().filter(|(_, list)| !list.is_empty()) {
+            writeln!(out, "{label:<11} {list}")?;
         }
+        Ok(())
     })?)
 }

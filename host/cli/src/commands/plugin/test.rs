@@ -1,20 +1,37 @@
 //! `towline plugin test`
 
+use std::io::Write;
+
 use towline_connector::{Content, IdSource, Rejection};
 use towline_pipeline::Product;
+use towline_settings::mask;
 
-use super::Subject;
 use super::case::Case;
-use crate::error::Result;
+use super::{Subject, connector};
+use crate::error::{Error, Result};
 use crate::expected::Verdicts;
-use crate::output::printable;
+use crate::output::{count, printable};
 
-pub fn test(subject: &Subject, update: bool) -> Result {
+pub fn test(subject: &Subject, update: bool, kills: u32) -> Result {
+    let files = subject.case_files()?;
+    let connector_cases = Vec::from_iter(files.iter().filter(|(_, tree)| connector::is_case(tree)));
+    let plugin = subject.plugin()?;
     let mut verdicts = Verdicts::new(update);
-    for case in Case::load_all(subject)? {
+    for case in Case::load_all(&plugin, &files)? {
         verdicts.judge(&case.name, &case.path.with_extension("expected"), &transcript(&case))?;
     }
-    verdicts.finish()
+    verdicts.finish()?;
+    let mut failed = 0;
+    for (path, tree) in connector_cases {
+        let report = connector::check(path, tree, &plugin, kills)?;
+        write!(std::io::stdout(), "{}", mask(&report.to_string()))?;
+        failed += report.violations().count() as u64;
+    }
+    if failed > 0 {
+        Err(Error::Failed(format!("the connector failed {}", count(failed, "case"))))
+    } else {
+        Ok(())
+    }
 }
 
 /// What the plugin makes of each submission, in a form that shows every byte and diffs well.

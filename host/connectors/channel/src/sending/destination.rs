@@ -106,6 +106,10 @@ impl Destination for NodeDestination {
         Ok(())
     }
 
+    fn takes_header(&self, _: &str) -> bool {
+        true
+    }
+
     fn check_message(&self, _: &[u8], content: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
         if headers.is_empty() {
             return Ok(());

@@ -10,7 +10,7 @@ use towline_connector::{
     Message, Probe, Replies, RequestReply, Trace, TransportInfo, Unfit, async_trait,
 };
 use towline_net::TlsSettings;
-use towline_net::http::client::{Auth, Client, ClientSettings, Session};
+use towline_net::http::client::{Auth, Client, ClientSettings, Session, is_reserved_header};
 use towline_settings::{Secret, SettingsError};
 
 use self::body::BodyFormat;
@@ -85,6 +85,10 @@ impl Destination for HttpDestination {
 
     fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), Unfit> {
         self.body.check_payload(payload, charset)
+    }
+
+    fn takes_header(&self, name: &str) -> bool {
+        self.body == BodyFormat::Single && !is_reserved_header(name)
     }
 
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {

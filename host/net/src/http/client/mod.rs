@@ -18,7 +18,7 @@ use towline_connector::pattern::Pattern;
 use towline_connector::{Failure, Trace, Unfit};
 
 use self::connection::Connection;
-pub use self::session::{Post, Session};
+pub use self::session::{Post, Session, is_reserved_header};
 pub use self::settings::{Auth, ClientSettings};
 use self::template::Template;
 use crate::{Endpoint, Server};

@@ -138,15 +138,30 @@ impl Session {
     }
 }
 
+/// Whether a header belongs to the connection or to the node, so that no message can bring its own.
+pub fn is_reserved_header(name: &str) -> bool {
+    const RESERVED: [&str; 9] = [
+        "connection",
+        "content-length",
+        "expect",
+        "host",
+        "idempotency-key",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    RESERVED.iter().any(|reserved| name.eq_ignore_ascii_case(reserved))
+}
+
 /// A message's headers never replace the transport's, nor change how the request is carried.
 fn add_own_headers(headers: &mut HeaderMap, offered: Vec<(String, String)>) {
-    use header::{CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE};
     let mut own = HeaderMap::new();
     for (name, value) in offered {
         if let Ok(name) = HeaderName::try_from(name)
             && let Ok(value) = HeaderValue::try_from(value)
             && !headers.contains_key(&name)
-            && ![CONNECTION, EXPECT, TE, TRAILER, TRANSFER_ENCODING, UPGRADE].contains(&name)
+            && !is_reserved_header(name.as_str())
         {
             _ = own.try_append(name, value);
         }

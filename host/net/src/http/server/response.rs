@@ -29,6 +29,7 @@ impl From<Rejection> for HttpRejection {
             RejectionKind::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
             RejectionKind::Conflict => StatusCode::CONFLICT,
             RejectionKind::BadReply => StatusCode::BAD_GATEWAY,
+            RejectionKind::PluginFailed => StatusCode::INTERNAL_SERVER_ERROR,
             RejectionKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             RejectionKind::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -12,6 +12,7 @@ use crate::instance::{
     CALL_EXPORT, CONTRACT_EXPORT, INPUT_EXPORT, Instance, OnReply, check_contract, input_size_for,
     missing_export,
 };
+use crate::process::Callee;
 use crate::{Fault, request};
 
 /// A private copy of a library, with global variables of its own. It is never unloaded, because its
@@ -52,9 +53,11 @@ impl Library {
             })
         }
     }
+}
 
+impl Callee for Library {
     #[inline]
-    pub fn call(&mut self, request: &[u8]) -> Result<&[u8], Fault> {
+    fn call(&mut self, request: &[u8]) -> Result<&[u8], Fault> {
         if request.len() > self.input_size || self.input_at.is_null() {
             self.input_size = input_size_for(request);
             // SAFETY: see `load`.
@@ -94,4 +97,13 @@ impl Instance for Library {
     fn is_usable(&self) -> bool {
         true
     }
+}
+
+/// Makes C's standard output leave line by line. It is a pipe in a worker, so a crash would lose all that it had buffered.
+pub(crate) fn flush_each_line() {
+    unsafe extern "C" {
+        static stdout: *mut libc::FILE;
+    }
+    // SAFETY: the C library's stream is valid for the whole process, and nothing has used it yet.
+    unsafe { libc::setvbuf(stdout, std::ptr::null_mut(), libc::_IOLBF, 0) };
 }

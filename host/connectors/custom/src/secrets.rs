@@ -1,0 +1,106 @@
+//! Finds the passwords in a plugin's settings, and stars them out of whatever the plugin says.
+
+use std::sync::LazyLock;
+
+use percent_encoding::percent_decode_str;
+use regex::Regex;
+use serde_json::Value;
+use towline_settings::{MIN_SECRET_LENGTH, mask};
+
+use crate::program::Config;
+
+/// A value is secret if its key, or any key above it, has one of these in it.
+const SECRET_WORDS: [&str; 8] = ["auth", "cookie", "cred", "key", "pass", "pwd", "secret", "token"];
+
+/// A password within a longer text: in a URL, in a connection string, or in Oracle's `user/password@host`.
+static EMBEDDED: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let in_url = r"://[^/:@]*:([^@]+)@";
+    let assigned = r"(?:pass\w*|pwd|secret|token|key)\s*=\s*(?:'([^']+)'|\{([^}]+)\}|([^\s;&]+))";
+    let in_oracle_login = r"^\w+/([^@/]+)@";
+    Regex::new(&format!("(?i){in_url}|{assigned}|{in_oracle_login}")).ok()
+});
+
+/// The secrets in each form that a program is likely to print them in, longest first.
+pub(crate) struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub fn among(config: &Config, env: &[(String, String)]) -> Self {
+        let mut found = Vec::new();
+        for (key, value) in config {
+            collect(value, is_secret(key), &mut found);
+        }
+        for (name, value) in env {
+            collect(&value.as_str().into(), is_secret(name), &mut found);
+        }
+        let mut forms: Vec<String> = found.iter().flat_map(|secret| forms_of(secret)).collect();
+        forms.retain(|form| form.len() >= MIN_SECRET_LENGTH);
+        forms.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
+        forms.dedup();
+        Self(forms)
+    }
+
+    /// Masks these secrets, and any text that came from a variable or a file.
+    pub fn mask(&self, text: &str) -> String {
+        self.0.iter().fold(mask(text).into_owned(), |text, secret| text.replace(secret, "***"))
+    }
+}
+
+fn is_secret(key: &str) -> bool {
+    let key = key.to_lowercase();
+    SECRET_WORDS.iter().any(|word| key.contains(word))
+}
+
+fn collect(value: &Value, is_under_secret: bool, found: &mut Vec<String>) {
+    match value {
+        Value::Number(number) if is_under_secret => found.push(number.to_string()),
+        Value::String(text) => {
+            // A variable's text is masked everywhere already, but only as it stands and not once it is escaped.
+            found.extend((is_under_secret || mask(text) != *text).then(|| text.clone()));
+            for parts in EMBEDDED.iter().flat_map(|pattern| pattern.captures_iter(text)) {
+                found.extend(parts.iter().skip(1).flatten().map(|password| password.as_str().to_owned()));
+            }
+        }
+        Value::Array(values) => {
+            for value in values {
+                collect(value, is_under_secret, found);
+            }
+        }
+        Value::Object(members) => {
+            for (key, value) in members {
+                collect(value, is_under_secret || is_secret(key), found);
+            }
+        }
+        _ => {}
+    }
+}
+
+/// A secret as it stands, as Python and Rust quote it, and decoded from a URL.
+fn forms_of(secret: &str) -> [String; 5] {
+    let escaped = secret.replace('\\', r"\\");
+    [
+        secret.into(),
+        escaped.replace('\'', r"\'"),
+        escaped.replace('"', "\\\""),
+        escaped,
+        percent_decode_str(secret).decode_utf8_lossy().into(),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn passwords_are_found_by_their_keys_and_within_connection_strings() {
+        let config = json!({
+            "host": "db.example.com",
+            "login": {"Password": r"it's\secret", "pin_key": 123456},
+            "connect": ["postgres://erp:p%40ss-one@db/erp", "Server=db;UID=erp;PWD={pass;two}", "erp/tiger3@db", "password=four4 x=1"],
+        });
+        let secrets = Secrets::among(config.as_object().unwrap(), &[("API_TOKEN".into(), "five5".into())]);
+        let said = r"db.example.com 'it\'s\\secret' 123456 p@ss-one pass;two tiger3 four4 five5";
+        assert_eq!(secrets.mask(said), "db.example.com '***' *** *** *** *** *** ***");
+    }
+}
