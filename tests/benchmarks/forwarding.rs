@@ -87,14 +87,14 @@ fn configure(site: &Site, transport: &str, map: &str, more: &str) {
     site.configure(transport, &format!("maps: {{torque: {{inputs: {INPUTS}, {map}}}}}\n{more}"));
 }
 
-fn with_settings(site: &Site, settings: &str) -> f64 {
+pub fn with_settings(site: &Site, settings: &str, load: Load) -> f64 {
     let (counter, payload) =
         (Counter::up(), if settings.contains("custom_payload") { "" } else { "payload: {ascii: }" });
     configure(site, &format!("{}, {settings}", counter.to()), &format!("transport: t, {payload}"), "");
     let node = site.start();
-    rate(Load::BATCH.events, || {
-        Load::BATCH.post(node.address);
-        counter.wait_for(Load::BATCH.events);
+    rate(load.events, || {
+        load.post(node.address);
+        counter.wait_for(load.events);
     })
 }
 
@@ -145,7 +145,7 @@ pub fn variants() {
     let round = |()| {
         let [plain, logged, native] =
             ["", "mapping_log: {}", "custom_payload: {plugin: bench.so, transform: ascii}"]
-                .map(|settings| with_settings(&site, settings));
+                .map(|settings| with_settings(&site, settings, Load::BATCH));
         let wide = 200.0 * fanned_out(&site, 200, Load { events: 32_000, ..Load::BATCH });
         [plain, logged, native, wide, fanned_out(&slow, 3, Load { events: 12_800, ..Load::SINGLE })]
     };

@@ -14,7 +14,7 @@ const SIZES: [usize; 3] = [100, 10_000, 4_000_000];
 const CLIENT_TLS: &str = "tls: {ca_file: ca.pem, cert_file: client.pem, key_file: client.key}";
 
 /// Messages a second, over a whole `send` that has nothing to do but deliver them.
-fn drain(site: &Site, to: &str, size: usize, messages: usize) -> f64 {
+pub fn drain(site: &Site, to: &str, size: usize, messages: usize) -> f64 {
     _ = std::fs::remove_dir_all(site.path("data"));
     site.configure(
         &format!("{to}, initial_state: stopped, store_and_forward: {{max_storage: 8GB}}"),

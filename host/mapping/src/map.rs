@@ -131,7 +131,7 @@ impl Map {
         };
         let pairs =
             if let Some(Format::Pairs(each)) = &spec.payload { each.describe(&scope)? } else { Vec::new() };
-        if scope.charset != Charset::Utf8 && (payload.is_none() || kind == PayloadKind::Pairs) {
+        if scope.charset != Charset::Utf8 && kind == PayloadKind::Pairs {
             return Err(SettingsError::new("this payload has no encoding to choose")
                 .under("encoding")
                 .under("write"));

@@ -45,7 +45,9 @@ fn a_plugin_makes_several_payloads_or_none_and_all_of_it_is_logged() {
         json!({"file": plugin, "transform": "several", "sha256": inspected["sha256"]})
     );
     assert_eq!(logged["headers"], json!([["X-Part", "1"]]));
-    assert_has(&site.read("data/logs/exceptions.log"), &["plugin rust.so: asked for 2"]);
+    eventually("its line is logged", || {
+        site.read("data/logs/exceptions.log").contains("plugin rust.so: asked for 2")
+    });
 }
 
 #[test]

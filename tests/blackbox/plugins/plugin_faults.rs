@@ -29,7 +29,7 @@ fn survives(stage: impl FnOnce(&Site) -> String, settings: &str, faults: &[(&str
             );
             assert_eq!(
                 (answer.status(), &answer.json()["line"]),
-                (422, &line.into()),
+                (500, &line.into()),
                 "{order_text}: {}",
                 answer.text()
             );
@@ -129,6 +129,67 @@ fn a_panic_in_a_rust_or_go_module_shows_its_message() {
     }
 }
 
+#[test]
+fn javascript_may_loop_grow_or_make_mistakes() {
+    let source = r#"
+
+export function act(event, context) {
+  const kept = [];
+  while (event.text === "loop");
+  while (event.text === "grow") kept.push(new Array(100000).fill(1));
+  if (event.text === "flood") return "x".repeat(2e6);
+  if (event.text === "misspelt") return `${event.txet}`;
+  if (event.text === "nan") return { value: 0 / 0 };
+  if (event.text === "number") return 7;
+  if (event.text === "promise") return Promise.resolve("late");
+  if (event.text === "surrogate") return "\ud800";
+  if (event.text === "files") return require("fs");
+  return context.text;
+}"#;
+    let faults = [
+        ("loop", "ran past its `timeout` of 500ms"),
+        ("grow", "more than its `max_memory` of 32MB"),
+        ("flood", "larger than its `max_output`"),
+        ("misspelt", "the map has no input `txet`; it has: n, text; at act (unruly.js:8:"),
+        ("nan", "`value` is NaN"),
+        ("number", "it gave 7"),
+        ("promise", "cannot be `async`"),
+        ("surrogate", "not UTF-8"),
+        ("files", "require is not defined"),
+    ];
+    survives(|site| site.stage_script("unruly.js", source), LIMITS, &faults);
+}
+
+const UNRULY_PYTHON: &str = r#"
+import os, re, sys
+def _deeper():
+    return _deeper()
+def act(event, context):
+    order = event["text"]
+    if order == "loop": re.match("(a+)+b", "a" * 64)
+    if order == "grow": return bytearray(1 << 30)
+    if order == "segfault": os.kill(os.getpid(), 11)
+    if order == "exit": sys.exit(7)
+    if order == "stack": _deeper()
+    if order == "misspelt": return event["txet"]
+    if order == "number": return 7
+    return context.text
+"#;
+
+#[test]
+fn python_may_loop_overflow_grow_crash_or_make_mistakes() {
+    let faults = [
+        ("loop", "ran past its `timeout` of 500ms"),
+        ("grow", "more than its `max_memory` of 32MB"),
+        ("segfault", "Segmentation fault"),
+        ("exit", "SystemExit: 7"),
+        ("stack", "RecursionError"),
+        ("misspelt", "KeyError: 'txet'; at act (unruly.py:12)"),
+        ("number", "a value of type int"),
+    ];
+    survives(|site| site.stage_script("unruly.py", UNRULY_PYTHON), LIMITS, &faults);
+}
+
 fn is_gone(process: &u32) -> bool {
     fs::read_to_string(format!("/proc/{process}/stat")).map_or(true, |state| state.contains(") Z "))
 }
@@ -139,7 +200,8 @@ fn both_kinds() -> [fn(&Site) -> String; 2] {
 
 #[test]
 fn while_events_loop_others_pass_and_the_node_can_stop() {
-    for stage in both_kinds() {
+    let python: fn(&Site) -> String = |site| site.stage_script("unruly.py", UNRULY_PYTHON);
+    for stage in both_kinds().into_iter().chain([python]) {
         let sink = Sink::up();
         let site = site_with(&sink, stage, "timeout: 1h");
         let node = site.start();
@@ -184,7 +246,7 @@ fn what_a_crashed_worker_had_started_ends_with_it() {
     let site =
         site_with(&Sink::up(), |site| site.stage("tests/plugins/unruly", Build::Native), "timeout: 2s");
     let node = site.start();
-    assert_eq!(node.post("/maps/m", order(0, "orphan")).status(), 422);
+    assert_eq!(node.post("/maps/m", order(0, "orphan")).status(), 500);
     let log = site.read("data/logs/exceptions.log");
     let children: Vec<u32> =
         log.lines().filter_map(|line| line.split_once(": child ")?.1.parse().ok()).collect();

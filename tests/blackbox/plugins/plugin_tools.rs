@@ -23,6 +23,21 @@ fn example_passes(name: &str, build: Build) {
 }
 
 #[test]
+fn scripts_keep_the_contract() {
+    for script in ["js/js.js", "python/python.py"] {
+        let logged =
+            passes(&Site::empty(), &repository().join("tests/plugins").join(script), "tests/plugins/cases");
+        assert_has(&logged, &["asked for 2", "cannot make -1 payloads; at several ("]);
+    }
+}
+
+#[test]
+fn a_new_project_in_each_script_language_delivers() {
+    from_new_to_delivered("js", "", "label.js");
+    from_new_to_delivered("python", "", "label.py");
+}
+
+#[test]
 fn rust_and_c_libraries_keep_the_contract() {
     ["rust", "c"].iter().for_each(|language| keeps_the_contract(language, Build::Native));
 }
@@ -34,8 +49,9 @@ fn rust_c_and_go_modules_keep_the_contract() {
 }
 
 #[test]
-fn the_shipped_module_and_the_examples_as_libraries_pass_their_cases() {
+fn the_shipped_modules_and_the_examples_as_libraries_pass_their_cases() {
     passes(&Site::empty(), &shipped_module(), "plugins/cloudevents/cases");
+    passes(&Site::empty(), &repository().join("staging/fixed_width.wasm"), "plugins/fixed_width/cases");
     ["fixed_width", "crc_frame"].iter().for_each(|name| example_passes(name, Build::Native));
 }
 

@@ -28,6 +28,20 @@ impl Site {
         )
     }
 
+    /// Stages a script, and gives its name.
+    pub fn stage_script(&self, name: &str, source: &str) -> String {
+        self.write(&format!("staging/{name}"), source);
+        name.into()
+    }
+
+    /// Runs a command that must succeed in a folder of the site, and gives all that it has printed.
+    #[track_caller]
+    pub fn ok_in(&self, folder: &str, arguments: &str) -> String {
+        let output = self.run_with(self.command(arguments).current_dir(self.path(folder)));
+        assert_eq!(output.code, 0, "{}{}", output.stdout, output.stderr);
+        output.stdout + &output.stderr
+    }
+
     /// Stages `unruly.wat` as `unruly.wasm`, with some of its text replaced.
     pub fn stage_wat(&self, old: &str, new: &str) -> String {
         let text = fs::read_to_string(repository().join("tests/plugins/unruly.wat")).unwrap();
