@@ -48,8 +48,20 @@ class Destination:
             self.connection = self.driver.connect(**arguments)
         else:
             self.connection = self.driver.connect(*(arguments if isinstance(arguments, list) else [arguments]))
+        if not self.has_transactions():
+            raise towline.Misconfigured("this connection commits each row by itself, so a batch that fails would be repeated in part")
         if self.table:
             self.check_table()
+
+    def has_transactions(self) -> bool:
+        """DB-API has no one way to ask, so this looks for each driver's sign of autocommit."""
+        try:
+            self.connection.rollback()
+        except (self.driver.Error, AttributeError):
+            return False
+        if self.driver.__name__ == "sqlite3" and self.connection.isolation_level is None:
+            return False
+        return all(getattr(self.connection, name, False) is not True for name in ("autocommit", "autocommit_mode", "autocommit_state"))
 
     def check_table(self) -> None:
         """Lets `validate` find a missing table or column."""
@@ -72,7 +84,7 @@ class Destination:
             for members, alike in itertools.groupby(rows, key=tuple):
                 self.execute(cursor, self.statement or self.insert(members), list(alike))
             self.connection.commit()
-        except (self.driver.IntegrityError, self.driver.DataError, OverflowError, towline.Refused) as error:
+        except (self.driver.IntegrityError, self.driver.DataError, OverflowError, UnicodeError, towline.Refused) as error:
             self.connection.rollback()
             raise towline.Refused(str(error)) from error
         except self.driver.ProgrammingError as error:

@@ -12,6 +12,7 @@ The node writes `ack` only once the event is on disk, and writes to nothing else
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import hashlib
 import struct
@@ -22,6 +23,8 @@ import towline
 
 SETTINGS = {"host", "port", "rack", "slot", "tags", "trigger", "encoding"}
 WHOLE_NUMBERS = {"BYTE", "USINT", "SINT", "WORD", "UINT", "INT", "DWORD", "UDINT", "DINT", "LWORD", "ULINT", "LINT"}
+# The library rounds these or drops their zone, so they are read as the counts that they are.
+COUNTS = {"TIME": "DINT", "TOD": "UDINT", "LTIME": "LINT", "LTOD": "ULINT", "LDT": "ULINT"}
 # The position while the PLC waits for nothing.
 IDLE = {"trigger": None}
 
@@ -76,7 +79,13 @@ class Source:
 
     def read(self, tag: Any) -> Any:
         try:
-            return self.client.read_tag(tag, encoding=self.encoding)
+            if tag.datatype.upper() == "BOOL" and tag.count > 1:
+                # The library takes each item of such an array from a byte of its own.
+                data = self.client.read_area(tag.area, tag.db_number, tag.byte_offset, (tag.bit + tag.count + 7) // 8)
+                bits = int.from_bytes(data, "little") >> tag.bit
+                return [bool(bits >> index & 1) for index in range(tag.count)]
+            counted = dataclasses.replace(tag, datatype=COUNTS.get(tag.datatype.upper(), tag.datatype))
+            return self.client.read_tag(counted, encoding=self.encoding)
         except snap7.error.S7ProtocolError as error:
             raise towline.Misconfigured(
                 f"cannot read {tag}: {error}; the block must not be optimized, and the CPU must permit PUT/GET"
@@ -87,7 +96,7 @@ def parse(address: str) -> Any:
     try:
         return snap7.parse_tag(address)
     except (ValueError, TypeError, AttributeError) as error:
-        raise towline.Misconfigured(f"{address!r} is not an address such as DB1.DBD4:REAL: {error}") from error
+        raise towline.Misconfigured(f"{address!r} is not an address such as DB1.DBD4:REAL or DB1:20:STRING[30]") from error
 
 
 def handshake(settings: Any) -> tuple[Any, Any]:
@@ -108,8 +117,9 @@ def plain(value: Any, datatype: str) -> Any:
     """A tag's value in a form that JSON has."""
     if isinstance(value, list):
         return [plain(each, datatype) for each in value]
-    if isinstance(value, datetime.timedelta):
-        return value / datetime.timedelta(milliseconds=1)
+    if datatype == "LDT":
+        seconds, nanoseconds = divmod(value, 10**9)
+        return f"{datetime.datetime.fromtimestamp(seconds, datetime.timezone.utc):%Y-%m-%dT%H:%M:%S}.{nanoseconds:09}Z"
     if datatype == "REAL":
         # The shortest digits that give the same REAL, so that 42.3 does not become 42.29999923706055.
         for digits in range(1, 10):

@@ -8,7 +8,9 @@ import snap7
 
 host, port, parts, style = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
 # The trigger is at 0, the acknowledgement at 1, and the part's number, force and name after them.
-block = bytearray(32)
+block = bytearray(40)
+# Three bits across two bytes, an LDT and a TIME never change.
+struct.pack_into(">BBQi", block, 22, 0b10000000, 0b10, 1798791300123456789, -1500)
 server = snap7.Server(log=False)
 server.register_area(snap7.SrvArea.DB, 1, block)
 server.start_to(host, port)

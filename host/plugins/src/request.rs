@@ -55,9 +55,9 @@ struct Label {
 
 impl Label {
     /// The label of a field for a script, which has no declarations of its own to say what type a value should have.
-    fn typed(name: &str, input_type: InputType) -> Self {
+    fn typed(name: &str, input_type: Option<InputType>) -> Self {
         let integer_kind = match input_type {
-            InputType::Int64 | InputType::Uint64 => script::INT64,
+            Some(InputType::Int64 | InputType::Uint64) => script::INT64,
             _ => kind::INT,
         };
         Self { decimal_kind: script::DECIMAL, integer_kind, ..Self::new(name) }
@@ -112,7 +112,7 @@ impl EventContext {
         }
         let fields_of = |inputs: &Inputs| {
             let label = |(slot, name)| {
-                if is_for_script { Label::typed(name, inputs.type_of(slot)) } else { Label::new(name) }
+                if is_for_script { Label::typed(name, inputs.declared_type(slot)) } else { Label::new(name) }
             };
             let field = |(slot, name)| Field {
                 slot,

@@ -29,6 +29,13 @@ pub trait Output {
 pub struct Json<T>(pub T);
 
 /// A payload with headers.
+///
+/// ```
+/// # use {std::time::Duration, towline_plugin::Payload};
+/// let urgent = Payload::new("stop").priority(9).expiry(Duration::from_secs(2)).correlation_id("order 12");
+/// let expected = [("priority", "9"), ("expiry", "2000ms"), ("correlation_id", "order 12")];
+/// assert_eq!(urgent.headers, expected.map(|(name, value)| (name.into(), value.into())));
+/// ```
 #[derive(Debug, Clone, PartialEq)]
 pub struct Payload<T> {
     /// The payload: a `String`, a `Vec<u8>` or a [`Json`].

@@ -80,6 +80,13 @@ fn a_scripts_case_has_a_fixed_clock_and_fixed_random_numbers() {
         site.ok("plugin test --update");
         assert_has(&site.read("cases/a.expected"), &["2027-01-01T00:00:00", " 1798761600"]);
         site.ok("plugin test");
+
+        site.configure(&format!("to: {{file: {{path: out}}}}, custom_payload: {{plugin: ../{name}}}"), "");
+        site.write("staging/.keep", "");
+        site.write("m.a.jsonl", events(0..1));
+        site.ok("map test --update");
+        assert_has(&site.read("m.a.expected"), &[" 1798761600"]);
+        site.ok("map test");
     }
 }
 

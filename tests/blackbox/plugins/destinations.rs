@@ -142,7 +142,7 @@ fn check_and_reload_load_the_plugin_and_a_broken_one_stands_in_no_other_commands
     node.stop();
 
     let faults = [
-        ("erp.py", "def send(messages): pass", "has no destination"),
+        ("erp.py", "def send(messages): pass", "no class `Destination` with a method `send`"),
         ("erp.js", "", "runs in a sandbox"),
         ("gone.py", "", "cannot load"),
     ];

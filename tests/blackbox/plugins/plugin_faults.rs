@@ -184,7 +184,7 @@ fn python_may_loop_overflow_grow_crash_or_make_mistakes() {
         ("segfault", "Segmentation fault"),
         ("exit", "SystemExit: 7"),
         ("stack", "RecursionError"),
-        ("misspelt", "KeyError: 'txet'; at act (unruly.py:12)"),
+        ("misspelt", "KeyError: 'txet' (the map's inputs are: n, text); at act (unruly.py:12)"),
         ("number", "a value of type int"),
     ];
     survives(|site| site.stage_script("unruly.py", UNRULY_PYTHON), LIMITS, &faults);
@@ -325,8 +325,9 @@ fn looks_around(build: Build, expected: &str) {
     assert_eq!(node.post("/maps/m", order(0, "look")).status(), 202);
     eventually("it has said what it sees", || site.read("data/logs/exceptions.log").contains("randomness"));
     assert_eq!(node.post("/maps/m", order(1, "chatter")).status(), 202);
+    eventually("its flood is cut", || site.read("data/logs/exceptions.log").contains("the rest are dropped"));
     let log = site.read("data/logs/exceptions.log");
-    assert_has(&log, &[expected, "the rest are dropped"]);
+    assert_has(&log, &[expected]);
     assert!(log.lines().count() < 1000 && !log.contains('\x1b'));
 }
 

@@ -42,6 +42,34 @@ fn decimal_arithmetic_is_exact() {
 }
 
 #[test]
+fn habits_from_node_red_give_the_right_value_or_say_what_to_write() {
+    let site = Site::empty();
+    let inputs =
+        "{n: int64, small: int32, at: timestamp, raw: bytes, lines: {type: list, fields: {sku: string}}}";
+    site.configure(TO_FILE, &format!("maps: {{s: {{transport: t, inputs: {inputs}, compute: {{twice: small * 2}}, payload: {{custom: s.js}}}}}}"));
+    site.write(
+        "in.jsonl",
+        r#"{"n": 1, "small": 7, "at": "2027-01-01T08:15:00Z", "raw": "AP8=", "lines": [{"sku": "A"}]}"#,
+    );
+    let habits = [
+        (
+            "({is: e.twice === 14, floats: new Float32Array([1.5]), hex: e.raw.toHex()})",
+            r#"{"is":true,"floats":[1.5],"hex":"00ff"}"#,
+        ),
+        ("e.at.toLocaleString('de-DE', {timeZone: 'Europe/Berlin'})", "no locales or time zones"),
+        ("e.raw.toString('hex')", "use `toHex()`"),
+        ("({x: e.lines[0].suk})", "no input `suk`; it has: sku"),
+        ("e.n + 1", "write `1n`"),
+        ("Buffer.from('a')", "bytes are a Uint8Array"),
+    ];
+    for (code, expected) in habits {
+        site.stage_script("s.js", &format!("export const f = (e) => {code};"));
+        let output = site.run("map render s in.jsonl");
+        assert_has(&(output.stdout + &output.stderr), &[expected]);
+    }
+}
+
+#[test]
 fn a_script_as_an_editor_saves_it_gives_the_same_payload() {
     let scripts = [
         ("s.js", "export function f(event) {\n  return `°${event.n}`;\n}\n"),

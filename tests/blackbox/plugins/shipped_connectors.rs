@@ -24,6 +24,7 @@ fn dbapi_explains_bad_settings_at_validate() {
         ("driver: sqlite3, connect: a.db, table: missing", "no such table"),
         ("driver: sqlite3, connect: a.db, tabel: t", "no setting `tabel`"),
         ("driver: sqlite3, connect: a.db, table: 't; DROP TABLE t'", "not a plain name"),
+        ("driver: sqlite3, connect: {database: a.db, isolation_level: null}, table: t", "commits each row"),
         ("driver: no_such_driver, connect: a, table: t", "install the driver"),
     ];
     for (config, message) in faults {
@@ -82,7 +83,8 @@ fn s7_counts_each_part_once_through_kills_with_a_counter_that_wraps_or_a_bit() {
         assert_eq!(said.next().unwrap().unwrap(), "ready");
 
         let site = Site::empty();
-        let tags = "{n: 'DB1.DBD2:DINT', force: 'DB1.DBD6:REAL', name: 'DB1:10:STRING[10]'}";
+        let tags = "{n: 'DB1.DBD2:DINT', force: 'DB1.DBD6:REAL', name: 'DB1:10:STRING[10]', \
+                    bits: 'DB1.DBX22.7:BOOL[3]', at: 'DB1:24:LDT', took: 'DB1:32:TIME'}";
         let config = format!(
             "host: {}, port: {}, tags: {tags}, trigger: {{tag: '{trigger}', ack: 'DB1.DBB1:BYTE'}}",
             address.ip(),
@@ -90,7 +92,8 @@ fn s7_counts_each_part_once_through_kills_with_a_counter_that_wraps_or_a_bit() {
         );
         let more = format!(
             "listeners: {{press: {{from: {{custom: {{plugin: {}, config: {{{config}}}, map: part, every: 1ms}}}}}}}}\n\
-             maps: {{part: {{transport: t, inputs: {{n: int32, force: float64, name: string}}, payload: {{ascii: {{}}}}}}}}",
+             maps: {{part: {{transport: t, inputs: {{n: int32, force: float64, name: string, bits: {{type: bool, array: true}}, \
+             at: timestamp, took: int32}}, payload: {{ascii: {{}}}}}}}}",
             shipped("s7")
         );
         site.configure(
@@ -109,6 +112,13 @@ fn s7_counts_each_part_once_through_kills_with_a_counter_that_wraps_or_a_bit() {
         site.ok("transport start t");
         site.wait_until("/ledger/delivered", parts);
         assert_eq!(said.next().unwrap().unwrap(), "done");
-        assert_eq!(site.read("out"), String::from_iter((0..parts).map(|n| format!("{n},42.3,Préss\n"))));
+        assert_eq!(
+            site.read("out"),
+            String::from_iter(
+                (0..parts).map(|n| format!(
+                    "{n},42.3,Préss,true|false|true,2027-01-01T08:15:00.123456789Z,-1500\n"
+                ))
+            )
+        );
     }
 }

@@ -135,6 +135,17 @@ fn events_that_cannot_be_given_again_and_find_no_room_are_a_gap() {
 }
 
 #[test]
+fn a_devices_nan_and_infinity_still_make_json() {
+    let source = "class Source:\n  def __init__(self, config, position): self.is_new = position is None\n  \
+                  def poll(self):\n    events, self.is_new = [{'a': [float('nan'), float('inf'), 1.5]}] * self.is_new, False\n    return events, 1";
+    let site = site_with(source, "");
+    site.write("more.yaml", site.read("more.yaml").replace("map: m", "transport: t"));
+    let _node = site.start();
+    site.wait_until("/ledger/delivered", 1);
+    assert_eq!(site.read("out"), "{\"a\":[null,\"inf\",1.5]}\n");
+}
+
+#[test]
 fn a_poll_of_the_wrong_shape_is_explained() {
     for (result, message) in [
         ("[{}, {}]", "must return a list of events and a position"),

@@ -142,20 +142,15 @@ impl Program {
         let reply = worker.send(&request).and_then(|()| worker.receive(MAX_DESCRIPTION_BYTES));
         let exports = Exports::read(reply.map_err(|_| unusable(&"it ended before it had said what it has"))?);
         let exports = exports.map_err(|fault| unusable(&fault))?;
-        let (is_there, missing, help) = match self.role {
-            Role::Destination => {
-                (exports.destination, "it has no destination", "write a class `Destination` with `send`")
-            }
-            Role::Source => (exports.source, "it has no source", "write a class `Source` with `poll`"),
+        let missing = match (self.role, file.kind) {
+            (Role::Destination, _) if exports.destination => return Ok((worker, exports)),
+            (Role::Source, _) if exports.source => return Ok((worker, exports)),
+            (Role::Destination, Kind::Python) => "it has no class `Destination` with a method `send`",
+            (Role::Source, Kind::Python) => "it has no class `Source` with a method `poll`",
+            (Role::Destination, _) => "it exports no destination",
+            (Role::Source, _) => "it exports no source",
         };
-        if !is_there {
-            return Err(unusable(&missing).help(if file.kind == Kind::Python {
-                help
-            } else {
-                "use `export_connector!`"
-            }));
-        }
-        Ok((worker, exports))
+        Err(unusable(&missing))
     }
 
     fn printed(&self) -> Printed {

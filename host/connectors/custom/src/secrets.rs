@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use regex::Regex;
 use serde_json::Value;
 use towline_settings::{MIN_SECRET_LENGTH, mask};
@@ -74,16 +74,18 @@ fn collect(value: &Value, is_under_secret: bool, found: &mut Vec<String>) {
     }
 }
 
-/// A secret as it stands, as Python and Rust quote it, and decoded from a URL.
-fn forms_of(secret: &str) -> [String; 5] {
-    let escaped = secret.replace('\\', r"\\");
-    [
-        secret.into(),
-        escaped.replace('\'', r"\'"),
-        escaped.replace('"', "\\\""),
-        escaped,
-        percent_decode_str(secret).decode_utf8_lossy().into(),
-    ]
+/// A secret as it stands, as Python and Rust quote its text and its bytes, and as it is within or outside a URL.
+fn forms_of(secret: &str) -> Vec<String> {
+    const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let in_url = utf8_percent_encode(secret, IN_URL).to_string();
+    let from_url = percent_decode_str(secret).decode_utf8_lossy().into();
+    let mut forms =
+        vec![secret.into(), from_url, in_url.replace("%2F", "/"), in_url.replace("%20", "+"), in_url];
+    let bytes = secret.as_bytes().escape_ascii().to_string().replace(r"\'", "'").replace("\\\"", "\"");
+    for escaped in [secret.replace('\\', r"\\"), bytes] {
+        forms.extend([escaped.replace('\'', r"\'"), escaped.replace('"', "\\\""), escaped]);
+    }
+    forms
 }
 
 #[cfg(test)]
@@ -102,5 +104,12 @@ mod tests {
         let secrets = Secrets::among(config.as_object().unwrap(), &[("API_TOKEN".into(), "five5".into())]);
         let said = r"db.example.com 'it\'s\\secret' 123456 p@ss-one pass;two tiger3 four4 five5";
         assert_eq!(secrets.mask(said), "db.example.com '***' *** *** *** *** *** ***");
+    }
+
+    #[test]
+    fn a_password_is_masked_as_bytes_and_in_a_url() {
+        let secrets = Secrets::among(json!({"password": r"Gehe'im\ü@9/x"}).as_object().unwrap(), &[]);
+        let said = r"Gehe'im\\\xc3\xbc@9/x Gehe%27im%5C%C3%BC%409/x Gehe%27im%5C%C3%BC%409%2Fx";
+        assert_eq!(secrets.mask(said), "*** *** ***");
     }
 }

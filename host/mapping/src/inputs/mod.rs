@@ -159,9 +159,10 @@ impl Inputs {
         visible.map(|(slot, input)| (slot, input.name.as_str()))
     }
 
-    /// The type of a slot's value, or of each of its items.
-    pub fn type_of(&self, slot: usize) -> InputType {
-        self.by_name[slot].settings.kind
+    /// The type that the map declares for a slot's value, or for each of its items. A computed value has none.
+    pub fn declared_type(&self, slot: usize) -> Option<InputType> {
+        let input = &self.by_name[slot];
+        (!matches!(input.origin, Origin::Computed)).then_some(input.settings.kind)
     }
 
     /// The names of [`Self::visible`].

@@ -17,6 +17,17 @@ const JSON_TEXT = 10;
 const HEADER = 32;
 const MAX_FRAMES = 8;
 
+/**
+ * What to write instead, for the errors that habits from Node.js and Node-RED lead to.
+ * @type {[RegExp, string][]}
+ */
+const HINTS = [
+  [/bigint/i, "a 64-bit input is a BigInt, so write `1n` for 1, or convert it with `Number(…)`"],
+  [/^Buffer is not defined/, "bytes are a Uint8Array; read numbers from them with a DataView"],
+  [/^(node|msg|flow|global) is not defined/, "a transform takes `event` and `context`, and returns its payload"],
+  [/^(require|fetch|setTimeout|process|Intl) is not defined/, "a script in JavaScript has only the language itself; one in Python has libraries"],
+];
+
 const RealDate = Date;
 const { parse, stringify, rawJSON } = /** @type {any} */ (JSON);
 
@@ -105,6 +116,7 @@ export class Decimal {
  */
 function readDecimal(text) {
   const parts = /^([+-]?)(?=\.?\d)(\d*)\.?(\d*)(?:e([+-]?\d{1,3}))?$/i.exec(text.trim());
+  if (text === "null" || text === "undefined") throw new TypeError(`a Decimal cannot be made of ${text}`);
   if (!parts) throw new RangeError(`${stringify(text)} is not a decimal number`);
   const [, sign, whole, fraction, exponent = "0"] = parts;
   const units = BigInt(sign + whole + fraction);
@@ -332,7 +344,9 @@ export function explain(error) {
   const isMistake = error instanceof TypeError || error instanceof ReferenceError || error.name === "InternalError";
   const frames = String(error.stack ?? "").split("\n").map((frame) => frame.trim());
   const own = frames.filter((frame) => frame && !frame.includes("towline:prelude") && !frame.endsWith("(native)"));
-  return [isMistake, show(error.name === "Error" ? error.message : error), own.slice(0, MAX_FRAMES).join(", ")];
+  const hint = HINTS.find(([pattern]) => isMistake && pattern.test(error.message))?.[1];
+  const message = show(error.name === "Error" ? error.message : error);
+  return [isMistake, hint ? `${message} (${hint})` : message, own.slice(0, MAX_FRAMES).join(", ")];
 }
 
 /** @param {unknown} value */
@@ -353,6 +367,7 @@ function installExactJson() {
   const forms = [
     [BigInt.prototype, function () { return rawJSON(String(this)); }],
     [Uint8Array.prototype, function () { return this.toBase64(); }],
+    [Object.getPrototypeOf(Uint8Array.prototype), function () { return [...this]; }],
     [Map.prototype, function () { return Object.fromEntries(this); }],
     [Set.prototype, function () { return [...this]; }],
   ];
@@ -363,6 +378,29 @@ function installExactJson() {
     const keepExact = (_, value, { source = "" }) => (/^-?\d+$/.test(source) && !Number.isSafeInteger(value) ? BigInt(source) : value);
     return parse(text, keepExact);
   };
+}
+
+/** The engine ignores these methods' arguments, and would give another text than the script has asked for. */
+function refuseIgnoredArguments() {
+  const locale = "a script has no locales or time zones; format the value in the map, or in Python";
+  /** @type {[any, string, string][]} */
+  const methods = [
+    [RealDate.prototype, "toLocaleString", locale],
+    [RealDate.prototype, "toLocaleDateString", locale],
+    [RealDate.prototype, "toLocaleTimeString", locale],
+    [Number.prototype, "toLocaleString", locale],
+    [BigInt.prototype, "toLocaleString", locale],
+    [Uint8Array.prototype, "toString", "a Uint8Array is no Buffer; use `toHex()`, `toBase64()` or a TextDecoder"],
+  ];
+  for (const [prototype, name, problem] of methods) {
+    const method = prototype[name];
+    /** @type {(this: unknown, ...given: unknown[]) => string} */
+    const value = function (...given) {
+      if (given.length > 0) throw new TypeError(problem);
+      return method.call(this);
+    };
+    Object.defineProperty(prototype, name, { value, writable: true, configurable: true });
+  }
 }
 
 /**
@@ -390,6 +428,7 @@ export function install(functions, fixedTime) {
   const console = { log, info: log, warn: log, error: log, debug: log };
   Object.assign(globalThis, { console, Decimal, Payload, TextDecoder, TextEncoder });
   installExactJson();
+  refuseIgnoredArguments();
   installClock(fixedTime);
   if (fixedTime !== undefined) {
     // This is the minimal standard generator of Park and Miller.

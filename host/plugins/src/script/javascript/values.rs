@@ -41,7 +41,11 @@ impl<'js> Values<'js> {
     pub fn event(&self, fields: Item) -> Result<Value<'js>> {
         let event = Object::new_proto(self.ctx.clone(), Some(&self.event_prototype))?;
         for (index, field) in Items(fields.data).enumerate() {
-            define(&event, self.field_name(index, field.name)?, self.of(field)?)?;
+            define(
+                &event,
+                self.field_name(index, field.name)?,
+                self.of_with(field, Some(&self.event_prototype))?,
+            )?;
         }
         Ok(event.into_value())
     }
@@ -58,6 +62,11 @@ impl<'js> Values<'js> {
     }
 
     pub fn of(&self, item: Item) -> Result<Value<'js>> {
+        self.of_with(item, None)
+    }
+
+    /// An item's value, in which any objects have this prototype in place of the usual one.
+    fn of_with(&self, item: Item, prototype: Option<&Object<'js>>) -> Result<Value<'js>> {
         let ctx = self.ctx.clone();
         let integer = || i64::from_le_bytes(script::number(item));
         Ok(match item.kind {
@@ -79,12 +88,13 @@ impl<'js> Values<'js> {
             kind::LIST => {
                 let array = Array::new(ctx)?;
                 for (index, member) in Items(item.data).enumerate() {
-                    array.set(index, self.of(member)?)?;
+                    array.set(index, self.of_with(member, prototype)?)?;
                 }
                 array.into_value()
             }
             kind::MAP => {
-                let object = Object::new(ctx)?;
+                let object =
+                    if prototype.is_some() { Object::new_proto(ctx, prototype) } else { Object::new(ctx) }?;
                 for member in Items(item.data) {
                     define(&object, self.atom(member.name)?, self.of(member)?)?;
                 }

@@ -5,9 +5,9 @@ from __future__ import annotations
 import binascii
 import datetime
 import json
+import math
 import os
 import sys
-from typing import Callable
 
 import towline
 
@@ -37,18 +37,30 @@ def _convert(value: object) -> object:
     raise TypeError(f"JSON has no form for a value of type {type(value).__name__}")
 
 
-def _writer(allow_nan: bool) -> Callable[[object], bytes]:
-    encode = json.JSONEncoder(ensure_ascii=False, allow_nan=allow_nan, separators=(",", ":"), default=_convert).encode
-    opening, closing = f'"{MARK}', f'{MARK}"'
-
-    def write(value: object) -> bytes:
-        text = encode(value)
-        if MARK in text:
-            text = text.replace(opening, "").replace(closing, "")
-        return text.encode()
-
-    return write
+_encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_convert).encode
 
 
-payload = _writer(allow_nan=False)
-event = _writer(allow_nan=True)
+def payload(value: object) -> bytes:
+    """NaN and infinity are errors."""
+    text = _encode(value)
+    if MARK in text:
+        text = text.replace(f'"{MARK}', "").replace(f'{MARK}"', "")
+    return text.encode()
+
+
+def event(value: object) -> bytes:
+    """A device's NaN is a missing value. Its infinity is text, which a map refuses for a number in that event alone."""
+    try:
+        return payload(value)
+    except ValueError:
+        return payload(_finite(value))
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {name: _finite(member) for name, member in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_finite(member) for member in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else str(value)
+    return value if isinstance(value, (str, int, type(None))) else _finite(_convert(value))

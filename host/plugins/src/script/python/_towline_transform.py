@@ -43,7 +43,7 @@ class Transform:
                     data = items_of(result, is_decoder=fields is None)
                     replies += wire.LENGTH.pack(len(data))
             except BaseException as error:
-                data = failure(error)
+                data = failure(error, fields)
                 replies += wire.LENGTH.pack(len(data))
             replies += data
             if monotonic() > due or len(replies) >= wire.CHUNK_BYTES:
@@ -54,11 +54,12 @@ class Transform:
             self._channel.send(replies)
 
 
-def failure(error: BaseException) -> bytes:
+def failure(error: BaseException, fields: dict[str, Any] | None) -> bytes:
     """A `ValueError` says that the event is bad. Most other exceptions say that the script is."""
     is_deliberate = type(error) in (ValueError, Exception, towline.Refused)
     blames_event = is_deliberate or isinstance(error, (ValueError, towline.Refused))
-    return wire.failure(wire.ERROR if blames_event else wire.EXCEPTION, error, is_deliberate)
+    hint = f" (the map's inputs are: {', '.join(fields) or 'none'})" if type(error) is KeyError and fields is not None else ""
+    return wire.failure(wire.ERROR if blames_event else wire.EXCEPTION, error, is_deliberate, hint=hint)
 
 
 def items_of(result: object, is_decoder: bool) -> bytes:
@@ -76,10 +77,7 @@ def items_of(result: object, is_decoder: bool) -> bytes:
 
 def body_item(body: Any, is_decoder: bool) -> bytes:
     if isinstance(body, (dict, list)):
-        # A map reads NaN as a missing value, but no payload may have it.
-        if is_decoder:
-            return wire.item(wire.TEXT, _towline_json.event(body))
-        return wire.item(wire.JSON, _towline_json.payload(body))
+        return wire.item(wire.JSON, _towline_json.event(body) if is_decoder else _towline_json.payload(body))
     if isinstance(body, str):
         return wire.item(wire.TEXT, body.encode())
     if isinstance(body, (bytes, bytearray, memoryview)):

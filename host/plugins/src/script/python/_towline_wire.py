@@ -64,10 +64,10 @@ def items(data: bytes) -> Iterator[tuple[int, bytes, bytes]]:
         yield kind, data[name_at:data_at], data[data_at:at]
 
 
-def failure(kind: int, error: BaseException, is_deliberate: bool, name: bytes = b"") -> bytes:
+def failure(kind: int, error: BaseException, is_deliberate: bool, name: bytes = b"", hint: str = "") -> bytes:
     """The items that report an exception. The process ends if memory has run out."""
     message, stack = explain(error, is_deliberate)
-    return item(STACK, stack.encode(errors="replace")) + item(kind, message.encode(errors="replace"), name)
+    return item(STACK, stack.encode(errors="replace")) + item(kind, (message + hint).encode(errors="replace"), name)
 
 
 def explain(error: BaseException, is_deliberate: bool = False) -> tuple[str, str]:
