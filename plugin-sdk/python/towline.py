@@ -45,6 +45,11 @@ class Timestamp(datetime.datetime):
             # A time that was worked out from another has no text of its own.
             return self.isoformat().replace("+00:00", "Z")
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """Makes a copy keep the exact text, which `datetime` would leave behind."""
+        reduced = super().__reduce_ex__(protocol)
+        return (*reduced, (None, {"_text": self._text})) if hasattr(self, "_text") else reduced
+
     @property
     def nanoseconds(self) -> int:
         """The nanoseconds since 1970."""
