@@ -16,10 +16,11 @@ export function chart(title, names = []) {
   function update(series) {
     const [top, width] = [Math.max(0, ...series.flat()), Math.max(SHORTEST, series[0].length - 1)];
     const paths = series.flatMap((values, at) => {
+      if (values.length === 0) return [];
       const left = width - values.length + 1;
       const points = values.map((value, second) => `${left + second},${(HEIGHT - 2 - (value / (top || 1)) * (HEIGHT - 12)).toFixed(1)}`).join(" ");
       const area = draw("path", { class: `area ${TONES[at]}`, d: `M${left},${HEIGHT} L${points} V${HEIGHT} Z` });
-      return values.length ? [area, draw("path", { class: TONES[at], d: `M${points}` })] : [];
+      return [area, draw("path", { class: TONES[at], d: `M${points}` })];
     });
     svg.setAttribute("viewBox", `0 0 ${width} ${HEIGHT}`);
     svg.setAttribute("aria-label", `${title}, with a peak of ${number(top)}`);

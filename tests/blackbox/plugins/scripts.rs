@@ -24,7 +24,10 @@ fn large_integers_decimals_times_and_bytes_come_back_exact() {
                   none: {type: string, optional: true}, lines: {type: list, fields: {id: int64}}}";
     let event = r#"{"low":-9223372036854775808,"high":18446744073709551615,"price":12345678901234567890.000000000000000010,"at":"1969-12-31T23:59:59.123456789Z","raw":"AP8=","prices":[0.1,-2],"none":null,"lines":[{"id":9007199254740993}]}"#;
     assert_eq!(render("s.js", "export const same = (event) => event;", inputs, event).trim(), event);
-    assert_eq!(render("s.py", "def same(event): return event", inputs, event).trim(), event);
+    assert_eq!(
+        render("s.py", "import copy\ndef same(event): return copy.deepcopy(event)", inputs, event).trim(),
+        event
+    );
     let reparse = "export const same = (_, context) => JSON.parse(context.text);";
     assert_eq!(
         render("s.js", reparse, "{}", r#"{"id":9007199254740993,"x":1.5}"#),
