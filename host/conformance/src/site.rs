@@ -168,16 +168,19 @@ impl Node {
         Ok(())
     }
 
-    /// Kills each process that it has started, and gives their number.
+    /// The process ids of its workers.
+    pub fn workers(&self) -> io::Result<Vec<u32>> {
+        // A thread or a worker may end at any moment.
+        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))?.flatten();
+        let children: String =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        Ok(children.split_whitespace().filter_map(|id| id.parse().ok()).collect())
+    }
+
+    /// Kills its workers, and gives their number.
     pub(crate) fn kill_workers(&self) -> io::Result<usize> {
-        let mut killed = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.child.id()))? {
-            // A thread or a worker may end at any moment.
-            let children = fs::read_to_string(thread?.path().join("children")).unwrap_or_default();
-            let workers = children.split_whitespace().filter_map(|id| Pid::from_raw(id.parse().ok()?));
-            killed += workers.filter(|worker| kill_process(*worker, Signal::KILL).is_ok()).count();
-        }
-        Ok(killed)
+        let workers = self.workers()?.into_iter().filter_map(|id| Pid::from_raw(id.cast_signed()));
+        Ok(workers.filter(|worker| kill_process(*worker, Signal::KILL).is_ok()).count())
     }
 
     pub(crate) fn has_ended(&mut self) -> io::Result<bool> {

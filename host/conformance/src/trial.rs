@@ -169,13 +169,9 @@ impl<'a, 'f> Trial<'a, 'f> {
             }
             // A kill proves most when the connector has connected and is at work.
             offer(self, 1)?;
-            if !try_until(self.fixture.patience, SHORT_PAUSE, || {
-                Result::Ok(self.count(progress)? >= self.sent_count())
-            })? {
-                self.wait("the messages flow again after a kill", |trial| {
-                    Ok(trial.count(progress)? >= trial.sent_count())
-                })?;
-            }
+            self.wait_with(SHORT_PAUSE, "the messages flow again after a kill", |trial| {
+                Ok(trial.count(progress)? >= trial.sent_count())
+            })?;
             offer(self, 100)?;
             std::thread::sleep(Duration::from_micros(random.u64(..MAX_MICROSECONDS_TO_KILL)));
             match &self.node {
@@ -251,8 +247,17 @@ impl<'a, 'f> Trial<'a, 'f> {
         Ok(())
     }
 
-    pub fn wait(&mut self, what: &'static str, mut holds: impl FnMut(&mut Self) -> Result<bool>) -> Result {
-        if try_until(self.fixture.patience, LONG_PAUSE, || holds(self))? {
+    pub fn wait(&mut self, what: &'static str, holds: impl FnMut(&mut Self) -> Result<bool>) -> Result {
+        self.wait_with(LONG_PAUSE, what, holds)
+    }
+
+    fn wait_with(
+        &mut self,
+        pause: Duration,
+        what: &'static str,
+        mut holds: impl FnMut(&mut Self) -> Result<bool>,
+    ) -> Result {
+        if try_until(self.fixture.patience, pause, || holds(self))? {
             return Ok(());
         }
         let last_seen = format!("the problems are {}", self.site.status()?["problems"]);

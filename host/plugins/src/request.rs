@@ -167,7 +167,7 @@ impl Requests {
         self.push_with(context, id, bytes, |out| context.put_fields(out, event));
     }
 
-    /// The same, with fields from [`EventContext::encode_fields`].
+    /// Adds an event whose fields come from [`EventContext::encode_fields`].
     pub fn push_encoded(&mut self, context: &EventContext, id: &[u8; 32], bytes: &[u8], fields: &[u8]) {
         self.push_with(context, id, bytes, |out| out.extend_from_slice(fields));
     }

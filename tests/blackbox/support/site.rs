@@ -255,13 +255,7 @@ impl Node {
 
     /// Its process id, then those of its workers.
     pub fn processes(&self) -> Vec<u32> {
-        let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).unwrap().flatten();
-        let children: String =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
-        [self.child.id()]
-            .into_iter()
-            .chain(children.split_whitespace().map(|id| id.parse().unwrap()))
-            .collect()
+        [vec![self.child.id()], self.workers().unwrap()].concat()
     }
 
     pub fn resident_bytes(&self) -> u64 {

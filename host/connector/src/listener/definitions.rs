@@ -22,7 +22,7 @@ pub struct ListenerContext<'a> {
 pub struct Definitions {
     /// The maps and the routers.
     pub maps: Vec<String>,
-    /// Those of them whose events can have secrets.
+    /// The maps and the routers whose events can have secrets.
     pub maps_with_secrets: Vec<String>,
     /// The transports.
     pub transports: Vec<String>,

@@ -8,7 +8,7 @@ use towline_connector::{
     AttributeSettings, Batch, Capabilities, Code, Confirmation, Content, Destination, DestinationSettings,
     Failure, Link, Message, Trace, TransportInfo, async_trait,
 };
-use towline_plugin::wire::{kind, put, put_with};
+use towline_plugin::wire::{kind, put};
 use towline_settings::SettingsError;
 
 use crate::program::{Program, Role, settings_with_plugin};
@@ -65,34 +65,32 @@ struct CustomLink {
     session: Session,
 }
 
-impl CustomLink {
-    fn put_message(&self, items: &mut Vec<u8>, message: &Message) {
-        if !message.encoded_attributes().is_empty() {
-            let headers = message.attributes().headers;
-            self.program.handles_secrets.fetch_or(has_secret(&headers), Ordering::Relaxed);
-            for (name, value) in headers.iter().filter(|(name, _)| !is_placeholder_header(name)) {
-                put(items, kind::HEADER, name.as_bytes(), value.as_bytes());
-            }
+fn put_message(program: &Program, items: &mut Vec<u8>, message: &Message) {
+    if !message.encoded_attributes().is_empty() {
+        let headers = message.attributes().headers;
+        program.handles_secrets.fetch_or(has_secret(&headers), Ordering::Relaxed);
+        for (name, value) in headers.iter().filter(|(name, _)| !is_placeholder_header(name)) {
+            put(items, kind::HEADER, name.as_bytes(), value.as_bytes());
         }
-        let kind = match message.content() {
-            Content::Bytes => kind::BYTES,
-            Content::Text => kind::TEXT,
-            Content::Json | Content::Fields => kind::JSON,
-        };
-        put(items, kind, &message.id().hex(), message.payload());
     }
+    let kind = match message.content() {
+        Content::Bytes => kind::BYTES,
+        Content::Text => kind::TEXT,
+        Content::Json | Content::Fields => kind::JSON,
+    };
+    put(items, kind, &message.id().hex(), message.payload());
 }
 
 #[async_trait]
 impl Link for CustomLink {
     async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
-        let mut request = Vec::new();
-        put_with(&mut request, kind::SEND, b"", |items| {
-            for message in batch.messages() {
-                self.put_message(items, message);
+        let messages = batch.messages();
+        let put_messages = |items: &mut Vec<u8>| {
+            for message in messages {
+                put_message(&self.program, items, message);
             }
-        });
-        let Err(Failed { failure, confirmed }) = self.session.call(request).await else {
+        };
+        let Err(Failed { failure, confirmed }) = self.session.call(kind::SEND, put_messages).await else {
             return Ok(Confirmation::new("confirmed by the plugin"));
         };
         for (index, _) in confirmed.iter().enumerate().filter(|(_, flag)| **flag == 1) {

@@ -64,15 +64,14 @@ impl Session {
         trace.pass(format!("{} has loaded", program.name));
 
         trace.begin("connect");
-        let mut request = Vec::new();
         let opening = if program.role == Role::Source { kind::OPEN_SOURCE } else { kind::OPEN_DESTINATION };
-        put_with(&mut request, opening, b"", |items| {
+        let put_settings = |items: &mut Vec<u8>| {
             put(items, kind::JSON, b"config", &program.config);
             if program.role == Role::Source {
                 put(items, kind::JSON, b"position", position);
             }
-        });
-        session.call(request).await.map_err(|Failed { failure, .. }| match failure.kind {
+        };
+        session.call(opening, put_settings).await.map_err(|Failed { failure, .. }| match failure.kind {
             // No message has been offered yet, so none can be to blame.
             FailureKind::Refused => Failure { kind: FailureKind::Misconfigured, ..failure },
             _ => failure.before_sending(),
@@ -81,8 +80,10 @@ impl Session {
         Ok((session, exports))
     }
 
-    /// Makes one call, and gives the items of its reply.
-    pub async fn call(&mut self, request: Vec<u8>) -> Result<Bytes, Failed> {
+    /// Makes one call with the data that `fill` writes, and gives the items of its reply.
+    pub async fn call(&mut self, kind: u8, fill: impl FnOnce(&mut Vec<u8>)) -> Result<Bytes, Failed> {
+        let mut request = Vec::new();
+        put_with(&mut request, kind, b"", fill);
         if let Some(mut worker) = self.idle.take() {
             self.in_flight = Some(spawn_blocking(move || {
                 let outcome = match worker.send(&request).map(|()| worker.receive(MAX_REPLY_BYTES)) {
@@ -124,9 +125,7 @@ impl Session {
 
     /// Lets the plugin close its connection, if it can do so soon.
     pub async fn close(&mut self) {
-        let mut request = Vec::new();
-        put(&mut request, kind::CLOSE, b"", b"");
-        _ = tokio::time::timeout(CLOSING_TIME, self.call(request)).await;
+        _ = tokio::time::timeout(CLOSING_TIME, self.call(kind::CLOSE, |_| {})).await;
     }
 
     /// Finds any error in a reply. One that the plugin has not classed leaves the messages in doubt.

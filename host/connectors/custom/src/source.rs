@@ -11,7 +11,7 @@ use towline_connector::{
     Bytes, Code, Content, Failure, FailureKind, Gap, ListenerContext, MAX_POSITION_BYTES, Position, Received,
     Record, Source, SourceContext, SourceSettings, Subscription, Target, Trace, async_trait,
 };
-use towline_plugin::wire::{Items, kind, put};
+use towline_plugin::wire::{Items, kind};
 use towline_settings::{Period, SettingsError};
 
 use crate::program::{Program, Role, settings_with_plugin};
@@ -95,7 +95,6 @@ impl Source for CustomSource {
             progress,
             pending: VecDeque::new(),
             polled_position: NO_POSITION.into(),
-            is_polling: false,
             next_poll: Instant::now(),
         }))
     }
@@ -116,19 +115,18 @@ struct Polling {
     /// The last poll's events that are not committed yet, and the position that it gave.
     pending: VecDeque<Record>,
     polled_position: Vec<u8>,
-    is_polling: bool,
     next_poll: Instant,
 }
 
 impl Polling {
     async fn call(&mut self, kind: u8, data: &[u8]) -> Result<Bytes, Failure> {
-        let mut request = Vec::new();
-        put(&mut request, kind, b"", data);
         let limit = self.source.timeout;
-        let reply = timeout(limit, self.session.call(request)).await.map_err(|_| {
-            Failure::new(FailureKind::LinkDown, format!("the plugin gave no answer within {limit:?}"))
-                .hint("it is hung, or needs a longer `timeout`")
-        })?;
+        let reply = timeout(limit, self.session.call(kind, |request| request.extend_from_slice(data)))
+            .await
+            .map_err(|_| {
+                Failure::new(FailureKind::LinkDown, format!("the plugin gave no answer within {limit:?}"))
+                    .hint("it is hung, or needs a longer `timeout`")
+            })?;
         Ok(reply?)
     }
 
@@ -199,9 +197,7 @@ impl Subscription for Polling {
     async fn receive(&mut self) -> Result<Received, Failure> {
         sleep_until(self.next_poll).await;
         let began = Instant::now();
-        self.is_polling = true;
         let reply = self.call(kind::POLL, &[]).await?;
-        self.is_polling = false;
         self.read_poll(&reply)?;
         let has_backlog = self.has_moved() && !self.pending.is_empty();
         self.next_poll =
@@ -240,11 +236,8 @@ impl Subscription for Polling {
         if self.session.is_busy() {
             self.pending.clear();
             let Ok(Ok(reply)) = timeout(LAST_POLL_TIME, self.session.finish_call()).await else { return };
-            if self.is_polling
-                && self.read_poll(&reply).is_ok()
-                && !self.pending.is_empty()
-                && !self.can_repeat()
-            {
+            // The reply to any call but a poll has no events.
+            if self.read_poll(&reply).is_ok() && !self.pending.is_empty() && !self.can_repeat() {
                 let messages = Some(self.pending.len() as u64);
                 let detail = "a poll gave events while the listener was stopping, and the plugin cannot give them again";
                 if let Err(failure) = self.context.record_gap(Gap { messages, detail, position: None }).await

@@ -138,7 +138,10 @@ impl Project {
 
     fn plugins(&self) -> Plugins {
         let plugins = Plugins::new(&self.staging_dir, Some(self.data_dir.join("cache")));
-        self.fixed_time.into_iter().fold(plugins, Plugins::at_fixed_time)
+        match self.fixed_time {
+            Some(time) => plugins.at_fixed_time(time),
+            None => plugins,
+        }
     }
 
     /// The names defined in a section, such as `transports`.

@@ -38,7 +38,7 @@ struct EventItems<'a> {
     headers: Item<'a>,
     bytes: Item<'a>,
     fields: Item<'a>,
-    /// It is null if the event has none.
+    /// The metadata's item is null if the event has no metadata.
     metadata: Item<'a>,
 }
 

@@ -19,7 +19,7 @@ use crate::Fault;
 use crate::process::{Callee, serve};
 
 const PRELUDE: &str = include_str!("prelude.js");
-/// It is well within a main thread's stack, so that endless recursion is an exception with a line.
+/// The engine's stack limit is well within a main thread's stack, so that endless recursion is an exception with a line.
 const MAX_STACK_BYTES: usize = 1 << 20;
 
 /// The request that is being answered, from which the context's getters take their values.
