@@ -42,6 +42,10 @@ pub struct Failure {
     pub may_be_too_large: bool,
     /// Whether the link cannot be used again, although the destination only said "not now".
     pub ends_link: bool,
+    /// Whether the send failed with no reason given, as with a reset or HTTP 500. The fault may be the server's, or a message's.
+    pub is_unexplained: bool,
+    /// Whether the server turned down the login. It is then tried seldom, since failed logins can lock an account.
+    pub is_bad_login: bool,
     /// How much of the batch would have gone through, if the destination can tell.
     pub shortfall: Option<Shortfall>,
 }
@@ -100,8 +104,15 @@ impl Failure {
             timed_out: false,
             may_be_too_large: false,
             ends_link: false,
+            is_unexplained: kind == FailureKind::InDoubt,
+            is_bad_login: false,
             shortfall: None,
         }
+    }
+
+    /// The failure of a login that the server has turned down.
+    pub fn bad_login(message: impl fmt::Display) -> Self {
+        Self { is_bad_login: true, ..Self::new(FailureKind::Misconfigured, message) }
     }
 
     /// Adds the likely cause.
@@ -121,14 +132,17 @@ impl Failure {
     pub fn before_sending(self) -> Self {
         Self {
             kind: if self.kind == FailureKind::InDoubt { FailureKind::LinkDown } else { self.kind },
+            is_unexplained: false,
             ..self
         }
     }
 
-    /// The failure of a connection that was not made in time.
+    /// The failure of a connection that was not made in time. [`crate::Trace::timed_out`] adds the likely cause.
     pub fn connection_timeout(limit: Duration) -> Self {
-        let failure = Self::new(FailureKind::LinkDown, format!("no connection within {limit:?}"));
-        Self { timed_out: true, ..failure.hint("the host is down, or a firewall drops the packets") }
+        Self {
+            timed_out: true,
+            ..Self::new(FailureKind::LinkDown, format!("no connection within {limit:?}"))
+        }
     }
 
     /// The failure of a call that was not answered in time.

@@ -1,6 +1,6 @@
 //! Records the stages of making a connection, so that `validate` can say which one failed.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -73,6 +73,20 @@ impl Trace {
     /// Ends the stage in progress as passed.
     pub fn pass(&mut self, detail: impl Into<String>) {
         self.end(true, &detail.into(), None);
+    }
+
+    /// The failure of a connection that was not made in time, with the likely cause for the stage in progress.
+    pub fn timed_out(&self, limit: Duration) -> Failure {
+        let hint = match self.current.map(|(stage, _)| stage) {
+            None => return Failure::connection_timeout(limit),
+            Some("lookup") => "no name server answers",
+            Some("tcp") => "the host is down, or a firewall drops the packets",
+            Some("proxy") => "the proxy is silent, or cannot reach the server",
+            Some("tls") => "the port is open, but does not answer TLS",
+            Some("token") => "the token server is down or hung",
+            Some(_) => "the port is open, but the server is hung or speaks another protocol",
+        };
+        Failure::connection_timeout(limit).hint(hint)
     }
 
     /// Ends the attempt, and gives its report.

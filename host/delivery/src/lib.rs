@@ -10,8 +10,8 @@ mod transport;
 
 pub use dead_letters::DeadLetterMove;
 pub use engine::{Arrived, Control, State};
-pub use rules::{Backout, BatchLimits, OnRefused, Retry, Rules, Timeouts};
+pub use rules::{Backout, BatchLimits, OnRefused, Retry, Rules, SizeLimit, Timeouts};
 pub use transport::{
-    AttemptLog, ChannelStatus, ControlError, LastError, Observer, SavedBatch, Transport, TransportEvent,
-    TransportSpec, TransportStatus, Undelivered,
+    AttemptLog, ChannelStatus, ControlError, LastError, Observer, RoundTripLimit, SavedBatch, Transport,
+    TransportEvent, TransportSpec, TransportStatus, Undelivered,
 };

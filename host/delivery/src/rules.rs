@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use towline_connector::{DEAD_LETTER_QUEUE, NodeFolders, TransportInfo};
+use towline_connector::{DEAD_LETTER_QUEUE, NodeFolders, TransportInfo, Unfit};
 use towline_settings::{Count, Period, SettingsError, Size};
 
 const MAX_CONCURRENCY: u16 = 256;
@@ -70,12 +70,20 @@ pub struct Backout {
     pub interval: Period,
     /// The queue that it moves to. If that is full, DEAD.LETTER; if that is too, the transport stops.
     pub queue: String,
+    /// A message that has drawn nothing but 500s, timeouts and resets for this long is a suspect. If a later message is
+    /// then confirmed, its failures count as refusals. 0 never suspects a message.
+    pub suspect_after: Period,
 }
 
 impl Default for Backout {
     fn default() -> Self {
         let threshold = const { NonZeroU32::new(3).unwrap() };
-        Self { threshold, interval: Period(Duration::from_millis(100)), queue: DEAD_LETTER_QUEUE.into() }
+        Self {
+            threshold,
+            interval: Period(Duration::from_millis(100)),
+            queue: DEAD_LETTER_QUEUE.into(),
+            suspect_after: Period::seconds(120),
+        }
     }
 }
 
@@ -86,7 +94,7 @@ pub enum OnRefused {
     /// Move it aside at the backout threshold, and go on.
     #[default]
     DeadLetter,
-    /// Send nothing else until it is accepted.
+    /// Send nothing else until it is accepted; with `order_by`, nothing else of its key.
     Hold,
 }
 
@@ -106,6 +114,23 @@ impl Default for BatchLimits {
     }
 }
 
+/// A transport's `max_message_size`, if it has one.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SizeLimit(pub Option<Size>);
+
+impl SizeLimit {
+    /// Refuses a payload that is over the limit.
+    #[inline]
+    pub fn check(self, payload: &[u8]) -> Result<(), Unfit> {
+        match self.0 {
+            Some(Size(limit)) if payload.len() as u64 > limit => {
+                Err(Unfit::new(format!("it has {} bytes, and `max_message_size` is {limit}", payload.len())))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Everything that steers one engine.
 #[derive(Debug, Clone)]
 #[expect(missing_docs, reason = "each is the transport's setting of the same name")]
@@ -117,6 +142,8 @@ pub struct Rules {
     pub on_refused: OnRefused,
     pub batch: BatchLimits,
     pub concurrency: NonZeroU16,
+    pub order_by: Option<String>,
+    pub max_message_size: SizeLimit,
     pub process_queue_first: bool,
 }
 
@@ -130,6 +157,8 @@ impl Default for Rules {
             on_refused: OnRefused::default(),
             batch: BatchLimits::default(),
             concurrency: NonZeroU16::MIN,
+            order_by: None,
+            max_message_size: SizeLimit::default(),
             process_queue_first: true,
         }
     }
@@ -148,6 +177,11 @@ impl Rules {
         }
     }
 
+    /// How long a message must fail before it is a suspect, if it ever is.
+    pub(crate) fn suspect_after(&self) -> Option<Duration> {
+        self.backout.suspect_after.unless_zero().filter(|_| self.on_refused == OnRefused::DeadLetter)
+    }
+
     /// Refuses values that would make the engine spin, or break a promise.
     pub fn check(&self) -> Result<(), SettingsError> {
         let times = [
@@ -163,10 +197,20 @@ impl Rules {
         if self.concurrency.get() > MAX_CONCURRENCY {
             return Err(SettingsError::new(format!("the limit is {MAX_CONCURRENCY}")).under("concurrency"));
         }
-        if self.on_refused == OnRefused::Hold && (self.concurrency.get() > 1 || !self.process_queue_first) {
+        if matches!(self.max_message_size.0, Some(Size(0))) {
+            return Err(SettingsError::new("this must be more than 0").under("max_message_size"));
+        }
+        if self.order_by.is_some() && !self.process_queue_first {
+            return Err(
+                SettingsError::new("keeping order needs `process_queue_first: true`").under("order_by")
+            );
+        }
+        let gives_up_order =
+            (self.concurrency.get() > 1 && self.order_by.is_none()) || !self.process_queue_first;
+        if self.on_refused == OnRefused::Hold && gives_up_order {
             let error = SettingsError::new("`hold` promises strict order");
             return Err(error
-                .help("it needs `concurrency: 1` and `process_queue_first: true`")
+                .help("it needs `concurrency: 1` or `order_by`, and `process_queue_first: true`")
                 .under("on_refused"));
         }
         Ok(())

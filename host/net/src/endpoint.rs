@@ -44,7 +44,11 @@ impl Endpoint {
     }
 
     /// Makes any TLS handshake on a stream that [`Self::reach`] gave.
-    pub async fn secure(&self, stream: TcpStream, trace: &mut Trace) -> Result<Box<dyn Stream>, Failure> {
+    pub async fn secure(
+        &self,
+        stream: impl Stream + 'static,
+        trace: &mut Trace,
+    ) -> Result<Box<dyn Stream>, Failure> {
         match &self.tls {
             Some(tls) => tls.handshake(&self.address.host, stream, trace).await,
             None => Ok(Box::new(stream)),

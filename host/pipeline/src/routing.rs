@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use towline_connector::{Destination, Envelope, Rejection, Target};
-use towline_delivery::{AttemptLog, Transport, TransportSpec};
+use towline_delivery::{AttemptLog, SizeLimit, Transport, TransportSpec};
 use towline_mapping_log::{Attempt, MappingLog, MappingLogs};
 use towline_store::{Ledger, QueueId, Store};
 
@@ -43,6 +43,7 @@ pub struct Route {
     pub transport: Arc<Transport>,
     /// Where it delivers.
     pub destination: Arc<dyn Destination>,
+    size_limit: SizeLimit,
     /// False if store and forward is off.
     pub stores: bool,
     /// What its queue does when it is full.
@@ -188,6 +189,7 @@ impl Route {
             queue,
             transport: Arc::new(Transport::start(spec, store.clone(), observer)?),
             destination: config.destination.clone(),
+            size_limit: config.rules.max_message_size,
             stores: config.stores,
             on_overflow: config.on_overflow,
             opening_ledger,
@@ -218,6 +220,7 @@ impl Route {
         check_payload(
             &self.name,
             &*self.destination,
+            self.size_limit,
             message.payload,
             message.content,
             &message.attributes.headers,

@@ -27,8 +27,7 @@ impl Authority {
 
     /// Settings for a server at `address` that demands a client certificate from this authority.
     pub fn server(&self, address: SocketAddr) -> Arc<ServerConfig> {
-        #[expect(deprecated, reason = "it is the provider that the product uses")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let mut roots = RootCertStore::empty();
         roots.add(self.0.der().clone()).unwrap();
         let verifier =

@@ -25,6 +25,9 @@ pub struct Capabilities {
     pub may_quote_messages: bool,
     /// What the node does with a batch that may or may not have arrived.
     pub on_doubt: OnDoubt,
+    /// True if one part of it can be down while the rest works, as a partition can. A message that keeps failing while
+    /// others pass is then not to blame.
+    pub fails_in_parts: bool,
     /// True if its addresses share the work, rather than standing in for each other.
     pub spreads: bool,
     /// Set if it is another queue manager, whose queues a message can name.
@@ -45,6 +48,7 @@ impl Capabilities {
         round_trips: false,
         may_quote_messages: true,
         on_doubt: OnDoubt::Resend,
+        fails_in_parts: false,
         spreads: false,
         channel: None,
         client_id: None,

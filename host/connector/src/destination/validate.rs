@@ -64,7 +64,7 @@ pub async fn validate_destination(
                 return Ok(());
             }
             let connected = timeout(connection_timeout, destination.connect(index, &mut trace)).await;
-            let mut link = connected.map_err(|_| Failure::connection_timeout(connection_timeout))??;
+            let mut link = connected.map_err(|_| trace.timed_out(connection_timeout))??;
             let probed = timeout(execution_timeout, link.probe(probe, &mut trace)).await;
             let probed = probed.map_err(|_| Failure::execution_timeout(execution_timeout))?;
             _ = timeout(execution_timeout, link.close()).await;

@@ -18,6 +18,9 @@ use crate::{
 const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
 const VALIDATION_LIMIT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// The pauses after a refused login are long, since failed logins can lock an account.
+const FIRST_LOGIN_PAUSE: Duration = Duration::from_secs(10);
+const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(480);
 /// A subscription that has lasted this long counts as well, even if it has received nothing.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
@@ -48,15 +51,12 @@ impl Listener for SourceListener {
         let mut validations = Vec::new();
         for (index, address) in self.0.addresses().iter().enumerate() {
             let mut trace = Trace::for_validation();
-            let probed = within(VALIDATION_LIMIT, self.0.probe(index, &mut trace)).await;
+            let probed = timeout(VALIDATION_LIMIT, self.0.probe(index, &mut trace)).await;
+            let probed = probed.unwrap_or_else(|_| Err(trace.timed_out(VALIDATION_LIMIT)));
             validations.push(trace.finish(address, probed));
         }
         validations
     }
-}
-
-async fn within<T>(limit: Duration, connect: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    timeout(limit, connect).await.map_err(|_| Failure::connection_timeout(limit))?
 }
 
 /// Opens one subscription after another, until `stop` changes.
@@ -70,7 +70,9 @@ pub(super) async fn run(source: Arc<dyn Source>, context: SourceContext, mut sto
     while let Some(address) = addresses.get(next) {
         let began = Instant::now();
         let opened = tokio::select! {
-            opened = within(CONNECTION_LIMIT, source.open(next, &context)) => opened,
+            opened = timeout(CONNECTION_LIMIT, source.open(next, &context)) => {
+                opened.unwrap_or_else(|_| Err(Failure::connection_timeout(CONNECTION_LIMIT)))
+            }
             _ = stop.changed() => return,
         };
         // Connecting does not end a subscription's failure, since the same message may be about to cause it again.
@@ -97,7 +99,13 @@ pub(super) async fn run(source: Arc<dyn Source>, context: SourceContext, mut sto
         last_message = failure.message;
 
         let has_worked = std::mem::take(&mut writer.has_worked) || began.elapsed() > LONGEST_PAUSE;
-        pause = if has_worked { RETRY_INTERVAL } else { (2 * pause).min(LONGEST_PAUSE) };
+        pause = if failure.is_bad_login {
+            (2 * pause).clamp(FIRST_LOGIN_PAUSE, LONGEST_LOGIN_PAUSE)
+        } else if has_worked {
+            RETRY_INTERVAL
+        } else {
+            (2 * pause).min(LONGEST_PAUSE)
+        };
         if timeout(pause, stop.changed()).await.is_ok() {
             return;
         }

@@ -10,16 +10,16 @@ use towline_connector::{
     Attribute, AttributeSettings, Batch, Capabilities, Confirmation, Content, Destination,
     DestinationSettings, Failure, FailureKind, Link, Probe, Trace, TransportInfo, Unfit, async_trait,
 };
-use towline_net::{Server, server_settings};
+use towline_net::server_settings;
 use towline_settings::SettingsError;
 
 use crate::PORTS;
-use crate::connection::{Connection, QUEUE_CAPABILITY};
+use crate::connection::{Broker, Connection, Mechanism, QUEUE_CAPABILITY, TOPIC_CAPABILITY};
 use crate::errors::{failure, is_too_large, link_failure, outcome_failure};
-use crate::message::Sections;
+use crate::message::{BodyForm, Sections};
 
 server_settings! {
-    /// Sends durable messages over AMQP 1.0, as JMS consumers expect them.
+    /// Sends durable messages over AMQP 1.0.
     #[derive(Clone)]
     pub struct AmqpSettings {
         /// The queue. RabbitMQ's are written `/queues/NAME`.
@@ -29,6 +29,10 @@ server_settings! {
         is_topic: bool,
         /// The broker's virtual host. RabbitMQ's are written `vhost:NAME`.
         virtual_host: Option<String>,
+        #[serde(default)]
+        mechanism: Mechanism,
+        #[serde(default)]
+        body: BodyForm,
         /// `correlation_id`, `group_id`, `subject`, `reply_to_queue`, `priority`, `expiry` and `property.NAME`.
         #[serde(default)]
         attributes: AttributeSettings,
@@ -39,7 +43,7 @@ server_settings! {
 #[derive(Clone)]
 struct AmqpDestination {
     settings: AmqpSettings,
-    server: Server,
+    broker: Broker,
     /// The constants among the attributes.
     sections: Sections,
     capabilities: Capabilities,
@@ -64,18 +68,24 @@ impl DestinationSettings for AmqpSettings {
         let capabilities = Capabilities {
             // What is in flight behind a refused message would pass it.
             one_at_a_time: transport.is_strictly_ordered,
-            takes_pairs: true,
+            takes_pairs: self.body == BodyForm::Jms,
             attributes: Some(self.attributes.clone()),
             ..Capabilities::PLAIN
         };
-        Ok(Box::new(AmqpDestination { server: self.server(PORTS)?, settings: self, sections, capabilities }))
+        let broker = Broker::new(
+            self.server(PORTS)?,
+            self.tls.as_ref(),
+            self.mechanism,
+            self.virtual_host.as_deref(),
+        )?;
+        Ok(Box::new(AmqpDestination { broker, settings: self, sections, capabilities }))
     }
 }
 
 #[async_trait]
 impl Destination for AmqpDestination {
     fn addresses(&self) -> Vec<String> {
-        self.server.addresses(&self.settings.address)
+        self.broker.server.addresses(&self.settings.address)
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -101,11 +111,10 @@ impl Destination for AmqpDestination {
 
 impl AmqpLink {
     async fn open(destination: AmqpDestination, address: usize, trace: &mut Trace) -> Result<Self, Failure> {
-        let AmqpDestination { settings, server, .. } = &destination;
-        let mut connection =
-            Connection::open(server, address, settings.virtual_host.as_deref(), trace).await?;
+        let AmqpDestination { settings, broker, .. } = &destination;
+        let mut connection = broker.connect(address, None, trace).await?;
         trace.begin("destination");
-        let capability = if settings.is_topic { "topic" } else { QUEUE_CAPABILITY };
+        let capability = if settings.is_topic { TOPIC_CAPABILITY } else { QUEUE_CAPABILITY };
         let target =
             Target::builder().address(&settings.address).capabilities(vec![capability.into()]).build();
         let builder =
@@ -124,7 +133,12 @@ impl AmqpLink {
             let started = started;
             for (index, message) in messages.iter().enumerate() {
                 let refused = |unfit: Unfit| Ok(Some(Failure::from(unfit).at_message(index)));
-                let sent = match self.destination.sections.clone().into_message(message) {
+                let sent = match self
+                    .destination
+                    .sections
+                    .clone()
+                    .into_message(message, self.destination.settings.body)
+                {
                     Ok(message) => self.sender.send_batchable(message).await,
                     Err(unfit) => return refused(unfit),
                 };

@@ -13,6 +13,8 @@ use fe2o3_amqp::types::messaging::Outcome;
 use fe2o3_amqp::types::sasl::SaslCode;
 use towline_connector::{Failure, FailureKind, excerpt};
 
+use crate::connection::Mechanism;
+
 /// An error of the library's. A broker can turn a link down by closing it, its session or the connection, and each of the
 /// library's error types nests those cases in its own way.
 pub(crate) trait LibraryError: Display {
@@ -150,11 +152,17 @@ pub(crate) fn link_failure(error: impl LibraryError) -> Failure {
     }
 }
 
-pub(crate) fn login_failure(error: OpenError) -> Failure {
+pub(crate) fn login_failure(error: OpenError, mechanism: Mechanism) -> Failure {
     match error {
-        OpenError::SaslError { code: SaslCode::Auth | SaslCode::SysPerm, .. }
-        | OpenError::NotImplemented(_) => failure(FailureKind::Misconfigured, error)
-            .hint("the login is missing or wrong; see `user` and `password`"),
+        OpenError::SaslError { code: SaslCode::Auth | SaslCode::SysPerm, .. } => {
+            let hint = match mechanism {
+                Mechanism::Plain => "the login is missing or wrong; see `user` and `password`",
+                Mechanism::External => "the broker knows no user by the client certificate's name",
+            };
+            Failure { is_bad_login: true, ..failure(FailureKind::Misconfigured, error).hint(hint) }
+        }
+        OpenError::NotImplemented(_) => failure(FailureKind::Misconfigured, error)
+            .hint("the broker wants another login; see `user`, `password` and `mechanism`"),
         OpenError::ProtocolHeaderMismatch(_) => failure(FailureKind::Misconfigured, error)
             .hint("that port does not speak AMQP 1.0, or needs `tls`"),
         OpenError::RemoteClosedWithError(cause) => link_failure(cause).before_sending(),

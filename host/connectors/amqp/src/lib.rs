@@ -8,6 +8,7 @@ mod errors;
 mod json;
 mod message;
 mod metadata;
+mod origin;
 mod relay;
 mod source;
 mod stream;

@@ -1,10 +1,12 @@
-//! Payloads and attributes as messages, in the forms that JMS clients expect.
+//! Payloads and attributes as messages.
 
 use fe2o3_amqp::types::messaging::{
     AmqpValue, ApplicationProperties, Body, Data, Header, Message, MessageAnnotations, MessageId, Priority,
     Properties,
 };
 use fe2o3_amqp::types::primitives::{SimpleValue, Timestamp, Value};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_connector::content_type::{CONTENT_TYPE, pair_text, pairs};
 use towline_connector::pattern::is_placeholder_header;
@@ -20,6 +22,17 @@ const JMS_TYPE: &str = "x-opt-jms-msg-type";
 const JMS_MAP: i8 = 2;
 const JMS_BYTES: i8 = 3;
 const JMS_TEXT: i8 = 5;
+
+/// The form of a message's body.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum BodyForm {
+    /// A text, bytes or map message, as JMS consumers expect.
+    #[default]
+    Jms,
+    /// The payload's bytes in a data section, as the consumers of Azure Service Bus and Event Hubs expect.
+    Data,
+}
 
 /// The sections that a message has beside its body.
 #[derive(Clone, Default)]
@@ -73,28 +86,46 @@ impl Sections {
     }
 
     /// Adds a queued message's own headers and its payload.
-    pub fn into_message(mut self, message: &towline_connector::Message) -> Result<AmqpMessage, Unfit> {
+    pub fn into_message(
+        mut self,
+        message: &towline_connector::Message,
+        form: BodyForm,
+    ) -> Result<AmqpMessage, Unfit> {
         self.set_headers(&message.attributes().headers)?;
         let Self { header, mut properties, application_properties } = self;
         let payload = message.payload();
-        let (kind, body) = match (message.content(), str::from_utf8(payload)) {
-            (Content::Fields, _) => (JMS_MAP, Body::Value(AmqpValue(jms_map(payload)?))),
-            (Content::Bytes, _) | (_, Err(_)) => {
-                (JMS_BYTES, Body::Data(vec![Data(payload.to_vec().into())].into()))
+        let data = || Body::Data(vec![Data(payload.to_vec().into())].into());
+        let (kind, body) = match (form, message.content(), str::from_utf8(payload)) {
+            (BodyForm::Data, content, _) => {
+                properties.content_type =
+                    properties.content_type.or_else(|| media_type(content).map(Into::into));
+                (None, data())
             }
-            (_, Ok(text)) => (JMS_TEXT, Body::Value(AmqpValue(Value::String(text.into())))),
+            (_, Content::Fields, _) => (Some(JMS_MAP), Body::Value(AmqpValue(jms_map(payload)?))),
+            (_, Content::Bytes, _) | (_, _, Err(_)) => (Some(JMS_BYTES), data()),
+            (_, _, Ok(text)) => (Some(JMS_TEXT), Body::Value(AmqpValue(Value::String(text.into())))),
         };
         properties.message_id = Some(MessageId::String(format!("ID:{}", message.id())));
         properties.creation_time = Some(Timestamp::from_milliseconds(message.event_time_us() / 1000));
         Ok(Message {
             header: Some(Header { durable: true, ..header }),
             delivery_annotations: None,
-            message_annotations: Some(MessageAnnotations::builder().insert(JMS_TYPE, kind).build()),
+            message_annotations: kind
+                .map(|kind| MessageAnnotations::builder().insert(JMS_TYPE, kind).build()),
             properties: Some(properties),
             application_properties: Some(application_properties).filter(|own| !own.0.is_empty()),
             body,
             footer: None,
         })
+    }
+}
+
+/// AMQP asks that bytes of an unknown kind have no content type.
+fn media_type(content: Content) -> Option<&'static str> {
+    match content {
+        Content::Json | Content::Fields => Some("application/json"),
+        Content::Text => Some("text/plain; charset=utf-8"),
+        Content::Bytes => None,
     }
 }
 

@@ -27,6 +27,7 @@ const OPEN: Described = (0x10, "amqp:open:list");
 const OPEN_PROPERTIES: usize = 9;
 const ATTACH: Described = (0x12, "amqp:attach:list");
 const ATTACH_OFFERED_CAPABILITIES: usize = 11;
+const DETACH: Described = (0x16, "amqp:detach:list");
 const TRANSFER: Described = (0x14, "amqp:transfer:list");
 const TRANSFER_HANDLE: usize = 0;
 const TRANSFER_DELIVERY_ID: usize = 1;
@@ -65,13 +66,30 @@ pub(crate) struct Captured {
     partial: HashMap<u64, PartialMessage>,
 }
 
+/// What to do when the library detaches a link.
+#[derive(Clone, Copy)]
+pub(crate) enum Detaches {
+    Send,
+    /// The library closes any link that is dropped, and a broker then deletes a durable subscription with its messages.
+    HangUp,
+}
+
 /// Runs until the broker has closed the socket.
-pub(crate) async fn relay(socket: Box<dyn Stream>, library: DuplexStream, captured: Arc<Mutex<Captured>>) {
+pub(crate) async fn relay(
+    socket: Box<dyn Stream>,
+    library: DuplexStream,
+    captured: Arc<Mutex<Captured>>,
+    detaches: Detaches,
+) {
     let (from_broker, mut to_broker) = tokio::io::split(socket);
     let (from_library, to_library) = tokio::io::split(library);
     let outward = async {
         let mut from_library = BufReader::with_capacity(BUFFER_BYTES, from_library);
-        if tokio::io::copy_buf(&mut from_library, &mut to_broker).await.is_ok() {
+        let copied = match detaches {
+            Detaches::Send => tokio::io::copy_buf(&mut from_library, &mut to_broker).await.map(drop),
+            Detaches::HangUp => copy_until_detach(&mut from_library, &mut to_broker).await,
+        };
+        if copied.is_ok() {
             _ = to_broker.shutdown().await;
         }
         // The library must not block on writing while it has answers to read.
@@ -86,6 +104,26 @@ pub(crate) async fn relay(socket: Box<dyn Stream>, library: DuplexStream, captur
         _ = relay_inward(from_broker, to_library, &captured) => {}
         () = outward => {}
     }
+}
+
+async fn copy_until_detach(
+    mut from_library: impl AsyncRead + Unpin,
+    mut to_broker: impl AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let mut header = [0; HEADER_BYTES];
+    while from_library.read_exact(&mut header).await.is_ok() {
+        let mut frame = header.to_vec();
+        if !header.starts_with(b"AMQP") {
+            frame.resize(HEADER_BYTES.max(number(&header[..4]) as usize), 0);
+            from_library.read_exact(&mut frame[HEADER_BYTES..]).await?;
+        }
+        if Item::read(&mut &frame[HEADER_BYTES..]).is_ok_and(|performative| performative.is(DETACH)) {
+            break;
+        }
+        to_broker.write_all(&frame).await?;
+        to_broker.flush().await?;
+    }
+    Ok(())
 }
 
 async fn relay_inward(

@@ -4,28 +4,35 @@ use std::num::NonZeroU16;
 
 use towline_connector::pattern::check_no_placeholder;
 use towline_connector::{
-    Failure, ListenerContext, Source, SourceContext, SourceSettings, Start, Subscription, Target, Trace,
-    async_trait,
+    ClientId, Failure, ListenerContext, Source, SourceContext, SourceSettings, Start, Subscription, Target,
+    Trace, async_trait,
 };
-use towline_net::{Server, server_settings};
+use towline_net::server_settings;
 use towline_settings::SettingsError;
 
 use crate::PORTS;
-use crate::connection::Connection;
+use crate::connection::{Broker, Mechanism};
+use crate::origin::Origin;
 use crate::stream::Cursor;
-use crate::subscription::{AmqpSubscription, attach};
+use crate::subscription::AmqpSubscription;
 
 server_settings! {
-    /// Takes the messages of a queue over AMQP 1.0. Several nodes can share one.
+    /// Takes the messages of a queue or a topic over AMQP 1.0. Several nodes can share a queue.
     pub struct AmqpListenerSettings {
         /// The queue. RabbitMQ's are written `/queues/NAME`.
         address: String,
+        /// Takes the address for a topic, and subscribes under this name. The broker keeps its messages while the node is away.
+        subscription: Option<String>,
+        /// Whom the broker keeps the subscription for. Without this, `towline-NODE-LISTENER`.
+        client_id: Option<String>,
         /// The map or router that their events are for. A map message is an event as it is.
         map: Option<String>,
         /// In place of `map`, the transport that takes them as ready payloads.
         transport: Option<String>,
         /// The broker's virtual host. RabbitMQ's are written `vhost:NAME`.
         virtual_host: Option<String>,
+        #[serde(default)]
+        mechanism: Mechanism,
         /// The most messages that the broker may send ahead. It starts with a few, and gets fewer while they are large.
         #[serde(default = "default_credit")]
         credit: NonZeroU16,
@@ -40,7 +47,10 @@ fn default_credit() -> NonZeroU16 {
 }
 
 struct AmqpSource {
-    server: Server,
+    broker: Broker,
+    origin: Origin,
+    /// It is set if there is a durable subscription.
+    client_id: Option<String>,
     settings: AmqpListenerSettings,
     target: Target,
     position_key: String,
@@ -52,40 +62,53 @@ impl SourceSettings for AmqpListenerSettings {
         check_no_placeholder("address", &self.address)?;
         let virtual_host = self.virtual_host.as_deref().unwrap_or_default();
         let position_key = format!("amqp/{}/{virtual_host}/{}", context.name, self.address);
-        Ok(Box::new(AmqpSource { server: self.server(PORTS)?, settings: self, target, position_key }))
-    }
-}
-
-impl AmqpSource {
-    async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Connection, Failure> {
-        Connection::open(&self.server, address, self.settings.virtual_host.as_deref(), trace).await
+        if self.client_id.is_some() && self.subscription.is_none() {
+            return Err(SettingsError::new("this needs a `subscription`").under("client_id"));
+        }
+        let client_id = self.subscription.as_ref().map(|_| {
+            self.client_id.clone().unwrap_or_else(|| format!("towline-{}-{}", context.node, context.name))
+        });
+        let origin =
+            Origin { address: self.address.as_str().into(), subscription: self.subscription.clone() };
+        let broker = Broker::new(
+            self.server(PORTS)?,
+            self.tls.as_ref(),
+            self.mechanism,
+            self.virtual_host.as_deref(),
+        )?;
+        Ok(Box::new(AmqpSource { broker, origin, client_id, settings: self, target, position_key }))
     }
 }
 
 #[async_trait]
 impl Source for AmqpSource {
     fn addresses(&self) -> Vec<String> {
-        self.server.addresses(&self.settings.address)
+        self.broker.server.addresses(&self.settings.address)
     }
 
     fn target(&self) -> Target {
         self.target.clone()
     }
 
+    fn client_id(&self) -> Option<ClientId> {
+        self.client_id.clone().map(|id| self.broker.server.client_id(id))
+    }
+
     async fn open(&self, address: usize, context: &SourceContext) -> Result<Box<dyn Subscription>, Failure> {
-        let AmqpListenerSettings { address: queue, start, credit, .. } = &self.settings;
-        let connection = self.connect(address, &mut Trace::default()).await?;
-        let cursor = Cursor::load(&self.position_key, *start, context).await;
-        Ok(Box::new(AmqpSubscription::open(connection, queue, cursor, *credit).await?))
+        let connection =
+            self.broker.connect(address, self.client_id.as_deref(), &mut Trace::default()).await?;
+        let cursor = Cursor::load(&self.position_key, self.settings.start, context).await;
+        Ok(Box::new(
+            AmqpSubscription::open(connection, self.origin.clone(), cursor, self.settings.credit).await?,
+        ))
     }
 
     async fn probe(&self, address: usize, trace: &mut Trace) -> Result<(), Failure> {
-        let queue = &self.settings.address;
-        let mut connection = self.connect(address, trace).await?;
+        let mut connection = self.broker.connect(address, None, trace).await?;
         trace.begin("source");
         // A link that never gets credit is sent no message.
-        let receiver = attach(&mut connection, "towline-probe", queue, None).await?;
-        trace.pass(format!("a link from {queue} is attached"));
+        let receiver = self.origin.attach_briefly(&mut connection, None).await?;
+        trace.pass(format!("a link from {} is attached", self.settings.address));
         _ = receiver.close().await;
         connection.close().await;
         Ok(())

@@ -8,23 +8,21 @@ use std::time::Duration;
 use fe2o3_amqp::Receiver;
 use fe2o3_amqp::link::RecvError;
 use fe2o3_amqp::link::delivery::DeliveryInfo;
-use fe2o3_amqp::link::receiver::CreditMode;
-use fe2o3_amqp::types::definitions::SenderSettleMode;
-use fe2o3_amqp::types::messaging::{Body, Source};
+use fe2o3_amqp::types::messaging::Body;
 use fe2o3_amqp::types::primitives::Value;
 use futures_util::FutureExt;
-use serde_amqp::described::Described;
 use tokio::task::coop;
 use tokio::time::{sleep, timeout};
 use towline_connector::{
     Failure, FailureKind, Metadata, Position, Received, Record, Subscription, async_trait,
 };
 
-use crate::connection::{Connection, QUEUE_CAPABILITY};
+use crate::connection::Connection;
 use crate::decode::decode;
 use crate::encoding::DecodeError;
 use crate::errors::link_failure;
 use crate::metadata::describe;
+use crate::origin::Origin;
 use crate::relay::RawMessage;
 use crate::stream::{self, Cursor, Place};
 
@@ -37,7 +35,7 @@ const STREAM_WAIT: Duration = Duration::from_secs(3);
 pub(crate) struct AmqpSubscription {
     receiver: Receiver,
     connection: Connection,
-    address: Arc<str>,
+    origin: Origin,
     /// The listener's place. Only the messages of a stream move it.
     cursor: Cursor,
     may_be_stream: bool,
@@ -53,28 +51,6 @@ struct Delivery {
     info: DeliveryInfo,
     message: RawMessage,
     place: Option<Place>,
-}
-
-/// Attaches a receiving link, which has no credit yet.
-pub(crate) async fn attach(
-    connection: &mut Connection,
-    name: &str,
-    address: &str,
-    offset_filter: Option<Described<Value>>,
-) -> Result<Receiver, Failure> {
-    let mut source = Source::builder().address(address).capabilities(vec![QUEUE_CAPABILITY.into()]);
-    if let Some(filter) = offset_filter {
-        source = source.add_to_filter(stream::OFFSET_FILTER, filter);
-    }
-    let builder = Receiver::builder()
-        .name(name)
-        .source(source.build())
-        // A queue that is no stream need not take up the filter.
-        .verify_incoming_source(false)
-        .sender_settle_mode(SenderSettleMode::Unsettled)
-        .auto_accept(false)
-        .credit_mode(CreditMode::Manual);
-    builder.attach(&mut connection.session).await.map_err(link_failure)
 }
 
 /// Waits for a link's next message. Dropping the future loses nothing.
@@ -135,24 +111,31 @@ impl Subscription for AmqpSubscription {
     }
 
     async fn close(self: Box<Self>, has_failed: bool) {
-        let Self { receiver, mut connection, .. } = *self;
-        if !has_failed {
-            _ = receiver.close().await;
-            connection.close().await;
+        let Self { receiver, mut connection, origin, .. } = *self;
+        if has_failed {
+            return;
         }
+        // Ending the session detaches a durable subscription's link, whereas closing the link would unsubscribe.
+        if origin.subscription.is_none() {
+            _ = receiver.close().await;
+        }
+        connection.close().await;
     }
 }
 
 impl AmqpSubscription {
     pub async fn open(
         mut connection: Connection,
-        address: &str,
+        origin: Origin,
         cursor: Cursor,
         max_credit: NonZeroU16,
     ) -> Result<Self, Failure> {
         let is_rabbitmq = connection.captured.lock().rabbitmq_version.is_some();
-        let receiver =
-            attach(&mut connection, "towline", address, is_rabbitmq.then(|| cursor.filter())).await?;
+        if is_rabbitmq && origin.subscription.is_some() {
+            let failure = Failure::new(FailureKind::Misconfigured, "RabbitMQ has no durable subscriptions");
+            return Err(failure.hint("bind a queue to the exchange, and give that as `address`"));
+        }
+        let receiver = origin.attach(&mut connection, is_rabbitmq.then(|| cursor.filter())).await?;
         let may_be_stream = stream::may_be_stream(&connection.captured.lock());
         if may_be_stream {
             cursor.begin().await?;
@@ -160,7 +143,7 @@ impl AmqpSubscription {
         Ok(Self {
             receiver,
             connection,
-            address: address.into(),
+            origin,
             cursor,
             may_be_stream,
             window: None,
@@ -214,7 +197,7 @@ impl AmqpSubscription {
     /// Asks a stream, on a link of its own, for the offset of its oldest message.
     async fn first_kept(&mut self) -> Result<Option<u64>, Failure> {
         let filter = Some(stream::from_first());
-        let mut probe = attach(&mut self.connection, "towline-probe", &self.address, filter).await?;
+        let mut probe = self.origin.attach_briefly(&mut self.connection, filter).await?;
         probe.set_credit(1).await.map_err(link_failure)?;
         let first = timeout(STREAM_WAIT, next_delivery(&mut probe, &self.connection, true)).await;
         _ = probe.close().await;
@@ -252,7 +235,7 @@ impl AmqpSubscription {
                 break;
             }
             expected_offset = offset.map(|offset| offset + 1);
-            match delivery.decode(&self.address) {
+            match delivery.decode(&self.origin.address) {
                 Ok(record) => records.push(record),
                 Err(error) if records.is_empty() => {
                     let record = Record::new(delivery.message.bytes.clone());

@@ -1,5 +1,7 @@
 //! The `kafka` transport. The library resends within a link's life, which idempotence makes harmless.
 
+use std::pin::pin;
+
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 use rdkafka::ClientContext;
@@ -15,13 +17,14 @@ use towline_connector::{
     Batch, Capabilities, Confirmation, Content, Destination, DestinationSettings, Failure, FailureKind, Link,
     Message, Probe, Trace, TransportInfo, Unfit, async_trait,
 };
+use towline_net::http::client::OAuth2Settings;
 use towline_net::server_settings;
 use towline_settings::SettingsError;
 
-use crate::PORTS;
 use crate::client::Client;
-use crate::cluster::{Cluster, Mechanism, check_topic};
+use crate::cluster::{Access, Cluster, Mechanism, check_topic};
 use crate::errors::{FatalError, library_failure};
+use crate::{PORTS, properties, replicas};
 
 /// The header that has a message's id, by which a consumer can tell a duplicate.
 const ID_HEADER: &str = "towline-id";
@@ -53,6 +56,14 @@ server_settings! {
         headers: IndexMap<String, String>,
         #[serde(default)]
         mechanism: Mechanism,
+        /// In place of `user`, logs in with tokens from an OAuth2 server (SASL OAUTHBEARER).
+        oauth2: Option<OAuth2Settings>,
+        /// What is sent with each token, such as Confluent Cloud's `logicalCluster` and `identityPoolId`.
+        #[serde(default)]
+        sasl_extensions: IndexMap<String, String>,
+        /// Properties of librdkafka, such as `client.id` or `linger.ms`. Those that could break a promise are refused.
+        #[serde(default)]
+        properties: IndexMap<String, String>,
         #[serde(default)]
         compression: Compression,
     }
@@ -114,8 +125,16 @@ impl ProducerContext for DeliveryReports {
 impl DestinationSettings for KafkaSettings {
     fn build(self, transport: &TransportInfo) -> Result<Box<dyn Destination>, SettingsError> {
         check_topic(&self.topic)?;
-        let mut cluster =
-            Cluster::new(self.server(PORTS)?, self.tls.as_ref(), self.mechanism, &PRODUCER_OPTIONS)?;
+        let access = Access {
+            server: self.server(PORTS)?,
+            tls: self.tls.as_ref(),
+            mechanism: self.mechanism,
+            oauth2: self.oauth2.as_ref(),
+            sasl_extensions: &self.sasl_extensions,
+            password_in_clear: self.password_in_clear,
+        };
+        let mut cluster = Cluster::new(access, &PRODUCER_OPTIONS)?;
+        properties::apply(&self.properties, properties::FOR_PRODUCERS, &mut cluster.config)?;
         // librdkafka has the same names for these.
         cluster.config.set("compression.type", json!(self.compression).as_str().unwrap_or_default());
         let pattern =
@@ -128,7 +147,7 @@ impl DestinationSettings for KafkaSettings {
         }
         // What is in flight behind a refused message would pass it.
         let max_in_flight = if transport.is_strictly_ordered { 1 } else { usize::MAX };
-        let capabilities = Capabilities::PLAIN;
+        let capabilities = Capabilities { fails_in_parts: true, ..Capabilities::PLAIN };
         let mut destination =
             KafkaDestination { cluster, topic: self.topic, key, headers, max_in_flight, capabilities };
         destination.capabilities.placeholders =
@@ -162,17 +181,13 @@ impl Destination for KafkaDestination {
     }
 
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
-        let config = self.cluster.reach(address, trace).await?;
         let producer: Client<ThreadedProducer<DeliveryReports>> =
-            Client::new(config.create_with_context(DeliveryReports::default()))?;
-        let described = producer.partitions(&self.topic, |producer, topic, limit| {
-            producer.client().fetch_metadata(Some(topic), limit)
-        });
+            self.cluster.connect(address, DeliveryReports::default(), trace).await?;
         let partitions = tokio::select! {
-            partitions = described => partitions,
+            partitions = producer.partitions(&self.topic) => partitions,
             failure = producer.context().fatal_error.wait() => return Err(failure.before_sending()),
         };
-        trace.pass(self.cluster.server.logged_in());
+        trace.pass(self.cluster.logged_in());
         trace.begin("destination");
         Ok(Box::new(KafkaLink { destination: self.clone(), partitions: partitions?, producer }))
     }
@@ -210,6 +225,8 @@ impl Link for KafkaLink {
         let mut unsent = batch.messages().iter().enumerate();
         let mut in_flight = 0;
         let mut failures = Vec::new();
+        let mut shortage =
+            pin!(replicas::shortage(&self.producer, &self.destination.topic, batch.time_limit));
         loop {
             while failures.is_empty()
                 && in_flight < self.destination.max_in_flight
@@ -226,6 +243,7 @@ impl Link for KafkaLink {
             tokio::select! {
                 () = reports.answered.notified() => {}
                 failure = reports.fatal_error.wait() => return Err(Failure { kind: FailureKind::InDoubt, ..failure }),
+                failure = &mut shortage => return Err(failure),
             }
             for (index, error) in std::mem::take(&mut *reports.answers.lock()) {
                 in_flight -= 1;

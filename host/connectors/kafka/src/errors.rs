@@ -28,11 +28,10 @@ pub(crate) fn failure(code: Code) -> Failure {
     let of = |kind| Failure::new(kind, code);
     match code {
         Code::Authentication | Code::SaslAuthenticationFailed | Code::UnsupportedSASLMechanism => {
-            of(FailureKind::Misconfigured).hint("the login is wrong; see `user`, `password` and `mechanism`")
+            Failure::bad_login(code).hint("the login is wrong; see `user`, `password` and `mechanism`, or `oauth2`")
         }
-        Code::SSL => {
-            of(FailureKind::Misconfigured).hint("a broker's certificate is not trusted; see `tls.ca_file`")
-        }
+        Code::SSL => of(FailureKind::Misconfigured)
+            .hint("a broker's certificate is not trusted; see `tls.ca_file`, since only a self-signed one can be pinned here"),
         Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::InvalidTopic => {
             of(FailureKind::Misconfigured).hint("there is no such topic, and Towline creates none")
         }

@@ -95,10 +95,7 @@ impl Member {
     }
 
     pub async fn partitions(&self) -> Result<Vec<i32>, Failure> {
-        let count = self
-            .consumer
-            .partitions(&self.topic, |consumer, topic, limit| consumer.fetch_metadata(Some(topic), limit));
-        Ok(Vec::from_iter(0..count.await? as i32))
+        Ok(Vec::from_iter(0..self.consumer.partitions(&self.topic).await? as i32))
     }
 
     pub async fn topic_id(&self) -> Result<u128, Failure> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use tokio::sync::watch;
@@ -10,22 +11,22 @@ use towline_connector::{
     Failure, FailureKind, Gap, ListenerContext, Source, SourceContext, SourceSettings, Start, Subscription,
     Target, Trace, async_trait,
 };
+use towline_net::http::client::OAuth2Settings;
 use towline_net::server_settings;
 use towline_settings::{Period, SettingsError};
 
-use crate::PORTS;
-use crate::client::Client;
-use crate::cluster::{Cluster, Mechanism, check_topic};
+use crate::cluster::{Access, Cluster, Mechanism, check_topic};
 use crate::errors::library_failure;
 use crate::member::{Group, Member};
 use crate::monitor::Monitor;
 use crate::offsets::{NextOffset, Offsets, is_same_topic};
 use crate::subscription::{KafkaSubscription, stored_offsets};
+use crate::{PORTS, properties};
 
 /// How long `validate` waits for the group's coordinator.
 const COORDINATOR_LIMIT: Duration = Duration::from_secs(3);
 
-const CONSUMER_OPTIONS: [(&str, &str); 8] = [
+const CONSUMER_OPTIONS: [(&str, &str); 7] = [
     ("check.crcs", "true"),
     // The listener commits its offsets itself, and must hear of one that a partition no longer has.
     ("enable.auto.commit", "false"),
@@ -34,8 +35,6 @@ const CONSUMER_OPTIONS: [(&str, &str); 8] = [
     ("queued.max.messages.kbytes", "8192"),
     ("fetch.queue.backoff.ms", "10"),
     ("isolation.level", "read_committed"),
-    // This is how soon new partitions are noticed.
-    ("topic.metadata.refresh.interval.ms", "10000"),
 ];
 
 server_settings! {
@@ -57,6 +56,14 @@ server_settings! {
         session_timeout: Period,
         #[serde(default)]
         mechanism: Mechanism,
+        /// In place of `user`, logs in with tokens from an OAuth2 server (SASL OAUTHBEARER).
+        oauth2: Option<OAuth2Settings>,
+        /// What is sent with each token, such as Confluent Cloud's `logicalCluster` and `identityPoolId`.
+        #[serde(default)]
+        sasl_extensions: IndexMap<String, String>,
+        /// Properties of librdkafka, such as `client.id` or `fetch.max.bytes`. Those that could break a promise are refused.
+        #[serde(default)]
+        properties: IndexMap<String, String>,
     }
 }
 
@@ -78,8 +85,16 @@ impl SourceSettings for KafkaListenerSettings {
         if self.group.is_empty() {
             return Err(SettingsError::new("this cannot be empty").under("group"));
         }
-        let mut cluster =
-            Cluster::new(self.server(PORTS)?, self.tls.as_ref(), self.mechanism, &CONSUMER_OPTIONS)?;
+        let access = Access {
+            server: self.server(PORTS)?,
+            tls: self.tls.as_ref(),
+            mechanism: self.mechanism,
+            oauth2: self.oauth2.as_ref(),
+            sasl_extensions: &self.sasl_extensions,
+            password_in_clear: self.password_in_clear,
+        };
+        let mut cluster = Cluster::new(access, &CONSUMER_OPTIONS)?;
+        properties::apply(&self.properties, properties::FOR_CONSUMERS, &mut cluster.config)?;
         let session_ms = self.session_timeout.0.as_millis();
         cluster
             .config
@@ -121,7 +136,7 @@ impl Source for KafkaSource {
     async fn probe(&self, address: usize, trace: &mut Trace) -> Result<(), Failure> {
         let member = self.connect(address, trace).await?;
         let partitions = member.unless_fatal(member.partitions()).await?;
-        trace.pass(self.cluster.server.logged_in());
+        trace.pass(self.cluster.logged_in());
         trace.begin("source");
         let partitions = partitions?;
         // Reading the group's offsets shows that the user may use it. A new cluster can be slow to choose its coordinator.
@@ -137,8 +152,7 @@ impl Source for KafkaSource {
 
 impl KafkaSource {
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Member, Failure> {
-        let config = self.cluster.reach(address, trace).await?;
-        let consumer = Client::new(config.create_with_context(Group::default()))?;
+        let consumer = self.cluster.connect(address, Group::default(), trace).await?;
         Ok(Member { consumer, topic: self.settings.topic.clone() })
     }
 

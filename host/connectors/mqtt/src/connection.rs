@@ -11,6 +11,7 @@ use towline_settings::{Period, SettingsError};
 
 use crate::packets::{ConnAck, Connect, DISCONNECT, Incoming, Persistence, Version};
 use crate::reasons::violation;
+use crate::websocket::WebSocket;
 
 const READ_SIZE: usize = 64 * 1024;
 /// How long the socket is still read after a write has failed, since the broker may have answered before it hung up.
@@ -20,6 +21,7 @@ const READ_AFTER_WRITE_ERROR: Duration = Duration::from_millis(200);
 #[derive(Clone)]
 pub(crate) struct Broker {
     pub server: Server,
+    websocket: Option<WebSocket>,
     pub version: Version,
     keep_alive: u16,
 }
@@ -46,9 +48,16 @@ pub(crate) fn random_client_id() -> String {
 }
 
 impl Broker {
-    pub fn new(server: Server, version: Version, keep_alive: Period) -> Result<Self, SettingsError> {
+    pub fn new(
+        server: Server,
+        websocket: Option<&str>,
+        version: Version,
+        keep_alive: Period,
+    ) -> Result<Self, SettingsError> {
+        let websocket =
+            websocket.map(WebSocket::new).transpose().map_err(|error| error.under("websocket"))?;
         match keep_alive.0.as_secs().try_into() {
-            Ok(keep_alive @ 1..) => Ok(Self { server, version, keep_alive }),
+            Ok(keep_alive @ 1..) => Ok(Self { server, websocket, version, keep_alive }),
             _ => Err(SettingsError::new("this must be from 1s to 18h").under("keep_alive")),
         }
     }
@@ -61,7 +70,12 @@ impl Broker {
         persistence: Option<Persistence>,
         trace: &mut Trace,
     ) -> Result<Connection, Failure> {
-        let (reader, writer) = tokio::io::split(self.server.endpoints[address].dial(trace).await?);
+        let endpoint = &self.server.endpoints[address];
+        let mut socket = endpoint.dial(trace).await?;
+        if let Some(websocket) = &self.websocket {
+            socket = websocket.open(endpoint, socket, trace).await?;
+        }
+        let (reader, writer) = tokio::io::split(socket);
         trace.begin("login");
         let mut connection = Connection {
             reader,

@@ -12,10 +12,10 @@ use towline_connector::{
 use towline_net::server_settings;
 use towline_settings::{Period, SettingsError};
 
-use crate::PORTS;
 use crate::connection::{Broker, Connection, default_keep_alive, random_client_id};
 use crate::packets::{Incoming, MAX_PACKET_BYTES, Publication, Version};
 use crate::reasons::publish_failure;
+use crate::usual_ports;
 
 /// The user property that has a message's id, by which a subscriber can tell a duplicate.
 const ID_PROPERTY: &str = "towline-id";
@@ -32,6 +32,8 @@ server_settings! {
         /// Has the broker keep each topic's last message for later subscribers.
         #[serde(default)]
         retain: bool,
+        /// Connects through a WebSocket at this path, such as `/mqtt`. The usual port is then 80, or 443 with `tls`.
+        websocket: Option<String>,
         #[serde(default)]
         version: Version,
         /// Its name at the broker. Without this, a new one for each connection.
@@ -85,7 +87,9 @@ impl DestinationSettings for MqttSettings {
             let error = SettingsError::new("with `concurrency`, each connection needs a name of its own");
             return Err(error.under("client_id"));
         }
-        let broker = Broker::new(self.server(PORTS)?, self.version, self.keep_alive)?;
+        let websocket = self.websocket.as_deref();
+        let broker =
+            Broker::new(self.server(usual_ports(websocket))?, websocket, self.version, self.keep_alive)?;
         let capabilities = Capabilities {
             placeholders: topic.placeholders().map(Into::into).collect(),
             client_id: self.client_id.clone().map(|id| broker.server.client_id(id)),

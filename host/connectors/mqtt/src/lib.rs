@@ -9,11 +9,14 @@ mod reasons;
 mod session;
 mod source;
 mod subscription;
+mod websocket;
 
 use towline_connector::Registry;
 use towline_net::UsualPorts;
 
-const PORTS: UsualPorts = UsualPorts { plain: 1883, tls: 8883 };
+fn usual_ports(websocket: Option<&str>) -> UsualPorts {
+    if websocket.is_some() { websocket::PORTS } else { UsualPorts { plain: 1883, tls: 8883 } }
+}
 
 /// Adds the `mqtt` transport and the `mqtt` listener.
 pub fn register(registry: &mut Registry) {

@@ -13,11 +13,9 @@ const PACKET_TOO_LARGE: u8 = 0x95;
 const QUOTA_EXCEEDED: u8 = 0x97;
 const PAYLOAD_FORMAT_INVALID: u8 = 0x99;
 
-const BAD_LOGIN: (FailureKind, &str) =
-    (FailureKind::Misconfigured, "the login is missing or wrong; see `user` and `password`");
-const BUSY: (FailureKind, &str) = (FailureKind::LinkDown, "the broker is starting, stopping or busy");
-const UNSUITED: (FailureKind, &str) =
-    (FailureKind::Misconfigured, "the broker may need another `version` or `client_id`");
+const BAD_LOGIN: &str = "the login is missing or wrong; see `user` and `password`";
+const BUSY: &str = "the broker is starting, stopping or busy";
+const UNSUITED: &str = "the broker may need another `version` or `client_id`";
 
 /// The failure of a broker that does not keep to the protocol.
 pub(crate) fn violation(problem: impl Display) -> Failure {
@@ -52,27 +50,29 @@ pub(crate) fn disconnect_failure(code: u8) -> Failure {
 }
 
 pub(crate) fn v3_connect_failure(code: V3Code) -> Failure {
-    let (kind, hint) = match code {
-        V3Code::BadUserNamePassword | V3Code::NotAuthorized => BAD_LOGIN,
-        V3Code::ServiceUnavailable => BUSY,
-        _ => UNSUITED,
-    };
-    connect_failure(kind, code).hint(hint)
+    let said = turned_down(code);
+    match code {
+        V3Code::BadUserNamePassword | V3Code::NotAuthorized => Failure::bad_login(said).hint(BAD_LOGIN),
+        V3Code::ServiceUnavailable => Failure::new(FailureKind::LinkDown, said).hint(BUSY),
+        _ => Failure::new(FailureKind::Misconfigured, said).hint(UNSUITED),
+    }
 }
 
 pub(crate) fn v5_connect_failure(code: V5Code) -> Failure {
-    let (kind, hint) = match code {
-        V5Code::BadUserNamePassword | V5Code::NotAuthorized | V5Code::Banned => BAD_LOGIN,
+    let said = turned_down(code);
+    match code {
+        V5Code::BadUserNamePassword | V5Code::NotAuthorized | V5Code::Banned => {
+            Failure::bad_login(said).hint(BAD_LOGIN)
+        }
         V5Code::ServiceUnavailable
         | V5Code::ServerUnavailable
         | V5Code::ServerBusy
         | V5Code::QuotaExceeded
-        | V5Code::ConnectionRateExceeded => BUSY,
-        _ => UNSUITED,
-    };
-    connect_failure(kind, code).hint(hint)
+        | V5Code::ConnectionRateExceeded => Failure::new(FailureKind::LinkDown, said).hint(BUSY),
+        _ => Failure::new(FailureKind::Misconfigured, said).hint(UNSUITED),
+    }
 }
 
-fn connect_failure(kind: FailureKind, code: impl Debug) -> Failure {
-    Failure::new(kind, format!("the broker turned the connection down: {code:?}"))
+fn turned_down(code: impl Debug) -> String {
+    format!("the broker turned the connection down: {code:?}")
 }

@@ -12,11 +12,11 @@ use towline_connector::{
 use towline_net::server_settings;
 use towline_settings::{Period, SettingsError};
 
-use crate::PORTS;
 use crate::connection::{Broker, default_keep_alive, random_client_id};
 use crate::packets::{Persistence, Version};
 use crate::session::{MAX_WAITING, Session, StoredSession};
 use crate::subscription::MqttSubscription;
+use crate::usual_ports;
 
 /// How long `validate` waits for the broker to hang up.
 const CLOSE_LIMIT: Duration = Duration::from_secs(1);
@@ -31,6 +31,8 @@ server_settings! {
         map: Option<String>,
         /// In place of `map`, the transport that takes them as ready payloads.
         transport: Option<String>,
+        /// Connects through a WebSocket at this path, such as `/mqtt`. The usual port is then 80, or 443 with `tls`.
+        websocket: Option<String>,
         #[serde(default)]
         version: Version,
         /// The session's name at the broker. Without this, `towline-NODE-LISTENER`.
@@ -66,8 +68,14 @@ impl SourceSettings for MqttListenerSettings {
             return Err(SettingsError::new("only version 5 has this").under("session_expiry"));
         }
         let expiry_seconds = self.session_expiry.and_then(|expiry| expiry.0.as_secs().try_into().ok());
+        let websocket = self.websocket.as_deref();
         Ok(Box::new(MqttSource {
-            broker: Broker::new(self.server(PORTS)?, self.version, self.keep_alive)?,
+            broker: Broker::new(
+                self.server(usual_ports(websocket))?,
+                websocket,
+                self.version,
+                self.keep_alive,
+            )?,
             target,
             client_id: self.client_id.unwrap_or_else(|| format!("towline-{}-{}", context.node, context.name)),
             filters: self.topic,

@@ -22,6 +22,7 @@ pub(crate) fn to_failure(error: Error) -> Failure {
     Failure {
         hint,
         timed_out: TIMEOUTS.contains(&state.code()) || said.message() == POOLER_TIMEOUT,
+        is_bad_login: class(state) == "28",
         may_be_too_large: matches!(*state, SqlState::OUT_OF_MEMORY | SqlState::CONFIGURATION_LIMIT_EXCEEDED),
         ..Failure::new(kind, format!("{}: {}", state.code(), excerpt(said.message().as_bytes())))
     }

@@ -6,7 +6,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use towline_connector::{Charset, Record, Unfit};
+use towline_connector::{Charset, LengthPrefix, Record, Unfit};
 use towline_settings::{Marker, SettingsError};
 
 /// How messages are set apart.
@@ -16,20 +16,9 @@ pub(crate) enum Framing {
     /// This follows each message: text, or bytes such as `0x0d0x0a`.
     Terminator(Marker),
     /// Each message follows its length, which does not count the prefix.
-    LengthPrefix {
-        /// The size of the prefix: 1, 2, 4 or 8.
-        #[serde(default = "four")]
-        bytes: u8,
-        /// Whether the low byte comes first.
-        #[serde(default)]
-        little_endian: bool,
-    },
+    LengthPrefix(LengthPrefix),
     /// deviceWISE's 8-byte header: a big-endian length of 4 bytes, then 4 zero bytes.
     Devicewise,
-}
-
-fn four() -> u8 {
-    4
 }
 
 impl Default for Framing {
@@ -40,32 +29,25 @@ impl Default for Framing {
 
 /// The layout of what comes before each payload.
 struct Header {
-    /// How many bytes the length has.
-    size: usize,
-    little_endian: bool,
+    prefix: LengthPrefix,
     /// How many zero bytes follow the length.
     padding: usize,
 }
 
 impl Framing {
     pub fn check(&self) -> Result<(), SettingsError> {
-        match self {
-            Self::LengthPrefix { bytes: 1 | 2 | 4 | 8, .. } | Self::Terminator(_) | Self::Devicewise => {
-                Ok(())
-            }
-            Self::LengthPrefix { .. } => {
-                Err(SettingsError::new("expected 1, 2, 4 or 8").under("bytes").under("length_prefix"))
-            }
-        }
+        if let Self::LengthPrefix(prefix) = self { prefix.check() } else { Ok(()) }
     }
 
     fn header(&self) -> Header {
         match *self {
-            Self::LengthPrefix { bytes, little_endian } => {
-                Header { size: bytes.into(), little_endian, padding: 0 }
+            Self::LengthPrefix(prefix) => Header { prefix, padding: 0 },
+            Self::Devicewise => {
+                Header { prefix: LengthPrefix { bytes: 4, little_endian: false }, padding: 4 }
             }
-            Self::Devicewise => Header { size: 4, little_endian: false, padding: 4 },
-            Self::Terminator(_) => Header { size: 0, little_endian: false, padding: 0 },
+            Self::Terminator(_) => {
+                Header { prefix: LengthPrefix { bytes: 0, little_endian: false }, padding: 0 }
+            }
         }
     }
 
@@ -78,10 +60,9 @@ impl Framing {
             if memchr::memmem::find(&framed, terminator) != Some(framed.len() - terminator.len()) {
                 return Err(Unfit::new("the payload has the transport's terminator in it"));
             }
-        } else if payload.len() as u128 >= 1 << (8 * self.header().size) {
-            return Err(Unfit::new("the payload is too long for the transport's length prefix"));
+            return Ok(());
         }
-        Ok(())
+        self.header().prefix.check_payload(payload)
     }
 
     /// Refuses a payload whose last character merely ends with the terminator's bytes, as `ポ` ends with `|` in Shift_JIS.
@@ -101,13 +82,8 @@ impl Framing {
 
     /// Frames a payload. One that already ends with the terminator gets no second one.
     pub fn write(&self, payload: &[u8], out: &mut Vec<u8>) {
-        let Header { size, little_endian, padding } = self.header();
-        let length = payload.len() as u64;
-        if little_endian {
-            out.extend_from_slice(&length.to_le_bytes()[..size]);
-        } else {
-            out.extend_from_slice(&length.to_be_bytes()[8 - size..]);
-        }
+        let Header { prefix, padding } = self.header();
+        prefix.write(payload, out);
         out.extend_from_slice(&[0; 4][..padding]);
         out.extend_from_slice(payload);
         if let Self::Terminator(Marker(terminator)) = self
@@ -139,7 +115,8 @@ impl<'a> FrameReader<'a> {
 
     /// The first frame, if all of it is there.
     pub fn take(&mut self, received: &mut BytesMut) -> io::Result<Option<Bytes>> {
-        let Header { size, little_endian, padding } = self.framing.header();
+        let Header { prefix: LengthPrefix { bytes, little_endian }, padding } = self.framing.header();
+        let size = usize::from(bytes);
         let (length, trailer) = match (self.framing, received.get(..size)) {
             (Framing::Terminator(Marker(terminator)), _) => {
                 let found = memchr::memmem::find(&received[self.searched..], terminator);
@@ -208,7 +185,7 @@ mod tests {
     #[test]
     fn any_bytes_give_the_same_frames_however_they_arrive() {
         let prefixes = [(1, false), (2, true), (4, false), (8, true)]
-            .map(|(bytes, little_endian)| Framing::LengthPrefix { bytes, little_endian });
+            .map(|(bytes, little_endian)| Framing::LengthPrefix(LengthPrefix { bytes, little_endian }));
         for framing in prefixes.into_iter().chain([
             Framing::default(),
             Framing::Terminator(Marker(b"$E$".into())),

@@ -68,7 +68,11 @@ impl QueueManager {
             trace.pass(format!("{} answers on that channel", self.login.manager));
             trace.begin("login");
         }
-        reason.map_or(Ok(()), |reason| Err(reasons::failure("MQCONNX", reason)))?;
+        if let Some(reason) = reason {
+            let is_bad_login =
+                matches!(reason, libmqm_sys::MQRC_NOT_AUTHORIZED | libmqm_sys::MQRC_SECURITY_ERROR);
+            return Err(Failure { is_bad_login, ..reasons::failure("MQCONNX", reason) });
+        }
         trace.pass(if self.login.user.is_empty() { "accepted, with no user given" } else { "accepted" });
         Ok(client)
     }

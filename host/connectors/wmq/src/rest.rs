@@ -12,7 +12,7 @@ use towline_connector::{
     DestinationSettings, Failure, Link, Probe, Trace, TransportInfo, Unfit, async_trait,
 };
 use towline_net::TlsSettings;
-use towline_net::http::client::{Auth, Client, ClientSettings, Post, Session};
+use towline_net::http::client::{Auth, Client, ClientSettings, Outgoing, Session};
 use towline_settings::{Secret, SettingsError};
 
 use crate::attributes::MqAttributes;
@@ -80,14 +80,14 @@ impl DestinationSettings for WmqRestSettings {
         }
         let attributes = Arc::new(MqAttributes::from_settings(&settings)?);
         let auth = self.user.map(|user| Auth::Basic { user, password: self.password.unwrap_or_default() });
+        let url = self.url.joined(&format!("ibmmq/rest/v3/messaging/qmgr/{manager}/queue/{queue}/message"));
         let client = ClientSettings {
-            url: &self.url.joined(&format!("ibmmq/rest/v3/messaging/qmgr/{manager}/queue/{queue}/message")),
-            connections: None,
             auth: auth.as_ref(),
             password_in_clear: self.password_in_clear,
-            headers: &IndexMap::from([("ibm-mq-rest-csrf-token".to_owned(), "-".to_owned().into())]),
+            headers: Some(&IndexMap::from([("ibm-mq-rest-csrf-token".to_owned(), "-".to_owned().into())])),
             tls: self.tls.as_ref(),
             refusal_words: &REFUSALS,
+            ..ClientSettings::new(&url)
         }
         .build()?;
         let capabilities =
@@ -169,13 +169,14 @@ impl Destination for RestDestination {
 impl Link for RestLink {
     async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
         let message = &batch.messages()[0];
-        let post = Post {
+        let outgoing = Outgoing {
+            count: 1,
             body: message.payload().into(),
             content_type: "text/plain;charset=utf-8",
             headers: http_headers(&self.attributes, &message.attributes().headers, message.age())?,
             key: message.id(),
         };
-        self.session.post(post).await
+        self.session.send(outgoing, drop).await
     }
 
     async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {

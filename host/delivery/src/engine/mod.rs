@@ -1,11 +1,13 @@
 //! The delivery state machine. It is told the time and what happened, and says what to do next.
 
 mod journal;
+mod keys;
 mod outcomes;
 mod refusals;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod timeout;
@@ -17,10 +19,13 @@ use towline_store::Bookmark;
 
 pub use self::journal::Arrived;
 pub(crate) use self::journal::{Journal, Mismatch, Receiver, Scope, Settlement};
+pub(crate) use self::keys::Key;
+use self::keys::Keys;
 pub(crate) use self::outcomes::{BatchSummary, Verdict};
 pub(crate) use self::refusals::Poison;
 use self::refusals::Refusals;
 pub use self::state::{Control, State};
+use self::suspects::Suspects;
 use self::timeout::AdaptiveTimeout;
 use crate::Rules;
 
@@ -82,6 +87,8 @@ pub(crate) struct Engine {
     short_left: Option<u64>,
     long_left: Option<u64>,
     hold_delay: Duration,
+    /// The latest wait after a refused login, until a batch is confirmed.
+    login_delay: Duration,
     batch_limit: usize,
     /// The most that `batch_limit` grows to: the setting, or a lower limit that the destination has shown.
     batch_ceiling: usize,
@@ -98,6 +105,8 @@ pub(crate) struct Engine {
     sent_at: Duration,
     linger_until: Duration,
     refusals: Refusals,
+    suspects: Suspects,
+    keys: Keys,
 }
 
 impl Engine {
@@ -120,6 +129,7 @@ impl Engine {
             short_left: rules.retry.short_count.0,
             long_left: rules.retry.long_count.0,
             hold_delay: Duration::ZERO,
+            login_delay: Duration::ZERO,
             batch_limit: rules.batch.max_messages.get() as usize,
             batch_ceiling: rules.batch.max_messages.get() as usize,
             resend: None,
@@ -131,12 +141,22 @@ impl Engine {
             sent_at: Duration::ZERO,
             linger_until: Duration::ZERO,
             refusals: Refusals::resuming(moved_in_a_row),
+            suspects: Suspects::default(),
+            keys: Keys::default(),
             rules,
         }
     }
 
     /// Gives the next step. `has_work` says that there are messages which are not in flight.
     pub fn next(&mut self, now: Duration, has_work: bool) -> Step {
+        let key_due = self.keys.next_due();
+        match self.next_step(now, has_work || key_due.is_some_and(|due| due <= now)) {
+            Step::Wait(until) => Step::Wait(until.into_iter().chain(key_due.filter(|due| *due > now)).min()),
+            step => step,
+        }
+    }
+
+    fn next_step(&mut self, now: Duration, has_work: bool) -> Step {
         let started = self.control == Control::Started;
         if let Some(poison) = self.refusals.next_to_move() {
             return Step::MoveAside(poison);
@@ -160,28 +180,34 @@ impl Engine {
 
     fn next_while_up(&mut self, now: Duration, has_work: bool, idle_since: Duration) -> Step {
         self.draining &= self.in_flight > 0;
-        let is_careful = self.trouble.is_some() || self.draining || self.refusals.needs_one_at_a_time();
-        let window = if is_careful { 1 } else { self.window };
-        if self.in_flight < window && (has_work || self.refusals.is_probing()) {
+        let window = if self.needs_one_at_a_time() { 1 } else { self.window };
+        let probe_past = self.suspects.probe_past();
+        if self.in_flight < window && (has_work || self.refusals.is_probing() || probe_past.is_some()) {
             if now < self.linger_until {
                 return Step::Wait(Some(self.linger_until));
             }
             self.sent_at = now;
             self.probe_at = None;
-            let limit =
-                if self.refusals.is_clearing_first() { 1 } else { self.resend.unwrap_or(self.batch_limit) };
-            return Step::Send { limit: limit.min(self.link_ceiling), after: self.refusals.skip_to() };
+            let goes_alone = self.refusals.is_clearing_first() || !self.suspects.is_clear();
+            let limit = if goes_alone { 1 } else { self.resend.unwrap_or(self.batch_limit) };
+            let after = probe_past.unwrap_or_else(|| self.refusals.skip_to());
+            return Step::Send { limit: limit.min(self.link_ceiling), after };
         }
         if self.in_flight > 0 {
             return Step::Wait(None);
         }
         // Connected with nothing to send: whatever was wrong is no longer in the way.
         self.recover();
-        self.storing = false;
+        self.storing &= self.keys.trouble().is_some();
         match self.rules.timeouts.inactivity.unless_zero().map(|limit| idle_since + limit) {
             Some(deadline) if deadline <= now => self.disconnect(),
             deadline => Step::Wait(deadline),
         }
+    }
+
+    fn needs_one_at_a_time(&self) -> bool {
+        let is_searching = self.refusals.needs_one_at_a_time() || !self.suspects.is_clear();
+        self.trouble.is_some() || self.draining || is_searching || self.are_all_keys_failing()
     }
 
     fn connect(&mut self) -> Step {
@@ -203,6 +229,8 @@ impl Engine {
             self.recover();
             self.retry_now();
             self.refusals = Refusals::resuming(self.moved_in_a_row());
+            self.suspects.interrupted();
+            self.keys.retry_now();
             self.connect_when_idle = self.rules.load_at_init && !matches!(self.link, Link::Up { .. });
         }
     }
@@ -210,6 +238,11 @@ impl Engine {
     /// Cuts a wait short.
     pub fn retry_now(&mut self) {
         self.resume_at = Duration::ZERO;
+    }
+
+    /// Whether it waits after a refused login. No caller may cut that wait short.
+    pub fn spares_login(&self, now: Duration) -> bool {
+        !self.login_delay.is_zero() && now < self.resume_at
     }
 
     /// Whether a new message would shorten the present wait.
@@ -239,6 +272,7 @@ impl Engine {
     pub fn dispatched(&mut self) {
         self.in_flight += 1;
         self.resend = None;
+        self.suspects.dispatched();
     }
 
     /// A [`Step::Send`] found messages that must not be dealt with while others are in flight.
@@ -255,17 +289,25 @@ impl Engine {
     }
 
     pub fn state(&self) -> State {
-        match (self.control, self.trouble, self.link) {
+        match (self.control, self.trouble(), self.link) {
             (Control::Stopped | Control::Suspended, ..) if self.in_flight > 0 => State::Stopping,
             (Control::Stopped, ..) => State::Stopped,
             (Control::Suspended, ..) => State::Suspended,
             (_, Some(FailureKind::NotNow), _) => State::Paused,
-            (_, Some(FailureKind::Refused), _) if !self.hold_delay.is_zero() => State::Retrying,
+            (_, Some(FailureKind::Refused), _)
+                if !self.hold_delay.is_zero() || self.are_all_keys_failing() =>
+            {
+                State::Retrying
+            }
             (_, Some(FailureKind::Refused) | None, Link::Up { .. }) => State::Running,
             (_, None, Link::Connecting) => State::Binding,
             (_, None, _) => State::Inactive,
             (_, Some(_), _) => State::Retrying,
         }
+    }
+
+    fn trouble(&self) -> Option<FailureKind> {
+        self.trouble.or(self.keys.trouble())
     }
 
     /// Whether messages are piling up, or a pile is still being worked off.
@@ -287,12 +329,12 @@ impl Engine {
 
     /// Whether the last attempt failed, and not for a fault of its message.
     pub fn is_failing(&self) -> bool {
-        self.trouble.is_some_and(|kind| kind != FailureKind::Refused) || self.suspects_settings()
+        self.trouble().is_some_and(|kind| kind != FailureKind::Refused) || self.suspects_settings()
     }
 
     /// Whether so many messages in a row were refused that they cannot be to blame.
     pub fn suspects_settings(&self) -> bool {
-        self.refusals.is_holding() && self.trouble.is_some()
+        (self.refusals.is_holding() && self.trouble.is_some()) || self.are_all_keys_failing()
     }
 
     /// How many messages have been moved aside since one was confirmed. It must outlast a restart.

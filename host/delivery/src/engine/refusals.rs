@@ -9,9 +9,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use towline_connector::{Failure, FailureKind};
 use towline_store::{Bookmark, Position};
 
-const MAX_IN_A_ROW: u32 = 10;
+pub(super) const MAX_IN_A_ROW: u32 = 10;
 
 /// Held messages are all probed again after this long for each of them, which bounds the load on a failing destination.
 const REPROBE_TIME: Duration = Duration::from_secs(1);
@@ -21,6 +22,17 @@ const REPROBE_TIME: Duration = Duration::from_secs(1);
 pub(crate) struct Poison {
     pub position: Position,
     pub reason: String,
+}
+
+impl Poison {
+    pub(super) fn of(position: Position, failure: &Failure) -> Self {
+        let evidence = if failure.kind == FailureKind::Refused {
+            ""
+        } else {
+            " (again and again, while others were confirmed)"
+        };
+        Self { position, reason: format!("{}{evidence}", failure.message) }
+    }
 }
 
 /// What the engine does after a refusal.
@@ -128,7 +140,7 @@ impl Refusals {
                 let refused = if let Phase::Clearing { refused, .. } = self.phase { refused } else { 0 };
                 self.phase = Phase::Clearing { is_probing: true, refused };
                 if last {
-                    self.move_aside(message);
+                    self.move_aside(message, self.proven);
                 }
                 Reaction::BackOutAndGoOn
             }
@@ -137,7 +149,7 @@ impl Refusals {
                 Reaction::BackOut
             }
             _ if is_blamed => {
-                self.move_aside(message);
+                self.move_aside(message, self.proven);
                 Reaction::BackOutAndGoOn
             }
             _ => {
@@ -170,7 +182,7 @@ impl Refusals {
             _ if was_refused => self.blamed = Bookmark::default(),
             Phase::Suspecting { suspect, .. } => {
                 self.blame_tried(true);
-                self.move_aside(suspect);
+                self.move_aside(suspect, true);
             }
             Phase::Holding { .. } => self.blame_tried(true),
             Phase::Clearing { is_probing: true, .. } => {
@@ -187,7 +199,7 @@ impl Refusals {
         match std::mem::take(&mut self.phase) {
             Phase::Suspecting { suspect, .. } => {
                 self.blame_tried(false);
-                self.move_aside(suspect);
+                self.move_aside(suspect, false);
             }
             Phase::Holding { is_probing } => {
                 self.phase = Phase::Holding { is_probing: false };
@@ -230,8 +242,9 @@ impl Refusals {
         self.proven = proven;
     }
 
-    fn move_aside(&mut self, message: Poison) {
-        self.moved_in_a_row += u32::from(!self.proven);
+    /// `proven` says that the destination has confirmed another message since this one first failed.
+    pub fn move_aside(&mut self, message: Poison, proven: bool) {
+        self.moved_in_a_row += u32::from(!proven);
         self.to_move.push_back(message);
     }
 }

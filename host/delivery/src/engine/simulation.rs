@@ -194,7 +194,10 @@ impl World {
                 let (_, members) = node.in_pipe.pop_front().unwrap();
                 node.disk.remove(&members);
                 node.disk.with_journal(|journal| journal.confirm(ADDRESS));
-                node.engine.confirmed(now, BatchSummary { count: members.count() as usize, first: None });
+                node.engine.confirmed(
+                    now,
+                    BatchSummary { count: members.count() as usize, ..BatchSummary::default() },
+                );
                 return Ok(());
             }
             Some(Some(Answer::OutOfStep(batch)))
@@ -217,7 +220,7 @@ impl World {
                 node.engine.abandoned(std::mem::take(&mut node.in_pipe).len());
                 node.engine.failed(
                     now,
-                    BatchSummary { count: members.count() as usize, first: None },
+                    BatchSummary { count: members.count() as usize, ..BatchSummary::default() },
                     &failure,
                 );
             }

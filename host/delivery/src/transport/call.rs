@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use towline_connector::content_type::charset_of;
 use towline_connector::{
     BatchMark, Confirmation, Destination, Failure, FailureKind, LastCommit, Link, Message, OnDoubt,
@@ -13,11 +13,13 @@ use towline_store::Batch;
 
 use super::confirmed::ConfirmedIds;
 use super::direct::Direct;
-use crate::engine::BatchSummary;
+use crate::SizeLimit;
+use crate::engine::{BatchSummary, Key};
 
 /// One batch on its way to the destination.
 pub(super) enum Outgoing {
-    Queued(Batch),
+    /// It comes from the queue. It has a key with `order_by`.
+    Queued(Batch, Option<Key>),
     /// It is sent once, and counts as delivered whatever happens.
     Unconfirmed(Batch),
     /// It is the next so many of these messages.
@@ -27,18 +29,19 @@ pub(super) enum Outgoing {
 impl Outgoing {
     pub fn messages(&self) -> &[Message] {
         match self {
-            Self::Queued(batch) | Self::Unconfirmed(batch) => batch.messages(),
+            Self::Queued(batch, _) | Self::Unconfirmed(batch) => batch.messages(),
             Self::Direct(direct, count) => &direct.messages[direct.delivered..][..*count],
         }
     }
 
     pub fn queued(&self) -> Option<&Batch> {
-        if let Self::Queued(batch) = self { Some(batch) } else { None }
+        if let Self::Queued(batch, _) = self { Some(batch) } else { None }
     }
 
     pub fn summary(&self) -> BatchSummary {
         let first = self.queued().map(|batch| (batch.positions()[0], batch.messages()[0].backouts()));
-        BatchSummary { count: self.messages().len(), first }
+        let key = if let Self::Queued(_, key) = self { *key } else { None };
+        BatchSummary { count: self.messages().len(), first, key }
     }
 }
 
@@ -46,8 +49,8 @@ impl Outgoing {
 pub(super) enum Answer {
     /// The result of connecting, with the destination's last commit if it keeps one.
     Connected(Result<(Box<dyn Link>, Option<LastCommit>), Failure>),
-    /// The result of a send, with the link if there is one.
-    Sent(Option<Box<dyn Link>>, Outgoing, Result<Confirmation, Failure>),
+    /// The result of a send, with the link if there is one, and the time that it took.
+    Sent(Option<Box<dyn Link>>, Outgoing, Result<Confirmation, Failure>, Duration),
 }
 
 /// All that one call needs, so that it can run as a task beside the driver.
@@ -56,6 +59,7 @@ pub(super) struct Call {
     pub confirmed: Arc<ConfirmedIds>,
     pub connection_timeout: Duration,
     pub execution_timeout: Duration,
+    pub size_limit: SizeLimit,
     pub address: usize,
     /// See [`Trace::first_ip`].
     pub first_ip: usize,
@@ -76,8 +80,9 @@ impl Call {
 
     /// Sends on `link`, or on a new one when batches run side by side.
     pub async fn send(self, mut link: Option<Box<dyn Link>>, mut outgoing: Outgoing) -> Answer {
+        let began = Instant::now();
         let result = self.try_send(&mut link, &mut outgoing).await;
-        Answer::Sent(link, outgoing, result)
+        Answer::Sent(link, outgoing, result, began.elapsed())
     }
 
     async fn try_send(
@@ -87,6 +92,7 @@ impl Call {
     ) -> Result<Confirmation, Failure> {
         // Intake has checked the payloads too, but perhaps under other settings.
         for message in outgoing.messages() {
+            self.size_limit.check(message.payload())?;
             self.destination.check_payload(message.payload(), charset_of(message))?;
         }
         let link = match link {
@@ -141,7 +147,7 @@ impl Call {
         let mut trace = Trace::with_first_ip(self.first_ip);
         let connected =
             timeout(self.connection_timeout, self.destination.connect(self.address, &mut trace)).await;
-        connected.map_err(|_| Failure::connection_timeout(self.connection_timeout))?
+        connected.map_err(|_| trace.timed_out(self.connection_timeout))?
     }
 
     async fn in_time<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

@@ -8,8 +8,10 @@ mod confirmed;
 mod direct;
 mod driver;
 mod journal;
+mod lanes;
 mod publisher;
 mod retired;
+mod round_trips;
 mod spec;
 mod status;
 #[cfg(test)]
@@ -21,7 +23,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::{mpsc, oneshot, watch};
-use towline_connector::{Failure, FailureKind};
+use towline_connector::{Failure, FailureKind, OnDoubt};
+use towline_settings::Period;
 use towline_store::{CommitError, Message, Store, Transaction};
 
 use self::direct::Direct;
@@ -30,7 +33,7 @@ use self::driver::{Command, Driver, Reply, Shared};
 use self::journal::StoredJournal;
 use self::publisher::Publisher;
 pub use self::spec::{AttemptLog, ControlError, Observer, TransportEvent, TransportSpec};
-pub use self::status::{ChannelStatus, LastError, SavedBatch, TransportStatus};
+pub use self::status::{ChannelStatus, LastError, RoundTripLimit, SavedBatch, TransportStatus};
 use crate::engine::Scope;
 use crate::{Arrived, Control, State};
 
@@ -63,6 +66,10 @@ impl Transport {
         let capabilities = destination.capabilities();
         if capabilities.one_at_a_time {
             spec.rules.batch.max_messages = NonZeroU32::MIN;
+        }
+        // A batch in doubt is settled in another way, and a part that is down is no message's fault.
+        if capabilities.on_doubt != OnDoubt::Resend || capabilities.fails_in_parts {
+            spec.rules.backout.suspect_after = Period::default();
         }
         let addresses = destination.addresses();
         let shares = Vec::from_iter(addresses.chunks(if capabilities.spreads { 1 } else { usize::MAX }));

@@ -42,6 +42,12 @@ pub struct TransportStatus {
     pub last_possible_loss: Option<String>,
     /// How many messages were sent with no answer, and wait for the destination or an operator to say if they arrived.
     pub in_doubt: u64,
+    /// With `order_by`, how many keys wait behind a message that has failed.
+    #[serde(default)]
+    pub held_keys: u64,
+    /// Set while its backlog is limited by the time that each message waits for its answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round_trip_limit: Option<RoundTripLimit>,
     /// The address that it uses, or will try next.
     pub address: String,
     /// Its latest failure.
@@ -68,6 +74,17 @@ pub struct TransportStatus {
     /// The same for each receiver, if it spreads its batches.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub receivers: Vec<TransportStatus>,
+}
+
+/// How fast a backlog leaves, when each message waits for an answer of its own.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct RoundTripLimit {
+    /// How long an answer takes on average.
+    pub milliseconds: u64,
+    /// How many messages are on their way at once.
+    pub at_once: u64,
+    /// The rate that this gives.
+    pub messages_a_second: u64,
 }
 
 /// The sending end of a channel. "Current" is the last batch sent, and "last" the last one confirmed.

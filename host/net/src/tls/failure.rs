@@ -18,15 +18,7 @@ pub fn broken(kind: FailureKind, error: &(dyn std::error::Error + 'static)) -> F
 fn tls_failure(error: &io::Error) -> Option<Failure> {
     let error: &Error = error.get_ref()?.downcast_ref()?;
     let hint = match error {
-        Error::InvalidCertificate(Certificate::UnknownIssuer | Certificate::BadSignature) => {
-            "the server's certificate comes from an authority that is not trusted; name that authority in `tls.ca_file`"
-        }
-        Error::InvalidCertificate(
-            Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
-        ) => "the certificate is for another name; connect by that name, or set `tls.server_name`",
-        Error::InvalidCertificate(_) => {
-            "the certificate has expired or is unfit for a server, or this machine's clock is wrong"
-        }
+        Error::InvalidCertificate(error) => certificate_hint(error),
         Error::AlertReceived(
             Alert::CertificateRequired
             | Alert::BadCertificate
@@ -35,8 +27,52 @@ fn tls_failure(error: &io::Error) -> Option<Failure> {
             | Alert::CertificateExpired
             | Alert::DecryptError,
         ) => "the server wants a client certificate that it trusts; see `tls.cert_file`",
+        Error::AlertReceived(Alert::NoApplicationProtocol) => {
+            "the server does not offer the protocol in `tls.alpn`"
+        }
         Error::InvalidMessage(_) => "that port does not speak TLS",
         _ => "the two ends have no TLS version or cipher in common, or the server wants a client certificate",
     };
-    Some(Failure::new(FailureKind::Misconfigured, format!("TLS: {error}")).hint(hint))
+    let message = match error {
+        Error::InvalidCertificate(Certificate::ApplicationVerificationFailure) => {
+            "the certificate is not the pinned one".into()
+        }
+        Error::InvalidCertificate(Certificate::Other(cause)) => format!("invalid peer certificate: {cause}"),
+        error => error.to_string(),
+    };
+    Some(Failure::new(FailureKind::Misconfigured, format!("TLS: {message}")).hint(hint))
+}
+
+fn certificate_hint(error: &Certificate) -> &'static str {
+    match error {
+        Certificate::UnknownIssuer => {
+            "the server's certificate comes from an authority that is not trusted; name that authority in `tls.ca_file`"
+        }
+        Certificate::BadSignature => {
+            "the certificate is not from the authority in `tls.ca_file`, or it has an RSA key of under 2048 bits"
+        }
+        Certificate::NotValidForNameContext { presented, .. } if presented.is_empty() => {
+            "the certificate has only a common name, which is an old form; trust it with `tls.pin_file`"
+        }
+        Certificate::NotValidForName | Certificate::NotValidForNameContext { .. } => {
+            "the certificate is for another name; connect by that name, or set `tls.server_name` or `tls.pin_file`"
+        }
+        Certificate::ApplicationVerificationFailure => {
+            "the server has a new certificate, or is not the right one; if it is, renew `tls.pin_file`"
+        }
+        Certificate::Expired
+        | Certificate::ExpiredContext { .. }
+        | Certificate::NotValidYet
+        | Certificate::NotValidYetContext { .. } => {
+            "the certificate has expired, or this machine's clock is wrong"
+        }
+        Certificate::Other(cause)
+            if matches!(cause.0.downcast_ref(), Some(webpki::Error::CaUsedAsEndEntity)) =>
+        {
+            "the server's certificate is self-signed; name it in `tls.ca_file` or `tls.pin_file`"
+        }
+        _ => {
+            "the certificate is of an old form, such as version 1, or unfit for a server; trust it with `tls.pin_file`"
+        }
+    }
 }

@@ -3,10 +3,11 @@
 use std::io;
 use std::sync::Arc;
 
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::ServerConfig;
+use rustls::client::verify_server_name;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
-use rustls::{CertificateError, RootCertStore, ServerConfig};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::net::TcpStream;
@@ -14,8 +15,9 @@ use tokio_rustls::TlsAcceptor;
 use towline_connector::{Failure, FailureKind, Trace};
 use towline_settings::{FilePath, SettingsError};
 
-use super::pem::{Identity, authorities, unusable_pair};
-use super::{provider, subject};
+use super::certificate::Certificate;
+use super::pem::{authorities, identity};
+use super::provider;
 use crate::{Stream, linger};
 
 /// TLS 1.2 or 1.3.
@@ -41,17 +43,15 @@ impl ServerTlsSettings {
         let builder = builder.with_safe_default_protocol_versions().map_err(SettingsError::new)?;
         let builder = match &self.client_ca_file {
             Some(file) => {
-                let roots = authorities(file).map_err(|error| error.under("client_ca_file"))?;
+                let roots = authorities(file).map_err(|error| error.under("client_ca_file"))?.roots.into();
                 let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider()).build();
                 builder.with_client_cert_verifier(verifier.map_err(SettingsError::new)?)
             }
             None => builder.with_no_client_auth(),
         };
-        let Identity { chain, key } = Identity::read(&self.cert_file, &self.key_file)?;
-        let certificate = chain.first().cloned();
-        let config = builder.with_single_cert(chain, key);
-        let config = config.map_err(|error| unusable_pair(&self.cert_file, &self.key_file, error))?;
-        Ok(ServerTls { acceptor: Arc::new(config).into(), certificate: certificate.map(Arc::new) })
+        let identity = identity(&self.cert_file, &self.key_file)?;
+        let config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity.clone())));
+        Ok(ServerTls { acceptor: Arc::new(config).into(), identity })
     }
 }
 
@@ -59,7 +59,7 @@ impl ServerTlsSettings {
 #[derive(Clone)]
 pub struct ServerTls {
     acceptor: TlsAcceptor,
-    certificate: Option<Arc<CertificateDer<'static>>>,
+    identity: Arc<CertifiedKey>,
 }
 
 impl ServerTls {
@@ -70,25 +70,9 @@ impl ServerTls {
 
     /// The `tls` stage of `validate`. Reading the files has shown that the key fits, so this checks the dates.
     pub(crate) fn validate(&self, trace: &mut Trace) -> Result<(), Failure> {
-        use CertificateError::{Expired, ExpiredContext, NotValidYet, NotValidYetContext};
         trace.begin("tls");
-        let certificate = self.certificate.as_deref().and_then(|der| ParsedCertificate::try_from(der).ok());
-        // Only the callers know which authorities they trust. The dates are checked before the issuer, so none is needed.
-        let algorithms = provider().signature_verification_algorithms.all;
-        let no_roots = RootCertStore::empty();
-        let verdict = certificate.map(|certificate| {
-            verify_server_cert_signed_by_trust_anchor(
-                &certificate,
-                &no_roots,
-                &[],
-                UnixTime::now(),
-                algorithms,
-            )
-        });
-        if let Some(Err(rustls::Error::InvalidCertificate(
-            error @ (Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. }),
-        ))) = verdict
-        {
+        let check = |der| Certificate::parse(der)?.check_dates(UnixTime::now());
+        if let Some(Err(error)) = self.identity.cert.first().map(check) {
             let hint = "`tls.cert_file` needs renewing, or this machine's clock is wrong";
             return Err(Failure::new(FailureKind::Misconfigured, error).hint(hint));
         }
@@ -104,7 +88,7 @@ pub struct PeerCertificate(Option<CertificateDer<'static>>);
 impl PeerCertificate {
     /// The common name of its subject, or else its first DNS name.
     pub fn name(&self) -> Option<String> {
-        subject::name_in(self.0.as_ref()?)
+        Certificate::parse(self.0.as_ref()?).ok()?.name()
     }
 
     /// True if there is a certificate, and it bears this DNS name or IP address.

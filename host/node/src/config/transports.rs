@@ -5,7 +5,7 @@ use std::num::NonZeroU16;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_connector::{NodeFolders, OnDoubt, Registry};
-use towline_delivery::{Backout, BatchLimits, Control, OnRefused, Retry, Rules, Timeouts};
+use towline_delivery::{Backout, BatchLimits, Control, OnRefused, Retry, Rules, SizeLimit, Timeouts};
 use towline_mapping_log::MappingLogSettings;
 use towline_pipeline::{OnOverflow, TransportConfig};
 use towline_plugins::PluginSettings;
@@ -31,8 +31,12 @@ pub(super) struct TransportSettings {
     backout: Backout,
     on_refused: OnRefused,
     batch: BatchLimits,
-    /// How many batches may be on their way at once, each on its own connection. Above 1, order is given up.
+    /// How many batches may be on their way at once, each on its own connection. Above 1, only `order_by` keeps any order.
     concurrency: NonZeroU16,
+    /// An input or an expression, such as `serial`. Messages with one value keep their order, and wait for no others.
+    order_by: Option<String>,
+    /// The largest payload that the destination takes. A larger one is turned down when it is offered.
+    max_message_size: Option<Size>,
     store_and_forward: StoreAndForward,
     /// Turns on the mapping log.
     mapping_log: Option<MappingLogSettings>,
@@ -52,6 +56,8 @@ impl Default for TransportSettings {
             on_refused: OnRefused::default(),
             batch: BatchLimits::default(),
             concurrency: NonZeroU16::MIN,
+            order_by: None,
+            max_message_size: None,
             store_and_forward: StoreAndForward::default(),
             mapping_log: None,
             custom_payload: None,
@@ -122,6 +128,8 @@ impl TransportSettings {
             on_refused,
             batch,
             concurrency,
+            order_by: self.order_by.map(|expression| expression.trim().into()),
+            max_message_size: SizeLimit(self.max_message_size),
             process_queue_first,
         };
         rules.check()?;
@@ -132,6 +140,12 @@ impl TransportSettings {
                 "settling a batch in doubt needs `concurrency: 1`, and store and forward on",
             );
             return Err(error.under("to"));
+        }
+        if rules.order_by.is_some() && (destination.capabilities().on_doubt != OnDoubt::Resend || !enabled) {
+            let error = SettingsError::new(
+                "this needs store and forward on, and a destination that allows `concurrency`",
+            );
+            return Err(error.under("order_by"));
         }
         let overflow =
             if on_overflow == OnOverflow::DeleteOldest { Overflow::DeleteOldest } else { Overflow::Refuse };

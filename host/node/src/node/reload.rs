@@ -34,6 +34,7 @@ impl Node {
         if !self.monitor.is_running() {
             return Err(Rejection::unavailable("the node is not running"));
         }
+        towline_net::forget_system_authorities();
         let result = self.load_and_switch(&mut tasks).await;
         self.monitor.set_reload_error(result.as_ref().err().map(ToString::to_string));
         match &result {

@@ -181,6 +181,9 @@ fn transport_problem(status: &TransportStatus, stores: bool) -> Option<String> {
         State::Retrying | State::Paused | State::Binding if has_work && !cause.is_empty() => {
             Some(format!("cannot deliver: {cause}"))
         }
+        _ if status.held_keys > 0 => {
+            Some(format!("holds the messages of {} key(s): {cause}", status.held_keys))
+        }
         _ => {
             let receiver =
                 status.receivers.iter().find(|receiver| receiver.is_failing || !receiver.is_flowing())?;

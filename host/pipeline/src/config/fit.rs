@@ -23,16 +23,17 @@ impl MapConfig {
             };
             checked.map_err(|error| error.under(index.to_string()).under("transport"))?;
         }
-        let destinations = || self.transports.iter().map(|name| &*transports[name].destination);
-        let takes_attributes =
-            destinations().any(|destination| destination.capabilities().attributes.is_some());
+        let takes_attributes = self
+            .transports
+            .iter()
+            .any(|name| transports[name].destination.capabilities().attributes.is_some());
         if !self.attributes.is_empty() && !takes_attributes {
             return Err(
                 SettingsError::new("none of the map's transports takes attributes").under("attributes")
             );
         }
-        for destination in destinations() {
-            self.headers_for(destination)?;
+        for name in &self.transports {
+            self.headers_for(&transports[name])?;
         }
         self.map.check_settings_used()
     }

@@ -5,7 +5,7 @@ use towline_connector::{Attribute, AttributeSettings, Destination};
 use towline_mapping::{Field, check_constant};
 use towline_settings::SettingsError;
 
-use super::MapConfig;
+use super::{MapConfig, TransportConfig};
 
 const INPUT_HELP: &str = "write {input: NAME} for an input's value";
 
@@ -19,11 +19,12 @@ pub enum HeaderSource {
 
 impl MapConfig {
     /// The headers of each message: those of the destination's attributes that take an input, the map's own attributes,
-    /// and the values for the destination's placeholders.
+    /// and the values for the destination's placeholders and for `order_by`.
     pub(crate) fn headers_for(
         &self,
-        destination: &dyn Destination,
+        transport: &TransportConfig,
     ) -> Result<Vec<(String, HeaderSource)>, SettingsError> {
+        let destination = &*transport.destination;
         let capabilities = destination.capabilities();
         let mut headers = Vec::new();
         if let Some(inherited) = &capabilities.attributes {
@@ -43,6 +44,15 @@ impl MapConfig {
                     .under("transport")
             })?;
             headers.push((name, source));
+        }
+        if let Some(key) =
+            transport.rules.order_by.as_ref().filter(|key| !capabilities.placeholders.contains(key))
+        {
+            let source = self.field_source(key).map_err(|error| {
+                SettingsError::new(format!("its transport has `order_by: {key}`, but {}", error.message()))
+                    .under("transport")
+            })?;
+            headers.push((placeholder_header(key), source));
         }
         Ok(headers)
     }

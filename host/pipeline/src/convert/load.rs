@@ -167,12 +167,13 @@ impl<'a> Loader<'a> {
             }
             (None, None) => Vec::new(),
         };
-        let mut headers = map.headers_for(&*transport.destination).map_err(in_map)?;
+        let mut headers = map.headers_for(transport).map_err(in_map)?;
         if let Some(value) = content_type(&map.map).filter(|_| steps.is_empty()) {
             headers.push((CONTENT_TYPE.into(), HeaderSource::Constant(value)));
         }
         let destination = Some(transport.destination.clone());
-        Ok(MapTransport { name: name.into(), destination, steps, headers, has_secrets })
+        let size_limit = transport.rules.max_message_size;
+        Ok(MapTransport { name: name.into(), destination, size_limit, steps, headers, has_secrets })
     }
 
     /// Loads the steps of a map's `custom` payload.

@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 use towline_connector::content_type::charset_in;
 use towline_connector::{Charset, Content, Destination, IdSource, Rejection, RejectionKind, Unfit};
+use towline_delivery::SizeLimit;
 use towline_mapping::{Event, Fault, InputSchema, Macros, Map, Value};
 use towline_plugins::Transform;
 
@@ -39,6 +40,8 @@ pub struct MapTransport {
     pub name: String,
     /// The destination that the payloads must suit, if it is known.
     pub destination: Option<Arc<dyn Destination>>,
+    /// The transport's `max_message_size`.
+    pub size_limit: SizeLimit,
     /// The plugins that make the payloads, in turn.
     pub steps: Vec<Step>,
     /// The headers that the payloads carry.
@@ -100,7 +103,7 @@ impl MapTransport {
         headers: &[(String, String)],
     ) -> Result<(), Rejection> {
         let Some(destination) = self.destination.as_deref() else { return Ok(()) };
-        check_payload(&self.name, destination, payload, content, headers).map_err(|rejection| {
+        check_payload(&self.name, destination, self.size_limit, payload, content, headers).map_err(|rejection| {
             if !self.has_secrets {
                 return rejection;
             }
@@ -118,6 +121,7 @@ impl MapTransport {
 pub(crate) fn check_payload(
     transport: &str,
     destination: &dyn Destination,
+    size_limit: SizeLimit,
     payload: &[u8],
     content: Content,
     headers: &[(String, String)],
@@ -125,6 +129,7 @@ pub(crate) fn check_payload(
     let reject = |reason: Unfit| {
         Rejection::new(RejectionKind::Invalid, format!("transport {transport} cannot take this: {reason}"))
     };
+    size_limit.check(payload).map_err(reject)?;
     let charset = if content == Content::Bytes { charset_in(headers) } else { Charset::Utf8 };
     destination.check_payload(payload, charset).map_err(reject)?;
     destination.check_message(payload, content, headers).map_err(reject)

@@ -9,6 +9,7 @@ use clap::Args;
 use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use serde_json::json;
+use towline_delivery::RoundTripLimit;
 use towline_node::{ListenerReport, Project, QueueReport, Rates, Status, TransportReport};
 use towline_settings::Count;
 use towline_store::Ledger;
@@ -197,6 +198,20 @@ fn print_transport(
     }
     if status.stop_requested {
         writeln!(out, "  stop        requested; `towline transport start {name}` starts it")?;
+    }
+    if status.held_keys > 0 {
+        writeln!(
+            out,
+            "  held        {}, each behind a message that has failed",
+            count(status.held_keys, "key")
+        )?;
+    }
+    if let Some(RoundTripLimit { milliseconds, at_once, messages_a_second }) = status.round_trip_limit {
+        writeln!(
+            out,
+            "  limited     by the round trip: {at_once} at a time, {milliseconds} ms each, {messages_a_second} a second; \
+             more `concurrency` sends more at once, and `order_by` keeps each key in order"
+        )?;
     }
     if status.in_doubt > 0 {
         writeln!(out, "  in doubt    {}", count(status.in_doubt, "message"))?;

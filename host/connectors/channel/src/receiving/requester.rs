@@ -100,7 +100,8 @@ impl Listener for Requester {
         let mut validations = Vec::new();
         for (index, address) in self.dialler.addresses().iter().enumerate() {
             let mut trace = Trace::for_validation();
-            let result = within_handshake_limit(self.probe(index, is_running, &mut trace)).await;
+            let result = timeout(HANDSHAKE_LIMIT, self.probe(index, is_running, &mut trace)).await;
+            let result = result.unwrap_or_else(|_| Err(trace.timed_out(HANDSHAKE_LIMIT)));
             validations.push(trace.finish(&format!("{} on {address}", self.receiver.channel), result));
         }
         validations
@@ -143,9 +144,10 @@ impl Requester {
         let mut stop = node.stop.clone();
         let mut trace = Trace::default();
         let connection = tokio::select! {
-            connection = within_handshake_limit(self.log_in(index, &mut trace)) => connection?,
+            connection = timeout(HANDSHAKE_LIMIT, self.log_in(index, &mut trace)) => connection,
             _ = stop.changed() => return Ok(()),
         };
+        let connection = connection.map_err(|_| trace.timed_out(HANDSHAKE_LIMIT))??;
         // A problem lasts until the sender answers, so that a silent one does not look well during each attempt.
         node.intake.set_problem(None);
         let Some(connection) = connection else { return Ok(()) };
@@ -181,10 +183,4 @@ impl Requester {
         }
         Ok(())
     }
-}
-
-async fn within_handshake_limit<T>(attempt: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    timeout(HANDSHAKE_LIMIT, attempt)
-        .await
-        .unwrap_or_else(|_| Err(Failure::connection_timeout(HANDSHAKE_LIMIT)))
 }

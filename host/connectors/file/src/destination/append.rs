@@ -1,70 +1,59 @@
-//! Appends lines to a file, so that neither a crash nor another process leaves half of one.
+//! Appends to a file, so that neither a crash nor another process leaves half of a payload.
 
-use std::fs::{DirBuilder, File, OpenOptions, TryLockError};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::Path;
 
 use memchr::memmem;
 
-const LOCK_ATTEMPTS: u32 = 50;
-const LOCK_INTERVAL: Duration = Duration::from_millis(4);
+use super::output::{OutputFile, hidden_beside, sync_name};
+
 /// A write that a crash cuts short ends at a multiple of this.
 const SECTOR_SIZE: u64 = 512;
 
-pub(super) struct OutputFile {
-    pub path: PathBuf,
-    /// The permissions that it gets if it has to be made.
-    pub mode: u32,
+/// Appends whole lines.
+pub(super) fn lines(output: &OutputFile, bytes: &[u8], line_end: &[u8]) -> io::Result<()> {
+    let mut file = output.open_locked()?;
+    let start = end_last_line(&mut file, bytes, line_end)?;
+    if start == 0 {
+        sync_name(&output.path)?;
+    }
+    write_synced(&mut file, start, bytes)
 }
 
-impl OutputFile {
-    /// Writes and syncs whole lines, and takes them back if that fails.
-    pub fn append(&self, bytes: &[u8], line_end: &[u8]) -> io::Result<()> {
-        let mut file = self.open_locked()?;
-        let start = end_last_line(&mut file, bytes, line_end)?;
-        file.write_all(bytes).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(start))
+/// Appends bytes in which a torn end cannot be told from a whole one. While they are written, a hidden file has their range.
+pub(super) fn bytes(output: &OutputFile, bytes: &[u8]) -> io::Result<()> {
+    let mut file = output.open_locked()?;
+    let metadata = file.metadata()?;
+    let intent = hidden_beside(&output.path, metadata.ino());
+    let mut start = metadata.len();
+    if let Some((torn_start, torn_end)) = read_range(&intent)
+        && (torn_start..torn_end).contains(&start)
+    {
+        start = torn_start;
+        file.set_len(start)?;
+        file.sync_data()?;
     }
+    let mut range = File::create(&intent)?;
+    range.write_all(format!("{start} {}\n", start + bytes.len() as u64).as_bytes())?;
+    range.sync_data()?;
+    sync_name(&intent)?;
+    write_synced(&mut file, start, bytes)?;
+    // A range that outlives this does no harm, since the file has reached its end.
+    _ = std::fs::remove_file(intent);
+    Ok(())
+}
 
-    /// The lock keeps out readers, other transports, and a write of ours that timed out. Waiting long for it
-    /// would let retries pile up behind it, and all write in the end.
-    fn open_locked(&self) -> io::Result<File> {
-        for _ in 0..LOCK_ATTEMPTS {
-            let file = self.open()?;
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_INTERVAL),
-                Err(TryLockError::Error(error)) => return Err(error),
-                Ok(()) => {
-                    // A reader may have taken the file away between our opening it and locking it.
-                    let ours = file.metadata()?;
-                    let named = self.path.metadata();
-                    if named.is_ok_and(|named| named.dev() == ours.dev() && named.ino() == ours.ino()) {
-                        return Ok(file);
-                    }
-                }
-            }
-        }
-        Err(io::Error::new(io::ErrorKind::WouldBlock, "the file is locked"))
-    }
+fn read_range(path: &Path) -> Option<(u64, u64)> {
+    let text = std::fs::read_to_string(path).ok()?;
+    let (start, end) = text.strip_suffix('\n')?.split_once(' ')?;
+    start.parse().ok().zip(end.parse().ok())
+}
 
-    fn open(&self) -> io::Result<File> {
-        let path = std::path::absolute(&self.path)?;
-        let missing: Vec<&Path> = path.ancestors().take_while(|path| !path.exists()).collect();
-        // Whoever may read a folder may also enter it.
-        let folder_mode = self.mode | (self.mode & 0o444) >> 2;
-        if let Some(folder) = missing.get(1) {
-            DirBuilder::new().recursive(true).mode(folder_mode).create(folder)?;
-        }
-        let file = OpenOptions::new().read(true).append(true).create(true).mode(self.mode).open(&path)?;
-        for made in missing {
-            // The umask may have taken away what was asked for.
-            let mode = if made == path { self.mode } else { folder_mode };
-            std::fs::set_permissions(made, PermissionsExt::from_mode(mode))?;
-            File::open(made.parent().unwrap_or(made))?.sync_all()?;
-        }
-        Ok(file)
-    }
+/// Writes and syncs, and takes the bytes back if that fails.
+fn write_synced(file: &mut File, start: u64, bytes: &[u8]) -> io::Result<()> {
+    file.write_all(bytes).and_then(|()| file.sync_data()).inspect_err(|_| _ = file.set_len(start))
 }
 
 /// Makes the file end with a whole line, and gives its length. An unfinished line that ends with a
@@ -96,7 +85,7 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let file = OutputFile { path: folder.path().join("out.txt"), mode: 0o600 };
         std::fs::write(&file.path, existing).unwrap();
-        file.append(lines.as_bytes(), b"\n").unwrap();
+        super::lines(&file, lines.as_bytes(), b"\n").unwrap();
         std::fs::read_to_string(&file.path).unwrap()
     }
 
@@ -105,5 +94,20 @@ mod tests {
         let first = "x".repeat(508) + "\n";
         assert_eq!(after_appending(&format!("{first}abc"), "abcdef\n"), format!("{first}abcdef\n"));
         assert_eq!(after_appending("abc", "abcdef\n"), "abc\nabcdef\n");
+    }
+
+    #[test]
+    fn bytes_torn_by_a_crash_are_cut_off_and_whole_ones_stay() {
+        for (existing, expected) in
+            [("aaaabb", "aaaacccc"), ("aaaabbbb", "aaaabbbbcccc"), ("aaaa", "aaaacccc")]
+        {
+            let folder = tempfile::tempdir().unwrap();
+            let file = OutputFile { path: folder.path().join("out.bin"), mode: 0o600 };
+            std::fs::write(&file.path, existing).unwrap();
+            std::fs::write(hidden_beside(&file.path, file.path.metadata().unwrap().ino()), "4 8\n").unwrap();
+            bytes(&file, b"cccc").unwrap();
+            assert_eq!(std::fs::read_to_string(&file.path).unwrap(), expected);
+            assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+        }
     }
 }

@@ -2,7 +2,10 @@
 
 mod append;
 mod formulas;
+mod output;
+mod whole;
 
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -14,25 +17,44 @@ use towline_connector::content_type::charset_of;
 use towline_connector::pattern::{Pattern, Place};
 use towline_connector::{
     Batch, Capabilities, Charset, Confirmation, Content, Destination, DestinationSettings, Failure,
-    FailureKind, Link, Message, Probe, Trace, TransportInfo, Unfit, async_trait, lines,
+    FailureKind, LengthPrefix, Link, Message, Probe, Trace, TransportInfo, Unfit, async_trait, lines,
 };
 use towline_settings::{FilePath, SettingsError};
 
-use self::append::OutputFile;
+use self::output::OutputFile;
+use self::whole::WholeFile;
 
 const MAX_NAME_BYTES: usize = 255;
 
-/// Appends each payload to a file, on a line of its own. A batch is confirmed after its sync.
+/// Appends each payload to a file, or writes a file for each. A batch is confirmed after its sync.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FileSettings {
     /// The file. It and its folder are made when missing, so a reader may move it away. It can have placeholders.
     path: FilePath,
+    /// Writes each payload to a file of its own, which appears whole. A name that is fixed or taken gains the message's id.
+    #[serde(default)]
+    file_per_message: bool,
+    /// What sets payloads apart. Without this, `lines`, or `none` with `file_per_message`.
+    framing: Option<Framing>,
     /// Who may read a file or folder that Towline makes.
     #[serde(default)]
     readable_by: Readers,
     /// Put an apostrophe before text that a spreadsheet would run as a formula. Without this, in files named `.csv` or `.tsv`.
     escape_formulas: Option<bool>,
+}
+
+/// What sets payloads apart in a file.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[schemars(rename = "FileFraming")]
+enum Framing {
+    /// Each is text, and ends with a line feed.
+    Lines,
+    /// Nothing is added.
+    None,
+    /// Each follows its length.
+    LengthPrefix(LengthPrefix),
 }
 
 /// Who may read.
@@ -63,7 +85,18 @@ impl DestinationSettings for FileSettings {
             may_quote_messages: false,
             ..Capabilities::PLAIN
         };
-        let link = FileLink { pattern, mode, escape_formulas: self.escape_formulas };
+        let framing =
+            self.framing.unwrap_or(if self.file_per_message { Framing::None } else { Framing::Lines });
+        if let Framing::LengthPrefix(prefix) = framing {
+            prefix.check().map_err(|error| error.under("framing"))?;
+        }
+        let link = FileLink {
+            pattern,
+            mode,
+            framing,
+            file_per_message: self.file_per_message,
+            escape_formulas: self.escape_formulas,
+        };
         Ok(Box::new(FileDestination { shown: shown.into(), capabilities, link }))
     }
 }
@@ -86,7 +119,11 @@ impl Destination for FileDestination {
     }
 
     fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), Unfit> {
-        lines::check(payload, charset)
+        match self.link.framing {
+            Framing::Lines => check_line(payload, charset),
+            Framing::None => Ok(()),
+            Framing::LengthPrefix(prefix) => prefix.check_payload(payload),
+        }
     }
 
     fn check_message(&self, _: &[u8], _: Content, headers: &[(String, String)]) -> Result<(), Unfit> {
@@ -98,18 +135,33 @@ impl Destination for FileDestination {
     }
 }
 
+/// Refuses a payload that would not read back from a line as it was.
+fn check_line(payload: &[u8], charset: Charset) -> Result<(), Unfit> {
+    let is_binary =
+        charset == Charset::Utf8 && memchr::memchr(0, payload).is_some() && str::from_utf8(payload).is_err();
+    let checked = if is_binary {
+        Err(Unfit::new("the payload is binary, and the transport puts one payload on each line"))
+    } else {
+        lines::check(payload, charset)
+    };
+    checked.map_err(|unfit| Unfit::new(format!("{unfit}; see `file_per_message` and `framing`")))
+}
+
 #[derive(Clone)]
 struct FileLink {
     pattern: Pattern,
     mode: u32,
+    framing: Framing,
+    file_per_message: bool,
     escape_formulas: Option<bool>,
 }
 
 impl FileLink {
     fn path(&self, headers: &[(String, String)]) -> Result<PathBuf, Unfit> {
         let path = PathBuf::from(self.pattern.fill(headers)?);
-        if !self.pattern.is_fixed() && path.iter().any(|name| name.len() > MAX_NAME_BYTES) {
-            return Err(Unfit::new(format!("its file's name would be longer than {MAX_NAME_BYTES} bytes")));
+        let limit = MAX_NAME_BYTES - if self.file_per_message { whole::ID_BYTES } else { 0 };
+        if !self.pattern.is_fixed() && path.iter().any(|name| name.len() > limit) {
+            return Err(Unfit::new(format!("its file's name would be longer than {limit} bytes")));
         }
         Ok(path)
     }
@@ -126,27 +178,83 @@ impl FileLink {
         }
         Ok(files)
     }
+
+    /// What some messages add to the file at `path`.
+    fn frame<'a>(
+        &self,
+        path: &Path,
+        messages: impl Iterator<Item = &'a Message> + Clone,
+    ) -> Result<Vec<u8>, Unfit> {
+        let escapes = self.escape_formulas.unwrap_or_else(|| formulas::is_spreadsheet(path));
+        let payload_of = |message: &'a Message| -> Cow<'a, [u8]> {
+            if escapes {
+                formulas::escape(message.payload(), charset_of(message))
+            } else {
+                message.payload().into()
+            }
+        };
+        if let Framing::Lines = self.framing {
+            return Ok(lines::join_with(messages, payload_of));
+        }
+        let mut bytes = Vec::new();
+        for payload in messages.map(payload_of) {
+            if let Framing::LengthPrefix(prefix) = self.framing {
+                prefix.check_payload(&payload)?;
+                prefix.write(&payload, &mut bytes);
+            }
+            bytes.extend_from_slice(&payload);
+        }
+        Ok(bytes)
+    }
+
+    async fn append(&self, batch: &mut Batch<'_>) -> Result<(), Failure> {
+        let all = batch.messages();
+        for (path, indexes) in self.group_by_file(all)? {
+            let bytes = self.frame(&path, indexes.iter().map(|index| &all[*index]))?;
+            let line_end = matches!(self.framing, Framing::Lines).then(|| lines::end(&all[indexes[0]]));
+            let file = OutputFile { path, mode: self.mode };
+            let appended = tokio::task::spawn_blocking(move || match line_end {
+                Some(line_end) => append::lines(&file, &bytes, &line_end),
+                None => append::bytes(&file, &bytes),
+            });
+            appended.await.unwrap_or_else(|panic| Err(panic.into())).map_err(failure)?;
+            // If a later file fails, this one must not get its messages again.
+            for index in indexes {
+                batch.confirm(index);
+            }
+        }
+        Ok(())
+    }
+
+    async fn write_each(&self, batch: &mut Batch<'_>) -> Result<(), Failure> {
+        let mut done = 0;
+        for group in batch.messages().chunks(whole::GROUP_SIZE) {
+            let files =
+                group.iter().map(|message| self.whole_file(message)).collect::<Result<Vec<_>, _>>()?;
+            let mode = self.mode;
+            let written = tokio::task::spawn_blocking(move || whole::write_all(&files, mode));
+            let (count, outcome) = written.await.unwrap_or_else(|panic| (0, Err(panic.into())));
+            (done..done + count).for_each(|index| batch.confirm(index));
+            done += count;
+            outcome.map_err(failure)?;
+        }
+        Ok(())
+    }
+
+    fn whole_file(&self, message: &Message) -> Result<WholeFile, Unfit> {
+        let path = self.path(&message.attributes().headers)?;
+        let bytes = self.frame(&path, [message].into_iter())?;
+        Ok(WholeFile { path, id: message.id(), needs_id: self.pattern.is_fixed(), bytes })
+    }
 }
 
 #[async_trait]
 impl Link for FileLink {
     async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
-        let all = batch.messages();
-        for (path, indexes) in self.group_by_file(all)? {
-            let messages = indexes.iter().map(|index| &all[*index]);
-            let bytes = if self.escape_formulas.unwrap_or_else(|| formulas::is_spreadsheet(&path)) {
-                lines::join_with(messages, |message| formulas::escape(message.payload(), charset_of(message)))
-            } else {
-                lines::join(messages)
-            };
-            let line_end = lines::end(&all[indexes[0]]);
-            let file = OutputFile { path, mode: self.mode };
-            let appended = tokio::task::spawn_blocking(move || file.append(&bytes, &line_end)).await;
-            appended.unwrap_or_else(|panic| Err(panic.into())).map_err(failure)?;
-            // If a later file fails, this one must not get its messages again.
-            for index in indexes {
-                batch.confirm(index);
-            }
+        if self.file_per_message {
+            self.write_each(batch).await?;
+        } else {
+            self.append(batch).await?;
         }
         Ok(Confirmation::default())
     }
@@ -159,6 +267,10 @@ impl Link for FileLink {
             (true, true) => return Err(failure(io::ErrorKind::IsADirectory.into())),
             (false, false) => return Err(failure(io::ErrorKind::NotADirectory.into())),
             _ => rustix::fs::access(nearest, Access::WRITE_OK).map_err(|error| failure(error.into()))?,
+        }
+        if nearest == path && (self.file_per_message || !matches!(self.framing, Framing::Lines)) {
+            let folder = path.parent().unwrap_or(&path);
+            rustix::fs::access(folder, Access::WRITE_OK).map_err(|error| failure(error.into()))?;
         }
         trace.pass(if nearest == path { "the file can be written" } else { "the file can be made" });
         Ok(())

@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use towline_connector::content_type::{CONTENT_TYPE, charset_of, pair_text, pairs};
 use towline_connector::{Charset, Content, Message, MessageId, Unfit, lines};
-use towline_net::http::client::Post;
+use towline_net::http::client::Outgoing;
 use xxhash_rust::xxh3::xxh3_128;
 
 /// What a request's body holds.
@@ -35,7 +35,7 @@ impl BodyFormat {
     }
 
     /// The request for a batch. Only a message that goes alone brings its own headers.
-    pub fn post(self, messages: &[Message]) -> Result<Post, Unfit> {
+    pub fn request(self, messages: &[Message]) -> Result<Outgoing, Unfit> {
         let (body, headers) = match (self, messages) {
             (Self::Single, [message]) if message.content() == Content::Fields => {
                 (form(message.payload())?, message.attributes().headers)
@@ -44,7 +44,13 @@ impl BodyFormat {
             (Self::Single | Self::Lines, _) => (lines::join(messages.iter()), shared_content_type(messages)),
             (Self::Array, _) => (array(messages), Vec::new()),
         };
-        Ok(Post { body, content_type: self.content_type(messages), headers, key: idempotency_key(messages) })
+        Ok(Outgoing {
+            body,
+            count: messages.len(),
+            content_type: self.content_type(messages),
+            headers,
+            key: idempotency_key(messages),
+        })
     }
 
     fn content_type(self, messages: &[Message]) -> &'static str {

@@ -10,17 +10,22 @@ use towline_connector::{
     Message, Probe, Replies, RequestReply, Trace, TransportInfo, Unfit, async_trait,
 };
 use towline_net::TlsSettings;
-use towline_net::http::client::{Auth, Client, ClientSettings, Session, is_reserved_header};
+use towline_net::http::client::{
+    Auth, Client, ClientSettings, Compression, CsrfSettings, Session, is_reserved_header,
+};
+use towline_outcomes::OutcomeSettings;
 use towline_settings::{Secret, SettingsError};
 
 use self::body::BodyFormat;
 
-/// POSTs payloads to a URL. Any 2xx but 207 confirms them.
+/// Sends payloads to a URL. Any 2xx but 207 confirms them, unless `outcomes` says otherwise.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct HttpSettings {
     /// An `http://` or `https://` address. Its path and query can have placeholders. Its query is never printed, nor what a variable or a file puts in its path.
     url: Secret,
+    /// The requests' method, such as PUT or PATCH. Without this, POST.
+    method: Option<String>,
     /// In place of the URL's host and port, several to try in order: `a(443),b(443)`.
     connections: Option<String>,
     /// How many payloads a request carries, and how.
@@ -28,25 +33,36 @@ pub(crate) struct HttpSettings {
     body: BodyFormat,
     /// The login.
     auth: Option<Auth>,
-    /// Lets that login, or a key in the URL or a header, cross the network over `http://`.
+    /// Lets that login, the proxy's, or a key in the URL or a header, cross the network over `http://`.
     #[serde(default)]
     password_in_clear: bool,
     /// Headers for every request. Their values can have placeholders, and are never printed.
     headers: Option<IndexMap<String, Secret>>,
     /// Authorities and a client certificate, for `https://`.
     tls: Option<TlsSettings>,
+    /// An HTTP proxy, as `http://HOST:PORT` or `http://USER:PASSWORD@HOST:PORT`. The token server is reached through it too.
+    proxy: Option<Secret>,
+    csrf: Option<CsrfSettings>,
+    #[serde(default)]
+    compression: Compression,
+    outcomes: Option<OutcomeSettings>,
 }
 
 impl DestinationSettings for HttpSettings {
-    fn build(self, _: &TransportInfo) -> Result<Box<dyn Destination>, SettingsError> {
+    fn build(self, transport: &TransportInfo) -> Result<Box<dyn Destination>, SettingsError> {
         let settings = ClientSettings {
-            url: &self.url,
+            method: self.method.as_deref().unwrap_or("POST"),
             connections: self.connections.as_deref(),
             auth: self.auth.as_ref(),
             password_in_clear: self.password_in_clear,
-            headers: &self.headers.unwrap_or_default(),
+            headers: self.headers.as_ref(),
             tls: self.tls.as_ref(),
-            refusal_words: &[],
+            proxy: self.proxy.as_ref(),
+            csrf: self.csrf.as_ref(),
+            compression: self.compression,
+            outcomes: self.outcomes.as_ref(),
+            time_limit: transport.execution_timeout,
+            ..ClientSettings::new(&self.url)
         };
         let client = settings.build()?;
         let placeholders = client.placeholders();
@@ -56,7 +72,8 @@ impl DestinationSettings for HttpSettings {
             return Err(SettingsError::new(problem).under("body"));
         }
         let capabilities = Capabilities {
-            one_at_a_time: is_single,
+            // The messages behind a refused one in its batch would pass it.
+            one_at_a_time: is_single || (client.has_results() && transport.is_strictly_ordered),
             needs_json: self.body == BodyFormat::Array,
             takes_pairs: true,
             placeholders,
@@ -108,7 +125,7 @@ struct HttpLink {
 #[async_trait]
 impl Link for HttpLink {
     async fn send(&mut self, batch: &mut Batch<'_>) -> Result<Confirmation, Failure> {
-        self.session.post(self.body.post(batch.messages())?).await
+        self.session.send(self.body.request(batch.messages())?, |index| batch.confirm(index)).await
     }
 
     async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
@@ -123,6 +140,6 @@ impl Link for HttpLink {
 #[async_trait]
 impl RequestReply for HttpLink {
     async fn request(&mut self, message: &Message) -> Result<(Confirmation, Vec<u8>), Failure> {
-        self.session.post_for_reply(self.body.post(std::slice::from_ref(message))?).await
+        self.session.send_for_reply(self.body.request(std::slice::from_ref(message))?).await
     }
 }

@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use towline_connector::{
-    Batch, Confirmation, Failure, Link, Message, Probe, RequestReply, Trace, async_trait,
+    Batch, Confirmation, Failure, Link, Message, Probe, RequestReply, Trace, async_trait, excerpt,
 };
 use towline_net::Endpoint;
+use towline_outcomes::{Answer, Outcomes};
 
 use super::ack::Ack;
 use super::connection::{Connection, LossReport};
@@ -34,6 +35,7 @@ pub(super) enum Lifetime {
 /// How to speak to the receiver. All of a destination's links share this.
 pub(super) struct Protocol {
     ack: Ack,
+    outcomes: Option<Outcomes>,
     pub framing: Framing,
     lifetime: Lifetime,
     /// Whether the receiver speaks first, once a connection has shown that.
@@ -42,8 +44,16 @@ pub(super) struct Protocol {
 }
 
 impl Protocol {
-    pub fn new(ack: Ack, framing: Framing, lifetime: Lifetime) -> Self {
-        Self { ack, framing, lifetime, greets: OnceLock::new(), loss: LossReport::default() }
+    pub fn new(ack: Ack, outcomes: Option<Outcomes>, framing: Framing, lifetime: Lifetime) -> Self {
+        Self { ack, outcomes, framing, lifetime, greets: OnceLock::new(), loss: LossReport::default() }
+    }
+
+    fn outcome(&self, reply: &[u8]) -> Result<Confirmation, Failure> {
+        let usual = self.ack.outcome(reply);
+        let Some(outcomes) = &self.outcomes else { return usual };
+        let summary = format!("the reply \"{}\"", excerpt(reply));
+        let answer = Answer { status: None, text: &String::from_utf8_lossy(reply), summary: &summary, usual };
+        outcomes.sort(&answer, 1, drop)
     }
 
     /// Connects, and reads any greeting, which could otherwise be taken for an acknowledgement.
@@ -106,7 +116,7 @@ impl TcpLink {
             }
             Lifetime::PerMessage => connection.shut_down().await,
         }
-        Ok((ack.outcome(&reply)?, reply))
+        Ok((self.protocol.outcome(&reply)?, reply))
     }
 }
 

@@ -13,6 +13,7 @@ use towline_connector::{
     Unfit, async_trait,
 };
 use towline_net::{Address, Server, TlsSettings};
+use towline_outcomes::OutcomeSettings;
 use towline_settings::SettingsError;
 
 use self::ack::Ack;
@@ -32,6 +33,8 @@ pub(crate) struct TcpSettings {
     /// How the receiver confirms a message. It must be given, since a socket write proves nothing.
     #[schemars(required)]
     ack: Option<Ack>,
+    /// Conditions on a reply's `text`, and on `reply`, which is that text read as JSON or XML.
+    outcomes: Option<OutcomeSettings>,
     /// How messages, and the receiver's replies, are set apart.
     #[serde(default)]
     framing: Framing,
@@ -52,6 +55,11 @@ impl DestinationSettings for TcpSettings {
         })?;
         self.framing.check().map_err(|error| error.under("framing"))?;
         ack.check(&self.framing).map_err(|error| error.under("ack"))?;
+        let outcomes = self.outcomes.map(|outcomes| outcomes.build(false));
+        let outcomes = outcomes.transpose().map_err(|error| error.under("outcomes"))?;
+        if outcomes.is_some() && matches!(ack, Ack::None | Ack::Bytes(_)) {
+            return Err(SettingsError::new("this needs `ack: any_reply`, or `ack.reply`").under("outcomes"));
+        }
         let capabilities = Capabilities {
             one_at_a_time: self.connection == Lifetime::PerMessage || !matches!(ack, Ack::None),
             replies: match ack {
@@ -62,7 +70,7 @@ impl DestinationSettings for TcpSettings {
         };
         Ok(Box::new(TcpDestination {
             server: Server::new(addresses, self.tls.as_ref())?,
-            protocol: Arc::new(Protocol::new(ack, self.framing, self.connection)),
+            protocol: Arc::new(Protocol::new(ack, outcomes, self.framing, self.connection)),
             capabilities,
         }))
     }

@@ -4,6 +4,7 @@ use std::num::NonZeroU64;
 
 use jiff::Timestamp;
 use tokio::sync::oneshot;
+use towline_connector::Failure;
 use towline_mapping_log::Fate;
 use towline_store::IdRuns;
 
@@ -46,10 +47,15 @@ impl Driver {
                 }
                 self.engine.request();
             }
-            Command::Deliver(direct) => {
-                self.engine.retry_now();
-                self.directs.push_back(direct);
-            }
+            Command::Deliver(direct) => match &self.status.last_error {
+                Some(error) if self.engine.spares_login(self.epoch.elapsed()) => {
+                    direct.fail(&Failure::new(error.kind, &error.message));
+                }
+                _ => {
+                    self.engine.retry_now();
+                    self.directs.push_back(direct);
+                }
+            },
             Command::Finish => {}
         }
     }

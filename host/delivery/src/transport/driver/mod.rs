@@ -1,6 +1,7 @@
 //! The driver does the I/O that its engine asks for, and tells the engine what happened.
 
 mod commands;
+mod keyed;
 mod outcome;
 mod report;
 
@@ -20,7 +21,9 @@ use super::call::{Answer, Call, Outgoing};
 use super::confirmed::ConfirmedIds;
 use super::direct::Direct;
 use super::journal::StoredJournal;
+use super::lanes::Lanes;
 use super::publisher::Publisher;
+use super::round_trips::RoundTrips;
 use super::spec::TransportSpec;
 use super::status::TransportStatus;
 use crate::engine::{Engine, Scope, Step};
@@ -43,6 +46,10 @@ pub(super) struct Driver {
     /// The scope's addresses as operators see them, with no secret.
     shown_addresses: Vec<String>,
     reader: Reader,
+    /// Set with `order_by`.
+    lanes: Option<Lanes>,
+    /// True if a long search for messages must make way for the calls in flight.
+    must_yield: bool,
     engine: Engine,
     /// What the operator last asked for. The engine may have stopped by itself since.
     control: Control,
@@ -69,6 +76,7 @@ pub(super) struct Driver {
     live_turn: bool,
     /// The failure that was logged last, so that retries do not flood the node's log.
     logged: Option<String>,
+    round_trips: RoundTrips,
     status: TransportStatus,
 }
 
@@ -86,6 +94,9 @@ impl Driver {
             active: false,
             closing: JoinSet::new(),
             reader: store.reader(),
+            lanes: Lanes::new(store, spec.queue, &spec.rules),
+            must_yield: false,
+            round_trips: RoundTrips::default(),
             shown_addresses: scope.own.iter().map(|address| mask(address).into_owned()).collect(),
             known_end: store.end(spec.queue),
             backlog_end: store.end(spec.queue),
@@ -172,6 +183,9 @@ impl Driver {
     /// Takes the engine's steps until it waits, and says until when.
     async fn work(&mut self) -> Option<Duration> {
         loop {
+            if std::mem::take(&mut self.must_yield) {
+                return Some(Duration::ZERO);
+            }
             self.directs.retain(|direct| !direct.caller.is_closed());
             self.drained = self.drained || !self.shared.store.has_unclaimed(self.shared.spec.queue);
             let must_settle = !self.engine.is_connected() && self.in_doubt() > 0;
@@ -197,12 +211,16 @@ impl Driver {
     }
 
     fn disconnect(&mut self) {
-        for mut link in self.idle_links.drain(..) {
-            let limit = self.shared.spec.rules.timeouts.execution.0;
-            self.closing.spawn(async move { _ = tokio::time::timeout(limit, link.close()).await });
+        for link in std::mem::take(&mut self.idle_links) {
+            self.close(link);
         }
         // No batch is in flight, so this abandons at most an attempt to connect.
         self.calls = JoinSet::new();
+    }
+
+    fn close(&mut self, mut link: Box<dyn Link>) {
+        let limit = self.shared.spec.rules.timeouts.execution.0;
+        self.closing.spawn(async move { _ = tokio::time::timeout(limit, link.close()).await });
     }
 
     fn address(&self) -> &str {
@@ -223,6 +241,7 @@ impl Driver {
             confirmed: self.shared.confirmed.clone(),
             connection_timeout: self.shared.spec.rules.timeouts.connection.0,
             execution_timeout: self.engine.execution_timeout(),
+            size_limit: self.shared.spec.rules.max_message_size,
             address: self.index + self.engine.address(),
             first_ip: self.engine.first_ip(),
             mark: self.shared.journal.mark(stamp),
@@ -241,15 +260,15 @@ impl Driver {
         }
         let channel = self.shared.spec.destination.capabilities().channel.as_ref();
         let (outgoing, stamp) = match outgoing {
-            Outgoing::Queued(batch)
+            Outgoing::Queued(batch, _)
                 if channel.is_some_and(|channel| channel.skips_confirmation(batch.messages())) =>
             {
                 (Outgoing::Unconfirmed(batch), None)
             }
-            Outgoing::Queued(batch) => {
+            Outgoing::Queued(batch, key) => {
                 let wrap = self.shared.spec.sequence_wrap();
                 match self.shared.journal.before_send(self.address(), &batch, wrap).await {
-                    Ok(stamp) => (Outgoing::Queued(batch), Some(stamp)),
+                    Ok(stamp) => (Outgoing::Queued(batch, key), Some(stamp)),
                     Err(error) => return self.start_over(error.into()),
                 }
             }
@@ -275,23 +294,29 @@ impl Driver {
             let count = direct.next_batch_len(limit, self.shared.spec.rules.batch.max_bytes.0);
             return Some(Outgoing::Direct(direct, count));
         }
-        match self.claim(limit, after) {
-            Ok(batch) if !batch.is_empty() => {
-                if batch.len() < limit && !self.shared.store.has_unclaimed(self.shared.spec.queue) {
-                    self.engine.caught_up(batch.len());
-                }
-                return Some(Outgoing::Queued(batch));
-            }
-            Ok(_) => {
-                self.drained = after == Bookmark::default();
-                self.engine.found_nothing(self.epoch.elapsed());
-            }
-            Err(error) => {
-                self.engine.pause(self.epoch.elapsed(), None);
-                self.report(&Failure::new(FailureKind::NotNow, format!("cannot read the queue: {error}")));
-            }
+        let claimed = if self.lanes.is_some() {
+            self.claim_by_key(limit).map(|found| found.map(|(key, batch)| Outgoing::Queued(batch, Some(key))))
+        } else {
+            self.claim_in_order(limit, after)
+        };
+        claimed.unwrap_or_else(|error| {
+            self.engine.pause(self.epoch.elapsed(), None);
+            self.report(&Failure::new(FailureKind::NotNow, format!("cannot read the queue: {error}")));
+            None
+        })
+    }
+
+    fn claim_in_order(&mut self, limit: usize, after: Bookmark) -> std::io::Result<Option<Outgoing>> {
+        let batch = self.claim(limit, after)?;
+        if batch.is_empty() {
+            self.drained = after == Bookmark::default();
+            self.engine.found_nothing(self.epoch.elapsed());
+            return Ok(None);
         }
-        None
+        if batch.len() < limit && !self.shared.store.has_unclaimed(self.shared.spec.queue) {
+            self.engine.caught_up(batch.len());
+        }
+        Ok(Some(Outgoing::Queued(batch, None)))
     }
 
     fn claim(&mut self, limit: usize, after: Bookmark) -> std::io::Result<towline_store::Batch> {

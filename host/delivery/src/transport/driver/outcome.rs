@@ -22,8 +22,16 @@ impl Driver {
         match answer {
             Answer::Connected(Ok((link, record))) => self.connected(link, record).await,
             Answer::Connected(Err(failure)) => self.connect_failed(failure),
-            Answer::Sent(link, outgoing, result) => {
-                self.idle_links.extend(link);
+            Answer::Sent(link, outgoing, result, took) => {
+                let is_broken = |failure: &Failure| failure.kind == FailureKind::InDoubt || failure.ends_link;
+                match link {
+                    // With `order_by` the other links go on, so the engine does not close this one.
+                    Some(link) if self.lanes.is_some() && result.as_ref().is_err_and(is_broken) => {
+                        self.close(link)
+                    }
+                    link => self.idle_links.extend(link),
+                }
+                self.time_round_trip(&outgoing, result.is_ok(), took);
                 self.answered(outgoing, result).await;
             }
         }
@@ -93,6 +101,7 @@ impl Driver {
     }
 
     async fn confirmed(&mut self, outgoing: Outgoing, confirmation: &Confirmation) {
+        self.key_confirmed(&outgoing);
         self.engine.confirmed(self.epoch.elapsed(), outgoing.summary());
         let messages = outgoing.messages();
         self.record(
@@ -105,11 +114,11 @@ impl Driver {
         status.messages_sent += messages.len() as u64;
         status.bytes_sent += messages.iter().map(|message| message.payload().len() as u64).sum::<u64>();
         status.last_sent_at = Some(Timestamp::now());
-        if self.logged.take().is_some() {
+        if self.engine.held_keys() == 0 && self.logged.take().is_some() {
             tracing::info!("transport {} is delivering again", self.shared.spec.name);
         }
         match outgoing {
-            Outgoing::Queued(batch) => {
+            Outgoing::Queued(batch, _) => {
                 if let Err(error) = self.shared.journal.arrived(self.address(), batch).await {
                     self.start_over(error.into());
                 }
@@ -135,6 +144,7 @@ impl Driver {
         let message = self.without_secrets(&failure.message, failure.status, quotable).into();
         let mut failure = self.at_address(Failure { message, ..failure });
         let verdict = self.engine.failed(self.epoch.elapsed(), outgoing.summary(), &failure);
+        self.key_failed(&outgoing, &verdict);
         if verdict == Verdict::Shrink
             || (verdict == Verdict::Reconnecting && failure.kind == FailureKind::LinkDown)
         {
@@ -151,8 +161,11 @@ impl Driver {
         self.report(&failure);
         match (outgoing, verdict) {
             (Outgoing::Direct(direct, _), _) => direct.fail(&failure),
-            (Outgoing::Queued(batch), Verdict::BackOut { last }) => {
+            (Outgoing::Queued(batch, _), Verdict::BackOut { last }) => {
                 self.back_out(batch, last, &failure.message).await
+            }
+            (Outgoing::Queued(batch, _), Verdict::KeyWaits { backs_out: true }) => {
+                self.back_out(batch, false, &failure.message).await
             }
             (outgoing, _) => self.release(outgoing),
         }
@@ -161,7 +174,7 @@ impl Driver {
     /// Puts a batch that was not confirmed back where it came from, unless it may go only once.
     fn release(&mut self, outgoing: Outgoing) {
         match outgoing {
-            Outgoing::Queued(_) => {}
+            Outgoing::Queued(..) => {}
             Outgoing::Direct(direct, _) => self.directs.push_front(direct),
             Outgoing::Unconfirmed(batch) => {
                 let loss =

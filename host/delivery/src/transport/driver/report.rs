@@ -1,5 +1,7 @@
 //! What the driver tells the mapping log, the node's log and `status`.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use towline_connector::channel::{ChannelInfo, LinkReport};
 use towline_connector::{Failure, UnitOfWork};
@@ -7,9 +9,11 @@ use towline_mapping_log::{Attempt, Fate};
 use towline_store::{IdRuns, Message};
 
 use super::Driver;
-use crate::Control;
 use crate::engine::{Journal, Receiver};
+use crate::transport::call::Outgoing;
+use crate::transport::round_trips::RoundTrips;
 use crate::transport::status::{ChannelStatus, LastError, SavedBatch};
+use crate::{Control, State};
 
 impl Driver {
     pub(super) fn record(&self, messages: &[Message], fate: Fate, detail: &str) {
@@ -40,6 +44,18 @@ impl Driver {
         self.status.last_possible_loss = Some(failure.to_string());
     }
 
+    /// Round trips are timed only while messages go one to a batch and others wait, since only then would more
+    /// `concurrency` be the cure.
+    pub(super) fn time_round_trip(&mut self, outgoing: &Outgoing, is_confirmed: bool, took: Duration) {
+        let spec = &self.shared.spec;
+        let goes_alone = spec.rules.batch.max_messages.get() == 1 && outgoing.queued().is_some();
+        if goes_alone && is_confirmed && self.shared.store.has_unclaimed(spec.queue) {
+            self.round_trips.confirmed(self.epoch.elapsed(), took);
+        } else {
+            self.round_trips = RoundTrips::default();
+        }
+    }
+
     /// How many messages are in open batches that no link will answer for.
     pub(super) fn in_doubt(&self) -> u64 {
         let is_unanswered =
@@ -63,6 +79,8 @@ impl Driver {
         status.stop_requested = self.control != Control::Started;
         // A link that was closed while idle is opened again with no report, and is no failure.
         status.is_failing = self.engine.is_failing() && self.logged.is_some();
+        status.held_keys = self.engine.held_keys() as u64;
+        status.round_trip_limit = self.round_trips.limit().filter(|_| status.state == State::Running);
         status.storing_and_forwarding = self.engine.is_storing();
         (status.short_retries_left, status.long_retries_left) = self.engine.retries_left();
         self.shared.publisher.post(self.index, status);

@@ -6,22 +6,19 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
-use hyper::{Method, Request, StatusCode};
-use towline_connector::{Confirmation, Failure, FailureKind, MessageId, Trace, Unfit};
+use hyper::{Method, Request, StatusCode, Uri};
+use towline_connector::{Confirmation, Failure, FailureKind, MessageId, Unfit};
 
 use super::answer::Answer;
+use super::compression::{Compression, gzip};
 use super::connection::{BodyNeeded, Connection};
 use super::template::{IDEMPOTENCY_KEY, Template};
 
 /// For this long after a request went unanswered, a 409 for it means "not now".
 const IN_PROGRESS_WINDOW: Duration = Duration::from_secs(120);
 
-/// A path that takes only POST answers a HEAD in one of these ways, often before it looks at the login.
-const POST_ONLY: [StatusCode; 3] =
-    [StatusCode::METHOD_NOT_ALLOWED, StatusCode::NOT_IMPLEMENTED, StatusCode::BAD_REQUEST];
-
 /// What one request carries.
-pub struct Post {
+pub struct Outgoing {
     /// Its body.
     pub body: Vec<u8>,
     /// Its content type, unless the settings or `headers` give one.
@@ -30,6 +27,8 @@ pub struct Post {
     pub headers: Vec<(String, String)>,
     /// Its `Idempotency-Key`.
     pub key: MessageId,
+    /// How many messages its body holds.
+    pub count: usize,
 }
 
 /// A connection to one of a client's addresses. It reconnects if the server closes it between requests.
@@ -41,111 +40,110 @@ pub struct Session {
 }
 
 impl Session {
-    /// Sends one request. Any 2xx but 207 confirms it.
-    pub async fn post(&mut self, post: Post) -> Result<Confirmation, Failure> {
-        let (confirmation, _) = self.exchange(post, BodyNeeded::Start).await?;
+    /// Sends one request. Any 2xx but 207 confirms it, unless `outcomes` says otherwise. If it fails, `confirm` is given
+    /// the index of each message that was taken all the same.
+    pub async fn send(
+        &mut self,
+        outgoing: Outgoing,
+        confirm: impl FnMut(usize),
+    ) -> Result<Confirmation, Failure> {
+        let (confirmation, _) = self.exchange(outgoing, BodyNeeded::Start, confirm).await?;
         Ok(confirmation)
     }
 
     /// Sends one request, and gives the whole body of the answer too.
-    pub async fn post_for_reply(&mut self, post: Post) -> Result<(Confirmation, Vec<u8>), Failure> {
-        self.exchange(post, BodyNeeded::Whole).await
+    pub async fn send_for_reply(&mut self, outgoing: Outgoing) -> Result<(Confirmation, Vec<u8>), Failure> {
+        self.exchange(outgoing, BodyNeeded::OfSuccess, drop).await
     }
 
-    async fn exchange(&mut self, post: Post, needed: BodyNeeded) -> Result<(Confirmation, Vec<u8>), Failure> {
-        let key = post.key;
-        let request = self.request(post)?;
-        let Template { unanswered, secrets, .. } = &*self.template;
+    async fn exchange(
+        &mut self,
+        outgoing: Outgoing,
+        needed: BodyNeeded,
+        confirm: impl FnMut(usize),
+    ) -> Result<(Confirmation, Vec<u8>), Failure> {
+        let Outgoing { key, count, .. } = outgoing;
+        let request = self.request(outgoing)?;
+        let template = self.template.clone();
+        let Template { unanswered, secrets, outcomes, .. } = &*template;
         let in_doubt_since = {
             let mut unanswered = unanswered.lock();
             unanswered.retain(|_, sent| sent.elapsed() < IN_PROGRESS_WINDOW);
             unanswered.insert(key, Instant::now())
         };
-        let answer = self.connection.request(request, needed).await?;
+        let answer = self.ask(request, if outcomes.is_some() { BodyNeeded::Whole } else { needed }).await?;
         unanswered.lock().remove(&key);
-        match (answer.outcome(secrets), in_doubt_since) {
-            (Ok(confirmation), _) => Ok((confirmation, answer.body)),
+        let usual = match (answer.outcome(secrets), in_doubt_since) {
             // This is how a server says that it is still at work on the same key.
             (Err(failure), Some(sent)) if answer.status == StatusCode::CONFLICT => {
                 unanswered.lock().insert(key, sent);
                 Err(Failure { kind: FailureKind::NotNow, ..failure })
             }
-            (Err(failure), _) if self.template.blames_the_message(&answer) => {
-                Err(Failure { kind: FailureKind::Refused, hint: None, ..failure })
+            (Err(failure), _) if template.blames_the_message(&answer) => {
+                Err(Failure { kind: FailureKind::Refused, hint: None, is_unexplained: false, ..failure })
             }
-            (Err(failure), _) => Err(failure),
-        }
+            (usual, _) => usual,
+        };
+        let Some(outcomes) = outcomes else { return Ok((usual?, answer.body)) };
+        let has_results = answer.status == StatusCode::MULTI_STATUS && outcomes.has_results();
+        let sorted = towline_outcomes::Answer {
+            status: Some(answer.code()),
+            text: &String::from_utf8_lossy(&answer.body),
+            summary: &answer.summary(secrets.iter().map(String::as_str)),
+            usual: if has_results { Ok(Confirmation::default()) } else { usual },
+        };
+        Ok((outcomes.sort(&sorted, count, confirm)?, answer.body))
     }
 
-    fn request(&self, post: Post) -> Result<Request<Full<Bytes>>, Unfit> {
+    fn request(&self, outgoing: Outgoing) -> Result<Request<Full<Bytes>>, Unfit> {
         let mut headers = self.headers.clone();
-        headers.insert(header::CONTENT_LENGTH, post.body.len().into());
-        let mut request = Request::new(Full::from(post.body));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.template.fill(&post.headers, &mut headers)?;
-        add_own_headers(&mut headers, post.headers);
-        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(post.content_type));
-        if let Ok(key) = HeaderValue::from_bytes(&post.key.hex()) {
+        let body = match self.template.compression {
+            Compression::None => outgoing.body,
+            Compression::Gzip => {
+                headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+                gzip(&outgoing.body).map_err(Unfit::new)?
+            }
+        };
+        headers.insert(header::CONTENT_LENGTH, body.len().into());
+        let mut request = Request::new(Full::from(body));
+        *request.method_mut() = self.template.method.clone();
+        *request.uri_mut() = self.template.fill(&outgoing.headers, &mut headers)?;
+        add_own_headers(&mut headers, outgoing.headers);
+        headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static(outgoing.content_type));
+        if let Ok(key) = HeaderValue::from_bytes(&outgoing.key.hex()) {
             headers.insert(IDEMPOTENCY_KEY, key);
         }
         *request.headers_mut() = headers;
         Ok(request)
     }
 
-    /// For `validate`: checks the login and the path as far as HEAD and OPTIONS can.
-    pub async fn probe(&mut self, trace: &mut Trace) -> Result<(), Failure> {
-        trace.begin("login");
-        if !self.template.is_fixed() {
-            trace.pass("not tried, since each message has its own URL or headers");
-            return Ok(());
-        }
-        let mut answer = self.ask(Method::HEAD).await?;
-        trace.pass(match answer.status.as_u16() {
-            401 | 403 | 407 => return answer.outcome(&self.template.secrets).map(drop),
-            _ if !self.headers.contains_key(header::AUTHORIZATION) => "none is set, and none was asked for",
-            200..300 => "accepted",
-            _ => "not turned down, though the server may check it only on a POST",
-        });
-
-        trace.begin("destination");
-        if answer.status == StatusCode::NOT_FOUND {
-            // Some frameworks answer 404 to any method that a path lacks, but do answer OPTIONS.
-            let options = self.ask(Method::OPTIONS).await?;
-            let allow = options.headers.get(header::ALLOW);
-            if allow.is_some_and(|allow| memchr::memmem::find(allow.as_bytes(), b"POST").is_some()) {
-                answer = options;
-            }
-        }
-        let code = answer.status.as_u16();
-        if POST_ONLY.contains(&answer.status) {
-            trace.pass(format!(
-                "the server answers at this path, but takes no HEAD ({code}); POST was not tried"
-            ));
-        } else {
-            answer.outcome(&self.template.secrets)?;
-            trace.pass(format!("the server answers at this path ({code})"));
-        }
-        Ok(())
+    pub(super) fn empty_request(&self, method: Method, uri: Uri) -> Request<Full<Bytes>> {
+        let mut request = Request::default();
+        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
+            (method, uri, self.headers.clone());
+        request
     }
 
-    /// Sends a request with no body.
-    async fn ask(&mut self, method: Method) -> Result<Answer, Failure> {
-        let mut request = Request::default();
-        *request.method_mut() = method;
-        *request.uri_mut() = self.template.path_and_query.example().parse().unwrap_or_default();
-        *request.headers_mut() = self.headers.clone();
-        self.connection.request(request, BodyNeeded::Start).await
+    /// Posts a form to the client's URL, for a JSON answer.
+    pub(super) async fn post_form(&mut self, form: &str) -> Result<Answer, Failure> {
+        let mut request = self.empty_request(Method::POST, self.template.fill(&[], &mut HeaderMap::new())?);
+        *request.body_mut() = form.to_owned().into();
+        let headers = request.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+        headers.insert(header::ACCEPT, HeaderValue::from_static("application/json"));
+        self.connection.request(request, BodyNeeded::OfSuccess).await
     }
 }
 
 /// Whether a header belongs to the connection or to the node, so that no message can bring its own.
 pub fn is_reserved_header(name: &str) -> bool {
-    const RESERVED: [&str; 9] = [
+    const RESERVED: [&str; 10] = [
         "connection",
         "content-length",
         "expect",
         "host",
         "idempotency-key",
+        "proxy-authorization",
         "te",
         "trailer",
         "transfer-encoding",

@@ -4,17 +4,22 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use hyper::header::{HeaderMap, HeaderName};
-use hyper::{StatusCode, Uri};
+use hyper::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use towline_connector::pattern::Pattern;
 use towline_connector::{MessageId, Unfit};
+use towline_outcomes::Outcomes;
 
 use super::answer::Answer;
+use super::csrf::Csrf;
+use super::shared::Shared;
+use super::{Compression, Tokens};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// The checked settings, and the state that a client's sessions share.
 pub(super) struct Template {
+    pub method: Method,
     pub path_and_query: Pattern,
     /// True if the path has a placeholder.
     pub path_varies: bool,
@@ -23,6 +28,12 @@ pub(super) struct Template {
     pub varying_headers: Vec<(HeaderName, Pattern)>,
     /// A failure of any status refuses the message if its body has one of these words.
     pub refusal_words: &'static [&'static str],
+    pub outcomes: Option<Outcomes>,
+    pub compression: Compression,
+    pub tokens: Option<Box<Tokens>>,
+    pub csrf: Option<Csrf>,
+    /// Set if requests carry a password. It has a value while the server accepts that.
+    pub password_accepted: Option<Shared<()>>,
     /// The texts to star out of an answer.
     pub secrets: Vec<String>,
     /// When each request that had no answer was sent, by its idempotency key.
