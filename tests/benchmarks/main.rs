@@ -4,6 +4,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod distance;
 mod formats;
 mod forwarding;
 mod load;
@@ -21,13 +22,14 @@ mod transports;
 
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("peers", forwarding::beside_peers),
     ("variants", forwarding::variants),
     ("formats", formats::run),
     ("maps", maps::run),
     ("plugins", plugins::run),
     ("transports", transports::run),
+    ("distance", distance::run),
     ("queues", queues::run),
     ("servers", servers::run),
     ("operating", operating::run),

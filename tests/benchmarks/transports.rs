@@ -108,7 +108,10 @@ pub fn run() {
         row(&format!("`node`{word}"), &site, 1_000_000, || channel(tls, Duration::ZERO));
     }
     row("`node`, 50 ms away", &site, 500_000, || channel(None, Duration::from_millis(50)));
-    row("`file`", &site, 1_000_000, || ("to: {file: {path: data/out}}".into(), ()));
+    let file = |settings| (format!("to: {{file: {{path: data/out/payload, {settings}}}}}"), ());
+    row("`file`", &site, 1_000_000, || file(""));
+    row("`file`, with a length prefix", &site, 1_000_000, || file("framing: {length_prefix: {}}"));
+    row("`file`, one for each message", &site, 10_000, || file("file_per_message: true"));
 
     println!("\n| IBM MQ stand-in | Messages a second |\n|---|---|");
     ibm_mq("a put and a commit for each message", "", "batch: {max_messages: 1}", 200);

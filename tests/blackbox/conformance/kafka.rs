@@ -22,7 +22,7 @@ struct Kafka {
 impl Kafka {
     fn new(is_source: bool) -> Self {
         let mut real = RealServer::new("kafka");
-        real.server.advertised = Some(real.relay.address);
+        real.server.variables.push(("ADVERTISED", real.relay.address.to_string()));
         Self { real, is_source, has_topic: false, published: 0 }
     }
 

@@ -112,3 +112,58 @@ fn an_attribute_that_amqp_lacks_is_named() {
         assert_has(&site.fails(2, "check"), &[expected]);
     }
 }
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_client_certificate_logs_in_and_a_data_body_is_the_bare_payload() {
+    let authority = Authority::new();
+    let server = Server::up_with("rabbitmq", &authority, &[]);
+    let (host, port) = (server.tls_address.ip(), server.tls_address.port());
+    let tls = "{ca_file: ca.pem, cert_file: client.pem, key_file: client.key}";
+    let site = Site::new(&format!(
+        "to: {{amqp: {{host: {host}, port: {port}, tls: {tls}, mechanism: external, address: /queues/out, body: data}}}}"
+    ));
+    authority.install(&site);
+    site.edit("{ascii: {}}", "{json: {}}");
+    assert_has(&site.ok("validate t"), &["accepted by its client certificate"]);
+    site.send(1..2);
+    // RabbitMQ gives its own protocol's clients any other kind of body in AMQP 1.0's encoding.
+    assert_eq!(output_of(&mut server.amqp("consume", "-q out -c 1 cat")), r#"{"n":1,"text":"event"}"#);
+
+    authority.install_server(&site, server.address);
+    site.edit("client.", "server.");
+    assert_has(&site.fails(1, "validate t"), &["FAILED login", "the client certificate's name"]);
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_durable_subscription_outlasts_a_stop_a_kill_a_reload_and_a_validation() {
+    let (server, site) = (Server::up("artemis"), Site::empty());
+    let source = format!("{{{}, address: news, subscription: plant, transport: t}}", server.login());
+    site.configure("to: {file: {path: out}}", &format!("listeners: {{in: {{from: {{amqp: {source}}}}}}}"));
+    let publisher =
+        Site::new(&format!("to: {{amqp: {{{}, address: news, is_topic: true}}}}", server.login()));
+    let expect = |count| {
+        let arrived =
+            || BTreeSet::from_iter(numbers(site.read("out").rsplit_once('\n').unwrap_or_default().0));
+        eventually("all have arrived", || arrived() == (0..count).collect());
+    };
+    site.start_subscribed().stop();
+    publisher.send(0..10);
+    site.ok("validate");
+    let node = site.start();
+    expect(10);
+    site.ok("validate");
+    drop(node);
+    publisher.send(10..20);
+    let _node = site.start();
+    expect(20);
+
+    let listeners = site.read("more.yaml");
+    site.write("more.yaml", "");
+    site.ok("reload");
+    publisher.send(20..30);
+    site.write("more.yaml", listeners);
+    site.ok("reload");
+    expect(30);
+}

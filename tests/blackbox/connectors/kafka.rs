@@ -114,3 +114,65 @@ fn three_nodes_split_a_topic_while_one_is_killed_and_nothing_is_lost() {
     });
     assert!(sites.iter().all(|site| whole_lines(site).len() > 1000));
 }
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_producer_and_a_consumer_log_in_with_tokens_and_outlast_them() {
+    let tokens = Server::up("oauth2");
+    let server = Server::up_with("kafka", &Authority::new(), &[("TOKEN_SERVER", tokens.address.to_string())]);
+    server.make_topic("in", 1);
+    let login = format!(
+        "host: {}, port: {}, topic: in, sasl_extensions: {{logicalCluster: one}}, properties: {{client.id: line-3}}, oauth2: \
+         {{token_url: 'http://{}/token', client_id: brief, client_secret: secret, parameters: {{resource: 'urn:kafka'}}}}",
+        server.address.ip(),
+        server.address.port(),
+        tokens.address
+    );
+    let (producer, consumer) = (Site::new(&format!("to: {{kafka: {{{login}}}}}")), Site::empty());
+    let source = format!("listeners: {{in: {{from: {{kafka: {{{login}, group: g, transport: t}}}}}}}}");
+    consumer.configure("to: {file: {path: out}}", &source);
+    let (node, _consuming, mut sent) = (producer.start(), consumer.start_subscribed(), 0);
+    eventually("their first tokens have ended", || {
+        node.accept(sent..sent + 1);
+        sent += 1;
+        tokens.home.read("log").matches("granted").count() >= 8
+    });
+    assert!(producer.wait_until("/ledger/delivered", sent)["last_error"].is_null());
+    eventually("all have arrived", || consumer.read("out") == payloads(0..sent));
+    assert_eq!(consumer.read("stderr").matches("subscribed to").count(), 1, "{}", consumer.read("stderr"));
+
+    assert_has(&producer.ok("validate t"), &["gave a token", "the token is accepted"]);
+    producer.edit("urn:kafka", "urn:other");
+    assert_has(&producer.fails(1, "validate t"), &["FAILED login"]);
+}
+
+#[test]
+fn a_property_that_could_break_a_promise_or_has_a_bad_value_is_named() {
+    let site_with =
+        |property| Site::new(&format!("to: {{kafka: {{host: h, topic: a, properties: {{{property}}}}}}}"));
+    site_with("linger.ms: 20, socket.keepalive.enable: true").ok("check");
+    for (property, expected) in [
+        ("acks: 0", "promises"),
+        ("linger.sm: 5", "`linger.ms`"),
+        ("linger.ms: soon", "linger.ms"),
+        ("partitioner: random", "in order"),
+    ] {
+        assert_has(&site_with(property).fails(2, "check"), &[expected]);
+    }
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_producer_notices_new_partitions() {
+    let server = Server::up("kafka");
+    server.make_topic("out", 1);
+    let site = Site::new(&format!("to: {{kafka: {{{}, topic: out, key: '{{{{ n }}}}'}}}}", server.login()));
+    let node = site.start();
+    node.accept(0..1);
+    site.wait_until("/ledger/delivered", 1);
+    output_of(&mut server.kafka("TopicCommand", "--alter --topic out --partitions 2"));
+    eventually("the new one has records", || {
+        node.accept(0..20);
+        !output_of(&mut server.kafka("GetOffsetShell", "--topic out")).contains("out:1:0\n")
+    });
+}

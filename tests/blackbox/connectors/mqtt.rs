@@ -249,3 +249,32 @@ fn a_full_queue_withholds_acknowledgements_and_the_pings_go_on() {
     assert_eq!(site.transport()["ledger"]["refused"], 0);
     site.wait_for_no_trouble();
 }
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_websocket_carries_small_and_large_messages_both_ways() {
+    let authority = Authority::new();
+    let server = Server::up_with("mosquitto", &authority, &[("PROTOCOL", "websockets".into())]);
+    let (host, port) = (server.tls_address.ip(), server.tls_address.port());
+    let secure = format!("host: {host}, port: {port}, user: app, password: secret, tls: {{ca_file: ca.pem}}");
+    let publisher = Site::new(&format!("to: {{mqtt: {{{secure}, websocket: /mqtt, topic: in}}}}"));
+    authority.install(&publisher);
+    assert_has(&publisher.ok("validate t"), &["/mqtt carries MQTT"]);
+    let site = Site::empty();
+    let source = format!("{{{}, websocket: /mqtt, topic: in, transport: t}}", server.login());
+    site.configure(FILE, &format!("listeners: {{in: {{from: {{mqtt: {source}}}}}}}"));
+    let (_subscriber, node) = (site.start_subscribed(), publisher.start());
+    node.accept(0..2000);
+    let large = "x".repeat(90_000);
+    node.post("/maps/m", order(2000, &large));
+    eventually("the large one has come", || site.read("out").ends_with(&format!("2000,{large}\n")));
+    assert_eq!(numbers(&site.read("out")), all(0..2001));
+}
+
+#[test]
+fn a_web_server_with_no_websocket_at_that_path_is_named() {
+    let sink = Sink::answering(|_| "404 Not Found");
+    let (host, port) = (sink.address.ip(), sink.address.port());
+    let site = Site::new(&format!("to: {{mqtt: {{host: {host}, port: {port}, websocket: /ws, topic: a}}}}"));
+    assert_has(&site.fails(1, "validate t"), &["FAILED websocket", "404"]);
+}

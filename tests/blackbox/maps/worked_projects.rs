@@ -8,7 +8,9 @@ use crate::support::*;
 
 /// A copy of a project whose cases pass, with another address in place of each of these ports.
 fn project<const N: usize>(name: &str, ports: [u16; N]) -> (Site, [SocketAddr; N]) {
-    let site = Site::empty();
+    let mut site = Site::empty();
+    site.set_env("PROXY_PASSWORD", "secret");
+    site.set_env("MES_SECRET", "secret");
     site.copy(&format!("maps/{name}"), ".");
     site.ok("map test");
     let move_port = |port| {
@@ -130,4 +132,38 @@ fn a_dropped_report_becomes_a_message_for_each_measurement() {
         &site.read("drop/failed/measurement.ST4-no-summary.xml.reason"),
         &["line 5", "`operator` is missing"],
     );
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn parts_are_put_through_a_proxy_with_oauth2_and_the_bad_ones_are_set_aside() {
+    let (site, [stations]) = project("mes-api", [8083]);
+    let enterprise = Enterprise::up();
+    enterprise.trust(&site);
+    site.edit("# tls:", "tls:");
+    for (port, address) in [
+        (9443, enterprise.api.tls_address),
+        (9444, enterprise.tokens.tls_address),
+        (3128, enterprise.proxy.address),
+    ] {
+        site.edit(&format!("127.0.0.1:{port}"), &address.to_string());
+    }
+    site.ok("validate");
+    let _node = site.start();
+    let post = |events: &str| {
+        assert_eq!(Client::connect(stations).post("/maps/part", "", events).unwrap().status(), 202)
+    };
+    let shift = site.read("part.shift.jsonl");
+    post(&shift);
+    eventually("the line has gone on until both are set aside", || {
+        post(&shift.lines().next().unwrap().replace("SN-1001", "SN-2000"));
+        site.browse("DEAD.LETTER").len() == 2
+    });
+    assert_eq!(
+        enterprise.part("SN-1001"),
+        r#"{"station":"leak test","passed":true,"time":"2027-01-04T06:04:00Z"}"#
+    );
+    let dead = site.browse("DEAD.LETTER");
+    assert_has(&dead[0].to_string(), &["no such order"]);
+    assert_has(&dead[1].to_string(), &["HTTP 500"]);
 }

@@ -1,5 +1,6 @@
 mod browser;
 mod console;
+mod enterprise;
 mod faults;
 mod http;
 #[cfg(feature = "kafka")]
@@ -21,6 +22,7 @@ pub use towline_conformance::{Direction, Relay, free_address};
 
 pub use self::browser::Browser;
 pub use self::console::Console;
+pub use self::enterprise::Enterprise;
 pub use self::faults::Faults;
 pub use self::http::{Client, Message};
 pub use self::plugins::{Build, order, shipped_module};

@@ -22,8 +22,8 @@ pub struct Server {
     pub home: Site,
     pub address: SocketAddr,
     pub tls_address: SocketAddr,
-    /// Where Kafka tells its clients to connect, if not to `address`.
-    pub advertised: Option<SocketAddr>,
+    /// The variables that `tests/servers` reads for it.
+    pub variables: Vec<(&'static str, String)>,
     child: Option<Child>,
 }
 
@@ -49,12 +49,18 @@ impl Server {
     pub fn down(name: &'static str, authority: &Authority) -> Self {
         let (home, address) = (Site::empty(), free_address());
         authority.install_server(&home, address);
-        let tls_address = if ["postgres", "artemis"].contains(&name) { address } else { free_address() };
-        Self { name, home, address, tls_address, advertised: None, child: None }
+        let tls_address =
+            if ["postgres", "artemis", "squid"].contains(&name) { address } else { free_address() };
+        Self { name, home, address, tls_address, variables: Vec::new(), child: None }
     }
 
     pub fn up(name: &'static str) -> Self {
-        let mut server = Self::down(name, &Authority::new());
+        Self::up_with(name, &Authority::new(), &[])
+    }
+
+    pub fn up_with(name: &'static str, authority: &Authority, variables: &[(&'static str, String)]) -> Self {
+        let mut server = Self::down(name, authority);
+        server.variables = variables.into();
         server.start();
         server
     }
@@ -64,7 +70,7 @@ impl Server {
             (File::create(self.home.path("log")).unwrap(), Command::new(repository().join("tests/servers")));
         command.args(["run", self.name]).arg(self.home.path("")).arg(self.address.ip().to_string());
         command.args([self.address, self.tls_address].map(|address| address.port().to_string()));
-        command.envs(self.advertised.map(|address| ("ADVERTISED", address.to_string())));
+        command.envs(self.variables.clone());
         let mut child =
             command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
         eventually(&format!("{} is ready", self.name), || {

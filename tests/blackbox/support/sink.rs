@@ -32,7 +32,7 @@ pub fn serve(
     });
 }
 
-/// Gives a status such as `200 OK`, with any headers after it, or `close` to hang up.
+/// Gives a status such as `200 OK`, with any headers and then a blank line and a body, or `close` to hang up.
 type Script = Arc<dyn Fn(&Message) -> &'static str + Send + Sync>;
 
 #[derive(Default)]
@@ -93,7 +93,8 @@ impl Sink {
                     let line = request.body.strip_suffix(b"\n").unwrap_or(&request.body);
                     seen.lock().unwrap().confirmed.extend([line, b"\n"].concat());
                 }
-                let reply = format!("HTTP/1.1 {status}\r\nContent-Length: 0\r\n\r\n");
+                let (status, body) = status.split_once("\n\n").unwrap_or((status, ""));
+                let reply = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
                 if status == "close"
                     || stream.get_mut().write_all(reply.as_bytes()).is_err()
                     || status.contains("close")

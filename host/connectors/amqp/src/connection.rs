@@ -16,6 +16,7 @@ use towline_net::{Server, TlsSettings};
 use towline_settings::SettingsError;
 
 use crate::errors::{link_failure, login_failure};
+use crate::external;
 use crate::relay::{BUFFER_BYTES, Captured, Detaches, relay};
 
 /// A broker that says nothing for this long is given up.
@@ -76,20 +77,26 @@ impl Broker {
         trace: &mut Trace,
     ) -> Result<Connection, Failure> {
         let endpoint = &self.server.endpoints[address];
-        let socket = endpoint.dial(trace).await?;
+        let mut socket = endpoint.dial(trace).await?;
+        trace.begin("login");
+        if self.mechanism == Mechanism::External {
+            external::log_in(&mut socket).await?;
+        }
         let (relay_end, library_end) = tokio::io::duplex(BUFFER_BYTES);
         let captured = Arc::new(Mutex::new(Captured::default()));
         let detaches = if client_id.is_some() { Detaches::HangUp } else { Detaches::Send };
         let mut relay_task = JoinSet::new();
         relay_task.spawn(relay(socket, relay_end, captured.clone(), detaches));
-        trace.begin("login");
-        let builder = fe2o3_amqp::Connection::builder()
+        let mut builder = fe2o3_amqp::Connection::builder()
             .container_id(client_id.map_or_else(|| format!("towline-{:016x}", fastrand::u64(..)), Into::into))
             .hostname(self.virtual_host.as_deref().unwrap_or(&endpoint.address.host))
-            .idle_time_out(IDLE_MILLISECONDS)
-            .sasl_profile(self.login());
-        let opened = builder.open_with_stream(library_end).await;
-        let mut handle = opened.map_err(|error| login_failure(error, self.mechanism))?;
+            .idle_time_out(IDLE_MILLISECONDS);
+        if self.mechanism == Mechanism::Plain {
+            let password = self.server.password().into();
+            let login = |username| SaslProfile::Plain { username, password };
+            builder = builder.sasl_profile(self.server.user.clone().map_or(SaslProfile::Anonymous, login));
+        }
+        let mut handle = builder.open_with_stream(library_end).await.map_err(login_failure)?;
         let session =
             Session::begin(&mut handle).await.map_err(|error| link_failure(error).before_sending())?;
         trace.pass(match self.mechanism {
@@ -97,16 +104,6 @@ impl Broker {
             Mechanism::External => "accepted by its client certificate".into(),
         });
         Ok(Connection { session, captured, handle, relay_task })
-    }
-
-    fn login(&self) -> SaslProfile {
-        match (self.mechanism, &self.server.user) {
-            (Mechanism::External, _) => SaslProfile::External,
-            (_, Some(user)) => {
-                SaslProfile::Plain { username: user.clone(), password: self.server.password().into() }
-            }
-            (_, None) => SaslProfile::Anonymous,
-        }
     }
 }
 

@@ -13,8 +13,6 @@ use fe2o3_amqp::types::messaging::Outcome;
 use fe2o3_amqp::types::sasl::SaslCode;
 use towline_connector::{Failure, FailureKind, excerpt};
 
-use crate::connection::Mechanism;
-
 /// An error of the library's. A broker can turn a link down by closing it, its session or the connection, and each of the
 /// library's error types nests those cases in its own way.
 pub(crate) trait LibraryError: Display {
@@ -152,13 +150,10 @@ pub(crate) fn link_failure(error: impl LibraryError) -> Failure {
     }
 }
 
-pub(crate) fn login_failure(error: OpenError, mechanism: Mechanism) -> Failure {
+pub(crate) fn login_failure(error: OpenError) -> Failure {
     match error {
         OpenError::SaslError { code: SaslCode::Auth | SaslCode::SysPerm, .. } => {
-            let hint = match mechanism {
-                Mechanism::Plain => "the login is missing or wrong; see `user` and `password`",
-                Mechanism::External => "the broker knows no user by the client certificate's name",
-            };
+            let hint = "the login is missing or wrong; see `user` and `password`";
             Failure { is_bad_login: true, ..failure(FailureKind::Misconfigured, error).hint(hint) }
         }
         OpenError::NotImplemented(_) => failure(FailureKind::Misconfigured, error)

@@ -5,6 +5,7 @@ mod decode;
 mod destination;
 mod encoding;
 mod errors;
+mod external;
 mod json;
 mod message;
 mod metadata;

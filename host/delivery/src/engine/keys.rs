@@ -25,9 +25,9 @@ pub(crate) struct Key(pub u64);
 struct Setback {
     position: Position,
     since: Duration,
-    /// The value of [`Keys::confirmations`] at its first failure, and at its latest.
+    /// The value of [`Keys::confirmations`] at its first failure, and when it was last counted as failing in a row.
     first_seen: u64,
-    last_seen: u64,
+    counted_at: Option<u64>,
 }
 
 #[derive(Default)]
@@ -80,16 +80,22 @@ impl Keys {
     fn failed(&mut self, now: Duration, key: Key, position: Position, kind: FailureKind) -> (Duration, bool) {
         let seen = self.confirmations;
         let earlier = self.setbacks.remove(&key);
-        self.failed_in_a_row += u32::from(earlier.as_ref().is_none_or(|earlier| earlier.last_seen < seen));
-        self.trouble = Some(kind);
+        let mut counted_at = earlier.as_ref().and_then(|earlier| earlier.counted_at);
         let same = earlier.filter(|earlier| earlier.position == position);
         let (since, first_seen) = same.map_or((now, seen), |same| (same.since, same.first_seen));
-        self.setbacks.insert(key, Setback { position, since, first_seen, last_seen: seen });
-        (since, first_seen < seen)
+        let has_witness = first_seen < seen;
+        // A message that was refused before and after a confirmation says nothing against the destination.
+        if counted_at != Some(seen) && !(has_witness && kind == FailureKind::Refused) {
+            self.failed_in_a_row += 1;
+            counted_at = Some(seen);
+        }
+        self.trouble = Some(kind);
+        self.setbacks.insert(key, Setback { position, since, first_seen, counted_at });
+        (since, has_witness)
     }
 
     fn forget(&mut self, key: Key) {
-        if self.setbacks.remove(&key).is_some_and(|setback| setback.last_seen == self.confirmations) {
+        if self.setbacks.remove(&key).is_some_and(|setback| setback.counted_at == Some(self.confirmations)) {
             self.failed_in_a_row = self.failed_in_a_row.saturating_sub(1);
         }
         self.trouble = self.trouble.filter(|_| self.failed_in_a_row > 0);

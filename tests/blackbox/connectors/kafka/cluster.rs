@@ -175,3 +175,25 @@ fn a_cluster_that_hangs_is_trouble_and_the_loss_of_one_broker_is_not() {
     site.wait_for_no_trouble();
     assert_eq!(site.gaps(), []);
 }
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_producer_names_too_few_replicas_as_the_cause() {
+    let server = Server::up("kafka_cluster");
+    tool(
+        &server,
+        "TopicCommand",
+        "--create --topic out --replica-assignment 1:2:3 --config min.insync.replicas=3",
+    );
+    let site =
+        Site::new(&format!("to: {{kafka: {{{}, topic: out}}}}, timeouts: {{execution: 2s}}", server.login()));
+    let node = site.start();
+    node.accept(0..1);
+    site.wait_until("/ledger/delivered", 1);
+    let third = Pid::from_raw(server.home.read("3/pid").trim().parse().unwrap()).unwrap();
+    kill_process(third, Signal::STOP).unwrap();
+    node.accept(1..2);
+    eventually("it names the cause", || site.ok("status").contains("has 2 of its 3 replicas in sync"));
+    kill_process(third, Signal::CONT).unwrap();
+    site.wait_until("/ledger/delivered", 2);
+}

@@ -10,6 +10,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use rustix::fs::Access;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,7 @@ const MAX_NAME_BYTES: usize = 255;
 pub(crate) struct FileSettings {
     /// The file. It and its folder are made when missing, so a reader may move it away. It can have placeholders.
     path: FilePath,
-    /// Writes each payload to a file of its own, which appears whole. A name that is fixed or taken gains the message's id.
+    /// Writes each payload to a file of its own, which appears whole. A name that is fixed or taken gains the message's time and id.
     #[serde(default)]
     file_per_message: bool,
     /// What sets payloads apart. Without this, `lines`, or `none` with `file_per_message`.
@@ -159,7 +160,7 @@ struct FileLink {
 impl FileLink {
     fn path(&self, headers: &[(String, String)]) -> Result<PathBuf, Unfit> {
         let path = PathBuf::from(self.pattern.fill(headers)?);
-        let limit = MAX_NAME_BYTES - if self.file_per_message { whole::ID_BYTES } else { 0 };
+        let limit = MAX_NAME_BYTES - if self.file_per_message { whole::STAMP_BYTES } else { 0 };
         if !self.pattern.is_fixed() && path.iter().any(|name| name.len() > limit) {
             return Err(Unfit::new(format!("its file's name would be longer than {limit} bytes")));
         }
@@ -244,7 +245,8 @@ impl FileLink {
     fn whole_file(&self, message: &Message) -> Result<WholeFile, Unfit> {
         let path = self.path(&message.attributes().headers)?;
         let bytes = self.frame(&path, [message].into_iter())?;
-        Ok(WholeFile { path, id: message.id(), needs_id: self.pattern.is_fixed(), bytes })
+        let time = Timestamp::from_microsecond(message.event_time_us()).unwrap_or_default();
+        Ok(WholeFile { path, id: message.id(), time, needs_stamp: self.pattern.is_fixed(), bytes })
     }
 }
 

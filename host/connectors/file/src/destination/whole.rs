@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use jiff::Timestamp;
 use tempfile::TempPath;
 use towline_connector::MessageId;
 
@@ -13,15 +14,16 @@ use super::output::{OutputFile, hidden_beside, sync_name};
 /// This many files are written before the first is synced, since one sync then does much of the others' work.
 pub(super) const GROUP_SIZE: usize = 64;
 
-/// The bytes that an id adds to a name, with its hyphen.
-pub(super) const ID_BYTES: usize = 33;
+/// The bytes that a time and an id add to a name.
+pub(super) const STAMP_BYTES: usize = 56;
 
 /// A file to write.
 pub(super) struct WholeFile {
     pub path: PathBuf,
     pub id: MessageId,
-    /// Whether the id goes into the name even if the name is free.
-    pub needs_id: bool,
+    pub time: Timestamp,
+    /// Whether the time and the id go into the name even if the name is free.
+    pub needs_stamp: bool,
     pub bytes: Vec<u8>,
 }
 
@@ -58,24 +60,25 @@ impl WholeFile {
 
     fn publish(&self, Draft { mut path, file }: Draft) -> io::Result<()> {
         file.sync_data()?;
-        if !self.needs_id {
+        if !self.needs_stamp {
             match path.persist_noclobber(&self.path) {
                 Err(taken) if taken.error.kind() == io::ErrorKind::AlreadyExists => path = taken.path,
                 done => return Ok(done?),
             }
         }
         // A file that has this name is an earlier copy of the same message.
-        Ok(path.persist(with_id(&self.path, self.id))?)
+        Ok(path.persist(self.stamped_path())?)
     }
-}
 
-/// Puts an id before a name's extensions, so that `a.csv.gz` keeps both.
-fn with_id(path: &Path, id: MessageId) -> PathBuf {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let is_extension =
-        |part: &&str| part.starts_with(|first: char| first.is_ascii_alphabetic()) && part.len() <= 8;
-    let parts = name.split('.').skip(1).collect::<Vec<_>>();
-    let length: usize = parts.into_iter().rev().take_while(is_extension).map(|part| part.len() + 1).sum();
-    let (stem, extensions) = name.split_at(name.len() - length);
-    path.with_file_name(format!("{stem}-{id}{extensions}"))
+    /// The time makes names sort in order. Both go before the extensions, so that `a.csv.gz` keeps its two.
+    fn stamped_path(&self) -> PathBuf {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        let is_extension =
+            |part: &&str| part.starts_with(|first: char| first.is_ascii_alphabetic()) && part.len() <= 8;
+        let parts = name.split('.').skip(1).collect::<Vec<_>>();
+        let length: usize = parts.into_iter().rev().take_while(is_extension).map(|part| part.len() + 1).sum();
+        let (stem, extensions) = name.split_at(name.len() - length);
+        let time = self.time.strftime("%Y%m%dT%H%M%S%6fZ");
+        self.path.with_file_name(format!("{stem}-{time}-{}{extensions}", self.id))
+    }
 }
