@@ -63,6 +63,7 @@ fn a_name_that_is_taken_is_never_replaced() {
     let mut found = numbers(&contents.collect::<String>());
     found.sort_unstable();
     assert_eq!(found, all(0..200));
+    assert_has(site.start().post("/maps/m", order(1, ".hidden")).text(), &["would start with `.`"]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -60,6 +60,28 @@ fn each_key_keeps_its_order_through_failures_refusals_and_kills() {
             (0..4 * ROUND).filter(is_bad).collect()
         );
     }
+}
+
+#[test]
+fn a_message_that_a_list_of_results_turns_down_is_passed_by_none_of_its_key() {
+    let (taken, tried) = (Arc::new(Mutex::new(Vec::new())), Mutex::new(BTreeSet::new()));
+    let record = taken.clone();
+    let sink = Sink::answering(move |request| {
+        let take = |n| {
+            let is_busy = n % 7 == 1 && tried.lock().unwrap().insert(n);
+            record.lock().unwrap().extend((!is_busy).then_some(n));
+            if is_busy { "busy" } else { "ok" }
+        };
+        format!("200 OK\n\n{}", serde_json::Value::from_iter(numbers(request.text()).into_iter().map(take))).leak()
+    });
+    let site = ordered(&sink, "lines, outcomes: {results: reply, not_now: result == 'busy'}", "");
+    let node = site.start();
+    accept(&node, 0..400);
+    site.wait_until("/depth", 0);
+    let mut taken = taken.lock().unwrap().clone();
+    taken.sort_by_key(|n| n % KEYS);
+    assert_eq!(taken, Vec::from_iter((0..KEYS).flat_map(|key| (key..400).step_by(KEYS as usize))));
+    assert!(sink.requests().iter().any(|request| numbers(request.text()).len() > 1));
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub struct Capabilities {
     /// True if one part of it can be down while the rest works, as a partition can. A message that keeps failing while
     /// others pass is then not to blame.
     pub fails_in_parts: bool,
+    /// True if it can turn one message of a batch down, and still take those behind it.
+    pub leaves_holes: bool,
     /// True if its addresses share the work, rather than standing in for each other.
     pub spreads: bool,
     /// Set if it is another queue manager, whose queues a message can name.
@@ -49,6 +51,7 @@ impl Capabilities {
         may_quote_messages: true,
         on_doubt: OnDoubt::Resend,
         fails_in_parts: false,
+        leaves_holes: false,
         spreads: false,
         channel: None,
         client_id: None,

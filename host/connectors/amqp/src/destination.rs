@@ -70,6 +70,7 @@ impl DestinationSettings for AmqpSettings {
             one_at_a_time: transport.is_strictly_ordered,
             takes_pairs: self.body == BodyForm::Jms,
             attributes: Some(self.attributes.clone()),
+            leaves_holes: true,
             ..Capabilities::PLAIN
         };
         let broker = Broker::new(

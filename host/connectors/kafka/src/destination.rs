@@ -147,7 +147,7 @@ impl DestinationSettings for KafkaSettings {
         }
         // What is in flight behind a refused message would pass it.
         let max_in_flight = if transport.is_strictly_ordered { 1 } else { usize::MAX };
-        let capabilities = Capabilities { fails_in_parts: true, ..Capabilities::PLAIN };
+        let capabilities = Capabilities { fails_in_parts: true, leaves_holes: true, ..Capabilities::PLAIN };
         let mut destination =
             KafkaDestination { cluster, topic: self.topic, key, headers, max_in_flight, capabilities };
         destination.capabilities.placeholders =

@@ -93,6 +93,7 @@ impl DestinationSettings for MqttSettings {
         let capabilities = Capabilities {
             placeholders: topic.placeholders().map(Into::into).collect(),
             client_id: self.client_id.clone().map(|id| broker.server.client_id(id)),
+            leaves_holes: true,
             ..Capabilities::PLAIN
         };
         // What is in flight behind a refused message would pass it.

@@ -15,7 +15,7 @@ const PAYLOAD_FORMAT_INVALID: u8 = 0x99;
 
 const BAD_LOGIN: &str = "the login is missing or wrong; see `user` and `password`";
 const BUSY: &str = "the broker is starting, stopping or busy";
-const UNSUITED: &str = "the broker may need another `version` or `client_id`";
+const UNSUITED: &str = "the broker may need another `version`, such as v3.1.1, or another `client_id`";
 
 /// The failure of a broker that does not keep to the protocol.
 pub(crate) fn violation(problem: impl Display) -> Failure {

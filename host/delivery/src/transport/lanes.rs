@@ -4,7 +4,7 @@
 //! which the scan passed its messages, and reads them from there in its own time. So memory grows with the number of busy
 //! keys, and a long backlog of one key is passed just once.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -40,10 +40,14 @@ struct Keying {
 }
 
 impl Keying {
-    fn key_of(&self, message: &Message) -> Key {
+    /// The hash of a message's value, if it has one.
+    fn value_of(&self, message: &Message) -> Option<u64> {
         let headers = message.attributes().headers;
-        let value = headers.iter().find(|(name, _)| *name == self.header);
-        value.map_or(NO_KEY, |(_, value)| Key(xxh3_64(value.as_bytes()) % self.keys))
+        headers.iter().find(|(name, _)| *name == self.header).map(|(_, value)| xxh3_64(value.as_bytes()))
+    }
+
+    fn key_of(&self, value: Option<u64>) -> Key {
+        value.map_or(NO_KEY, |value| Key(value % self.keys))
     }
 }
 
@@ -65,17 +69,18 @@ impl Lane {
 }
 
 /// The room that is left in a batch.
-#[derive(Clone, Copy)]
 pub(super) struct Room {
     pub messages: usize,
     pub bytes: u64,
+    /// The values in the batch, where a second message with one of them could pass the first.
+    pub values: Option<HashSet<Option<u64>>>,
 }
 
 impl Room {
     /// Takes the message if it fits, as the first always does.
-    fn pick(&mut self, message: &Message, is_first: bool) -> Pick {
+    fn pick(&mut self, message: &Message, value: Option<u64>, is_first: bool) -> Pick {
         let size = message.payload().len() as u64;
-        if size > self.bytes && !is_first {
+        if (size > self.bytes && !is_first) || self.values.as_mut().is_some_and(|values| !values.insert(value)) {
             return Pick::Stop;
         }
         self.bytes = self.bytes.saturating_sub(size);
@@ -141,7 +146,8 @@ impl Lanes {
         let mut is_barred = lanes.get(&NO_KEY).is_some_and(|lane| lane.bars_the_way);
         let selection = Selection { after: *frontier, ..Selection::default() };
         let batch = self.reader.scan(self.queue, selection, |position, message| {
-            let key = keying.key_of(message);
+            let value = keying.value_of(message);
+            let key = keying.key_of(value);
             scanned += 1;
             if scanned > MAX_SCANNED || (is_barred && key != NO_KEY) {
                 return Pick::Stop;
@@ -151,7 +157,7 @@ impl Lanes {
             lane.bars_the_way |= key == NO_KEY && old_end.has_passed(position);
             is_barred |= lane.bars_the_way;
             let pick = if taken == Some(key) || (taken.is_none() && is_new) {
-                room.pick(message, taken.replace(key).is_none())
+                room.pick(message, value, taken.replace(key).is_none())
             } else {
                 lane.note(position);
                 ready.extend(is_new.then_some(key));
@@ -184,11 +190,12 @@ impl Lanes {
         let selection = Selection { after, is_sparse: true, ..Selection::default() };
         let batch = reader.scan(self.queue, selection, |Position { seq, .. }, message| {
             scanned += 1;
+            let value = self.keying.value_of(message);
             let pick = if seq >= stretch.end || scanned > MAX_SCANNED {
                 Pick::Stop
-            } else if self.keying.key_of(message) == key {
+            } else if self.keying.key_of(value) == key {
                 taken += 1;
-                room.pick(message, taken == 1)
+                room.pick(message, value, taken == 1)
             } else {
                 Pick::Skip
             };

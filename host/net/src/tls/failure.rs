@@ -9,7 +9,12 @@ use towline_connector::{Failure, FailureKind};
 pub fn broken(kind: FailureKind, error: &(dyn std::error::Error + 'static)) -> Failure {
     let causes = || std::iter::successors(Some(error), |error| error.source());
     causes().find_map(|cause| tls_failure(cause.downcast_ref()?)).unwrap_or_else(|| {
-        let message = causes().map(ToString::to_string).collect::<Vec<_>>().join(": ");
+        // The TLS library's own words for an abrupt end are a lecture with a link.
+        let describe = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref::<io::Error>() {
+            Some(error) if error.kind() == io::ErrorKind::UnexpectedEof => "unexpected end of file".into(),
+            _ => cause.to_string(),
+        };
+        let message = causes().map(describe).collect::<Vec<_>>().join(": ");
         Failure::new(kind, message).hint("the destination closed the connection, or speaks another protocol")
     })
 }

@@ -75,6 +75,7 @@ impl DestinationSettings for HttpSettings {
             // The messages behind a refused one in its batch would pass it.
             one_at_a_time: is_single || (client.has_results() && transport.is_strictly_ordered),
             needs_json: self.body == BodyFormat::Array,
+            leaves_holes: client.has_results(),
             takes_pairs: true,
             placeholders,
             replies: if is_single { Replies::Given } else { Replies::NotAsSet("it needs `body: single`") },

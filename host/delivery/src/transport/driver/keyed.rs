@@ -1,5 +1,6 @@
 //! How the driver takes and gives back batches with `order_by`.
 
+use std::collections::HashSet;
 use std::io;
 
 use towline_store::Batch;
@@ -14,7 +15,12 @@ impl Driver {
     pub(super) fn claim_by_key(&mut self, limit: usize) -> io::Result<Option<(Key, Batch)>> {
         let Self { lanes: Some(lanes), engine, .. } = self else { return Ok(None) };
         let now = self.epoch.elapsed();
-        let room = Room { messages: limit, bytes: self.shared.spec.rules.batch.max_bytes.0 };
+        let spec = &self.shared.spec;
+        let room = || Room {
+            messages: limit,
+            bytes: spec.rules.batch.max_bytes.0,
+            values: spec.destination.capabilities().leaves_holes.then(HashSet::new),
+        };
         // While every key fails, only a new one can show that the destination works.
         if !engine.are_all_keys_failing()
             && let Some(key) = engine.take_due_key(now)
@@ -22,7 +28,7 @@ impl Driver {
             lanes.resume(key);
         }
         loop {
-            match lanes.claim(room, engine.takes_new_keys())? {
+            match lanes.claim(room(), engine.takes_new_keys())? {
                 Found::Batch(key, batch) => return Ok(Some((key, batch))),
                 Found::Emptied(key) => engine.key_emptied(key),
                 Found::Unfinished => {

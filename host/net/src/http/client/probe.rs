@@ -22,12 +22,21 @@ impl Session {
             trace.pass(format!("the server gave a token and {} cookie(s)", csrf.cookies.lock().len()));
         }
         trace.begin("login");
+        let has_login = template.tokens.is_some() || self.headers.contains_key(header::AUTHORIZATION);
         if !template.is_fixed() {
-            trace.pass("not tried, since each message has its own URL or headers");
+            if !has_login {
+                trace.pass("not tried, since each message has its own URL or headers");
+                return Ok(());
+            }
+            // The path is made up, so only a refused login means anything.
+            let answer = self.look(Method::HEAD).await?;
+            if matches!(answer.status.as_u16(), 401 | 407) {
+                return answer.outcome(&template.secrets).map(drop);
+            }
+            trace.pass(format!("not turned down at a made-up path ({})", answer.status.as_u16()));
             return Ok(());
         }
         let mut answer = self.look(Method::HEAD).await?;
-        let has_login = template.tokens.is_some() || self.headers.contains_key(header::AUTHORIZATION);
         trace.pass(match answer.status.as_u16() {
             401 | 403 | 407 => return answer.outcome(&template.secrets).map(drop),
             _ if !has_login => "none is set, and none was asked for".into(),

@@ -90,7 +90,8 @@ impl Proxy {
     pub fn refusal(&self, status: StatusCode) -> Failure {
         let said = format!("HTTP {status}");
         self.blame(match status.as_u16() {
-            407 => Failure::bad_login(said).hint(BAD_PROXY_LOGIN),
+            // Some proxies answer a wrong login with 401.
+            401 | 407 => Failure::bad_login(said).hint(BAD_PROXY_LOGIN),
             500.. => Failure::new(FailureKind::LinkDown, said).hint("the proxy cannot reach the server"),
             _ => Failure::new(FailureKind::Misconfigured, said)
                 .hint("the proxy does not allow that server or port"),
