@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::load::Counter;
 use crate::queues::{lines, put_all};
-use crate::support::mq::Manager;
+use crate::support::mq::{Manager, MqMessage};
 use crate::support::{self, Authority, Relay, Site, free_address, serve, to_hub};
 use crate::{median, rate};
 
@@ -97,6 +97,22 @@ fn ibm_mq(name: &str, wmq: &str, settings: &str, messages: u64) {
     println!("| {name} | {:.0} |", median((0..3).map(rate).collect()));
 }
 
+/// Messages a second that a listener takes from a backlog on the stand-in queue manager.
+fn ibm_mq_listener(round_trip: Duration, messages: u64) {
+    let manager = Manager::up();
+    manager.state().round_trip = round_trip;
+    (0..messages).for_each(|n| manager.put("Q", MqMessage::new("MQSTR", 1208, support::events(n..n + 1))));
+    let site = Site::with_mq("");
+    let listeners =
+        format!("listeners: {{mq: {{from: {{wmq: {{{}, queue: Q, map: m}}}}}}}}", manager.connection());
+    site.configure("to: {file: {path: out}}", &listeners);
+    let _node = site.start();
+    println!(
+        "| the listener, {round_trip:?} away | {:.0} |",
+        rate(messages as usize, || manager.wait_until_read("Q"))
+    );
+}
+
 pub fn run() {
     let (site, authority) = (Site::empty(), Authority::new());
     authority.install(&site);
@@ -117,4 +133,6 @@ pub fn run() {
     ibm_mq("a put and a commit for each message", "", "batch: {max_messages: 1}", 200);
     ibm_mq("default batches", "", "", 20_000);
     ibm_mq("default batches, with a state queue", "state_queue: STATE", "", 20_000);
+    ibm_mq_listener(Duration::from_millis(5), 2000);
+    ibm_mq_listener(Duration::ZERO, 100_000);
 }

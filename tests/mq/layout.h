@@ -5,6 +5,11 @@
 typedef int32_t MQLONG, MQHCONN, MQHOBJ;
 #define AT(offset, field) struct __attribute__((packed)) { char before_##offset[offset]; field; }
 
+typedef struct {
+    void *VSPtr;
+    MQLONG VSOffset, VSBufSize, VSLength, VSCCSID;
+} MQCHARV;
+
 typedef union {
     char StrucId[4];
     AT(4, MQLONG Version);
@@ -24,7 +29,19 @@ typedef union {
     AT(4, MQLONG Version);
     AT(8, MQLONG ObjectType);
     AT(12, char ObjectName[48]);
+    AT(60, char ObjectQMgrName[48]);
+    AT(248, char ResolvedQName[48]);
+    AT(296, char ResolvedQMgrName[48]);
+    AT(344, MQCHARV ObjectString);
 } MQOD;
+
+typedef union {
+    char StrucId[4];
+    AT(4, MQLONG Version);
+    AT(8, MQLONG Options);
+    AT(120, MQCHARV ObjectString);
+    AT(144, MQCHARV SubName);
+} MQSD;
 
 typedef union {
     char StrucId[4];
@@ -49,6 +66,7 @@ typedef union {
     AT(192, void *SecurityParmsPtr);
     AT(200, void *CCDTUrlPtr);
     AT(212, MQLONG CCDTUrlLength);
+    AT(224, char ApplName[28]);
 } MQCNO;
 
 typedef union {
@@ -103,5 +121,6 @@ enum {
     MQRC_OD_ERROR = 2044, MQRC_OPTIONS_ERROR = 2046, MQRC_PERSISTENCE_ERROR = 2047, MQRC_PRIORITY_ERROR = 2050,
     MQRC_Q_MGR_NAME_ERROR = 2058, MQRC_CNO_ERROR = 2139, MQRC_PMO_ERROR = 2173, MQRC_GMO_ERROR = 2186,
     MQRC_CD_ERROR = 2277, MQRC_SCO_ERROR = 2380, MQRC_STS_ERROR = 2426, MQRC_CSP_ERROR = 2595,
-    MQRC_HOST_NOT_AVAILABLE = 2538,
+    MQRC_HOST_NOT_AVAILABLE = 2538, MQRC_Q_MGR_NOT_AVAILABLE = 2059, MQRC_CCDT_URL_ERROR = 2600, MQRC_SD_ERROR = 2424,
+    MQRC_HOBJ_ERROR = 2019, MQRC_OBJECT_TYPE_ERROR = 2043, MQOT_TOPIC = 8, MQOO_OUTPUT = 16,
 };

@@ -1,6 +1,9 @@
 //! The stand-ins for IBM MQ's queue manager and its REST interface.
 
+mod live;
+
 use std::io;
+use std::path::Path;
 
 use towline_conformance::{
     Case, Credentials, FarEnd, Guarantee, MAX_MESSAGE_BYTES, Profile, Route, Settings,
@@ -33,28 +36,36 @@ impl QueueManager {
     }
 }
 
+fn profile(is_source: bool, relay: &Relay) -> Profile {
+    let profile = Profile::new("wmq", Guarantee::ExactlyOnce, Route::NodeDials(relay.clone()));
+    if is_source {
+        return profile;
+    }
+    profile
+        .except(
+            &[Case::Poison],
+            "a queue manager refuses a message for its length or its fields, and never for its text",
+        )
+        .except(&[Case::BadCertificate], "TLS is the work of IBM's library, and the channel has none")
+}
+
+fn settings(is_source: bool, relay: &Relay, login: &str, library: &Path) -> Settings {
+    Settings::new(format!(
+        "{{wmq: {{{}, manager: QM1, channel: APP.SVRCONN, queue: Q, {login}, heartbeat: 5s, library: '{}', {}}}}}",
+        host_and_port(relay.address),
+        library.display(),
+        if is_source { "map: m" } else { "state_queue: STATE" }
+    ))
+}
+
 impl FarEnd for QueueManager {
     fn profile(&self) -> Profile {
-        let profile = Profile::new("wmq", Guarantee::ExactlyOnce, Route::NodeDials(self.relay.clone()));
-        if self.is_source {
-            return profile;
-        }
-        profile
-            .except(
-                &[Case::Poison],
-                "a queue manager refuses a message for its length or its fields, and never for its text",
-            )
-            .except(&[Case::BadCertificate], "TLS is the work of IBM's library, and the stand-in has none")
+        profile(self.is_source, &self.relay)
     }
 
     fn settings(&self, credentials: Credentials) -> Settings {
-        Settings::new(format!(
-            "{{wmq: {{{}, manager: QM1, channel: APP.SVRCONN, queue: Q, user: app, password: {}, library: '{}', {}}}}}",
-            host_and_port(self.relay.address),
-            credentials.password(),
-            self.library.path("libmqm_r.so").display(),
-            if self.is_source { "map: m" } else { "state_queue: STATE" }
-        ))
+        let login = format!("user: app, password: {}", credentials.password());
+        settings(self.is_source, &self.relay, &login, &self.library.path("libmqm_r.so"))
     }
 
     fn prepare(&mut self, _: &towline_conformance::Site, _: Case) -> io::Result<()> {

@@ -124,7 +124,10 @@ fn validate_tries_a_login_where_the_path_varies_and_knows_a_proxys_401() {
     let sink = Sink::answering(|_| "401 Unauthorized");
     let site = Site::new(&sink.to("single, auth: {bearer: hunter2hunter2}").replace("/in", "/{{ n }}"));
     assert_has(&site.fails(1, "validate t"), &["FAILED login"]);
-    site.configure(&format!("to: {{http: {{url: 'https://localhost/', proxy: 'http://a:b@{}'}}}}", sink.address), "");
+    site.configure(
+        &format!("to: {{http: {{url: 'https://localhost/', proxy: 'http://a:b@{}'}}}}", sink.address),
+        "",
+    );
     assert_has(&site.fails(1, "validate t"), &["FAILED proxy", "the proxy's login"]);
 }
 

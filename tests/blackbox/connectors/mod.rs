@@ -20,4 +20,5 @@ mod tcp_listener;
 mod tls;
 mod wmq_destination;
 mod wmq_exactly_once;
+mod wmq_headers;
 mod wmq_listener;

@@ -229,7 +229,7 @@ fn validate_goes_stage_by_stage_names_each_reason_and_puts_nothing() {
         ("QM1", "qm1", "FAILED connect", "2058 MQRC_Q_MGR_NAME_ERROR"),
         ("password: secret", "password: hunter2", "FAILED login", "2035 MQRC_NOT_AUTHORIZED"),
         ("queue: Q", "queue: Q2", "FAILED open", "no such queue"),
-        ("STATE", "NO.STATE", "FAILED inquire", "2085"),
+        ("STATE", "NO.STATE", "FAILED state queue", "2085"),
         ("libmqm_r.so", "missing.so", "FAILED library", "redistributable client"),
     ];
     for (good, bad, stage, cause) in faults {
@@ -246,8 +246,86 @@ fn validate_goes_stage_by_stage_names_each_reason_and_puts_nothing() {
         .iter()
         .map(|stage| &stage["stage"])
         .collect();
-    assert_eq!(stages, ["library", "lookup", "tcp", "connect", "login", "open", "inquire"]);
+    assert_eq!(stages, ["library", "lookup", "tcp", "connect", "login", "open", "state queue", "inquire"]);
     assert!(manager.messages("Q").is_empty() && site.transport()["ledger"]["queued"] == 6);
+}
+
+#[test]
+fn validate_opens_all_that_delivery_will_and_every_failed_open_ends_in_good_order() {
+    let manager = Manager::up();
+    let site = Site::with_mq(&manager.to("state_queue: STATE, reply_queue: REPLIES"));
+    let expect = |parts: &[&str]| assert_has(&site.fails(1, "validate t"), parts);
+    manager.state().denied.insert("Q", OUTPUT);
+    expect(&["FAILED open", "2035"]);
+    manager.state().denied = [("STATE", INPUT)].into();
+    expect(&["FAILED state queue", "2035"]);
+    assert_has(&site.send(0..1), &["0 delivered", "2035"]);
+    manager.state().denied.clear();
+    expect(&["FAILED reply queue", "no such queue"]);
+    manager.change("REPLIES", |queue| queue.is_remote = true);
+    expect(&["FAILED reply queue", "only a local queue can be read"]);
+    manager.change("REPLIES", |queue| queue.is_remote = false);
+    assert_eq!(manager.state().dropped, 0);
+    let _node = site.start();
+    site.wait_until("/ledger/delivered", 1);
+    assert_has(
+        &site.ok("validate --round-trip BACKOUT"),
+        &["may put and get on STATE", "ok     back out", "ok     compare"],
+    );
+}
+
+#[test]
+fn any_manager_a_tables_url_a_long_password_and_a_name_reach_the_library() {
+    let manager = Manager::up();
+    let password = "p".repeat(600);
+    let tls = format!(
+        "tls: {{key_repository: k.p12, key_repository_password: {password}}}, application_name: line 3"
+    );
+    let mut site = Site::with_mq("");
+    for name in ["manager: '*',", "manager: '',", ""] {
+        site.configure(&manager.to(&tls).replace("manager: QM1,", name), "");
+        site.ok("validate t");
+    }
+    assert_has(&manager.state().login, &["application=line 3\n", &password]);
+
+    let login = "queue: Q, user: app, password: secret, password_in_clear: true, library: libmqm_r.so";
+    site.configure(&format!("to: {{wmq: {{ccdt_url: 'http://me:hunter2@localhost/t.json', {login}}}}}"), "");
+    let said = site.fails(1, "validate t");
+    assert!(said.contains("cannot read the table") && !said.contains("hunter2"), "{said}");
+    let channel =
+        json!({"name": "APP.SVRCONN", "host": manager.address.ip(), "port": manager.address.port()});
+    site.write("table", channel.to_string());
+    let table = site.path("table");
+    site.set_env("MQ_WEB_TABLE", table.to_str().unwrap());
+    site.ok("validate t");
+    site.set_env("HOME", "/nowhere");
+    assert_has(&site.fails(1, "validate t"), &["2009", "under HOME"]);
+}
+
+#[test]
+fn the_rest_transport_goes_by_mqs_reason_code_and_needs_no_right_to_browse() {
+    let sink = Sink::answering(|request| match request.text() {
+        "" => "403 Forbidden",
+        "0,event" => {
+            "500 Error\n\n{\"error\": [{\"type\": \"java\", \"completionCode\": 2, \"reasonCode\": 2030}]}"
+        }
+        "2,event" => {
+            "500 Error\n\n{\"error\": [{\"type\": \"java\", \"completionCode\": 2, \"reasonCode\": 2053}]}"
+        }
+        _ => "201 Created",
+    });
+    let site = Site::new(&format!(
+        "to: {{wmq_rest: {{url: 'http://{}/', manager: QM1, queue: Q, user: app}}}}",
+        sink.address
+    ));
+    assert_has(&site.ok("validate t"), &["may not browse"]);
+    let node = site.start();
+    node.accept(0..2);
+    assert_eq!(site.wait_until("/depth", 0)["ledger"]["dead_lettered"], 1);
+    node.accept(2..3);
+    site.wait_for_problem("at its MAXDEPTH");
+    sink.answer(|_| "401 Unauthorized");
+    assert_has(&site.fails(1, "validate t"), &["see `user` and `password`"]);
 }
 
 #[test]
@@ -287,6 +365,10 @@ fn names_and_attributes_are_checked_by_ibms_rules() {
         ("queue: Q", "queue: Q, attributes: {priorty: 1}", "did you mean `priority`"),
         ("queue: Q", "queue: Q, attributes: {priority: 10}", "from 0 to 9"),
         ("queue: Q", "queue: Q, attributes: {property.in: 1}", "for selectors"),
+        ("queue: Q", "queue: Q, attributes: {property.JMSPriority: 1}", "JMS keeps this name"),
+        ("queue: Q", "queue: Q, attributes: {byte_property.a: 128}", "a Java `byte`"),
+        ("queue: Q", "queue: Q, topic: a", "either `queue` or `topic`"),
+        ("queue: Q", "topic: a/#", "cannot have the levels"),
         ("queue: Q", "queue: Q, attributes: {group_id: {input: txt}}", "did you mean `text`"),
         ("queue: Q, }}", "queue: Q, state_queue: S}}, concurrency: 2", "`concurrency: 1`"),
     ];

@@ -131,3 +131,43 @@ fn a_library_that_hangs_or_crashes_leaves_the_node_running_and_doubles_nothing()
         eventually("the old worker is gone", || node.processes().len() <= 2);
     }
 }
+
+#[test]
+fn in_a_group_a_batch_in_doubt_waits_for_its_own_member_and_any_other_goes_on() {
+    for denied in [0, INQUIRE] {
+        let members = [Manager::up(), Manager::up()];
+        members[1].state().name = "QM2";
+        members.iter().for_each(|member| _ = member.state().denied.insert("", denied));
+        let channels = members.each_ref().map(|member| {
+            let connection =
+                serde_json::json!([{"host": member.address.ip(), "port": member.address.port()}]);
+            serde_json::json!({"name": "APP.SVRCONN", "clientConnection": {"connection": connection}})
+        });
+        let site = Site::with_mq(
+            "to: {wmq: {ccdt: ccdt.json, manager: '*PLANT', queue: Q, state_queue: STATE, user: app, password: secret, \
+             password_in_clear: true, library: libmqm_r.so}}",
+        );
+        site.write("ccdt.json", serde_json::json!({"channel": channels}).to_string());
+        let go_down_after_a_commit = |member: &Manager| {
+            let mut is_down = false;
+            member.inject(move |verb| {
+                let fault = if is_down { Fault::CutBefore } else { Fault::CutAfter };
+                is_down |= verb == Verb::Commit;
+                is_down.then_some(fault)
+            });
+        };
+        go_down_after_a_commit(&members[0]);
+        let node = site.start();
+        node.accept(0..1);
+        site.wait_for_problem("in doubt with another server");
+        members[0].inject(|_| None);
+        site.wait_until("/ledger/delivered", 1);
+
+        node.stop();
+        members[0].inject(|_| Some(Fault::CutBefore));
+        site.send(1..2);
+        members[0].inject(|_| None);
+        site.send(2..3);
+        assert_eq!(members.each_ref().map(Manager::numbers), [vec![0, 2], vec![1]]);
+    }
+}

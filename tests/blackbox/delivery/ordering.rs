@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::support::*;
@@ -72,7 +72,8 @@ fn a_message_that_a_list_of_results_turns_down_is_passed_by_none_of_its_key() {
             record.lock().unwrap().extend((!is_busy).then_some(n));
             if is_busy { "busy" } else { "ok" }
         };
-        format!("200 OK\n\n{}", serde_json::Value::from_iter(numbers(request.text()).into_iter().map(take))).leak()
+        format!("200 OK\n\n{}", serde_json::Value::from_iter(numbers(request.text()).into_iter().map(take)))
+            .leak()
     });
     let site = ordered(&sink, "lines, outcomes: {results: reply, not_now: result == 'busy'}", "");
     let node = site.start();

@@ -6,10 +6,12 @@ const QUICK: &str = "backout: {suspect_after: 100ms}, timeouts: {execution: 100m
 
 /// Answers as a server does that fails in one of three ways.
 fn fail(how: &'static str) -> &'static str {
-    while how == "hang" {
+    if how != "hang" {
+        return how;
+    }
+    loop {
         std::thread::park();
     }
-    how
 }
 
 #[test]

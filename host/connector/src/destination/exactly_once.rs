@@ -56,8 +56,10 @@ pub struct BatchStamp {
 /// What a destination has committed for one store and transport.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct LastCommit {
-    /// The id of the destination's own store. A destination that has none gives 0, and keeps only a unit's number.
+    /// The id of the store that has the record, or 0 if every address leads to the same one.
     pub receiver_store: u128,
+    /// True if the record has a unit's id, and is never lost. Otherwise it has only the number, and may be cleared.
+    pub keeps_ids: bool,
     /// The last batch.
     pub unit: UnitOfWork,
 }

@@ -21,7 +21,7 @@ pub use self::capabilities::{Capabilities, OnDoubt, Replies};
 pub use self::exactly_once::{BatchMark, BatchStamp, ExactlyOnce, LastCommit, UnitOfWork};
 pub use self::link::{Link, Pipelined, Progress, RequestReply};
 pub use self::validate::{MapPairs, Pair, PairKind, Probe, validate_destination};
-use crate::{Attribute, Code, Failure, NodeFolders, Trace, Unfit};
+use crate::{Attribute, Code, Failure, Metadata, NodeFolders, Trace, Unfit};
 
 /// The settings under a transport's `to`. Their doc comments become the reference and the editor's help.
 pub trait DestinationSettings: DeserializeOwned + JsonSchema {
@@ -79,6 +79,11 @@ pub trait Destination: Any + Send + Sync {
     /// Whether it delivers a header of this name, which a plugin has set on a payload.
     fn takes_header(&self, _name: &str) -> bool {
         false
+    }
+
+    /// The headers for a ready payload, from its record's metadata. A protocol keeps its own fields this way.
+    fn carried_headers(&self, _metadata: &Metadata) -> Vec<(String, String)> {
+        Vec::new()
     }
 
     /// The file of code that it runs, if it is given one.

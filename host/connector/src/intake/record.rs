@@ -21,6 +21,8 @@ pub struct Record {
     pub metadata: Metadata,
     /// Its sender's name for it, which makes sending it again harmless.
     pub key: Option<IdempotencyKey>,
+    /// True if the node has rejected it before, and its source offers it again. It then counts only once.
+    pub was_rejected: bool,
 }
 
 impl Record {
@@ -32,6 +34,7 @@ impl Record {
             headers: Vec::new(),
             metadata: Metadata::default(),
             key: None,
+            was_rejected: false,
         }
     }
 }

@@ -17,7 +17,7 @@ use towline_settings::SettingsError;
 
 pub use self::context::{Concern, SourceContext};
 pub(crate) use self::driver::SourceListener;
-use crate::{ClientId, Code, Failure, ListenerContext, Position, Record, Target, Trace};
+use crate::{Accepted, ClientId, Code, Failure, ListenerContext, Position, Record, Rejection, Target, Trace};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait SourceSettings: DeserializeOwned + JsonSchema {
@@ -85,6 +85,9 @@ pub trait Subscription: Send {
     async fn keep_alive(&mut self) -> Result<Revoked, Failure> {
         std::future::pending().await
     }
+
+    /// Hears the node's answer to the first pending record, if that was offered alone. Its acknowledgement follows.
+    fn on_answer(&mut self, _answer: Result<Accepted, Rejection>) {}
 
     /// Hears that the node is full. The source can then take its pending records back, rather than have them wait here.
     fn on_full(&mut self) -> Option<Revoked> {

@@ -263,9 +263,8 @@ async fn a_stop_on_a_full_node_acknowledges_nothing_and_records_the_unrepeatable
 
 #[tokio::test]
 async fn a_record_that_holds_its_source_counts_once_and_stays_a_problem_through_reconnections() {
-    let key = Some(IdempotencyKey { bytes: vec![1], is_first_delivery: false });
-    let bad = vec![Record { key, ..Record::new("bad") }];
-    let batches = [bad.clone(), bad, records("a")].into();
+    let bad = |was_rejected| vec![Record { was_rejected, ..Record::new("bad") }];
+    let batches = [bad(false), bad(true), records("a")].into();
     let (fake, _stop, _) = Fake::start(State { batches, is_held_by_bad_records: true, ..State::default() });
     fake.until_logged("acknowledged 1").await;
     assert_eq!(fake.log(), ["rejected: it is bad", "failed", "failed", "stored a +1", "acknowledged 1"]);

@@ -9,8 +9,8 @@ use tokio::time::{sleep, timeout};
 
 use super::context::{LONG_WAIT, RETRY_INTERVAL, RoomWait};
 use crate::{
-    BadRecord, Concern, DeadLetter, FRAGMENT_MARK, Failure, Position, Received, Record, RejectionKind,
-    Revoked, SourceContext, Submission, Subscription,
+    Accepted, BadRecord, Concern, DeadLetter, FRAGMENT_MARK, Failure, Position, Received, Record, Rejection,
+    RejectionKind, Revoked, SourceContext, Submission, Subscription,
 };
 
 /// Once a subscription must end, its pending records get this long, and so does its closing.
@@ -34,6 +34,8 @@ impl From<Failure> for Interruption {
 enum Outcome {
     /// It has synced this many.
     Stored(usize),
+    /// It has synced or delivered a lone record, and gives this answer.
+    Answered(Result<Accepted, Rejection>),
     /// It took none of several, so fewer must be tried.
     TooMany,
     /// It cannot take the record now, for this reason.
@@ -47,15 +49,13 @@ pub(super) struct Writer<'a> {
     context: &'a SourceContext,
     /// The most records to try in one commit. It stays small through a run of bad records, or while room is short.
     batch_limit: usize,
-    /// The key of the last bad record that its source kept. That record comes again and again, and must count only once.
-    last_rejected: Option<Vec<u8>>,
     /// True if all the records of some `receive` have been acknowledged since the driver last reset this.
     pub has_worked: bool,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(context: &'a SourceContext) -> Self {
-        Self { context, batch_limit: usize::MAX, last_rejected: None, has_worked: false }
+        Self { context, batch_limit: usize::MAX, has_worked: false }
     }
 
     /// Runs until the subscription fails or `stop` changes.
@@ -138,6 +138,7 @@ impl<'a> Writer<'a> {
             let commit = offer(context, &pending[..count], subscription.position_after(count));
             match run_commit(subscription, commit, &mut wait).await? {
                 Outcome::Stored(count) => return Ok(count),
+                Outcome::Answered(_) => return Ok(1),
                 // Halving finds a bad record, or the number that there is room for.
                 Outcome::TooMany => self.batch_limit = count / 2,
                 Outcome::NotNow(cause) => pause(subscription, &mut wait, cause).await?,
@@ -158,8 +159,9 @@ impl<'a> Writer<'a> {
     ) -> Result<(), Interruption> {
         let decision = subscription.on_bad_record(reason).await;
         // The node itself logs a dead letter.
-        if !matches!(decision, Ok(BadRecord::DeadLetter)) {
-            self.log_rejection(record, reason);
+        if !matches!(decision, Ok(BadRecord::DeadLetter)) && !record.was_rejected {
+            let SourceContext { intake, target, address, queue_name, .. } = self.context;
+            intake.log_rejection(queue_name.as_ref().unwrap_or(address), target.map(), &record.body, reason);
         }
         match decision? {
             BadRecord::DeadLetter => self.dead_letter(subscription, record, reason).await,
@@ -192,15 +194,6 @@ impl<'a> Writer<'a> {
             pause(subscription, &mut wait, cause).await?;
         }
     }
-
-    fn log_rejection(&mut self, record: &Record, reason: &str) {
-        let key = record.key.as_ref().map(|key| key.bytes.clone());
-        if key.is_none() || key != self.last_rejected {
-            let SourceContext { intake, target, address, queue_name, .. } = self.context;
-            intake.log_rejection(queue_name.as_ref().unwrap_or(address), target.map(), &record.body, reason);
-        }
-        self.last_rejected = key;
-    }
 }
 
 async fn offer(context: &SourceContext, records: &[Record], position: Option<Position>) -> Outcome {
@@ -211,9 +204,9 @@ async fn offer(context: &SourceContext, records: &[Record], position: Option<Pos
     let submission =
         Submission { target: context.target.clone(), record: record.clone(), position, will_retry: true };
     match context.intake.submit(submission).await {
-        Ok(_) => Outcome::Stored(1),
+        Ok(accepted) => Outcome::Answered(Ok(accepted)),
         // A message whose reply was bad has still been delivered.
-        Err(rejection) if rejection.kind == RejectionKind::BadReply => Outcome::Stored(1),
+        Err(rejection) if rejection.kind == RejectionKind::BadReply => Outcome::Answered(Err(rejection)),
         Err(rejection) if rejection.kind == RejectionKind::Unavailable => Outcome::NotNow(rejection.error),
         Err(rejection) => Outcome::Bad(rejection.error),
     }
@@ -243,10 +236,16 @@ async fn run_commit(
 }
 
 async fn acknowledge(subscription: &mut dyn Subscription, outcome: Outcome) -> Result<Outcome, Failure> {
-    if let Outcome::Stored(count) = outcome {
-        subscription.acknowledge(count).await?;
-    }
-    Ok(outcome)
+    let count = match outcome {
+        Outcome::Stored(count) => count,
+        Outcome::Answered(answer) => {
+            subscription.on_answer(answer);
+            1
+        }
+        outcome => return Ok(outcome),
+    };
+    subscription.acknowledge(count).await?;
+    Ok(Outcome::Stored(count))
 }
 
 /// Waits a little for a full node, while the subscription keeps itself alive.

@@ -104,6 +104,6 @@ impl ExactlyOnce for PostgresLink {
         let (claim, number) = Claim::take(client, table, mark).await?;
         client.batch_execute("COMMIT").await.map_err(to_failure)?;
         self.claim = Some(claim);
-        Ok(LastCommit { receiver_store: 0, unit: UnitOfWork { number, id: 0 } })
+        Ok(LastCommit { receiver_store: 0, keeps_ids: false, unit: UnitOfWork { number, id: 0 } })
     }
 }

@@ -11,10 +11,9 @@ use towline_settings::{Period, SettingsError, suggest};
 use crate::call::{Descriptor, Id, MqMessage, NO_ID};
 use crate::headers::{self, STRING_FORMAT};
 use crate::names::{MAX_NAME_LENGTH, checked_name};
+use crate::properties::{self, Property};
 
-/// An attribute that starts with this is a JMS property.
-const PROPERTY: &str = "property.";
-const NAMES: [&str; 15] = [
+const NAMES: [&str; 18] = [
     "message_type",
     "format",
     "ccsid",
@@ -30,9 +29,20 @@ const NAMES: [&str; 15] = [
     "reply_to_manager",
     "report",
     "put_options",
+    "feedback",
+    "encoding",
+    "jms_class",
 ];
-const TYPES: [(&str, i32); 3] =
-    [("datagram", mq::MQMT_DATAGRAM), ("request", mq::MQMT_REQUEST), ("reply", mq::MQMT_REPLY)];
+pub(crate) const TYPES: [(&str, i32); 4] = [
+    ("datagram", mq::MQMT_DATAGRAM),
+    ("request", mq::MQMT_REQUEST),
+    ("reply", mq::MQMT_REPLY),
+    ("report", mq::MQMT_REPORT),
+];
+pub(crate) const JMS_CLASSES: [&str; 6] = ["text", "bytes", "map", "stream", "object", "none"];
+/// The report options that ask for no report, and so need no `reply_to_queue`.
+const NO_REPORTS: i32 =
+    mq::MQRO_PASS_MSG_ID | mq::MQRO_PASS_CORREL_ID | mq::MQRO_DISCARD_MSG | mq::MQRO_PASS_DISCARD_AND_EXPIRY;
 const PERSISTENCES: [(&str, i32); 3] = [
     ("persistent", mq::MQPER_PERSISTENT),
     ("non_persistent", mq::MQPER_NOT_PERSISTENT),
@@ -62,7 +72,8 @@ pub(crate) struct MqAttributes {
     pub descriptor: Descriptor,
     pub put_options: i32,
     pub expiry: Option<Duration>,
-    pub properties: Vec<(String, String)>,
+    pub properties: Vec<Property>,
+    pub jms_class: Option<&'static str>,
     format: Option<String>,
     ccsid: Option<i32>,
 }
@@ -82,18 +93,20 @@ impl MqAttributes {
     /// Checks an attribute's name, and takes its value if that is a constant.
     pub fn set_attribute(&mut self, name: &str, attribute: &Attribute) -> Result<(), Unfit> {
         if !Self::has(name) {
-            let help = suggest(name, NAMES.into_iter().chain(["property.NAME"]));
+            let help = suggest(name, NAMES.into_iter().chain(["property.NAME", "int_property.NAME"]));
             return Err(Unfit::new(format!("there is no such attribute; {help}")));
         }
         match attribute {
             Attribute::Constant(value) => self.set(name, value),
-            Attribute::Input(_) => name.strip_prefix(PROPERTY).map_or(Ok(()), headers::check_property_name),
+            Attribute::Input(_) => {
+                properties::named_by(name).map_or(Ok(()), |(_, name)| properties::check_name(name))
+            }
         }
     }
 
     /// Whether there is an attribute of this name.
     pub fn has(name: &str) -> bool {
-        NAMES.contains(&name) || name.starts_with(PROPERTY)
+        NAMES.contains(&name) || properties::named_by(name).is_some()
     }
 
     /// These attributes, with a message's own headers on top. Headers that are no attributes are passed over.
@@ -123,11 +136,22 @@ impl MqAttributes {
         let descriptor = &mut self.descriptor;
         match name {
             "message_type" => {
-                descriptor.message_type = word(value, &TYPES)
-                    .or_else(|problem| number(value, 65_536, 999_999_999).or(Err(problem)))?
+                descriptor.message_type =
+                    word(value, &TYPES).or_else(|problem| number(value, 1, 999_999_999).or(Err(problem)))?
             }
             "format" if value == "none" => self.format = Some(String::new()),
-            "format" => self.format = Some(checked_name(value, 8)?),
+            "format" if (1..=8).contains(&value.len()) && value.is_ascii() => {
+                self.format = Some(value.into())
+            }
+            "format" => return Err(Unfit::new("a format has 1 to 8 characters")),
+            "feedback" => descriptor.feedback = number(value, 0, 999_999_999)?,
+            "encoding" => descriptor.encoding = number(value, 0, i32::MAX)?,
+            "jms_class" => {
+                let unknown =
+                    || Unfit::new(format!("this is not one of the choices; {}", suggest(value, JMS_CLASSES)));
+                self.jms_class =
+                    Some(JMS_CLASSES.into_iter().find(|class| *class == value).ok_or_else(unknown)?);
+            }
             "ccsid" => self.ccsid = Some(number(value, 1, 65_535)?),
             "persistence" => descriptor.persistence = word(value, &PERSISTENCES)?,
             "priority" => descriptor.priority = number(value, 0, 9)?,
@@ -146,15 +170,38 @@ impl MqAttributes {
             }
             "reply_to_queue" => descriptor.reply_to_queue = checked_name(value, MAX_NAME_LENGTH)?,
             "reply_to_manager" => descriptor.reply_to_manager = checked_name(value, MAX_NAME_LENGTH)?,
-            "report" => descriptor.report = words(value, &REPORTS)?,
+            "report" => descriptor.report = value.parse().or_else(|_| words(value, &REPORTS))?,
             "put_options" => self.put_options = words(value, &PUT_OPTION_NAMES)?,
             _ => {
-                let Some(name) = name.strip_prefix(PROPERTY) else { return Ok(()) };
-                headers::check_property_name(name)?;
-                self.properties.retain(|(other, _)| other != name);
-                self.properties.push((name.into(), value.into()));
+                let Some((kind, name)) = properties::named_by(name) else { return Ok(()) };
+                self.set_property(Property::new(name, kind, value)?)?;
             }
         }
+        // The later of the two ways to give one of these counts.
+        let replaced = match name {
+            "correlation_id" => properties::CORRELATION_ID,
+            "group_id" => properties::GROUP_ID,
+            _ => return Ok(()),
+        };
+        self.properties.retain(|property| property.name != replaced);
+        Ok(())
+    }
+
+    /// JMS's own fields go in the descriptor too, where an id is cut to fit, as IBM's JMS client does.
+    fn set_property(&mut self, property: Property) -> Result<(), Unfit> {
+        let Property { name, value, .. } = &property;
+        let cut = || id(value).unwrap_or_else(|_| padded_id(value.as_bytes()));
+        match name.as_str() {
+            properties::CORRELATION_ID => self.descriptor.correlation_id = cut(),
+            properties::GROUP_ID => {
+                self.descriptor.group_id = cut();
+                self.descriptor.flags |= mq::MQMF_MSG_IN_GROUP;
+            }
+            properties::GROUP_SEQUENCE => self.set("group_sequence", value)?,
+            _ => {}
+        }
+        self.properties.retain(|other| other.name != *name);
+        self.properties.push(property);
         Ok(())
     }
 
@@ -173,8 +220,7 @@ impl MqAttributes {
         content: Content,
     ) -> Result<MqMessage, Unfit> {
         let mut descriptor = self.descriptor.clone();
-        let wants_reply =
-            descriptor.report & !(mq::MQRO_PASS_MSG_ID | mq::MQRO_PASS_CORREL_ID | mq::MQRO_DISCARD_MSG) != 0;
+        let wants_reply = descriptor.report & !NO_REPORTS != 0;
         if descriptor.reply_to_queue.is_empty()
             && (wants_reply || descriptor.message_type == mq::MQMT_REQUEST)
         {
@@ -224,7 +270,11 @@ fn id(value: &str) -> Result<Id, Unfit> {
     let bytes = bytes
         .filter(|bytes| bytes.len() <= 24)
         .ok_or_else(|| Unfit::new("expected up to 24 bytes of text, or `ID:` and up to 48 hex digits"))?;
-    Ok(std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0)))
+    Ok(padded_id(&bytes))
+}
+
+fn padded_id(bytes: &[u8]) -> Id {
+    std::array::from_fn(|at| bytes.get(at).copied().unwrap_or(0))
 }
 
 fn number(value: &str, least: i32, most: i32) -> Result<i32, Unfit> {

@@ -1,5 +1,7 @@
 //! What the node asks of its MQ worker: a list of MQI calls, made in order until one fails.
 
+use std::fmt;
+
 use libmqm_sys as mq;
 use serde::{Deserialize, Serialize};
 
@@ -9,8 +11,47 @@ pub(crate) const NO_ID: Id = [0; 24];
 
 /// The options that every put has.
 pub(crate) const PUT_OPTIONS: i32 = mq::MQPMO_SYNCPOINT | mq::MQPMO_FAIL_IF_QUIESCING;
-/// The options of a get for an application's message: its text is converted, and its properties come as an MQRFH2.
-pub(crate) const GET_OPTIONS: i32 = mq::MQGMO_CONVERT | mq::MQGMO_PROPERTIES_FORCE_MQRFH2;
+/// The options of a get for an application's message: its segments are joined, its text is converted, and its properties
+/// come as an MQRFH2.
+pub(crate) const GET_OPTIONS: i32 =
+    mq::MQGMO_COMPLETE_MSG | mq::MQGMO_CONVERT | mq::MQGMO_PROPERTIES_FORCE_MQRFH2;
+
+/// Something to open.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Object {
+    Manager,
+    /// A blank `manager` is the one that we are connected to.
+    Queue {
+        name: String,
+        manager: String,
+    },
+    Topic(String),
+}
+
+impl Object {
+    pub fn queue(name: &str) -> Self {
+        Self::Queue { name: name.into(), manager: String::new() }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Manager => f.write_str("the queue manager"),
+            Self::Queue { name, .. } => f.write_str(name),
+            Self::Topic(topic) => write!(f, "topic {topic}"),
+        }
+    }
+}
+
+/// An open object.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Opened {
+    pub handle: i32,
+    /// The queue that its name leads to, past any alias, and that queue's manager.
+    pub queue: String,
+    pub manager: String,
+}
 
 /// The fields of an MQMD that an application sets or reads.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -37,6 +78,13 @@ pub(crate) struct Descriptor {
     pub group_id: Id,
     pub group_sequence: i32,
     pub flags: i32,
+    /// The fields of its origin, which only the queue manager or a trusted program sets.
+    pub application_type: i32,
+    pub identity_data: String,
+    pub origin_data: String,
+    pub accounting_token: [u8; 32],
+    /// True if it is only some segments of a message, since the queue manager could not join them all.
+    pub is_partial: bool,
 }
 
 impl Default for Descriptor {
@@ -63,6 +111,11 @@ impl Default for Descriptor {
             group_id: NO_ID,
             group_sequence: 1,
             flags: mq::MQMF_NONE,
+            application_type: mq::MQAT_NO_CONTEXT,
+            identity_data: String::new(),
+            origin_data: String::new(),
+            accounting_token: [0; 32],
+            is_partial: false,
         }
     }
 }
@@ -81,6 +134,7 @@ pub(crate) struct Login {
     /// A channel and its `host(port)`, or else the URL of a CCDT.
     pub channel: Option<(String, String)>,
     pub ccdt: String,
+    pub application: String,
     pub user: String,
     pub password: String,
     pub cipher: String,
@@ -93,19 +147,28 @@ pub(crate) struct Login {
 }
 
 #[derive(Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "nearly every call in a batch is a put")]
 pub(crate) enum Call {
     /// Loads the first of these libraries that will load.
     Load(Vec<String>),
     Connect(Box<Login>),
-    /// Opens a queue, or with no name the queue manager.
     Open {
+        object: Object,
+        options: i32,
+    },
+    /// Subscribes to a topic, and opens the queue that the queue manager keeps for that.
+    Subscribe {
+        topic: String,
         name: String,
         options: i32,
     },
     Put {
         queue: i32,
         options: i32,
+        message: MqMessage,
+    },
+    /// Opens an object, puts a message under syncpoint, and closes it again.
+    PutOne {
+        object: Object,
         message: MqMessage,
     },
     /// Gets a message under syncpoint, waiting up to `wait_ms`. Finding none is a failure only if one is `needed`.
@@ -116,7 +179,7 @@ pub(crate) enum Call {
         correlation_id: Option<Id>,
         needed: bool,
     },
-    /// Asks for some integer attributes, and then perhaps for one name.
+    /// Asks for some integer attributes, and then for some names.
     Inquire {
         object: i32,
         selectors: Vec<i32>,
@@ -135,14 +198,18 @@ pub(crate) enum Value {
     None,
     /// The library that was loaded, or why none was.
     Text(String),
-    Handle(i32),
+    Opened(Opened),
     Message(Box<MqMessage>),
-    Attributes(Vec<i32>, String),
+    Attributes(Vec<i32>, Vec<String>),
     /// How many asynchronous puts succeeded.
     Count(i32),
 }
 
 impl Value {
+    pub fn into_opened(self) -> Opened {
+        if let Self::Opened(opened) = self { opened } else { Opened::default() }
+    }
+
     pub fn into_message(self) -> Option<MqMessage> {
         if let Self::Message(message) = self { Some(*message) } else { None }
     }

@@ -5,12 +5,15 @@ use std::time::Duration;
 use towline_connector::{Failure, FailureKind};
 use towline_worker::{Ended, Printed, Worker};
 
-use crate::call::{Answer, Call, MqMessage, Value};
+use crate::call::{Answer, Call, MqMessage, Object, Opened, Value};
 use crate::{reasons, worker};
 
 /// Callers set their own deadlines, by dropping the call.
 const NO_DEADLINE: Duration = Duration::from_secs(365 * 86_400);
 const MAX_ANSWER_BYTES: usize = 1 << 30;
+
+/// The numbers and the names that an inquiry gives.
+pub(crate) type Attributes = (Vec<i32>, Vec<String>);
 
 /// One connection's worker. Dropping it kills the worker, which makes the queue manager roll back any
 /// open work. Only MQDISC would commit it.
@@ -58,31 +61,73 @@ impl Client {
         }
     }
 
-    /// Makes one call that must succeed.
-    pub async fn call(&mut self, doing: &str, call: Call) -> Result<Value, Failure> {
+    /// Makes one call, and gives its value or its reason code.
+    pub async fn try_call(&mut self, call: Call) -> Result<Result<Value, i32>, Failure> {
         let Answer { mut values, failure } = self.run(vec![call]).await?;
-        failure.map_or(Ok(values.pop().unwrap_or_default()), |reason| Err(reasons::failure(doing, reason)))
+        Ok(failure.map_or(Ok(values.pop().unwrap_or_default()), Err))
     }
 
-    pub async fn open(&mut self, name: &str, options: i32) -> Result<i32, Failure> {
-        let open = Call::Open { name: name.into(), options: options | libmqm_sys::MQOO_FAIL_IF_QUIESCING };
-        match self.call(&format!("MQOPEN {name}"), open).await? {
-            Value::Handle(handle) => Ok(handle),
-            _ => Ok(libmqm_sys::MQHO_UNUSABLE_HOBJ),
-        }
+    /// Makes one call that must succeed.
+    pub async fn call(&mut self, doing: &str, call: Call) -> Result<Value, Failure> {
+        self.try_call(call).await?.map_err(|reason| reasons::failure(doing, reason))
+    }
+
+    pub async fn try_open(&mut self, object: &Object, options: i32) -> Result<Result<Opened, i32>, Failure> {
+        let open =
+            Call::Open { object: object.clone(), options: options | libmqm_sys::MQOO_FAIL_IF_QUIESCING };
+        Ok(self.try_call(open).await?.map(Value::into_opened))
+    }
+
+    pub async fn open(&mut self, object: &Object, options: i32) -> Result<Opened, Failure> {
+        self.try_open(object, options)
+            .await?
+            .map_err(|reason| reasons::failure(&format!("MQOPEN {object}"), reason))
     }
 
     pub async fn get(&mut self, call: Call) -> Result<Option<MqMessage>, Failure> {
         Ok(self.call("MQGET", call).await?.into_message())
     }
 
-    /// Asks about a queue, or with no name about the queue manager. Gives the numbers and any name that `selectors` ask for.
-    pub async fn inquire(&mut self, name: &str, selectors: &[i32]) -> Result<(Vec<i32>, String), Failure> {
-        let object = self.open(name, libmqm_sys::MQOO_INQUIRE).await?;
-        match self.call("MQINQ", Call::Inquire { object, selectors: selectors.into() }).await? {
-            Value::Attributes(numbers, name) => Ok((numbers, name)),
-            _ => Ok((vec![0; selectors.len()], String::new())),
+    /// Gives the numbers and the names that `selectors` ask for, or nothing if the user may not inquire.
+    pub async fn inquire(
+        &mut self,
+        object: &Object,
+        selectors: &[i32],
+    ) -> Result<Option<Attributes>, Failure> {
+        match self.try_open(object, libmqm_sys::MQOO_INQUIRE).await? {
+            Ok(opened) => self.inquire_open(opened.handle, selectors).await,
+            Err(reason) => unless_link_is_down(reason).map(|()| None),
         }
+    }
+
+    /// The same for an object that is open already.
+    pub async fn inquire_open(
+        &mut self,
+        object: i32,
+        selectors: &[i32],
+    ) -> Result<Option<Attributes>, Failure> {
+        match self.try_call(Call::Inquire { object, selectors: selectors.into() }).await? {
+            Ok(Value::Attributes(numbers, names)) => Ok(Some((numbers, names))),
+            Ok(_) => Ok(None),
+            Err(reason) => unless_link_is_down(reason).map(|()| None),
+        }
+    }
+
+    /// Puts one message in the open unit of work, and gives the reason code if the queue will not take it.
+    pub async fn put_one(&mut self, object: &Object, message: MqMessage) -> Result<Result<(), i32>, Failure> {
+        match self.try_call(Call::PutOne { object: object.clone(), message }).await? {
+            Ok(_) => Ok(Ok(())),
+            Err(reason @ libmqm_sys::MQRC_BACKED_OUT) => Err(reasons::failure("MQPUT1", reason)),
+            Err(reason) => unless_link_is_down(reason).map(|()| Err(reason)),
+        }
+    }
+
+    /// Disconnects if `result` is a failure. A connection that is merely dropped is an error in the queue manager's log.
+    pub async fn or_disconnect<T>(&mut self, result: Result<T, Failure>) -> Result<T, Failure> {
+        if result.is_err() {
+            self.disconnect().await;
+        }
+        result
     }
 
     pub async fn commit(&mut self) -> Result<(), Failure> {
@@ -107,4 +152,9 @@ impl Client {
     pub async fn disconnect(&mut self) {
         _ = self.run(vec![Call::BackOut, Call::Disconnect]).await;
     }
+}
+
+/// Fails if a call that we can do without has shown that the connection is lost.
+fn unless_link_is_down(reason: i32) -> Result<(), Failure> {
+    if reasons::ends_connection(reason) { Err(reasons::failure("the connection", reason)) } else { Ok(()) }
 }

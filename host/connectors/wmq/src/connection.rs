@@ -10,6 +10,25 @@ use crate::reasons;
 const GET_THE_LIBRARY: &str = "download IBM's free redistributable client from https://ibm.biz/mq94redistclients, \
                                unpack it in /opt/mqm or set `library`; or use `wmq_rest`, which needs none";
 
+const NEEDS_HOME: &str = "IBM's client keeps its files under HOME, which Towline's user cannot write; \
+                          set HOME or MQ_OVERRIDE_DATA_PATH to a folder that it can";
+
+/// Whether IBM's redistributable client can write its own files.
+fn has_data_folder() -> bool {
+    let folder = std::env::var_os("MQ_OVERRIDE_DATA_PATH").or_else(|| std::env::var_os("HOME"));
+    folder.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok())
+}
+
+/// A table's URL as operators see it, since it can have a user and a password.
+fn without_login(url: &str) -> String {
+    match url.split_once("://") {
+        Some((scheme, rest)) if scheme != "file" => {
+            format!("{scheme}://{}", rest.rsplit('@').next().unwrap_or(rest))
+        }
+        _ => url.into(),
+    }
+}
+
 /// IBM's library looks a name up by itself, and waits long on its first IP address. After a failure, it is given
 /// each of them in turn.
 async fn host_to_dial(address: &Address, first_ip: usize) -> String {
@@ -33,13 +52,13 @@ pub(crate) struct QueueManager {
 
 impl QueueManager {
     pub fn addresses(&self) -> Vec<String> {
-        match &self.login.channel {
-            Some((channel, _)) => self
-                .addresses
-                .iter()
-                .map(|address| format!("{}/{channel} at {address}", self.login.manager))
-                .collect(),
-            None => vec![format!("{} by {}", self.login.manager, self.login.ccdt)],
+        let Login { manager, channel, ccdt, .. } = &self.login;
+        let manager = if manager.is_empty() { "*" } else { manager };
+        match channel {
+            Some((channel, _)) => {
+                self.addresses.iter().map(|address| format!("{manager}/{channel} at {address}")).collect()
+            }
+            None => vec![format!("{manager} by {}", without_login(ccdt))],
         }
     }
 
@@ -65,13 +84,16 @@ impl QueueManager {
         trace.begin("connect");
         let reason = client.run(vec![Call::Connect(Box::new(login))]).await?.failure;
         if matches!(reason, None | Some(libmqm_sys::MQRC_NOT_AUTHORIZED)) {
-            trace.pass(format!("{} answers on that channel", self.login.manager));
+            trace.pass("the queue manager answers on that channel");
             trace.begin("login");
         }
         if let Some(reason) = reason {
             let is_bad_login =
                 matches!(reason, libmqm_sys::MQRC_NOT_AUTHORIZED | libmqm_sys::MQRC_SECURITY_ERROR);
-            return Err(Failure { is_bad_login, ..reasons::failure("MQCONNX", reason) });
+            let failure = Failure { is_bad_login, ..reasons::failure("MQCONNX", reason) };
+            let may_be_home =
+                matches!(reason, libmqm_sys::MQRC_CONNECTION_BROKEN | libmqm_sys::MQRC_UNEXPECTED_ERROR);
+            return Err(if may_be_home && !has_data_folder() { failure.hint(NEEDS_HOME) } else { failure });
         }
         trace.pass(if self.login.user.is_empty() { "accepted, with no user given" } else { "accepted" });
         Ok(client)

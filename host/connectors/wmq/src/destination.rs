@@ -8,22 +8,24 @@ use serde::{Deserialize, Serialize};
 use towline_connector::{
     Attribute, AttributeSettings, Batch, BatchMark, Capabilities, Charset, Confirmation, Content,
     Destination, DestinationSettings, Envelope, ExactlyOnce, Failure, FailureKind, LastCommit, Link, Message,
-    MessageId, OnDoubt, Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit, UnitOfWork,
+    MessageId, Metadata, OnDoubt, Probe, Replies, RequestReply, Shortfall, Trace, TransportInfo, Unfit,
     async_trait, excerpt,
 };
 use towline_settings::{Period, SettingsError};
 
 use crate::attributes::MqAttributes;
-use crate::call::{Answer, Call, GET_OPTIONS, Id, MqMessage, PUT_OPTIONS, Value};
+use crate::call::{Answer, Call, GET_OPTIONS, Id, MqMessage, Object, PUT_OPTIONS, Value};
 use crate::client::Client;
 use crate::connection::QueueManager;
+use crate::decode::decode;
+use crate::jms::{self, JmsHeader};
 use crate::names::name_setting;
 use crate::settings::connection_settings;
 use crate::state::{StateQueue, state_failure};
-use crate::{headers, probe, reasons};
+use crate::{metadata, probe, reasons};
 
 connection_settings! {
-    /// Puts payloads on an IBM MQ queue, through IBM's client library.
+    /// Puts payloads on an IBM MQ queue or topic, through IBM's client library.
     #[derive(Clone)]
     pub struct WmqSettings {
         /// A local queue on the same queue manager, for this transport alone. It makes delivery exactly once.
@@ -56,6 +58,8 @@ enum InDoubt {
 struct WmqDestination {
     settings: WmqSettings,
     manager: QueueManager,
+    /// The queue or the topic.
+    object: Object,
     /// How long the node waits for a reply.
     reply_timeout: Duration,
     /// The constants among the attributes.
@@ -66,7 +70,7 @@ struct WmqDestination {
 struct WmqLink {
     destination: WmqDestination,
     client: Client,
-    /// The handle of the transport's queue.
+    /// The handle of the transport's queue or topic.
     queue: i32,
     state_queue: Option<StateQueue>,
     /// The handle of the reply queue, once it has been needed.
@@ -79,14 +83,10 @@ impl DestinationSettings for WmqSettings {
         for (key, name) in names {
             name.as_ref().map(|name| name_setting(key, name)).transpose()?;
         }
-        if self.state_queue.as_ref() == Some(&self.queue) {
+        if self.state_queue.is_some() && self.state_queue == self.queue {
             return Err(SettingsError::new("this must be another queue than `queue`").under("state_queue"));
         }
-        if self
-            .reply_queue
-            .as_ref()
-            .is_some_and(|name| *name == self.queue || self.reply_queue == self.state_queue)
-        {
+        if self.reply_queue.is_some() && [&self.queue, &self.state_queue].contains(&&self.reply_queue) {
             let error = SettingsError::new("this must be another queue than `queue` and `state_queue`");
             return Err(error.under("reply_queue"));
         }
@@ -99,7 +99,12 @@ impl DestinationSettings for WmqSettings {
             (None, InDoubt::Hold) => OnDoubt::Hold,
             (None, InDoubt::Resend) => OnDoubt::Resend,
         };
-        let manager = self.queue_manager()?;
+        let (manager, object) = (self.queue_manager()?, self.object()?);
+        if self.topic.iter().flat_map(|topic| topic.split('/')).any(|level| matches!(level, "+" | "#")) {
+            return Err(
+                SettingsError::new("a topic to publish on cannot have the levels `+` or `#`").under("topic")
+            );
+        }
         let settings = self.attributes.clone().unwrap_or_default();
         let attributes = MqAttributes::from_settings(&settings)?;
         let has_replies = self.reply_queue.is_some();
@@ -113,7 +118,14 @@ impl DestinationSettings for WmqSettings {
             ..Capabilities::PLAIN
         };
         let reply_timeout = transport.execution_timeout;
-        Ok(Box::new(WmqDestination { settings: self, manager, reply_timeout, attributes, capabilities }))
+        Ok(Box::new(WmqDestination {
+            settings: self,
+            manager,
+            object,
+            reply_timeout,
+            attributes,
+            capabilities,
+        }))
     }
 }
 
@@ -127,13 +139,14 @@ impl WmqDestination {
     ) -> Result<(MqMessage, i32), Unfit> {
         let Envelope { id, event_time_us, payload, content, .. } = *envelope;
         let attributes = self.attributes.with(headers)?;
-        let map = (content == Content::Fields).then(|| headers::jms_map(payload)).transpose()?;
+        let map = (content == Content::Fields).then(|| jms::map_body(payload)).transpose()?;
         let mut message =
             attributes.message(id, age, map.as_ref().map_or(payload, String::as_bytes), content)?;
-        if self.settings.rfh2 || map.is_some() || !attributes.properties.is_empty() {
-            let time_ms = event_time_us / 1000;
-            let queue = &self.settings.queue;
-            headers::add_rfh2(&mut message, queue, map.is_some(), time_ms, &attributes.properties)?;
+        let class = map.map(|_| "map").or(attributes.jms_class);
+        let properties = &attributes.properties;
+        if self.settings.rfh2 || class.is_some() || !properties.is_empty() {
+            JmsHeader { destination: &self.object, class, time_ms: event_time_us / 1000, properties }
+                .add_to(&mut message);
         }
         Ok((message, attributes.put_options))
     }
@@ -142,8 +155,7 @@ impl WmqDestination {
 #[async_trait]
 impl Destination for WmqDestination {
     fn addresses(&self) -> Vec<String> {
-        let queue = &self.settings.queue;
-        self.manager.addresses().iter().map(|address| format!("{queue} on {address}")).collect()
+        self.manager.addresses().iter().map(|address| format!("{} on {address}", self.object)).collect()
     }
 
     fn capabilities(&self) -> &Capabilities {
@@ -167,6 +179,10 @@ impl Destination for WmqDestination {
         MqAttributes::has(name)
     }
 
+    fn carried_headers(&self, metadata: &Metadata) -> Vec<(String, String)> {
+        metadata::attributes(metadata, &self.capabilities)
+    }
+
     fn check_message(
         &self,
         payload: &[u8],
@@ -179,8 +195,9 @@ impl Destination for WmqDestination {
     async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Box<dyn Link>, Failure> {
         let mut client = self.manager.connect(address, trace).await?;
         trace.begin("open");
-        let queue = client.open(&self.settings.queue, mq::MQOO_OUTPUT).await?;
-        trace.pass(format!("{} is open for output", self.settings.queue));
+        let opened = client.open(&self.object, mq::MQOO_OUTPUT).await;
+        let queue = client.or_disconnect(opened).await?.handle;
+        trace.pass(format!("{} is open for output", self.object));
         Ok(Box::new(WmqLink {
             destination: self.clone(),
             client,
@@ -227,7 +244,7 @@ impl Link for WmqLink {
                 Some(Value::Count(count)) => *count as usize,
                 _ => failed_call - first_put,
             };
-            put_failure(&self.destination.settings.queue, reason, good.min(messages.len() - 1))
+            put_failure(&self.destination.object, reason, good.min(messages.len() - 1))
         };
         self.client.back_out().await;
         // Reading the errors clears them, and they must not be put down to the next batch.
@@ -236,8 +253,10 @@ impl Link for WmqLink {
     }
 
     async fn probe(&mut self, probe: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
-        let WmqSettings { queue, state_queue, .. } = &self.destination.settings;
-        probe::inquire(&mut self.client, queue, state_queue.as_deref(), trace).await?;
+        let WmqDestination { settings, object, .. } = &self.destination;
+        let (state_queue, reply_queue) = (settings.state_queue.as_deref(), settings.reply_queue.as_deref());
+        probe::check_others(&mut self.client, state_queue, reply_queue, trace).await?;
+        probe::inquire(&mut self.client, object, trace).await?;
         if let Some(queue) = probe.round_trip {
             probe::round_trip(&mut self.client, queue, trace).await?;
         }
@@ -261,9 +280,10 @@ impl Link for WmqLink {
 impl ExactlyOnce for WmqLink {
     async fn last_commit(&mut self, mark: &BatchMark, _: Duration) -> Result<LastCommit, Failure> {
         let name = self.destination.settings.state_queue.as_deref().unwrap_or_default();
-        let (queue, number) = StateQueue::open(&mut self.client, name, mark).await?;
+        let opened = StateQueue::open(&mut self.client, name, mark).await;
+        let (queue, last) = self.client.or_disconnect(opened).await?;
         self.state_queue = Some(queue);
-        Ok(LastCommit { receiver_store: 0, unit: UnitOfWork { number, id: 0 } })
+        Ok(last)
     }
 }
 
@@ -273,7 +293,9 @@ impl RequestReply for WmqLink {
         let name = self.destination.settings.reply_queue.clone().unwrap_or_default();
         let reply_queue = match self.reply_queue {
             Some(handle) => handle,
-            None => *self.reply_queue.insert(self.client.open(&name, mq::MQOO_INPUT_SHARED).await?),
+            None => *self
+                .reply_queue
+                .insert(self.client.open(&Object::queue(&name), mq::MQOO_INPUT_SHARED).await?.handle),
         };
         let mut headers = vec![
             ("message_type".into(), "request".into()),
@@ -286,7 +308,7 @@ impl RequestReply for WmqLink {
         let request_id = request.descriptor.message_id;
         let options = PUT_OPTIONS | options & !mq::MQPMO_NEW_MSG_ID | mq::MQPMO_SYNC_RESPONSE;
         let put = Call::Put { queue: self.queue, options, message: request };
-        self.client.call(&format!("MQPUT {}", self.destination.settings.queue), put).await?;
+        self.client.call(&format!("MQPUT {}", self.destination.object), put).await?;
         self.client.commit().await?;
         // The request has been committed, so no failure now may pass for one that lets it be sent again.
         let in_doubt = |failure| Failure { kind: FailureKind::InDoubt, ..failure };
@@ -299,17 +321,22 @@ async fn wait_for_reply(client: &mut Client, queue: i32, request_id: Id) -> Resu
     let correlation_id = Some(request_id);
     loop {
         let get = Call::Get { queue, options: GET_OPTIONS, wait_ms: 1000, correlation_id, needed: false };
-        if let Some(reply) = client.get(get).await? {
+        let reply = match client.try_call(get).await? {
+            // The worker now has room to convert it.
+            Err(mq::MQRC_CONVERTED_MSG_TOO_BIG) => client.try_back_out().await.map(|()| None)?,
+            got => got.map_err(|reason| reasons::failure("MQGET", reason))?.into_message(),
+        };
+        if let Some(reply) = reply {
             client.commit().await?;
             let unreadable =
                 |unfit| Failure::new(FailureKind::InDoubt, format!("the reply is unreadable: {unfit}"));
-            return Ok(headers::decode(&reply).map_err(unreadable)?.payload);
+            return Ok(decode(&reply).map_err(unreadable)?.payload);
         }
     }
 }
 
 /// `good` puts of the batch succeeded. When the queue or the unit of work filled up, that many will fit.
-fn put_failure(queue: &str, reason: i32, good: usize) -> Failure {
+fn put_failure(queue: &Object, reason: i32, good: usize) -> Failure {
     let failure = reasons::failure(&format!("MQPUT {queue}"), reason);
     match reason {
         mq::MQRC_SYNCPOINT_LIMIT_REACHED if good > 0 => {

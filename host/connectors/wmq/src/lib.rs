@@ -5,15 +5,22 @@
 
 mod attributes;
 mod backout;
+mod batch;
+mod buffer;
 mod call;
 mod client;
 mod connection;
+mod decode;
 mod destination;
 mod headers;
+mod jms;
 mod metadata;
 mod names;
 mod probe;
+mod properties;
 mod reasons;
+mod repeats;
+mod reply;
 mod rest;
 mod settings;
 mod source;

@@ -4,60 +4,92 @@ use libmqm_sys as mq;
 use towline_connector::{Failure, FailureKind, IdSource, Trace};
 
 use crate::attributes::own_id;
-use crate::call::{Call, Descriptor, MqMessage, PUT_OPTIONS};
+use crate::backout::Backout;
+use crate::call::{Call, Descriptor, MqMessage, Object, Opened, PUT_OPTIONS};
 use crate::client::Client;
 use crate::names::{MAX_NAME_LENGTH, checked_name};
 use crate::{headers, reasons};
 
-/// Checks that a listener could read its queue. It never opens one for input that a running listener has to itself.
+/// Opens a queue as a reader would, but shared. A running reader that has it to itself shows that it can be opened.
+async fn open_for_input(
+    client: &mut Client,
+    queue: &Object,
+    options: i32,
+) -> Result<Option<Opened>, Failure> {
+    match client.try_open(queue, mq::MQOO_INPUT_SHARED | options).await? {
+        Ok(opened) => Ok(Some(opened)),
+        Err(mq::MQRC_OBJECT_IN_USE) => Ok(None),
+        Err(reason) => Err(reasons::failure(&format!("MQOPEN {queue}"), reason)),
+    }
+}
+
+/// Checks that a listener could read its queue or topic, and says what would become of a bad message.
 pub(crate) async fn check_input(
     client: &mut Client,
-    queue: &str,
+    object: &Object,
     is_exclusive: bool,
     trace: &mut Trace,
 ) -> Result<(), Failure> {
     trace.begin("source");
-    if !is_exclusive {
-        client.open(queue, mq::MQOO_INPUT_SHARED).await?;
-        trace.pass(format!("{queue} is open for input"));
+    if let Object::Topic(topic) = object {
+        // A subscription that is not durable ends with the connection.
+        let subscribe =
+            Call::Subscribe { topic: topic.clone(), name: String::new(), options: mq::MQSO_CREATE };
+        client.call(&format!("MQSUB {topic}"), subscribe).await?;
+        trace.pass(format!("the user may subscribe to {topic}"));
         return Ok(());
     }
-    let open = Call::Open { name: queue.into(), options: mq::MQOO_INQUIRE | mq::MQOO_FAIL_IF_QUIESCING };
-    match client.run(vec![open]).await?.failure {
-        // The listener needs no authority to inquire.
-        None | Some(mq::MQRC_NOT_AUTHORIZED) => {
-            trace.pass(format!(
-                "{queue} exists; with `exclusive`, only the listener itself opens it for input"
-            ));
-            Ok(())
+    match open_for_input(client, object, 0).await? {
+        Some(opened) => {
+            let backout = Backout::inquire(client, &opened).await?;
+            trace.pass(format!("{object} is open for input; {backout}"));
         }
-        Some(reason) => Err(reasons::failure(&format!("MQOPEN {queue}"), reason)),
+        None if is_exclusive => {
+            trace.pass(format!("the user may get from {object}, which a reader has to itself"))
+        }
+        None => return Err(reasons::failure(&format!("MQOPEN {object}"), mq::MQRC_OBJECT_IN_USE)),
     }
+    Ok(())
+}
+
+/// Opens a transport's state queue and reply queue, with the rights that delivery needs.
+pub(crate) async fn check_others(
+    client: &mut Client,
+    state_queue: Option<&str>,
+    reply_queue: Option<&str>,
+    trace: &mut Trace,
+) -> Result<(), Failure> {
+    if let Some(name) = state_queue {
+        trace.begin("state queue");
+        open_for_input(client, &Object::queue(name), mq::MQOO_OUTPUT).await?;
+        trace.pass(format!("the user may put and get on {name}"));
+    }
+    if let Some(name) = reply_queue {
+        trace.begin("reply queue");
+        client.open(&Object::queue(name), mq::MQOO_INPUT_SHARED).await?;
+        trace.pass(format!("{name} is open for input"));
+    }
+    Ok(())
 }
 
 /// Checks that a transport's queue takes puts, and reports its depth.
-pub(crate) async fn inquire(
-    client: &mut Client,
-    queue: &str,
-    state_queue: Option<&str>,
-    trace: &mut Trace,
-) -> Result<(), Failure> {
-    trace.begin("inquire");
-    if let Some(name) = state_queue {
-        // It is opened only for output, since a running transport has it for exclusive input.
-        client.open(name, mq::MQOO_OUTPUT).await?;
+pub(crate) async fn inquire(client: &mut Client, queue: &Object, trace: &mut Trace) -> Result<(), Failure> {
+    if let Object::Topic(_) = queue {
+        return Ok(());
     }
+    trace.begin("inquire");
     let selectors =
         [mq::MQIA_INHIBIT_PUT, mq::MQIA_CURRENT_Q_DEPTH, mq::MQIA_MAX_Q_DEPTH, mq::MQIA_MAX_MSG_LENGTH];
-    let inquired = client.inquire(queue, &selectors).await;
+    let inquired = client.inquire(queue, &selectors).await?;
     match inquired.as_ref().map(|(numbers, _)| &numbers[..]) {
-        Ok([mq::MQQA_PUT_INHIBITED, ..]) => return Err(reasons::failure(queue, mq::MQRC_PUT_INHIBITED)),
-        Ok([_, depth @ (0..), max_depth, max_length]) => {
+        Some([mq::MQQA_PUT_INHIBITED, ..]) => {
+            return Err(reasons::failure(&queue.to_string(), mq::MQRC_PUT_INHIBITED));
+        }
+        Some([_, depth @ (0..), max_depth, max_length]) => {
             trace.pass(format!("{depth} of {max_depth} messages, of up to {max_length} bytes"))
         }
-        Ok(_) => trace.pass("it is an alias or a remote queue, which has no depth of its own"),
-        // Delivery needs no authority to inquire.
-        Err(failure) => trace.pass(format!("not possible, and not needed: {}", failure.message)),
+        Some(_) => trace.pass("it is an alias or a remote queue, which has no depth of its own"),
+        None => trace.pass("not possible for this user or this queue, and not needed"),
     }
     Ok(())
 }
@@ -67,7 +99,7 @@ pub(crate) async fn round_trip(client: &mut Client, name: &str, trace: &mut Trac
     let wrong = |what: &dyn std::fmt::Display| Failure::new(FailureKind::Misconfigured, what);
     trace.begin("put");
     checked_name(name, MAX_NAME_LENGTH).map_err(|problem| wrong(&problem))?;
-    let queue = client.open(name, mq::MQOO_OUTPUT | mq::MQOO_INPUT_SHARED).await?;
+    let queue = client.open(&Object::queue(name), mq::MQOO_OUTPUT | mq::MQOO_INPUT_SHARED).await?.handle;
     let id = own_id(IdSource::new().map_err(|error| wrong(&error))?.series().take().0);
     let descriptor = Descriptor {
         message_id: id,

@@ -6,6 +6,8 @@ use libmqm_sys::*;
 use towline_connector::FailureKind::{InDoubt, LinkDown, Misconfigured, NotNow, Refused};
 use towline_connector::{Failure, FailureKind};
 
+const LOOK_IT_UP: &str = "look this code up with IBM's `mqrc` command";
+
 /// The failure of any call but a commit. A code that is not listed holds the queue, and blames no message.
 pub(crate) fn failure(doing: &str, reason: i32) -> Failure {
     let name = MQRC(reason).mq_primary_name().unwrap_or("(unknown)");
@@ -16,6 +18,15 @@ pub(crate) fn failure(doing: &str, reason: i32) -> Failure {
         MQRC_BACKED_OUT | MQRC_Q_SPACE_NOT_AVAILABLE | MQRC_STORAGE_MEDIUM_FULL | MQRC_STORAGE_NOT_AVAILABLE
     );
     Failure { may_be_too_large, ..failure }
+}
+
+pub(crate) fn is_known(reason: i32) -> bool {
+    meaning(reason).1 != LOOK_IT_UP
+}
+
+/// Whether the connection is of no more use, rather than one object.
+pub(crate) fn ends_connection(reason: i32) -> bool {
+    meaning(reason).0 == LinkDown && !matches!(reason, MQRC_OBJECT_CHANGED | MQRC_Q_DELETED)
 }
 
 /// Only "backed out" says for certain that a commit did not happen.
@@ -60,6 +71,13 @@ fn meaning(reason: i32) -> (FailureKind, &'static str) {
             (NotNow, "another connection has the queue to itself; a lost one lets go after its heartbeat")
         }
         MQRC_CLUSTER_RESOLUTION_ERROR => (NotNow, "the cluster's repository has not answered yet"),
+        MQRC_CLUSTER_PUT_INHIBITED => {
+            (NotNow, "an administrator has disabled every instance of the cluster queue")
+        }
+        MQRC_PUBLICATION_FAILURE => (NotNow, "a subscriber's queue is full or disabled"),
+        MQRC_SUBSCRIPTION_IN_USE => {
+            (NotNow, "another connection has that `subscription`; a lost one lets go after its heartbeat")
+        }
 
         MQRC_MSG_TOO_BIG_FOR_Q | MQRC_MSG_TOO_BIG_FOR_Q_MGR => {
             (Refused, "raise MAXMSGL on the queue and the queue manager")
@@ -71,6 +89,8 @@ fn meaning(reason: i32) -> (FailureKind, &'static str) {
         | MQRC_MD_ERROR
         | MQRC_MISSING_REPLY_TO_Q
         | MQRC_MSG_TYPE_ERROR
+        | MQRC_FEEDBACK_ERROR
+        | MQRC_REPORT_OPTIONS_ERROR
         | MQRC_PERSISTENCE_ERROR
         | MQRC_PRIORITY_ERROR
         | MQRC_HEADER_ERROR
@@ -87,7 +107,7 @@ fn meaning(reason: i32) -> (FailureKind, &'static str) {
 
         MQRC_NOT_AUTHORIZED | MQRC_SECURITY_ERROR => (
             Misconfigured,
-            "check `user` and `password`, the channel's CHLAUTH rules, and the user's authority on the queue",
+            "check `user` and `password`, the channel's CHLAUTH rules, and the user's authority on the queue or topic",
         ),
         MQRC_Q_MGR_NAME_ERROR => {
             (Misconfigured, "the queue manager there has another name; case matters in `manager`")
@@ -119,7 +139,27 @@ fn meaning(reason: i32) -> (FailureKind, &'static str) {
         MQRC_SSL_PEER_NAME_MISMATCH => {
             (Misconfigured, "the queue manager's certificate does not match `tls.peer_name`")
         }
+        MQRC_UNSUPPORTED_CIPHER_SUITE => (
+            Misconfigured,
+            "IBM's client does not know `tls.cipher`; give a CipherSpec's name, such as ANY_TLS12_OR_HIGHER",
+        ),
+        MQRC_CCDT_URL_ERROR => {
+            (Misconfigured, "IBM's client cannot read the table; see `ccdt` or `ccdt_url`")
+        }
+        MQRC_ENVIRONMENT_ERROR => (
+            Misconfigured,
+            "IBM's client is incomplete or of mixed versions; unpack all of it in one folder, and use that one's library",
+        ),
+        MQRC_OPTION_NOT_VALID_FOR_TYPE => {
+            (Misconfigured, "only a local queue can be read, and this is a remote or a cluster queue")
+        }
+        MQRC_TOPIC_STRING_ERROR => (Misconfigured, "the queue manager does not allow that `topic`"),
+        MQRC_TOPIC_NOT_ALTERABLE => (
+            Misconfigured,
+            "that `subscription` is to another topic; let it drain, and give the new topic a new name",
+        ),
+        MQRC_DURABILITY_NOT_ALLOWED => (Misconfigured, "the topic has DURSUB(NO)"),
         MQRC_PASSWORD_PROTECTION_ERROR => (Misconfigured, "the queue manager takes a password only over TLS"),
-        _ => (Misconfigured, "look this code up with IBM's `mqrc` command"),
+        _ => (Misconfigured, LOOK_IT_UP),
     }
 }

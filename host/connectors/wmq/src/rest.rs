@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use towline_connector::{
     Attribute, AttributeSettings, Batch, Capabilities, Charset, Confirmation, Content, Destination,
-    DestinationSettings, Failure, Link, Probe, Trace, TransportInfo, Unfit, async_trait,
+    DestinationSettings, Failure, FailureKind, Link, Metadata, Probe, Trace, TransportInfo, Unfit,
+    async_trait,
 };
 use towline_net::TlsSettings;
 use towline_net::http::client::{Auth, Client, ClientSettings, Outgoing, Session};
@@ -18,12 +19,10 @@ use towline_settings::{Secret, SettingsError};
 use crate::attributes::MqAttributes;
 use crate::call::NO_ID;
 use crate::names::name_setting;
+use crate::{metadata, reasons};
 
 const SUPPORTED: [&str; 6] =
     ["persistence", "priority", "expiry", "correlation_id", "reply_to_queue", "reply_to_manager"];
-
-/// The API reports a failed put as a 500 that names MQ's reason.
-const REFUSALS: [&str; 2] = ["MQRC_MSG_TOO_BIG_FOR_", "MQRC_DATA_LENGTH_ERROR"];
 
 /// Puts text payloads on an IBM MQ queue through its REST API, one at a time and at least once. It needs
 /// no library of IBM's.
@@ -86,13 +85,36 @@ impl DestinationSettings for WmqRestSettings {
             password_in_clear: self.password_in_clear,
             headers: Some(&IndexMap::from([("ibm-mq-rest-csrf-token".to_owned(), "-".to_owned().into())])),
             tls: self.tls.as_ref(),
-            refusal_words: &REFUSALS,
+            explain,
             ..ClientSettings::new(&url)
         }
         .build()?;
         let capabilities =
             Capabilities { one_at_a_time: true, attributes: Some(settings), ..Capabilities::PLAIN };
         Ok(Box::new(RestDestination { client, attributes, capabilities }))
+    }
+}
+
+/// Sorts a failure by MQ's reason code where the answer has one, and fits its hint to this transport's settings.
+fn explain(failure: Failure, body: &[u8]) -> Failure {
+    let answer: serde_json::Value = serde_json::from_slice(body).unwrap_or_default();
+    let reason = answer["error"][0]["reasonCode"].as_i64().and_then(|reason| reason.try_into().ok());
+    let status = failure.status;
+    match (status.map(|status| status.code), reason) {
+        (Some(401), _) => failure.hint("the login is missing or wrong; see `user` and `password`"),
+        (_, Some(reason @ 1..)) if reasons::is_known(reason) => {
+            Failure { status, ..reasons::failure(&failure.message, reason) }
+        }
+        (Some(403), _) => {
+            failure.hint("the user needs the MQWebUser role, and the right to put on the queue")
+        }
+        (Some(404), _) => {
+            failure.hint("there is no such queue manager or queue; see `url`, `manager` and `queue`")
+        }
+        (Some(405), _) => {
+            Failure { kind: FailureKind::NotNow, ..failure }.hint("puts to the queue are inhibited")
+        }
+        _ => failure,
     }
 }
 
@@ -112,7 +134,7 @@ fn http_headers(
     let attributes = attributes.with(own)?;
     let descriptor = &attributes.descriptor;
     let is_persistent = descriptor.persistence != mq::MQPER_NOT_PERSISTENT;
-    let hex: String = descriptor.correlation_id.iter().map(|byte| format!("{byte:02x}")).collect();
+    let hex = metadata::hex(&descriptor.correlation_id);
     let reply_to = format!("{}@{}", descriptor.reply_to_queue, descriptor.reply_to_manager);
     let headers = [
         // The API's own default is non-persistent, so this is always stated.
@@ -155,6 +177,12 @@ impl Destination for RestDestination {
         MqAttributes::has(name) && check_supported(name).is_ok()
     }
 
+    fn carried_headers(&self, metadata: &Metadata) -> Vec<(String, String)> {
+        let mut headers = metadata::attributes(metadata, &self.capabilities);
+        headers.retain(|(name, _)| self.takes_header(name));
+        headers
+    }
+
     fn check_message(&self, _: &[u8], _: Content, own: &[(String, String)]) -> Result<(), Unfit> {
         http_headers(&self.attributes, own, Duration::ZERO).map(drop)
     }
@@ -180,6 +208,13 @@ impl Link for RestLink {
     }
 
     async fn probe(&mut self, _: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
-        self.session.probe(trace).await
+        match self.session.probe(trace).await {
+            // The API takes HEAD for a browse.
+            Err(failure) if failure.status.is_some_and(|status| status.code == 403) => {
+                trace.pass("accepted; the user may not browse the queue, which delivery does not need");
+                Ok(())
+            }
+            probed => probed.map_err(|failure| explain(failure, b"")),
+        }
     }
 }

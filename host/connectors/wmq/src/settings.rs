@@ -30,12 +30,19 @@ macro_rules! connection_settings {
             connections: Option<String>,
             /// In place of `host` and `channel`, a client channel definition table.
             ccdt: Option<towline_settings::FilePath>,
-            /// The queue manager's name.
+            /// The same table at an `http://`, `ftp://` or `file://` URL.
+            ccdt_url: Option<towline_settings::Secret>,
+            /// The queue manager's name. `*GROUP` is any of a table's group. Without this or with `*`, whichever answers.
+            #[serde(default)]
             manager: String,
             /// A server-connection channel.
             channel: Option<String>,
             /// The queue.
-            queue: String,
+            queue: Option<String>,
+            /// In place of `queue`, a topic string, such as `plant/line3/parts`.
+            topic: Option<String>,
+            /// The name that administrators see for the connection. Without this, `towline`.
+            application_name: Option<String>,
             /// The user name.
             user: Option<String>,
             /// Its password. Beyond loopback it needs `tls`.
@@ -60,10 +67,10 @@ macro_rules! connection_settings {
                     host: self.host.as_deref(),
                     port: self.port,
                     connections: self.connections.as_deref(),
-                    ccdt: self.ccdt.as_ref(),
+                    ccdt: $crate::settings::table_url(self.ccdt.as_ref(), self.ccdt_url.as_ref())?,
                     manager: &self.manager,
                     channel: self.channel.as_deref(),
-                    queue: &self.queue,
+                    application_name: self.application_name.as_deref(),
                     user: self.user.as_deref(),
                     password: self.password.as_ref(),
                     password_in_clear: self.password_in_clear,
@@ -73,6 +80,10 @@ macro_rules! connection_settings {
                     library: self.library.as_ref(),
                 };
                 settings.build()
+            }
+
+            fn object(&self) -> Result<$crate::call::Object, towline_settings::SettingsError> {
+                $crate::names::queue_or_topic(self.queue.as_deref(), self.topic.as_deref())
             }
         }
     };
@@ -100,10 +111,11 @@ pub(crate) struct ConnectionSettings<'a> {
     pub host: Option<&'a str>,
     pub port: Option<u16>,
     pub connections: Option<&'a str>,
-    pub ccdt: Option<&'a FilePath>,
+    /// The table's URL.
+    pub ccdt: Option<String>,
     pub manager: &'a str,
     pub channel: Option<&'a str>,
-    pub queue: &'a str,
+    pub application_name: Option<&'a str>,
     pub user: Option<&'a str>,
     pub password: Option<&'a Secret>,
     pub password_in_clear: bool,
@@ -125,10 +137,28 @@ fn absolute(path: &Path) -> String {
     std::path::absolute(path).unwrap_or(path.into()).to_string_lossy().into_owned()
 }
 
+/// The URL of the table that `ccdt` or `ccdt_url` names.
+pub(crate) fn table_url(
+    file: Option<&FilePath>,
+    url: Option<&Secret>,
+) -> Result<Option<String>, SettingsError> {
+    match (file, url.map(Secret::reveal)) {
+        (Some(_), Some(_)) => Err(SettingsError::new("give either `ccdt` or `ccdt_url`")),
+        (Some(file), None) if file.0.to_string_lossy().contains("://") => {
+            Err(SettingsError::new("this is a file; give a URL as `ccdt_url`").under("ccdt"))
+        }
+        (Some(file), None) => Ok(Some(format!("file://{}", absolute(&file.0)))),
+        (None, Some(url)) if !url.contains("://") => {
+            Err(SettingsError::new("this is not a URL").under("ccdt_url"))
+        }
+        (None, url) => Ok(url.map(Into::into)),
+    }
+}
+
 impl ConnectionSettings<'_> {
     pub fn build(&self) -> Result<QueueManager, SettingsError> {
         let port = self.port.unwrap_or(DEFAULT_PORT);
-        let addresses = match (self.host, self.connections, self.ccdt, self.channel) {
+        let addresses = match (self.host, self.connections, &self.ccdt, self.channel) {
             (Some(host), None, None, Some(_)) => {
                 vec![Address::new(host, port).map_err(|error| error.under("host"))?]
             }
@@ -149,18 +179,19 @@ impl ConnectionSettings<'_> {
         if max_message_length > MAX_MESSAGE_LENGTH {
             return Err(SettingsError::new("the limit is 100MiB").under("max_message_length"));
         }
-        name_setting("queue", self.queue)?;
-        // With a CCDT, a leading star names a group of queue managers.
-        name_setting(
-            "manager",
-            self.manager.strip_prefix('*').filter(|_| self.ccdt.is_some()).unwrap_or(self.manager),
-        )?;
+        // A leading star names a group of queue managers, and a blank name is any.
+        let manager = self.manager.trim();
+        let name = manager.strip_prefix('*').unwrap_or(manager);
+        if !name.is_empty() {
+            name_setting("manager", name)?;
+        }
         let channel = self.channel.map(|name| checked_name(name, MAX_CHANNEL_LENGTH)).transpose();
         let channel = channel.map_err(|unfit| SettingsError::new(unfit).under("channel"))?;
         let mut login = Login {
-            manager: bounded("manager", Some(self.manager), MAX_NAME_LENGTH)?,
+            manager: bounded("manager", Some(manager), MAX_NAME_LENGTH)?,
             channel: channel.map(|name| (name, String::new())),
-            ccdt: self.ccdt.map(|path| format!("file://{}", absolute(&path.0))).unwrap_or_default(),
+            ccdt: self.ccdt.clone().unwrap_or_default(),
+            application: bounded("application_name", self.application_name.or(Some("towline")), 28)?,
             user: bounded("user", self.user, 1024)?,
             password: bounded("password", self.password.map(Secret::reveal), 256)?,
             heartbeat_seconds: self.heartbeat.map_or(30, |time| time.0.as_secs().min(999_999) as i32),
@@ -212,11 +243,8 @@ impl WmqTls {
         let repository = self.key_repository.as_ref().map(|path| absolute(&path.0));
         login.key_repository =
             bounded("key_repository", repository.as_deref().map(|path| path.trim_end_matches(".kdb")), 256)?;
-        login.key_repository_password = bounded(
-            "key_repository_password",
-            self.key_repository_password.as_ref().map(Secret::reveal),
-            128,
-        )?;
+        login.key_repository_password =
+            self.key_repository_password.as_ref().map_or("", Secret::reveal).into();
         login.cipher = bounded(
             "cipher",
             self.cipher.as_deref().filter(|cipher| !cipher.is_empty()).or(Some("ANY_TLS12_OR_HIGHER")),

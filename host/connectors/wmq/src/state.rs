@@ -2,11 +2,11 @@
 
 use libmqm_sys as mq;
 use serde::{Deserialize, Serialize};
-use towline_connector::{BatchMark, Failure, FailureKind};
+use towline_connector::{BatchMark, Failure, FailureKind, LastCommit, UnitOfWork};
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::attributes::own_id;
-use crate::call::{Call, Descriptor, Id, MqMessage, PUT_OPTIONS};
+use crate::call::{Call, Descriptor, Id, MqMessage, Object, PUT_OPTIONS};
 use crate::client::Client;
 use crate::{headers, reasons};
 
@@ -30,17 +30,29 @@ fn state_id(mark: &BatchMark) -> Id {
 }
 
 impl StateQueue {
-    /// Opens the queue, and gives the number of the last batch that was committed for `mark`'s store and transport.
-    pub async fn open(client: &mut Client, name: &str, mark: &BatchMark) -> Result<(Self, u64), Failure> {
+    /// Opens the queue, and gives the last batch that this queue manager has committed for `mark`'s store and transport.
+    pub async fn open(
+        client: &mut Client,
+        name: &str,
+        mark: &BatchMark,
+    ) -> Result<(Self, LastCommit), Failure> {
         // A lost connection's open unit of work hides the state message. Exclusive input waits that out.
-        let queue = Self { handle: client.open(name, mq::MQOO_INPUT_EXCLUSIVE | mq::MQOO_OUTPUT).await? };
+        let opened = client.open(&Object::queue(name), mq::MQOO_INPUT_EXCLUSIVE | mq::MQOO_OUTPUT).await?;
+        let queue = Self { handle: opened.handle };
+        // Each member of a group has a state queue of its own. The identifier also tells a queue manager that was made anew.
+        let identifier = client.inquire(&Object::Manager, &[mq::MQCA_Q_MGR_IDENTIFIER]).await?;
+        let identifier = identifier.map_or(opened.manager, |(_, names)| names.concat());
         let found = client.get(queue.get(mark)).await?;
         client.back_out().await;
-        let Some(message) = found else { return Ok((queue, 0)) };
-        let state: State = serde_json::from_slice(&message.body).map_err(|_| {
+        let unreadable = |_| {
             Failure::new(FailureKind::Misconfigured, format!("the state message on {name} is unreadable"))
-        })?;
-        Ok((queue, state.batch))
+        };
+        let state = found
+            .map(|message| serde_json::from_slice::<State>(&message.body))
+            .transpose()
+            .map_err(unreadable)?;
+        let unit = UnitOfWork { number: state.map_or(0, |state| state.batch), id: 0 };
+        Ok((queue, LastCommit { receiver_store: xxh3_128(identifier.as_bytes()), keeps_ids: false, unit }))
     }
 
     fn get(self, mark: &BatchMark) -> Call {

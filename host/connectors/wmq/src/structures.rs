@@ -5,7 +5,8 @@ use std::ffi::c_char;
 use libmqm_default as initial;
 use libmqm_sys as mq;
 
-use crate::call::{Descriptor, Id, Login};
+use crate::call::{Descriptor, Id, Login, Object};
+use crate::headers::UTF_8;
 
 /// Lays out the structures that an MQCNO points to, for as long as `connect` runs. Each states the lowest
 /// version that has the fields in use, since the library ignores any beyond it.
@@ -16,7 +17,7 @@ pub(crate) fn with_connect_options<T>(login: &Login, connect: impl FnOnce(&mut m
         Version: mq::MQCNO_VERSION_7,
         // The node does the retrying, and must know when a unit of work has been lost.
         Options: mq::MQCNO_CLIENT_BINDING | mq::MQCNO_RECONNECT_DISABLED,
-        ApplName: padded("towline"),
+        ApplName: padded(&login.application),
         ..initial::MQCNO_DEFAULT
     };
     let mut channel = mq::MQCD {
@@ -69,9 +70,44 @@ pub(crate) fn with_connect_options<T>(login: &Login, connect: impl FnOnce(&mut m
     connect(&mut options)
 }
 
+/// A text of any length. It points into `text`, which must outlive its use.
+fn long_text(text: &str) -> mq::MQCHARV {
+    mq::MQCHARV {
+        VSPtr: text.as_ptr().cast_mut().cast(),
+        VSLength: text.len() as i32,
+        VSCCSID: UTF_8,
+        ..initial::MQCHARV_DEFAULT
+    }
+}
+
+/// It points into `object`. Version 3 has the resolved names, and version 4 a topic.
+pub(crate) fn to_mqod(object: &Object) -> mq::MQOD {
+    let od = mq::MQOD { Version: mq::MQOD_VERSION_4, ..initial::MQOD_DEFAULT };
+    match object {
+        Object::Manager => mq::MQOD { ObjectType: mq::MQOT_Q_MGR, ..od },
+        Object::Queue { name, manager } => {
+            mq::MQOD { ObjectName: padded(name), ObjectQMgrName: padded(manager), ..od }
+        }
+        Object::Topic(topic) => mq::MQOD { ObjectType: mq::MQOT_TOPIC, ObjectString: long_text(topic), ..od },
+    }
+}
+
+/// It points into `topic` and `name`.
+pub(crate) fn to_mqsd(topic: &str, name: &str, options: i32) -> mq::MQSD {
+    let mut sd = mq::MQSD {
+        Options: options | mq::MQSO_MANAGED | mq::MQSO_WILDCARD_TOPIC | mq::MQSO_FAIL_IF_QUIESCING,
+        ObjectString: long_text(topic),
+        ..initial::MQSD_DEFAULT
+    };
+    if !name.is_empty() {
+        sd.SubName = long_text(name);
+    }
+    sd
+}
+
 pub(crate) fn get_options(options: i32, wait_ms: i32, correlation_id: Option<Id>) -> (mq::MQMD, mq::MQGMO) {
     let wanted = Descriptor {
-        ccsid: crate::headers::UTF_8,
+        ccsid: UTF_8,
         correlation_id: correlation_id.unwrap_or_default(),
         ..Descriptor::default()
     };
@@ -129,7 +165,13 @@ pub(crate) fn from_mqmd(md: &mq::MQMD) -> Descriptor {
         application: trimmed(&md.PutApplName),
         group_id: md.GroupId,
         group_sequence: md.MsgSeqNumber,
-        flags: md.MsgFlags,
+        // Segments are joined, so what is put again is a whole message.
+        flags: md.MsgFlags & !(mq::MQMF_SEGMENT | mq::MQMF_LAST_SEGMENT),
+        application_type: md.PutApplType,
+        identity_data: trimmed(&md.ApplIdentityData),
+        origin_data: trimmed(&md.ApplOriginData),
+        accounting_token: md.AccountingToken,
+        is_partial: false,
     }
 }
 

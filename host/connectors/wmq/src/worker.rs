@@ -8,14 +8,15 @@ use libmqm_sys::dlopen2::MqmContainer;
 use libmqm_sys::{self as mq, Mqi};
 use towline_worker::Parent;
 
-use crate::call::{Answer, Call, Login, MqMessage, Value};
+use crate::buffer::GetBuffer;
+use crate::call::{Answer, Call, Descriptor, Login, MqMessage, Object, Opened, PUT_OPTIONS, Value};
 use crate::names::MAX_NAME_LENGTH;
-use crate::structures::{from_mqmd, get_options, padded, to_mqmd, trimmed, with_connect_options};
+use crate::structures::{
+    from_mqmd, get_options, padded, to_mqmd, to_mqod, to_mqsd, trimmed, with_connect_options,
+};
 
 /// What an MQ worker is started as.
 pub(crate) const ROLE: &str = "wmq";
-/// The buffer for gets grows to fit, since one beyond the length that the channel agreed can fail a get.
-const FIRST_BUFFER_SIZE: usize = 4096;
 
 /// A call's value, and its reason code if it failed.
 type CallResult = (Value, Option<i32>);
@@ -25,12 +26,8 @@ struct State {
     library: Option<MqmContainer>,
     connection: mq::MQHCONN,
     buffer: GetBuffer,
-}
-
-#[derive(Default)]
-struct GetBuffer {
-    bytes: Vec<u8>,
-    max_length: usize,
+    /// The options of a get that this queue manager does not know.
+    unknown_options: i32,
 }
 
 /// The worker's main function, which runs until the node goes.
@@ -90,15 +87,37 @@ impl Connection<'_> {
         with_connect_options(login, connect).with_value(Value::None)
     }
 
-    fn open(&self, name: &str, options: i32) -> CallResult {
-        let kind = if name.is_empty() { mq::MQOT_Q_MGR } else { mq::MQOT_Q };
-        let mut object = mq::MQOD { ObjectType: kind, ObjectName: padded(name), ..initial::MQOD_DEFAULT };
+    fn open(&self, object: &Object, options: i32) -> CallResult {
+        let mut od = to_mqod(object);
         let mut handle = 0;
         // SAFETY: see `Connection`.
         let codes = Codes::of(|code, reason| unsafe {
-            self.library.MQOPEN(self.handle, &mut object, options, &mut handle, code, reason)
+            self.library.MQOPEN(self.handle, &mut od, options, &mut handle, code, reason)
         });
-        codes.with_value(Value::Handle(handle))
+        let (queue, manager) = (trimmed(&od.ResolvedQName), trimmed(&od.ResolvedQMgrName));
+        codes.with_value(Value::Opened(Opened { handle, queue, manager }))
+    }
+
+    fn subscribe(&self, topic: &str, name: &str, options: i32) -> CallResult {
+        let mut sd = to_mqsd(topic, name, options);
+        let (mut handle, mut subscription) = (mq::MQHO_NONE, mq::MQHO_NONE);
+        // SAFETY: see `Connection`.
+        let codes = Codes::of(|code, reason| unsafe {
+            self.library.MQSUB(self.handle, &mut sd, Some(&mut handle), &mut subscription, code, reason)
+        });
+        codes.with_value(Value::Opened(Opened { handle, ..Opened::default() }))
+    }
+
+    fn put_one(&self, object: &Object, mut message: MqMessage) -> CallResult {
+        let (mut od, mut md) = (to_mqod(object), to_mqmd(&message.descriptor));
+        let mut pmo = mq::MQPMO { Options: PUT_OPTIONS | mq::MQPMO_SYNC_RESPONSE, ..initial::MQPMO_DEFAULT };
+        let (md, length, body) =
+            ((&raw mut md).cast(), message.body.len() as i32, message.body.as_mut_ptr().cast());
+        // SAFETY: see `Connection`.
+        Codes::of(|code, reason| unsafe {
+            self.library.MQPUT1(self.handle, &mut od, md, &mut pmo, length, body, code, reason)
+        })
+        .with_value(Value::None)
     }
 
     fn put(&self, queue: i32, options: i32, mut message: MqMessage) -> CallResult {
@@ -142,42 +161,51 @@ impl Connection<'_> {
                 reason,
             )
         });
-        match (codes, buffer.bytes.get(..length as usize)) {
-            (Codes(_, mq::MQRC_NO_MSG_AVAILABLE), _) if !needed => (Value::None, None),
-            (Codes(_, mq::MQRC_TRUNCATED_MSG_FAILED), None) if length as usize <= buffer.max_length => {
-                buffer.bytes.resize(length as usize, 0);
+        let Codes(code, reason) = codes;
+        let length = length as usize;
+        let failed = (Value::None, Some(reason));
+        match reason {
+            mq::MQRC_NO_MSG_AVAILABLE if !needed => (Value::None, None),
+            mq::MQRC_TRUNCATED_MSG_FAILED if buffer.grow_for(length) => {
                 self.get(queue, md, gmo, buffer, needed)
             }
-            // A message that was cut short comes with a mere warning, and stays on its queue.
-            (Codes(mq::MQCC_FAILED, reason) | Codes(_, reason @ mq::MQRC_TRUNCATED_MSG_FAILED), _)
-            | (Codes(_, reason), None) => (Value::None, Some(reason)),
-            (_, Some(body)) => (
-                Value::Message(Box::new(MqMessage { descriptor: from_mqmd(&found), body: body.into() })),
-                None,
-            ),
+            mq::MQRC_DATA_LENGTH_ERROR if buffer.shrink() => self.get(queue, md, gmo, buffer, needed),
+            // This is a mere warning, but the message has been cut short and stays on its queue.
+            mq::MQRC_TRUNCATED_MSG_FAILED => failed,
+            // The message has been taken, so the node must back it out before it is got again.
+            mq::MQRC_CONVERTED_MSG_TOO_BIG if buffer.grow_for_conversion(length) => failed,
+            _ => {
+                let Some(body) = buffer.bytes.get(..length).filter(|_| code != mq::MQCC_FAILED) else {
+                    return failed;
+                };
+                let is_partial =
+                    matches!(reason, mq::MQRC_INCONSISTENT_CCSIDS | mq::MQRC_INCONSISTENT_ENCODINGS);
+                let descriptor = Descriptor { is_partial, ..from_mqmd(&found) };
+                (Value::Message(Box::new(MqMessage { descriptor, body: body.into() })), None)
+            }
         }
     }
 
     fn inquire(&self, object: i32, mut selectors: Vec<i32>) -> CallResult {
-        let mut numbers = vec![0; selectors.len()];
-        let mut name = padded::<MAX_NAME_LENGTH>("");
-        let count = selectors.len() as i32;
+        let name_count = selectors.iter().filter(|selector| **selector >= mq::MQCA_FIRST).count();
+        let mut numbers = vec![0; selectors.len() - name_count];
+        let mut names = vec![0; name_count * MAX_NAME_LENGTH];
         // SAFETY: see `Connection`.
         let codes = Codes::of(|code, reason| unsafe {
             self.library.MQINQ(
                 self.handle,
                 object,
-                count,
+                selectors.len() as i32,
                 selectors.as_mut_ptr(),
-                count,
+                numbers.len() as i32,
                 numbers.as_mut_ptr(),
-                MAX_NAME_LENGTH as i32,
-                name.as_mut_ptr(),
+                names.len() as i32,
+                names.as_mut_ptr(),
                 code,
                 reason,
             );
         });
-        codes.with_value(Value::Attributes(numbers, trimmed(&name)))
+        codes.with_value(Value::Attributes(numbers, names.chunks(MAX_NAME_LENGTH).map(trimmed).collect()))
     }
 
     fn check_puts(&self) -> CallResult {
@@ -223,15 +251,26 @@ impl State {
         let result = match call {
             Call::Load(_) => (Value::None, None),
             Call::Connect(login) => {
-                let max_length = login.max_message_length as usize;
-                self.buffer = GetBuffer { bytes: vec![0; FIRST_BUFFER_SIZE], max_length };
+                self.buffer = GetBuffer::new(login.max_message_length as usize);
                 connection.connect(&login)
             }
-            Call::Open { name, options } => connection.open(&name, options),
+            Call::Open { object, options } => connection.open(&object, options),
+            Call::Subscribe { topic, name, options } => connection.subscribe(&topic, &name, options),
+            Call::PutOne { object, message } => connection.put_one(&object, message),
             Call::Put { queue, options, message } => connection.put(queue, options, message),
             Call::Get { queue, options, wait_ms, correlation_id, needed } => {
-                let (md, gmo) = get_options(options, wait_ms, correlation_id);
-                connection.get(queue, md, gmo, &mut self.buffer, needed)
+                let mut get = |options| {
+                    let (md, gmo) = get_options(options, wait_ms, correlation_id);
+                    connection.get(queue, md, gmo, &mut self.buffer, needed)
+                };
+                match get(options & !self.unknown_options) {
+                    // z/OS has no segments, and refuses the option that joins them.
+                    (_, Some(mq::MQRC_OPTIONS_ERROR)) if self.unknown_options == 0 => {
+                        self.unknown_options = mq::MQGMO_COMPLETE_MSG;
+                        get(options & !self.unknown_options)
+                    }
+                    result => result,
+                }
             }
             Call::Inquire { object, selectors } => connection.inquire(object, selectors),
             Call::CheckPuts => connection.check_puts(),

@@ -117,6 +117,8 @@ pub(crate) enum Mismatch {
     Unknown { count: u64 },
     #[error("{count} message(s) are in doubt at {address}, and nothing may pass them")]
     Elsewhere { count: u64, address: String },
+    #[error("{count} message(s) are in doubt with another server than the one that has answered")]
+    OtherServer { count: u64 },
     #[error("this transport's record of its batches is damaged, so it cannot tell what has arrived")]
     Damaged,
     #[error("this is the same receiver as {address}")]
@@ -193,18 +195,20 @@ impl Journal {
         record: Option<LastCommit>,
     ) -> Result<Settlement, Mismatch> {
         let adopts = self.adopting.iter().any(|adopting| adopting == address);
-        let LastCommit { receiver_store: store, unit: last } = record.unwrap_or_default();
-        // The addresses of a destination with no store of its own all lead to one record.
-        self.adopting.retain(|adopting| store != 0 && adopting != address);
-        let mut receiver = self.take_receiver(scope, address, store, adopts)?;
-        // Without a store of its own, a destination has no ids, and may be cleared between batches.
-        let is_last = |unit: UnitOfWork| unit.number == last.number && (store == 0 || unit.id == last.id);
-        let is_harmless = adopts || (store == 0 && last.number <= self.sent);
+        let LastCommit { receiver_store: store, keeps_ids, unit: last } = record.unwrap_or_default();
+        // The addresses of a destination that keeps no ids stand in for each other.
+        self.adopting.retain(|adopting| keeps_ids && adopting != address);
+        if !keeps_ids && store != 0 {
+            self.check_server(store)?;
+        }
+        let mut receiver = self.take_receiver(scope, address, store, adopts || !keeps_ids)?;
+        let is_last = |unit: UnitOfWork| unit.number == last.number && (!keeps_ids || unit.id == last.id);
+        let is_harmless = adopts || (!keeps_ids && last.number <= self.sent);
         let arrived = match receiver.open.iter().position(|batch| is_last(batch.stamp.unit)) {
             Some(index) => index + 1,
             None if record.is_some() && is_last(receiver.confirmed) => 0,
             None if receiver.open.is_empty() && is_harmless => 0,
-            None if last.number > self.sent || (store != 0 && last.number >= receiver.confirmed.number) => {
+            None if last.number > self.sent || (keeps_ids && last.number >= receiver.confirmed.number) => {
                 return Err(Mismatch::Ahead { theirs: last.number });
             }
             None if receiver.open.is_empty() => {
@@ -217,6 +221,19 @@ impl Journal {
         self.sent = self.sent.max(last.number);
         self.receivers.push(Receiver { store, address: address.into(), confirmed: last, ..receiver });
         Ok(settlement)
+    }
+
+    /// Only the server that was sent a batch can say whether it arrived. One that was not named is taken to be this one.
+    fn check_server(&mut self, store: u128) -> Result<(), Mismatch> {
+        self.receivers.retain(|receiver| receiver.store == store || !receiver.open.is_empty());
+        for receiver in &mut self.receivers {
+            if receiver.store == 0 {
+                receiver.store = store;
+            } else if receiver.store != store {
+                return Err(Mismatch::OtherServer { count: receiver.open_messages() });
+            }
+        }
+        Ok(())
     }
 
     /// Takes out the entry for the receiver at `address`, unless another entry conflicts with it.

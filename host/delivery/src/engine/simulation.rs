@@ -182,7 +182,11 @@ impl World {
             Some(None) => return Ok(()),
             Some(Some(Answer::Record(last))) => {
                 let settled = node.disk.with_journal(|journal| {
-                    journal.settle(&scope(), ADDRESS, Some(LastCommit { receiver_store: 7, unit: last }))
+                    journal.settle(
+                        &scope(),
+                        ADDRESS,
+                        Some(LastCommit { receiver_store: 7, keeps_ids: true, unit: last }),
+                    )
                 })?;
                 settled.arrived.iter().for_each(|members| node.disk.remove(members));
                 settled.returned.iter().for_each(|members| node.disk.pin(members, false));
@@ -291,11 +295,18 @@ fn a_clone_that_sent_a_batch_of_the_same_number_is_not_taken_for_its_original() 
     let (mut original, members) =
         (Journal::default(), Members::from_iter([Position { priority: 0, seq: 0 }]));
     original
-        .settle(&scope(), ADDRESS, Some(LastCommit { receiver_store: 7, unit: UnitOfWork::default() }))
+        .settle(
+            &scope(),
+            ADDRESS,
+            Some(LastCommit { receiver_store: 7, keeps_ids: true, unit: UnitOfWork::default() }),
+        )
         .unwrap();
     let mut clone = original.clone();
-    let record =
-        Some(LastCommit { receiver_store: 7, unit: original.open(ADDRESS, members.clone(), 1, WRAP).unit });
+    let record = Some(LastCommit {
+        receiver_store: 7,
+        keeps_ids: true,
+        unit: original.open(ADDRESS, members.clone(), 1, WRAP).unit,
+    });
     clone.open(ADDRESS, members.clone(), 2, WRAP);
     assert_eq!(original.settle(&scope(), ADDRESS, record).unwrap().arrived, [members]);
     assert_eq!(clone.settle(&scope(), ADDRESS, record).unwrap_err(), Mismatch::Ahead { theirs: 1 });

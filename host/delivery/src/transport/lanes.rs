@@ -80,7 +80,9 @@ impl Room {
     /// Takes the message if it fits, as the first always does.
     fn pick(&mut self, message: &Message, value: Option<u64>, is_first: bool) -> Pick {
         let size = message.payload().len() as u64;
-        if (size > self.bytes && !is_first) || self.values.as_mut().is_some_and(|values| !values.insert(value)) {
+        if (size > self.bytes && !is_first)
+            || self.values.as_mut().is_some_and(|values| !values.insert(value))
+        {
             return Pick::Stop;
         }
         self.bytes = self.bytes.saturating_sub(size);

@@ -73,11 +73,10 @@ impl ListenerIntake {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        // A bad record that its source offers again has been counted already.
-        let is_repeat = will_retry && record.key.as_ref().is_some_and(|key| !key.is_first_delivery);
+        let was_rejected = record.was_rejected;
         let prepared = pipeline.prepare(&target, vec![record], self.format, describer).await;
         if let Err(rejection) = &prepared
-            && let Some(map) = target.map().filter(|_| !is_repeat)
+            && let Some(map) = target.map().filter(|_| !was_rejected)
         {
             pipeline.count_failed(map, rejection);
         }

@@ -314,12 +314,13 @@ impl Pipeline {
         let mut ids = self.ids.series();
         let mut write = QueueWrite::routed(route, time, records.iter().map(|record| record.body.len()).sum());
         let mut accepted = Accepted::default();
-        for Record { body, content, .. } in records {
+        for Record { body, content, metadata, .. } in records {
             if body.is_empty() {
                 return Err(empty_body());
             }
             let content = if str::from_utf8(body).is_ok() { *content } else { Content::Bytes };
-            let message = Envelope::new(ids.take(), time.as_microsecond(), content, body);
+            let mut message = Envelope::new(ids.take(), time.as_microsecond(), content, body);
+            message.attributes.headers = route.destination.carried_headers(metadata);
             route.check(&message)?;
             write.add(&message);
             accepted.accepted += 1;

@@ -1,14 +1,20 @@
 //! A stand-in for an IBM MQ queue manager, `QM1`, which `tests/mq/library.c` talks to. It has units of work,
-//! IBM's reason codes as documented, and faults on demand. It is not IBM's, and proves nothing about theirs.
+//! conversion, aliases, segments, authorities and topics as IBM documents them, and faults on demand.
+//! It is not IBM's, and proves nothing about theirs.
 
+mod conversion;
+mod objects;
 mod session;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
+pub use self::conversion::{LAST_SEGMENT, SEGMENT};
+use self::objects::Subscription;
+pub use self::objects::{INPUT, INQUIRE, OUTPUT, Queue};
 use super::{Site, eventually, free_address, repository};
 
 pub const MD_SIZE: usize = 364;
@@ -39,22 +45,13 @@ impl MqMessage {
         self.md[at..at + 4].copy_from_slice(&value.to_ne_bytes());
     }
 
+    pub fn set_text(&mut self, at: usize, text: impl AsRef<[u8]>) {
+        self.md[at..at + text.as_ref().len()].copy_from_slice(text.as_ref());
+    }
+
     pub fn text(&self, at: usize, length: usize) -> String {
         String::from_utf8_lossy(&self.md[at..at + length]).trim_end_matches([' ', '\0']).into()
     }
-}
-
-#[derive(Default)]
-pub struct Queue {
-    /// Committed messages, by their order of arrival.
-    messages: BTreeMap<u64, MqMessage>,
-    uncommitted: usize,
-    readers: usize,
-    exclusive: bool,
-    pub max_depth: Option<usize>,
-    pub max_length: Option<usize>,
-    pub backout_threshold: i32,
-    pub backout_queue: &'static str,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -69,6 +66,8 @@ pub enum Verb {
     BackOut,
     Disconnect,
     Close,
+    Subscribe,
+    Set,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -90,7 +89,18 @@ type Script = Box<dyn FnMut(Verb) -> Option<Fault> + Send>;
 
 #[derive(Default)]
 pub struct State {
+    pub name: &'static str,
+    pub dead_letter_queue: &'static str,
     pub queues: HashMap<String, Queue>,
+    pub subscriptions: HashMap<String, Subscription>,
+    /// The authorities that the user lacks, for each queue or topic. The empty name is the queue manager's.
+    pub denied: HashMap<&'static str, i32>,
+    /// It knows no segments, as on z/OS.
+    pub is_mainframe: bool,
+    /// The channel's MAXMSGL.
+    pub max_length: Option<usize>,
+    /// How many connections have logged in, and ended without MQDISC.
+    pub dropped: usize,
     pub max_uncommitted: Option<usize>,
     pub round_trip: Duration,
     /// What the latest connection asked for, a `name=value` on each line.
@@ -112,7 +122,10 @@ impl Manager {
         let queues = ["Q", "STATE", "BACKOUT", "DLQ"].map(|name| (name.into(), Queue::default())).into();
         Self {
             address: free_address(),
-            shared: Arc::new((Mutex::new(State { queues, ..State::default() }), Condvar::new())),
+            shared: Arc::new((
+                Mutex::new(State { name: "QM1", dead_letter_queue: "DLQ", queues, ..State::default() }),
+                Condvar::new(),
+            )),
         }
     }
 
@@ -149,8 +162,9 @@ impl Manager {
         self.shared.0.lock().unwrap()
     }
 
+    /// Changes a queue, which it defines if need be.
     pub fn change(&self, queue: &str, change: impl FnOnce(&mut Queue)) {
-        change(self.state().queues.get_mut(queue).unwrap());
+        change(self.state().queues.entry(queue.into()).or_default());
     }
 
     pub fn inject(&self, script: impl FnMut(Verb) -> Option<Fault> + Send + 'static) {

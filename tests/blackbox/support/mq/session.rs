@@ -4,21 +4,23 @@ use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::Duration;
 
-use super::{Fault, MD_SIZE, Manager, MqMessage, State, Verb};
+use super::objects::{Handle, INPUT, INQUIRE, OUTPUT, SET, require};
+use super::{Fault, MD_SIZE, Manager, MqMessage, SEGMENT, State, Verb, conversion};
 
-const VERBS: [Verb; 10] = {
+const VERBS: [Verb; 12] = {
     use Verb::*;
-    [Connect, Open, Put, Get, Inquire, Stat, Commit, BackOut, Disconnect, Close]
+    [Connect, Open, Put, Get, Inquire, Stat, Commit, BackOut, Disconnect, Close, Subscribe, Set]
 };
-const INPUT: i32 = 0x7;
-const EXCLUSIVE: i32 = 0x4;
-const OUTPUT: i32 = 0x10;
-const INQUIRE: i32 = 0x20;
+const TOPIC: i32 = 8;
 const SYNCPOINT: i32 = 0x2;
 const ASYNC_RESPONSE: i32 = 0x10000;
+const CONVERT: i32 = 0x4000;
+const COMPLETE_MESSAGE: i32 = 0x10000;
 const BACKED_OUT: i32 = 2003;
 const TRUNCATED: i32 = 2080;
+const TOO_BIG_ONCE_CONVERTED: i32 = 2120;
 
+/// The answer to a call. A reason that comes with its numbers and data is a mere warning.
 #[derive(Default)]
 struct Reply {
     reason: i32,
@@ -28,8 +30,8 @@ struct Reply {
 
 #[derive(Default)]
 struct Session {
-    /// Each handle's queue and options.
-    handles: Vec<(String, i32)>,
+    is_connected: bool,
+    handles: Vec<Handle>,
     /// The open unit of work: each message's queue and place, and whether it was put or got.
     work: Vec<(String, u64, MqMessage, bool)>,
     /// Of asynchronous puts: the first error, the successes and the failures.
@@ -45,16 +47,13 @@ pub fn serve(manager: &Manager, stream: TcpStream) {
     // A connection that ends without MQDISC is rolled back.
     let mut state = manager.state();
     session.end_work(&mut state, false);
-    (0..session.handles.len()).for_each(|handle| session.close(&mut state, handle));
+    session.handles.iter().for_each(|handle| state.close(handle));
+    state.dropped += usize::from(session.is_connected);
     manager.shared.1.notify_all();
 }
 
 fn words(bytes: &[u8]) -> Vec<i32> {
     bytes.as_chunks().0.iter().map(|word| i32::from_ne_bytes(*word)).collect()
-}
-
-fn require(holds: bool, otherwise: i32) -> Result<(), i32> {
-    if holds { Ok(()) } else { Err(otherwise) }
 }
 
 impl Session {
@@ -83,6 +82,8 @@ impl Session {
             if result.as_ref().err() == Some(&BACKED_OUT) {
                 self.end_work(&mut manager.state(), false);
             }
+            let is_warning =
+                result.is_ok() || (verb == Verb::Commit && result.as_ref().err() == Some(&BACKED_OUT));
             let mut reply = result.unwrap_or_else(|reason| Reply { reason, ..Reply::default() });
             match fault {
                 Some(Fault::CutDuring | Fault::CutAfter) => return Ok(()),
@@ -93,8 +94,6 @@ impl Session {
                 }
                 _ => {}
             }
-            let is_warning =
-                reply.reason == TRUNCATED || (reply.reason == BACKED_OUT && verb == Verb::Commit);
             let code = if reply.reason == 0 { 0 } else { 2 - i32::from(is_warning) };
             let head = [code, reply.reason].into_iter().chain(reply.numbers).chain([reply.data.len() as i32]);
             manager.state().round_trips += 1;
@@ -122,112 +121,133 @@ impl Session {
         let mut state = manager.state();
         let mut reply = Reply::default();
         match verb {
-            Verb::Connect => connect(&mut state, String::from_utf8(data).unwrap())?,
-            Verb::Open => {
-                reply.numbers[0] = self.open(&mut state, String::from_utf8(data).unwrap(), arguments[1])?
+            Verb::Connect => {
+                connect(&mut state, String::from_utf8(data).unwrap())?;
+                self.is_connected = true;
+            }
+            Verb::Open | Verb::Subscribe => {
+                let text = String::from_utf8(data).unwrap();
+                let handle = match (verb, text.split_once('\n')) {
+                    (Verb::Subscribe, _) => {
+                        let (name, topic) = text.split_at(arguments[0] as usize);
+                        state.subscribe(name, topic, arguments[1])?
+                    }
+                    (_, Some((name, manager))) if arguments[0] != TOPIC => {
+                        state.open(name, manager, arguments[1])?
+                    }
+                    _ => state.open_topic(&text, arguments[1])?,
+                };
+                reply.data = format!("{:48}{:48}", handle.queue, state.name).into();
+                self.handles.push(handle);
+                reply.numbers[0] = self.handles.len() as i32;
             }
             Verb::Put => self.put(&mut state, arguments, data)?,
             Verb::Get => {
-                let name = self.handle(arguments[0], INPUT, 2037)?;
+                let name = self.handle(arguments[0], INPUT, 2037)?.queue;
+                require(!state.is_mainframe || arguments[1] & COMPLETE_MESSAGE == 0, 2046)?;
+                require(
+                    state.max_length.is_none_or(|limit| words(&data[MD_SIZE..])[0] as usize <= limit),
+                    2010,
+                )?;
                 let wait = Duration::from_millis(if arguments[1] & 1 == 1 { arguments[2] as u64 } else { 0 });
-                let mut state = manager
-                    .shared
-                    .1
-                    .wait_timeout_while(state, wait, |state| state.queues[&name].messages.is_empty())
-                    .unwrap()
-                    .0;
-                return self.get(&mut state, name, arguments, &data);
+                let is_waiting = |state: &mut State| find(state, &name, arguments, &data).is_none();
+                let mut state = manager.shared.1.wait_timeout_while(state, wait, is_waiting).unwrap().0;
+                return self.get(&mut state, &name, arguments, &data);
             }
             Verb::Inquire => {
-                return Ok(inquire(&state, &self.handle(arguments[0], INQUIRE, 2038)?, &words(&data)));
+                let (numbers, names, reason) =
+                    state.inquire(&self.handle(arguments[0], INQUIRE, 2038)?, &words(&data));
+                let data =
+                    numbers.iter().flat_map(|number| number.to_ne_bytes()).chain(names.bytes()).collect();
+                reply = Reply { reason, numbers: [numbers.len() as i32, names.len() as i32, 0], data };
+            }
+            Verb::Set => {
+                require(arguments[1] == 10, 2067)?;
+                let name = self.handle(arguments[0], SET, 2040)?.name;
+                state.queues.get_mut(&name).unwrap().is_put_inhibited = arguments[2] == 1;
             }
             Verb::Stat => reply.numbers = std::mem::take(&mut self.statistics),
             Verb::Commit | Verb::Disconnect if self.doomed => return Err(BACKED_OUT),
             Verb::Commit | Verb::Disconnect | Verb::BackOut => {
-                self.end_work(&mut state, verb != Verb::BackOut)
+                self.end_work(&mut state, verb != Verb::BackOut);
+                self.is_connected &= verb != Verb::Disconnect;
             }
-            Verb::Close => self.close(&mut state, arguments[0] as usize - 1),
+            Verb::Close => state.close(&std::mem::take(&mut self.handles[arguments[0] as usize - 1])),
         }
         manager.shared.1.notify_all();
         Ok(reply)
     }
 
-    fn handle(&self, handle: i32, needs: i32, otherwise: i32) -> Result<String, i32> {
-        let (name, options) = self.handles.get((handle as usize).wrapping_sub(1)).ok_or(2019)?;
-        require(options & needs != 0, otherwise).map(|()| name.clone())
-    }
-
-    fn open(&mut self, state: &mut State, name: String, options: i32) -> Result<i32, i32> {
-        if !name.is_empty() {
-            let queue = state.queues.get_mut(&name).ok_or(2085)?;
-            if options & INPUT != 0 {
-                require(queue.readers == 0 || (!queue.exclusive && options & EXCLUSIVE == 0), 2042)?;
-                (queue.readers, queue.exclusive) = (queue.readers + 1, options & EXCLUSIVE != 0);
-            }
-        }
-        self.handles.push((name, options));
-        Ok(self.handles.len() as i32)
-    }
-
-    fn close(&mut self, state: &mut State, handle: usize) {
-        let (name, options) = &mut self.handles[handle];
-        if std::mem::take(options) & INPUT != 0 {
-            state.queues.get_mut(name).unwrap().readers -= 1;
-        }
+    fn handle(&self, handle: i32, needs: i32, otherwise: i32) -> Result<Handle, i32> {
+        let handle = self.handles.get((handle as usize).wrapping_sub(1)).ok_or(2019)?;
+        require(handle.options & needs != 0, otherwise).map(|()| handle.clone())
     }
 
     fn put(&mut self, state: &mut State, arguments: &[i32], mut data: Vec<u8>) -> Result<(), i32> {
-        let name = self.handle(arguments[0], OUTPUT, 2039)?;
+        let handle = self.handle(arguments[0], OUTPUT, 2039)?;
         let mut message = MqMessage { body: data.split_off(MD_SIZE), md: data };
-        if arguments[1] & 0x40 != 0 {
+        check_properties(&message)?;
+        // Each copy of a publication gets an id of its own.
+        if arguments[1] & 0x40 != 0 || handle.is_topic {
             message.md[48..72].fill(0);
         }
         message.set(96, 0);
-        let place = state.stamp(&mut message);
-        require(state.max_uncommitted.is_none_or(|limit| self.work.len() < limit), 2024)?;
-        let queue = state.queues.get_mut(&name).unwrap();
-        require(queue.max_length.is_none_or(|limit| message.body.len() <= limit), 2030)?;
-        require(queue.max_depth.is_none_or(|limit| queue.messages.len() + queue.uncommitted < limit), 2053)?;
-        if arguments[1] & SYNCPOINT == 0 {
-            queue.messages.insert(place, message);
-        } else {
-            queue.uncommitted += 1;
-            self.work.push((name, place, message, true));
+        for name in state.targets(&handle) {
+            let mut copy = if handle.is_topic { with_topic(&message, &handle.name) } else { message.clone() };
+            let place = state.stamp(&mut copy);
+            require(state.max_uncommitted.is_none_or(|limit| self.work.len() < limit), 2024)?;
+            let queue = state.queues.get_mut(&name).unwrap();
+            require(!queue.is_put_inhibited, 2051)?;
+            require(!queue.is_temporary || copy.number(44) != 1, 2048)?;
+            require(queue.max_length.is_none_or(|limit| copy.body.len() <= limit), 2030)?;
+            let has_room =
+                queue.max_depth.is_none_or(|limit| queue.messages.len() + queue.uncommitted < limit);
+            require(has_room, if handle.is_topic { 2502 } else { 2053 })?;
+            if arguments[1] & SYNCPOINT == 0 {
+                queue.messages.insert(place, copy);
+            } else {
+                queue.uncommitted += 1;
+                self.work.push((name, place, copy, true));
+            }
         }
         Ok(())
     }
 
-    fn get(
-        &mut self,
-        state: &mut State,
-        name: String,
-        arguments: &[i32],
-        wanted: &[u8],
-    ) -> Result<Reply, i32> {
-        let matches = |message: &MqMessage, option: i32, at: usize| {
-            arguments[3] & option == 0
-                || wanted[at..at + 24] == [0; 24]
-                || wanted[at..at + 24] == message.md[at..at + 24]
-        };
-        let queue = state.queues.get_mut(&name).unwrap();
-        let found =
-            queue.messages.iter().find(|(_, message)| matches(message, 1, 48) && matches(message, 2, 72));
-        let (place, message) = found.map(|(place, message)| (*place, message.clone())).ok_or(2033)?;
-        let reply = Reply {
-            reason: 0,
+    /// A message must fit the buffer before it is converted, and is then taken whatever its length becomes.
+    fn get(&mut self, state: &mut State, name: &str, arguments: &[i32], wanted: &[u8]) -> Result<Reply, i32> {
+        let places = find(state, name, arguments, wanted).ok_or(2033)?;
+        let queue = state.queues.get_mut(name).unwrap();
+        let (mut message, count, mut reason) =
+            conversion::join(&Vec::from_iter(places.iter().map(|place| &queue.messages[place])));
+        let room = words(&wanted[MD_SIZE..])[0] as usize;
+        if message.body.len() > room {
+            reason = TRUNCATED;
+        } else {
+            require(state.max_uncommitted.is_none_or(|limit| self.work.len() < limit), 2024)?;
+            for place in &places[..count] {
+                let taken = queue.messages.remove(place).unwrap();
+                if arguments[1] & SYNCPOINT != 0 {
+                    queue.uncommitted += 1;
+                    self.work.push((name.into(), *place, taken, false));
+                }
+            }
+        }
+        // The queue's defaults stand in for a priority or a persistence that the put left to them.
+        message.set(40, message.number(40).max(0));
+        message.set(44, message.number(44) % 2);
+        if reason == 0 && arguments[1] & CONVERT != 0 {
+            assert_eq!(words(&wanted[28..32]), [1208]);
+            match conversion::to_utf8(&message) {
+                Ok(converted) if converted.body.len() <= room => message = converted,
+                Ok(_) => reason = TOO_BIG_ONCE_CONVERTED,
+                Err(warning) => reason = warning,
+            }
+        }
+        Ok(Reply {
+            reason,
             numbers: [message.body.len() as i32, 0, 0],
-            data: [&message.md[..], &message.body].concat(),
-        };
-        if reply.numbers[0] > words(&wanted[MD_SIZE..])[0] {
-            return Ok(Reply { reason: TRUNCATED, ..reply });
-        }
-        require(state.max_uncommitted.is_none_or(|limit| self.work.len() < limit), 2024)?;
-        queue.messages.remove(&place);
-        if arguments[1] & SYNCPOINT != 0 {
-            queue.uncommitted += 1;
-            self.work.push((name, place, message, false));
-        }
-        Ok(reply)
+            data: [message.md, message.body].concat(),
+        })
     }
 
     fn end_work(&mut self, state: &mut State, commit: bool) {
@@ -243,30 +263,60 @@ impl Session {
     }
 }
 
+/// The places of the first message that a get would take, which are several if it joins segments.
+fn find(state: &State, name: &str, arguments: &[i32], wanted: &[u8]) -> Option<Vec<u64>> {
+    let matches = |message: &MqMessage, option: i32, at: usize| {
+        arguments[3] & option == 0
+            || wanted[at..at + 24] == [0; 24]
+            || wanted[at..at + 24] == message.md[at..at + 24]
+    };
+    let messages = &state.queues[name].messages;
+    let mut matching =
+        messages.iter().filter(|(_, message)| matches(message, 1, 48) && matches(message, 2, 72));
+    matching.find_map(|(place, message)| {
+        if arguments[1] & COMPLETE_MESSAGE == 0 || message.number(356) & SEGMENT == 0 {
+            return Some(vec![*place]);
+        }
+        conversion::segments(message, messages.iter()).filter(|_| message.number(352) == 0)
+    })
+}
+
+/// JMS's own fields have folders of their own, and are forbidden in `usr`.
+fn check_properties(message: &MqMessage) -> Result<(), i32> {
+    let text = String::from_utf8_lossy(if message.text(32, 8) == "MQHRF2" { &message.body } else { &[] });
+    let usr = text.split_once("<usr>").and_then(|(_, rest)| rest.split_once("</usr>"));
+    require(usr.is_none_or(|(members, _)| !members.replace("<JMS_", "").contains("<JMS")), 2421)
+}
+
+/// A publication as a subscriber gets it, with its topic in an MQRFH2 of its own.
+fn with_topic(message: &MqMessage, topic: &str) -> MqMessage {
+    let folder = format!("<mqps><Top>{topic}</Top></mqps>");
+    let length = folder.len().next_multiple_of(4);
+    let numbers = |numbers: &[i32]| Vec::from_iter(numbers.iter().flat_map(|number| number.to_le_bytes()));
+    let header = [
+        b"RFH ".into(),
+        numbers(&[2, 40 + length as i32, message.number(24), message.number(28)]),
+        message.md[32..40].into(),
+        numbers(&[0, 1208, length as i32]),
+        format!("{folder:length$}").into(),
+    ];
+    let mut published =
+        MqMessage { md: message.md.clone(), body: [header.concat(), message.body.clone()].concat() };
+    published.set(24, 546);
+    published.set(28, 1208);
+    published.set_text(32, "MQHRF2  ");
+    published
+}
+
+/// A name that is blank or starts with a star is not compared with the queue manager's own.
 fn connect(state: &mut State, login: String) -> Result<(), i32> {
     state.login = login;
     let said = |line: &str| state.login.lines().any(|other| other == line);
     require(!said("channel=TO.QM1"), 2539)?;
     require(said("channel=APP.SVRCONN"), 2540)?;
-    require(said("manager=QM1"), 2058)?;
+    require(
+        said(&format!("manager={}", state.name)) || said("manager=") || state.login.starts_with("manager=*"),
+        2058,
+    )?;
     require(said("user=app") && said("password=secret"), 2035)
-}
-
-fn inquire(state: &State, name: &str, selectors: &[i32]) -> Reply {
-    let (mut numbers, mut text) = (Vec::new(), String::new());
-    for selector in selectors {
-        let queue = || &state.queues[name];
-        match selector {
-            3 => numbers.push(queue().messages.len() as i32),
-            10 => numbers.push(0),
-            13 => numbers.push(queue().max_length.unwrap_or(4 << 20) as i32),
-            15 => numbers.push(queue().max_depth.unwrap_or(5000) as i32),
-            22 => numbers.push(queue().backout_threshold),
-            2006 => text += &format!("{:48}", "DLQ"),
-            2019 => text += &format!("{:48}", queue().backout_queue),
-            other => panic!("selector {other}"),
-        }
-    }
-    let data = numbers.iter().flat_map(|number| number.to_ne_bytes()).chain(text.bytes()).collect();
-    Reply { reason: 0, numbers: [numbers.len() as i32, text.len() as i32, 0], data }
 }

@@ -139,7 +139,7 @@ impl ExactlyOnce for ChannelLink {
             self.connection.read_control().await.map_err(link_down)?
             && let Ok(receiver_store @ 1..) = u128::from_str_radix(&store, 16)
         {
-            return Ok(LastCommit { receiver_store, unit: last });
+            return Ok(LastCommit { receiver_store, keeps_ids: true, unit: last });
         }
         Err(link_down(ConnectionError::unexpected("its record")))
     }

@@ -164,7 +164,8 @@ impl FileLink {
         if !self.pattern.is_fixed() && path.iter().any(|name| name.len() > limit) {
             return Err(Unfit::new(format!("its file's name would be longer than {limit} bytes")));
         }
-        let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_hidden =
+            |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         if self.file_per_message && is_hidden(&path) && !is_hidden(self.pattern.example().as_ref()) {
             return Err(Unfit::new("its file's name would start with `.`, which hides it from readers"));
         }

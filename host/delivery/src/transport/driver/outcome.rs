@@ -205,6 +205,11 @@ impl Driver {
             SettleError::Mismatch(Mismatch::Elsewhere { .. }) => {
                 return self.connect_failed(Failure::new(FailureKind::LinkDown, error));
             }
+            SettleError::Mismatch(Mismatch::OtherServer { .. }) => {
+                let hint =
+                    "they wait for that server; if it is gone for good, use `towline transport resolve`";
+                return self.connect_failed(Failure::new(FailureKind::LinkDown, error).hint(hint));
+            }
             SettleError::Mismatch(Mismatch::Twice { .. }) => {
                 let failure = Failure::new(FailureKind::Misconfigured, error);
                 return self.connect_failed(failure.hint("`spread` needs a node of its own at each address"));

@@ -82,7 +82,7 @@ impl Session {
             (Err(failure), _) if template.blames_the_message(&answer) => {
                 Err(Failure { kind: FailureKind::Refused, hint: None, is_unexplained: false, ..failure })
             }
-            (usual, _) => usual,
+            (usual, _) => usual.map_err(|failure| (template.explain)(failure, &answer.body)),
         };
         let Some(outcomes) = outcomes else { return Ok((usual?, answer.body)) };
         let has_results = answer.status == StatusCode::MULTI_STATUS && outcomes.has_results();

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use towline_connector::Failure;
 use towline_connector::pattern::{Pattern, Place};
 use towline_outcomes::OutcomeSettings;
 use towline_settings::{Secret, SettingsError};
@@ -51,8 +52,8 @@ pub struct ClientSettings<'a> {
     pub outcomes: Option<&'a OutcomeSettings>,
     /// How long a request may take, with any token that it must fetch first.
     pub time_limit: Duration,
-    /// A failure of any status refuses the message if its body has one of these words.
-    pub refusal_words: &'static [&'static str],
+    /// Sorts a failure anew by the answer's body, for a server with codes of its own.
+    pub explain: fn(Failure, &[u8]) -> Failure,
 }
 
 /// A login.
@@ -111,7 +112,7 @@ impl<'a> ClientSettings<'a> {
             compression: Compression::None,
             outcomes: None,
             time_limit: Duration::from_secs(10),
-            refusal_words: &[],
+            explain: |failure, _| failure,
         }
     }
 
@@ -152,7 +153,7 @@ impl<'a> ClientSettings<'a> {
             path_varies: path_and_query.example().split('?').next() != rest.split('?').next(),
             path_and_query,
             varying_headers: self.varying_headers()?,
-            refusal_words: self.refusal_words,
+            explain: self.explain,
             outcomes: outcomes.map_err(|error| error.under("outcomes"))?,
             compression: self.compression,
             tokens: self.tokens(&example).map_err(|error| error.under("oauth2").under("auth"))?,
@@ -202,7 +203,7 @@ impl<'a> ClientSettings<'a> {
         };
         if authority(url).contains('@') {
             let error = self.bad_url("a login does not belong in the URL");
-            return Err(error.help("use `auth: {basic: {user, password}}`"));
+            return Err(error.help("give it as `user` and `password`, which `http` has under `auth.basic`"));
         }
         let host = url.host().unwrap_or_default();
         let usual_port = if tls.is_some() { 443 } else { 80 };

@@ -7,7 +7,7 @@ use hyper::header::{HeaderMap, HeaderName};
 use hyper::{Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use towline_connector::pattern::Pattern;
-use towline_connector::{MessageId, Unfit};
+use towline_connector::{Failure, MessageId, Unfit};
 use towline_outcomes::Outcomes;
 
 use super::answer::Answer;
@@ -27,7 +27,7 @@ pub(super) struct Template {
     /// The headers that have placeholders.
     pub varying_headers: Vec<(HeaderName, Pattern)>,
     /// A failure of any status refuses the message if its body has one of these words.
-    pub refusal_words: &'static [&'static str],
+    pub explain: fn(Failure, &[u8]) -> Failure,
     pub outcomes: Option<Outcomes>,
     pub compression: Compression,
     pub tokens: Option<Box<Tokens>>,
@@ -64,11 +64,10 @@ impl Template {
 
     /// True if an answer that would otherwise hold the queue is about something that differs between messages.
     pub fn blames_the_message(&self, answer: &Answer) -> bool {
-        let says = |words: &&str| memchr::memmem::find(&answer.body, words.as_bytes()).is_some();
         match answer.status {
             StatusCode::NOT_FOUND => self.path_varies,
             StatusCode::URI_TOO_LONG | StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE => !self.is_fixed(),
-            _ => self.refusal_words.iter().any(says),
+            _ => false,
         }
     }
 }
