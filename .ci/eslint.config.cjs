@@ -5,5 +5,5 @@ module.exports = [
   require("@eslint/js").configs.recommended,
   { files: ["host/api/web/*.js"], languageOptions: { globals: require("globals").browser } },
   { files: ["tests/plugins/js/*.js"], languageOptions: { globals: scriptGlobals } },
-  { files: ["tests/oauth2/*.mjs"], languageOptions: { globals: require("globals").node } },
+  { files: ["tests/{oauth2,plc}/*.mjs"], languageOptions: { globals: require("globals").node } },
 ];

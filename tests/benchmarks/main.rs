@@ -15,6 +15,7 @@ mod plugins;
 mod products;
 mod queues;
 mod servers;
+mod sources;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' support")]
 #[path = "../blackbox/support/mod.rs"]
 mod support;
@@ -22,7 +23,7 @@ mod transports;
 
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("peers", forwarding::beside_peers),
     ("variants", forwarding::variants),
     ("formats", formats::run),
@@ -32,6 +33,7 @@ const PARTS: [(&str, fn()); 11] = [
     ("distance", distance::run),
     ("queues", queues::run),
     ("servers", servers::run),
+    ("sources", sources::run),
     ("operating", operating::run),
     ("logs", logs::run),
 ];

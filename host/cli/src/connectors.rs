@@ -12,11 +12,11 @@ type Object = serde_json::Map<String, serde_json::Value>;
 pub fn registry() -> Registry {
     let mut registry = Registry::default();
     // Registering a connector replaces these entries.
-    for name in ["amqp", "kafka", "mqtt"] {
+    for name in ["amqp", "kafka", "mqtt", "postgres"] {
         registry.leave_out_destination(name);
         registry.leave_out_listener(name);
     }
-    registry.leave_out_destination("postgres");
+    registry.leave_out_listener("opcua");
 
     #[cfg(feature = "amqp")]
     towline_amqp::register(&mut registry);
@@ -24,12 +24,15 @@ pub fn registry() -> Registry {
     towline_kafka::register(&mut registry);
     #[cfg(feature = "mqtt")]
     towline_mqtt::register(&mut registry);
+    #[cfg(feature = "opcua")]
+    towline_opcua::register(&mut registry);
     #[cfg(feature = "postgres")]
     towline_postgres::register(&mut registry);
     towline_channel::register(&mut registry);
     towline_custom::register(&mut registry);
     towline_file::register(&mut registry);
     towline_http::register(&mut registry);
+    towline_modbus::register(&mut registry);
     towline_schedule::register(&mut registry);
     towline_tcp::register(&mut registry);
     towline_wmq::register(&mut registry);

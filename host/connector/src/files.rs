@@ -16,7 +16,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 use towline_message::MessageId;
 
-use crate::{Metadata, Rejection};
+use crate::{Charset, Metadata, Rejection};
 
 /// Takes files from one listener. A `key` names one file among all of the node's, and is never used for another.
 #[async_trait]
@@ -26,6 +26,12 @@ pub trait FileIntake: Send + Sync {
 
     /// How each record ends in a file of this name, as `map` would read it.
     fn record_end(&self, map: &str, path: &Path) -> RecordEnd;
+
+    /// How `map` would read the rows of a file of this name.
+    fn layout(&self, map: &str, path: &Path) -> Layout;
+
+    /// Parses some lines of such a file. It converts and counts nothing.
+    fn outline(&self, map: &str, path: &Path, lines: &[u8]) -> Result<Outline, Rejection>;
 
     /// Maps all of a file without storing anything, and then starts to cut it into chunks.
     /// Dropping the future abandons the work.
@@ -73,6 +79,30 @@ pub enum RecordEnd {
     Bracket,
     /// Nothing that the node knows of, because the input is raw or a plugin decodes it.
     Unmarked,
+}
+
+/// How a file's rows are written, for a listener that takes them one at a time.
+#[derive(Debug, Clone, Default)]
+pub struct Layout {
+    /// The content type that makes the node read a row in the file's format.
+    pub content_type: Option<&'static str>,
+    /// The encoding, unless the file starts with a byte order mark.
+    pub charset: Charset,
+    /// True if rows have values, which can be in quotes.
+    pub is_table: bool,
+    /// True if a row can be read only under its header.
+    pub has_header: bool,
+    /// The last byte of what stands between values, if that is set.
+    pub delimiter: Option<u8>,
+}
+
+/// What some lines of a table hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Outline {
+    /// Whether they have a header that suits the map.
+    pub has_header: bool,
+    /// How many events they have.
+    pub events: usize,
 }
 
 /// A file for the node to read.

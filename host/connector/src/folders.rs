@@ -9,4 +9,6 @@ pub struct NodeFolders<'a> {
     pub project: &'a Path,
     /// The staging folder, which has the plugins.
     pub staging: &'a Path,
+    /// The data directory. A connector can keep files there, in a folder of its own name.
+    pub data: &'a Path,
 }

@@ -7,7 +7,7 @@ use towline_settings::SettingsError;
 use crate::Unfit;
 
 /// Each message follows its length, which does not count the prefix.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LengthPrefix {
     /// The size of the prefix: 1, 2, 4 or 8.

@@ -29,6 +29,7 @@ pub mod pattern;
 pub mod queues;
 mod registry;
 mod source;
+mod tag;
 mod trace;
 
 pub use async_trait::async_trait;
@@ -45,6 +46,7 @@ pub use listener::*;
 pub use names::{ClientId, ServerAddress, check_defined, check_name, check_token};
 pub use registry::Registry;
 pub use source::*;
+pub use tag::Tag;
 pub use towline_charset::Charset;
 pub use towline_message::{Attributes, Content, Draft, IdSource, MAX_PRIORITY, Message, MessageId, Messages};
 pub use trace::{Stage, Trace, Validation};

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use towline_settings::{SettingsError, Tree};
 
-use crate::source::SourceListener;
 use crate::{
     Destination, DestinationSettings, Listener, ListenerContext, ListenerSettings, SourceSettings,
-    TransportInfo,
+    TransportInfo, as_listener,
 };
 
 type BuildDestination = fn(&Tree, &TransportInfo) -> Result<Box<dyn Destination>, SettingsError>;
@@ -43,8 +42,7 @@ impl Registry {
 
     /// Lets a listener say `from: {NAME: …}`, and runs it on the source driver.
     pub fn add_source<S: SourceSettings>(&mut self, name: &'static str) {
-        let build: BuildListener =
-            |tree, context| Ok(Box::new(SourceListener(S::deserialize(tree)?.build(context)?.into())));
+        let build: BuildListener = |tree, context| Ok(as_listener(S::deserialize(tree)?.build(context)?));
         self.listeners.insert(name, Entry::Present { build, schema: schema_of::<S> });
     }
 

@@ -9,7 +9,9 @@ mod http;
 mod inner_listeners;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod machines;
 mod mqtt;
+mod pollers;
 mod postgres;
 mod real_server;
 mod tcp;

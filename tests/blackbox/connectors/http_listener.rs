@@ -59,7 +59,7 @@ fn other_mistakes_get_their_own_status() {
         ("/", "", "{}", 404, "/maps/NAME"),
         ("/maps/m", "", " ", 400, "empty"),
         ("/transports/t", "", "two\nlines", 422, "line break"),
-        ("/maps/m", "Content-Encoding: gzip\r\n", "{}", 415, "compressed"),
+        ("/maps/m", "Content-Encoding: br\r\n", "{}", 415, "compressed"),
         ("/maps/m", "Origin: http://page.example\r\n", "{}", 403, "web pages"),
     ];
     for (path, headers, body, status, message) in cases {
@@ -140,4 +140,41 @@ fn an_idempotency_key_makes_a_retry_harmless_at_once_and_after_a_kill() {
     sink.start(None);
     site.wait_until("/depth", 0);
     assert_eq!(sink.numbers(), all(0..4));
+}
+
+#[test]
+fn a_gzip_body_meets_the_limits_of_a_plain_one() {
+    let gzip = |plain: &[u8]| {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::best());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    };
+    let site = Site::new("to: {file: {path: out}}");
+    site.edit("bind: '127.0.0.1:0'", "bind: '127.0.0.1:0', max_body: 1MB");
+    let node = site.start();
+    let post = |encoding: &str, body: &[u8]| {
+        node.client().post("/maps/m", &format!("Content-Encoding: {encoding}\r\n"), body).unwrap().status()
+    };
+    let whole = gzip(events(0..10_000).as_bytes());
+    assert_eq!(post("gzip", &whole[..whole.len() - 4]), 400);
+    assert_eq!(post("gzip", &gzip(&vec![b' '; 2_000_000])), 413);
+    assert_eq!(post("br", b"x"), 415);
+    assert_eq!(post("gzip", &whole), 202);
+    eventually("all have arrived", || numbers(&site.read("out")) == all(0..10_000));
+}
+
+#[test]
+fn a_form_is_one_event_and_json_under_its_content_type_stays_json() {
+    let site = Site::new("to: {file: {path: out}}");
+    let node = site.start();
+    let post = |kind: &str, body: &str| {
+        node.client().post("/maps/m", &format!("Content-Type: {kind}\r\n"), body).unwrap()
+    };
+    let form = "application/x-www-form-urlencoded";
+    assert_eq!(post(form, "n=1&text=a+%26+%C3%A4&other=").status(), 202);
+    assert_eq!(post(&format!("{form}; charset=ISO-8859-1"), "text=%E4&n=2").status(), 202);
+    assert_eq!(post(form, r#"{"n": 3, "text": "a=b"}"#).status(), 202);
+    assert_has(post(form, "n=4&text=%E4").text(), &["UTF-8"]);
+    assert_has(post("multipart/form-data; boundary=x", "--x").text(), &["a multipart form is not read"]);
+    site.wait_for_out("1,a & ä\n2,ä\n3,a=b\n");
 }

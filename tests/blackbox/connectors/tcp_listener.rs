@@ -17,7 +17,7 @@ fn site_listening(transport: &str, settings: &str) -> (Site, SocketAddr) {
 }
 
 /// Sends bytes, hangs up, and gives all that comes back.
-fn exchange(address: SocketAddr, bytes: &[u8]) -> Vec<u8> {
+pub(super) fn exchange(address: SocketAddr, bytes: &[u8]) -> Vec<u8> {
     let (Client(mut stream), mut answers) = (Client::connect(address), Vec::new());
     stream.get_mut().write_all(bytes).unwrap();
     stream.get_mut().shutdown(Shutdown::Write).unwrap();

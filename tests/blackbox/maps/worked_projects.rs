@@ -11,6 +11,8 @@ fn project<const N: usize>(name: &str, ports: [u16; N]) -> (Site, [SocketAddr; N
     let mut site = Site::empty();
     site.set_env("PROXY_PASSWORD", "secret");
     site.set_env("MES_SECRET", "secret");
+    site.set_env("ERP_PASSWORD", "secret");
+    site.set_env("SUPPLIER_TOKEN", "secret");
     site.copy(&format!("maps/{name}"), ".");
     site.ok("map test");
     let move_port = |port| {
@@ -166,4 +168,69 @@ fn parts_are_put_through_a_proxy_with_oauth2_and_the_bad_ones_are_set_aside() {
     let dead = site.browse("DEAD.LETTER");
     assert_has(&dead[0].to_string(), &["no such order"]);
     assert_has(&dead[1].to_string(), &["HTTP 500"]);
+}
+
+/// Runs a project beside its simulator, until that has had two parts accepted, and gives what was delivered.
+fn run_with_simulator(site: &Site, address: SocketAddr) -> String {
+    let mut command = std::process::Command::new("python3");
+    command.arg(site.path("simulator.py")).args([address.ip().to_string(), address.port().to_string()]);
+    command.env("PYTHONPATH", repository().join("target/servers/plc/python"));
+    let _simulator =
+        Node::adopt(command.stdout(std::fs::File::create(site.path("said")).unwrap()).spawn().unwrap());
+    let _node = site.start();
+    eventually("two parts are accepted", || site.read("said").matches("is accepted").count() >= 2);
+    eventually("both are delivered", || site.read("out/parts.jsonl").lines().count() >= 2);
+    site.read("out/parts.jsonl")
+}
+
+#[test]
+fn a_press_hands_its_parts_over_by_modbus() {
+    let (site, [press]) = project("press", [5020]);
+    let parts = run_with_simulator(&site, press);
+    assert_has(&parts, &["{\"serial\":1001,\"force\":", "\n{\"serial\":1002,\"force\":", "\"passed\":"]);
+}
+
+#[cfg(feature = "opcua")]
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn a_cell_hands_its_parts_over_by_opc_ua() {
+    let (site, [cell]) = project("screwing-cell", [4840]);
+    let parts = run_with_simulator(&site, cell);
+    assert_has(
+        &parts,
+        &["{\"serial\":\"SN-1\",\"torques\":[1", "\n{\"serial\":\"SN-2\"", "\"measured\":\"20"],
+    );
+}
+
+#[test]
+fn a_test_stand_is_followed_and_its_scanner_is_dialled() {
+    let (site, [scanner]) = project("test-stand", [2112]);
+    let scanner = std::net::TcpListener::bind(scanner).unwrap();
+    site.write("results/ST4_0104.csv", site.read("leak.day.csv"));
+    let _node = site.start();
+    let rows = site.read("leak.day.expected");
+    eventually("the rows have arrived", || site.read("out/mes.jsonl") == rows);
+    scanner.accept().unwrap().0.write_all(b"\x02SN-1003\x03").unwrap();
+    eventually("the scan has arrived", || {
+        site.read("out/mes.jsonl") == rows.clone() + "{\"serial\":\"SN-1003\"}\n"
+    });
+}
+
+#[test]
+#[ignore = "needs `tests/servers install`"]
+fn orders_come_from_a_table_an_outbox_and_an_api() {
+    let (site, [supplier]) = project("erp-orders", [9090]);
+    let database = Server::up("postgres");
+    database.sql(&site.read("schema.sql"));
+    let address = format!("host: {}\n        port: {}", database.address.ip(), database.address.port());
+    site.edit("host: 127.0.0.1\n        port: 5432", &address);
+    Api::at(supplier).add(serde_json::json!({"article": "S-7", "quantity": 900}));
+    site.ok("validate");
+    let _node = site.start();
+    eventually("all have arrived", || site.read("out/line.txt").lines().count() == 4);
+    assert_has(
+        &site.read("out/line.txt"),
+        &["ORDER 1 H-2041 250\n", "ORDER 2 H-2042 40\n", "CANCEL 2\n", "ARRIVED S-7 900\n"],
+    );
+    eventually("the outbox is marked", || database.sql("SELECT count(sent_at) FROM cancellations") == "1\n");
 }

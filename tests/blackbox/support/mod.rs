@@ -1,3 +1,4 @@
+mod api;
 mod browser;
 mod console;
 mod enterprise;
@@ -20,6 +21,7 @@ use std::time::Duration;
 use towline_conformance::holds_within;
 pub use towline_conformance::{Direction, Relay, free_address};
 
+pub use self::api::Api;
 pub use self::browser::Browser;
 pub use self::console::Console;
 pub use self::enterprise::Enterprise;

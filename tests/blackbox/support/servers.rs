@@ -49,8 +49,9 @@ impl Server {
     pub fn down(name: &'static str, authority: &Authority) -> Self {
         let (home, address) = (Site::empty(), free_address());
         authority.install_server(&home, address);
-        let tls_address =
-            if ["postgres", "artemis", "squid"].contains(&name) { address } else { free_address() };
+        let has_one_port =
+            ["postgres", "artemis", "squid", "pymodbus", "asyncua", "node_opcua"].contains(&name);
+        let tls_address = if has_one_port { address } else { free_address() };
         Self { name, home, address, tls_address, variables: Vec::new(), child: None }
     }
 
@@ -143,6 +144,20 @@ impl Server {
         let arguments =
             format!("--topic {topic} --from-beginning --max-messages {count} --timeout-ms 60000 {arguments}");
         output_of(&mut self.kafka("consumer.ConsoleConsumer", &arguments))
+    }
+
+    /// Gives a PLC more parts to make.
+    pub fn make_parts(&self, parts: &str) {
+        self.home.append("parts", parts);
+    }
+
+    /// The value of a PLC's error tag at each acknowledgement.
+    pub fn acknowledged(&self) -> Vec<u64> {
+        self.home
+            .read("acknowledged")
+            .lines()
+            .filter_map(|line| line.split_once(' ')?.0.parse().ok())
+            .collect()
     }
 
     pub fn psql(&self) -> Command {

@@ -90,6 +90,29 @@ impl Site {
         self.0.write(name, content).unwrap();
     }
 
+    pub fn append(&self, name: &str, content: impl AsRef<[u8]>) {
+        let mut file = fs::File::options().create(true).append(true).open(self.path(name)).unwrap();
+        std::io::Write::write_all(&mut file, content.as_ref()).unwrap();
+    }
+
+    /// A site whose listener `in` has this `from`, and whose transport `t` writes to the file `out`.
+    pub fn taking(from: &str) -> Self {
+        let site = Self::empty();
+        site.take(from);
+        site
+    }
+
+    pub fn take(&self, from: &str) {
+        self.configure("to: {file: {path: out}}", &format!("listeners: {{in: {{from: {{{from}}}}}}}"));
+    }
+
+    /// Waits until the file `out` has as many lines as `expected`, and compares them.
+    #[track_caller]
+    pub fn wait_for_out(&self, expected: &str) {
+        polled(PAUSE, || self.read("out").lines().count() >= expected.lines().count());
+        assert_eq!(self.read("out"), expected, "{}", self.read("stderr"));
+    }
+
     /// Copies the files of one of the repository's folders into a folder of the site.
     pub fn copy(&self, from: &str, to: &str) {
         for entry in

@@ -56,6 +56,16 @@ pub enum Command {
         #[command(flatten)]
         report: Report,
     },
+    /// List the tags of a listener's OPC UA server, with their ids and values
+    Tags {
+        /// The listener
+        name: String,
+        /// List only what is at or below this id [default: all of the server's objects]
+        #[arg(long, value_name = "ID")]
+        under: Option<String>,
+        #[command(flatten)]
+        report: Report,
+    },
     /// Accept events from a file; with no node running, also deliver them
     Send(SendArguments),
     /// Show each transport's state and each queue's ledger
@@ -63,7 +73,7 @@ pub enum Command {
     /// Control a transport; a start, stop or suspend outlasts a restart
     #[command(subcommand)]
     Transport(TransportCommand),
-    /// Show or reset how far a plugin's source has got
+    /// Show or reset how far a plugin's source or a poller has got
     #[command(subcommand)]
     Position(PositionCommand),
     /// Put, browse, get, retry and purge messages

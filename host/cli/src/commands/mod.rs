@@ -10,6 +10,7 @@ mod queue;
 mod run;
 mod send;
 mod status;
+mod tags;
 mod transport;
 mod validate;
 
@@ -41,6 +42,9 @@ pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
         Command::Run => run::run(&project()?).await,
         Command::Validate { name, round_trip, report } => {
             validate::validate(&project()?, name, round_trip, report).await
+        }
+        Command::Tags { name, under, report } => {
+            tags::tags(&project()?, &name, under.as_deref(), report).await
         }
         Command::Send(arguments) => send::send(&project()?, arguments).await,
         Command::Status(arguments) => status::status(&project()?, arguments).await,

@@ -16,7 +16,7 @@ use towline_settings::SettingsError;
 pub use self::definitions::{Definitions, ListenerContext};
 use crate::files::FileIntake;
 use crate::queues::QueueManager;
-use crate::{ClientId, Code, Intake, ServerAddress, Target, Validation};
+use crate::{ClientId, Code, Failure, Intake, ServerAddress, Tag, Target, Validation};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait ListenerSettings: DeserializeOwned + JsonSchema {
@@ -36,6 +36,11 @@ pub trait Listener: Send + Sync {
     /// For `validate`: checks each address without taking a message or disturbing a running node.
     /// `is_running` says that the node is running it now. For one that has a port, it says that the node holds that port.
     async fn validate(&self, is_running: bool) -> Vec<Validation>;
+
+    /// See [`crate::Source::list_tags`].
+    async fn list_tags(&self, _under: Option<&str>) -> Result<Vec<Tag>, Failure> {
+        Err(Tag::unlisted())
+    }
 
     /// The file of code that it runs, if it is given one.
     fn code(&self) -> Option<&dyn Code> {

@@ -25,6 +25,8 @@ pub enum Concern {
     Room,
     /// The source grants less than the settings ask for.
     Terms,
+    /// Part of the source cannot be read, such as one tag or one file.
+    Part,
 }
 
 /// The node, as a source sees it. It cannot submit records, since only the driver does that. A subscription can keep a clone.

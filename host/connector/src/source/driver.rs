@@ -12,7 +12,7 @@ use super::context::RETRY_INTERVAL;
 use super::writer::{STOP_LIMIT, Writer};
 use crate::{
     Code, Concern, Failure, Gap, Listener, ListenerInfo, Listening, NodeHandle, Received, Source,
-    SourceContext, Subscription, Trace, Validation,
+    SourceContext, Subscription, Tag, Trace, Validation,
 };
 
 const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
@@ -24,13 +24,19 @@ const LONGEST_LOGIN_PAUSE: Duration = Duration::from_secs(480);
 /// A subscription that has lasted this long counts as well, even if it has received nothing.
 const SETTLING_TIME: Duration = Duration::from_secs(1);
 
-pub(crate) struct SourceListener(pub Arc<dyn Source>);
+/// Runs a source on the driver, for a listener whose settings decide whether it is one.
+pub fn as_listener(source: Box<dyn Source>) -> Box<dyn Listener> {
+    Box::new(SourceListener(source.into()))
+}
+
+struct SourceListener(Arc<dyn Source>);
 
 #[async_trait]
 impl Listener for SourceListener {
     fn info(&self) -> ListenerInfo {
         ListenerInfo {
             target: Some(self.0.target()),
+            ignores_format: self.0.makes_json(),
             client_id: self.0.client_id(),
             position_key: self.0.position_key().map(Into::into),
             ..ListenerInfo::default()
@@ -56,6 +62,10 @@ impl Listener for SourceListener {
             validations.push(trace.finish(address, probed));
         }
         validations
+    }
+
+    async fn list_tags(&self, under: Option<&str>) -> Result<Vec<Tag>, Failure> {
+        self.0.list_tags(under).await
     }
 }
 

@@ -16,8 +16,10 @@ use serde::{Deserialize, Serialize};
 use towline_settings::SettingsError;
 
 pub use self::context::{Concern, SourceContext};
-pub(crate) use self::driver::SourceListener;
-use crate::{Accepted, ClientId, Code, Failure, ListenerContext, Position, Record, Rejection, Target, Trace};
+pub use self::driver::as_listener;
+use crate::{
+    Accepted, ClientId, Code, Failure, ListenerContext, Position, Record, Rejection, Tag, Target, Trace,
+};
 
 /// The settings under a listener's `from`. Their doc comments become the reference and the editor's help.
 pub trait SourceSettings: DeserializeOwned + JsonSchema {
@@ -39,6 +41,16 @@ pub trait Source: Send + Sync {
 
     /// For `validate`: connects and logs in, without taking a record or disturbing an open subscription.
     async fn probe(&self, address: usize, trace: &mut Trace) -> Result<(), Failure>;
+
+    /// For `towline tags`: the tags at or below `under`, or else all of them.
+    async fn list_tags(&self, _under: Option<&str>) -> Result<Vec<Tag>, Failure> {
+        Err(Tag::unlisted())
+    }
+
+    /// True if each record is JSON of its own making.
+    fn makes_json(&self) -> bool {
+        false
+    }
 
     /// Set if it connects under a fixed id that no other connection may use.
     fn client_id(&self) -> Option<ClientId> {
@@ -115,7 +127,7 @@ pub enum Received {
     /// Records in order. With none, the source is well and has nothing new.
     ///
     /// They share a sync, except that a record with a key is committed alone. The dead letter of a bad one names any
-    /// `topic`, `partition` and `offset` in its metadata.
+    /// `name`, `topic`, `partition` and `offset` in its metadata.
     Records(Vec<Record>),
     /// One message that cannot be decoded. It is pending like a record, and is treated as a bad one.
     Undecodable {

@@ -264,11 +264,11 @@ async fn pause(
     Err(Interruption::Revoked)
 }
 
-/// The source's address, with the record's own topic, partition and offset where it has them.
+/// The source's address, with the record's own file name, topic, partition and offset where it has them.
 fn origin(address: &str, record: &Record) -> String {
     let mut origin = address.to_owned();
     for facts in record.metadata.facts().into_iter().flat_map(|fields| fields.values()) {
-        for name in ["topic", "partition", "offset"] {
+        for name in ["name", "topic", "partition", "offset"] {
             match &facts[name] {
                 Value::Null => {}
                 Value::String(text) => origin += &format!(", {name} {text}"),

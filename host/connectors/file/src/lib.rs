@@ -1,7 +1,8 @@
 //! The `file` destination, which appends payloads to files, and the `file` listener, which takes the files that are
-//! dropped into a folder.
+//! dropped into a folder, or follows them as they grow.
 
 mod destination;
+mod follow;
 mod listener;
 
 use towline_connector::Registry;

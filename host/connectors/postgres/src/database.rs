@@ -5,11 +5,12 @@ use tokio::task::AbortHandle;
 use tokio_postgres::config::SslMode;
 use tokio_postgres::{Client, Config, NoTls};
 use towline_connector::{Failure, FailureKind, Trace};
-use towline_net::{Endpoint, Server, Stream, broken};
+use towline_net::{Endpoint, Server, Stream, UsualPorts, broken};
 
 use crate::errors::to_failure;
 use crate::sql::Action;
 
+pub(crate) const PORTS: UsualPorts = UsualPorts { plain: 5432, tls: 5432 };
 /// The protocol's `SSLRequest` message.
 const TLS_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
@@ -36,21 +37,31 @@ impl Drop for Connection {
 
 impl Database {
     pub async fn connect(&self, address: usize, trace: &mut Trace) -> Result<Connection, Failure> {
-        let stream = dial(&self.server.endpoints[address], trace).await?;
-        trace.begin("login");
-        let mut login = Config::new();
-        // The library must not ask for TLS, since the stream that it gets has been through any handshake.
-        login
-            .user(self.server.user.as_deref().unwrap_or_default())
-            .password(self.server.password())
-            .dbname(&self.name)
-            .application_name("towline")
-            .ssl_mode(SslMode::Disable);
-        let connected = login.connect_raw(stream, NoTls).await;
-        let (client, driver) = connected.map_err(|error| to_failure(error).before_sending())?;
-        trace.pass(self.server.logged_in());
-        Ok(Connection { client, task: tokio::spawn(driver).abort_handle() })
+        connect(&self.server, &self.name, address, trace).await
     }
+}
+
+/// Logs in to the database of this `name`, at the server's address with this index.
+pub(crate) async fn connect(
+    server: &Server,
+    name: &str,
+    address: usize,
+    trace: &mut Trace,
+) -> Result<Connection, Failure> {
+    let stream = dial(&server.endpoints[address], trace).await?;
+    trace.begin("login");
+    let mut login = Config::new();
+    // The library must not ask for TLS, since the stream that it gets has been through any handshake.
+    login
+        .user(server.user.as_deref().unwrap_or_default())
+        .password(server.password())
+        .dbname(name)
+        .application_name("towline")
+        .ssl_mode(SslMode::Disable);
+    let connected = login.connect_raw(stream, NoTls).await;
+    let (client, driver) = connected.map_err(|error| to_failure(error).before_sending())?;
+    trace.pass(server.logged_in());
+    Ok(Connection { client, task: tokio::spawn(driver).abort_handle() })
 }
 
 async fn dial(endpoint: &Endpoint, trace: &mut Trace) -> Result<Box<dyn Stream>, Failure> {

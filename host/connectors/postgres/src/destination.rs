@@ -6,14 +6,12 @@ use towline_connector::{
     Capabilities, Charset, Destination, DestinationSettings, Failure, Link, OnDoubt, Trace, TransportInfo,
     Unfit, async_trait,
 };
-use towline_net::{UsualPorts, server_settings};
+use towline_net::server_settings;
 use towline_settings::SettingsError;
 
-use crate::database::Database;
+use crate::database::{Database, PORTS};
 use crate::link::PostgresLink;
 use crate::sql::{Action, Operation, qualified};
-
-const PORTS: UsualPorts = UsualPorts { plain: 5432, tls: 5432 };
 
 server_settings! {
     /// Writes each message's `pairs` to a PostgreSQL table, or calls a procedure with them.

@@ -23,7 +23,7 @@ pub(crate) enum Action {
     Call(String),
 }
 
-fn quoted(name: &str) -> String {
+pub(crate) fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 

@@ -2,6 +2,7 @@
 
 mod destination;
 mod framing;
+mod hl7;
 mod listener;
 
 use towline_connector::Registry;

@@ -38,6 +38,11 @@ impl Piece {
     pub fn is_last(&self) -> bool {
         self.is_last
     }
+
+    /// How many events it has, unless it is JSON text.
+    pub fn events(&self) -> usize {
+        self.flat.len()
+    }
 }
 
 /// The parser of one input.
@@ -94,6 +99,11 @@ impl<'a> Parser<'a> {
     /// A parser for JSON that is in UTF-8 and has an object for each event, such as a decoder's output.
     pub fn json(text: impl Read + Send + 'a) -> Self {
         Self(Format::Json(Box::new(text)))
+    }
+
+    /// Whether the input is a table with a header.
+    pub fn has_header(&self) -> bool {
+        matches!(&self.0, Format::Table(table) if table.has_header())
     }
 
     /// Adds about `wanted` more bytes to a piece that is not the last.

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
+use towline_charset::Charset;
 use towline_settings::{Marker, SettingsError, Zone};
 
 use crate::encoding::Encoding;
@@ -134,6 +135,16 @@ impl ReadSettings {
         let has_time_settings =
             self.time_zone.is_some() || self.date_order.is_some() || self.clock_change.is_some();
         has_time_settings || !self.missing.is_empty()
+    }
+
+    /// The encoding of input that names none itself.
+    pub fn charset(&self) -> Charset {
+        self.encoding.map(|encoding| encoding.0).unwrap_or_default()
+    }
+
+    /// What stands between a table's values, if that is set.
+    pub fn delimiter(&self) -> Option<&[u8]> {
+        self.delimiter.as_ref().map(|marker| &marker.0[..])
     }
 
     /// The format of some input. The setting counts for more than what the input `suggests`, unless that is JSON.

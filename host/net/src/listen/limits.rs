@@ -44,7 +44,8 @@ pub struct Peer {
 pub struct Working<'a>(&'a Peer);
 
 impl Peer {
-    pub(super) fn new(address: SocketAddr) -> Self {
+    /// The other end of a new connection.
+    pub fn new(address: SocketAddr) -> Self {
         Self { address, name: None, idle_since: Arc::new(Mutex::new(Some(Instant::now()))) }
     }
 

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use towline_connector::{Definitions, ListenerContext, ListenerInfo, Registry, Target};
 use towline_mapping::InputFormat;
 use towline_pipeline::{ConverterConfig, TransportConfig};
-use towline_settings::{SettingsError, Tree};
+use towline_settings::{Period, SettingsError, Tree};
 
 use super::schema::ListenerSettings;
 
@@ -21,6 +21,15 @@ pub(super) struct Listener {
     _from: ListenerSettings,
     /// The format of all that it takes, whatever a map's `read.format`, a content type or a file's name says.
     format: Option<InputFormat>,
+    expect: Option<Expectations>,
+}
+
+/// What a listener does when all is well.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Expectations {
+    /// It is a problem if no event is accepted for longer than this.
+    event_every: Period,
 }
 
 /// A listener that is ready to start.
@@ -31,6 +40,8 @@ pub(crate) struct ListenerConfig {
     pub info: ListenerInfo,
     /// The format in which maps read all that it takes.
     pub format: Option<InputFormat>,
+    /// The longest time without an event that is no problem.
+    pub longest_silence: Option<Period>,
 }
 
 impl Listener {
@@ -50,7 +61,11 @@ impl Listener {
             return Err(error.help("remove it").under("format"));
         }
         let format = if info.ignores_format { Some(InputFormat::Json) } else { self.format };
-        Ok(ListenerConfig { kind, listener, info, format })
+        let longest_silence = self.expect.map(|expect| expect.event_every);
+        if let Some(period) = longest_silence {
+            period.check_above_zero("event_every").map_err(|error| error.under("expect"))?;
+        }
+        Ok(ListenerConfig { kind, listener, info, format, longest_silence })
     }
 }
 

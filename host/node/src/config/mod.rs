@@ -8,6 +8,7 @@ mod listeners;
 mod project;
 mod schema;
 mod settings;
+mod tags;
 #[cfg(test)]
 mod tests;
 mod transports;

@@ -83,7 +83,7 @@ impl Project {
         let mut tree = self.tree.clone();
         let project =
             self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let folders = NodeFolders { project, staging: &self.staging_dir };
+        let folders = NodeFolders { project, staging: &self.staging_dir, data: &self.data_dir };
         compile::compile(&self.name, folders, &mut tree, &self.registry, &self.lookups, extent)
             .map_err(|error| tree.locate(error))
     }

@@ -45,6 +45,7 @@ impl Monitor {
                 ));
             }
         }
+        problems.extend(self.silences());
         problems.extend(self.streaks());
         for (name, route) in &self.parts.pipeline.routing().routes {
             if let Some(what) = transport_problem(&route.transport.status().borrow(), route.stores) {
@@ -92,6 +93,20 @@ impl Monitor {
         for log in logs.all().iter().filter(|log| log.is_stalled()) {
             let text = format!("the mapping log of {} waits for a disk that does not answer", log.name());
             problems.push(Problem::new("log_stalled", log.name(), text));
+        }
+        problems
+    }
+
+    /// The listeners that have had no event for longer than `expect.event_every`.
+    fn silences(&self) -> Vec<Problem> {
+        let config = self.parts.config();
+        let mut problems = Vec::new();
+        for (name, listener) in self.parts.listeners.lock().iter() {
+            let longest = config.listeners.get(name).and_then(|listener| listener.longest_silence);
+            if let Some(longest) = longest.filter(|longest| listener.silence() > longest.0) {
+                let text = format!("listener {name} has had no event for more than {longest}");
+                problems.push(Problem::new("listener_silent", name, text));
+            }
         }
         problems
     }

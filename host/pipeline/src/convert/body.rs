@@ -4,11 +4,12 @@ use std::borrow::Cow;
 use std::io::Read;
 
 use towline_connector::content_type::{CONTENT_TYPE, charset_named};
+use towline_connector::files::Outline;
 use towline_connector::{Charset, Record, Rejection, RejectionKind};
 use towline_mapping::{Fault, InputFormat, Parser, Piece, Reader};
 
 use super::rejections::at_line;
-use super::{Arrival, Converter, empty_body};
+use super::{Arrival, Converter, empty_body, form};
 
 /// How much a parsed body grows between two calls of `cover`.
 const PARSING_STEP_BYTES: usize = 256 * 1024;
@@ -28,7 +29,12 @@ pub(crate) fn reader_of<'a>(
         return Err(empty_body());
     }
     let metadata = record.metadata.members();
-    let json: Cow<[u8]> = match converter.decode(&record.body, arrival)? {
+    let read = &converter.schema.read;
+    let decoded = match converter.decode(&record.body, arrival)? {
+        None if format.or(read.format).is_none() => form::as_json(record, read.charset())?,
+        decoded => decoded,
+    };
+    let json: Cow<[u8]> = match decoded {
         Some(decoded) if decoded.is_empty() => return Ok(None),
         Some(decoded) => decoded.into(),
         None => match parser_for(converter, record, format)? {
@@ -85,6 +91,18 @@ fn parse_whole(
         cover(piece.size())?;
     }
     Ok(piece)
+}
+
+/// Parses some lines of a table, to tell what they hold.
+pub(crate) fn outline(
+    converter: &Converter,
+    format: InputFormat,
+    lines: &[u8],
+) -> Result<Outline, Rejection> {
+    let parser =
+        Parser::open(&converter.schema, format, lines, None).map_err(|error| converter.reject_read(error))?;
+    let has_header = parser.has_header();
+    Ok(Outline { has_header, events: parse_whole(converter, parser, |_| Ok(()))?.events() })
 }
 
 /// Whether a body has only white space, after any byte order mark of UTF-8.

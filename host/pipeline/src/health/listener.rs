@@ -1,6 +1,7 @@
 //! What `status` shows of a listener.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -21,6 +22,8 @@ pub struct ListenerState {
     pub streak: RejectionStreak,
     /// Why it can take nothing at present.
     pub problem: Mutex<Option<String>>,
+    /// The count of accepted events when it was last seen to change, and that time.
+    last_change: Mutex<Option<(u64, Instant)>>,
 }
 
 impl ListenerState {
@@ -33,6 +36,15 @@ impl ListenerState {
     pub fn count_accepted(&self, events: u64) {
         self.accepted.fetch_add(events, Ordering::Relaxed);
         self.streak.end();
+    }
+
+    /// How long the count of accepted events has been seen to stand still. The node's monitor asks often, which spares
+    /// each submission a look at the clock.
+    pub fn silence(&self) -> Duration {
+        let accepted = self.accepted.load(Ordering::Relaxed);
+        let mut last_change = self.last_change.lock();
+        last_change.take_if(|(count, _)| *count != accepted);
+        last_change.get_or_insert_with(|| (accepted, Instant::now())).1.elapsed()
     }
 
     pub(crate) fn count_rejected(&self, reason: &str) {

@@ -4,7 +4,9 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use towline_connector::files::{CheckedFile, Chunk, FileIntake, OpenFile, RecordEnd, UnfinishedFile};
+use towline_connector::files::{
+    CheckedFile, Chunk, FileIntake, Layout, OpenFile, Outline, RecordEnd, UnfinishedFile,
+};
 use towline_connector::{MessageId, Rejection, async_trait};
 use towline_mapping::InputFormat;
 use towline_store::Transaction;
@@ -12,7 +14,7 @@ use towline_store::Transaction;
 use super::ListenerIntake;
 use super::collector::{ChunkEvents, MapInput};
 use crate::commit::{Commit, FileProgress, set_offset};
-use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload};
+use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload, outline};
 use crate::health::IncidentKind;
 
 /// The store's key for the mark that a file's failure has been recorded.
@@ -46,6 +48,31 @@ impl FileIntake for ListenerIntake {
             Some(InputFormat::Csv | InputFormat::Delimited) => RecordEnd::Line,
             Some(InputFormat::Json | InputFormat::Jsonl | InputFormat::Xml) => RecordEnd::Bracket,
         }
+    }
+
+    fn layout(&self, map: &str, path: &Path) -> Layout {
+        let routing = self.pipeline.routing();
+        let Some(map) = routing.maps.get(map) else { return Layout::default() };
+        let format = self.format_of(&map.converter, path);
+        let read = &map.converter.schema.read;
+        Layout {
+            content_type: match format {
+                InputFormat::Csv => Some("text/csv"),
+                InputFormat::Json | InputFormat::Jsonl => Some("application/json"),
+                InputFormat::Xml => Some("application/xml"),
+                InputFormat::Delimited | InputFormat::Raw => None,
+            },
+            charset: read.charset(),
+            is_table: matches!(format, InputFormat::Csv | InputFormat::Delimited),
+            has_header: format == InputFormat::Csv,
+            delimiter: read.delimiter().and_then(<[u8]>::last).copied(),
+        }
+    }
+
+    fn outline(&self, map: &str, path: &Path, lines: &[u8]) -> Result<Outline, Rejection> {
+        let routing = self.pipeline.routing();
+        let converter = &routing.map(map)?.converter;
+        outline(converter, self.format_of(converter, path), lines)
     }
 
     async fn check(&self, map: &str, file: OpenFile) -> Result<CheckedFile, Rejection> {

@@ -9,10 +9,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 use towline_connector::files::RecordEnd;
 
-use super::folder::{Folder, is_ignored, open, shown_name};
+use super::folder::{Folder, is_wanted, open, shown_name};
 use super::readiness::{Ending, Readiness};
 use super::writers::{Writer, Writers};
 
@@ -162,9 +162,7 @@ impl Backlog {
     }
 
     fn wants(&self, name: &OsStr) -> bool {
-        let name = name.to_string_lossy();
-        let options = MatchOptions { case_sensitive: false, ..MatchOptions::new() };
-        !is_ignored(&name) && self.pattern.matches_with(&name, options)
+        is_wanted(&self.pattern, name)
     }
 }
 

@@ -73,6 +73,13 @@ pub(super) fn is_ignored(name: &str) -> bool {
     name.starts_with(['.', '~']) || name.ends_with('~') || is_unfinished || is_clutter
 }
 
+/// Whether a listener with this pattern takes a file of this name.
+pub(crate) fn is_wanted(pattern: &glob::Pattern, name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let options = glob::MatchOptions { case_sensitive: false, ..glob::MatchOptions::new() };
+    !is_ignored(&name) && pattern.matches_with(&name, options)
+}
+
 /// The key under which the node keeps the progress of the claimed file with this id.
 pub(super) fn progress_key(id: &str) -> String {
     format!("dropped/{id}")

@@ -4,7 +4,7 @@ mod backlog;
 mod drop_folder;
 mod folder;
 mod readiness;
-mod validate;
+pub(crate) mod validate;
 mod writers;
 
 use std::io;
@@ -23,25 +23,33 @@ use towline_connector::{
 use towline_settings::{FilePath, Period, SettingsError};
 
 use self::drop_folder::DropFolder;
+pub(crate) use self::folder::is_wanted;
+use crate::follow::Follow;
 
 /// How long the node's start waits for the folder.
 const OPENING_LIMIT: Duration = Duration::from_secs(3);
 const NO_ANSWER: &str = "its folder does not answer";
 
-/// Takes the files that are dropped into a folder, and moves each to `done` or `failed` within it.
+/// Takes the files that are dropped into a folder, and moves each to `done` or `failed` within it. With `follow`, it takes their rows as they are written.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct FileListenerSettings {
-    /// The folder, for this listener alone. It is made if it is missing.
+    /// The folder, for this listener alone. Without `follow`, it is made if it is missing.
     folder: FilePath,
     /// The map or router that their events are for.
     map: String,
     /// Which names to take, in any case, such as `*.csv`. Hidden files and the likes of `*.tmp` are never taken.
     #[serde(default = "any_name")]
     pattern: String,
-    /// A file is complete once it has not changed for this long, and no process has it open for writing.
+    /// A file is complete once it has not changed for this long, and no process has it open for writing. With `follow`, a file that has shrunk or gone has this long to come back.
     #[serde(default = "settle")]
     settle: Period,
+    /// Takes each row as it is appended, and never moves or changes a file.
+    #[serde(default)]
+    follow: bool,
+    /// With `follow`, a last row with no line end is taken once its file has settled.
+    #[serde(default)]
+    take_unended: bool,
 }
 
 fn any_name() -> String {
@@ -61,6 +69,13 @@ impl ListenerSettings for FileListenerSettings {
             return Err(SettingsError::new("this matches no file that can be taken")
                 .help(help)
                 .under("pattern"));
+        }
+        if self.follow {
+            let Self { folder: FilePath(folder), map, settle: Period(settle), take_unended, .. } = self;
+            let key = format!("follow/{}", context.name);
+            return Ok(Box::new(Follow { key, folder, map, pattern, settle, take_unended }));
+        } else if self.take_unended {
+            return Err(SettingsError::new("this needs `follow: true`").under("take_unended"));
         }
         Ok(Box::new(FileListener {
             name: context.name.into(),

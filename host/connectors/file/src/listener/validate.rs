@@ -26,11 +26,11 @@ pub(super) async fn validate(folder: &Path) -> Validation {
 }
 
 /// Runs a check on a thread of its own. The runtime would wait at exit for one of its threads that hung on a share.
-async fn run_stage(
+pub(crate) async fn run_stage(
     trace: &mut Trace,
     stage: &'static str,
     folder: &Path,
-    check: fn(&Path) -> io::Result<String>,
+    check: impl FnOnce(&Path) -> io::Result<String> + Send + 'static,
 ) -> Result<(), Failure> {
     trace.begin(stage);
     let (sender, receiver) = oneshot::channel();

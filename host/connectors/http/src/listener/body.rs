@@ -1,10 +1,13 @@
 //! Reads a request's body within limits of size, time and memory.
 
+use std::io::Read;
 use std::time::{Duration, Instant};
 
+use flate2::bufread::MultiGzDecoder;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
+use hyper::header::{CONTENT_ENCODING, HeaderMap};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use towline_connector::{Bytes, Rejection, RejectionKind};
@@ -51,11 +54,52 @@ pub(super) async fn read(
         size += chunk.len() as u64;
         cost += chunk_cost;
         if cost > FREE_BYTES {
-            let permit = BODY_MEMORY.try_acquire_many(chunk_cost as u32);
-            memory.push(permit.map_err(|_| Rejection::unavailable("too much is being posted at once"))?);
+            memory.push(reserve(chunk_cost)?);
         }
         chunks.push(chunk);
     }
     let whole = if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() };
     Ok((whole, memory))
+}
+
+/// Whether a request's body is compressed. It refuses any other compression than gzip.
+pub(super) fn is_gzip(headers: &HeaderMap) -> Result<bool, HttpRejection> {
+    match headers.get(CONTENT_ENCODING).map(|encoding| encoding.as_bytes().to_ascii_lowercase()).as_deref() {
+        None | Some(b"identity") => Ok(false),
+        Some(b"gzip" | b"x-gzip") => Ok(true),
+        Some(_) => Err(HttpRejection::new(
+            StatusCode::UNSUPPORTED_MEDIA_TYPE,
+            "a body can be compressed only with gzip",
+        )),
+    }
+}
+
+/// Expands a body a step at a time, so that it meets the same limits as a plain one and holds up no other request.
+pub(super) async fn gunzip(
+    body: Bytes,
+    max_body: Size,
+    memory: &mut Vec<SemaphorePermit<'static>>,
+) -> Result<Bytes, HttpRejection> {
+    let mut decoder = MultiGzDecoder::new(&body[..]);
+    let mut plain = Vec::new();
+    loop {
+        let read = decoder.by_ref().take(FREE_BYTES as u64).read_to_end(&mut plain);
+        let count = read.map_err(|error| {
+            HttpRejection::new(StatusCode::BAD_REQUEST, format!("the body is not whole gzip: {error}"))
+        })?;
+        if plain.len() as u64 > max_body.0 {
+            let problem = format!("expanded, the body is larger than the limit of {max_body}");
+            return Err(Rejection::new(RejectionKind::TooLarge, problem).into());
+        } else if count < FREE_BYTES {
+            return Ok(plain.into());
+        }
+        memory.push(reserve(FREE_BYTES)?);
+        tokio::task::yield_now().await;
+    }
+}
+
+fn reserve(bytes: usize) -> Result<SemaphorePermit<'static>, Rejection> {
+    BODY_MEMORY
+        .try_acquire_many(bytes as u32)
+        .map_err(|_| Rejection::unavailable("too much is being posted at once"))
 }

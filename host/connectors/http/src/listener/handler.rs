@@ -104,8 +104,14 @@ impl Handler {
         };
         self.check_post(head)?;
         let key = idempotency_key(&head.headers)?;
-        let (body, _memory) = body::read(body, self.settings.max_body).await?;
+        let is_gzip = body::is_gzip(&head.headers)?;
+        let (body, mut memory) = body::read(body, self.settings.max_body).await?;
         let _working = caller.work();
+        let body = if is_gzip {
+            Box::pin(body::gunzip(body, self.settings.max_body, &mut memory)).await?
+        } else {
+            body
+        };
         received.clone_from(&body);
         let record =
             Record { content, headers: headers_for_plugins(&head.headers), key, ..Record::new(body) };
@@ -144,8 +150,6 @@ impl Handler {
             )
         } else if head.method != Method::POST {
             (StatusCode::METHOD_NOT_ALLOWED, "only POST is allowed")
-        } else if head.headers.get(header::CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-            (StatusCode::UNSUPPORTED_MEDIA_TYPE, "compressed bodies are not supported")
         } else {
             return Ok(());
         };

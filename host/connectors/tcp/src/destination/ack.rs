@@ -9,6 +9,7 @@ use towline_connector::{Confirmation, Failure, FailureKind, excerpt};
 use towline_settings::{Marker, SettingsError};
 
 use crate::framing::{FrameReader, Framing};
+use crate::hl7;
 
 const MAX_REPLY_BYTES: usize = 16_000_000;
 
@@ -24,6 +25,8 @@ pub(super) enum Ack {
     AnyReply,
     /// It answers each message with one of these words, unframed, such as the single byte `0x06`.
     Bytes(Words),
+    /// It answers each message with HL7's ACK. `AA` confirms it, `AE` refuses it, and after `AR` it is tried again.
+    Hl7,
 }
 
 /// A receiver's answers. Any other holds the queue as misconfigured.
@@ -49,7 +52,7 @@ impl Ack {
                 return Err(SettingsError::new("two of these answers cannot be told apart")
                     .help("they must differ, and with `bytes` none may be the start of another"));
             }
-            if let Framing::Terminator(Marker(terminator)) = framing
+            if let Framing::Marked { terminator, .. } = framing
                 && !is_unframed
                 && memchr::memmem::find(word, terminator).is_some()
             {
@@ -69,7 +72,9 @@ impl Ack {
     ) -> io::Result<Vec<u8>> {
         match self {
             Self::None => Ok(Vec::new()),
-            Self::Reply(_) | Self::AnyReply => FrameReader::new(framing, MAX_REPLY_BYTES).read(stream).await,
+            Self::Reply(_) | Self::AnyReply | Self::Hl7 => {
+                FrameReader::new(framing, MAX_REPLY_BYTES).read(stream).await
+            }
             Self::Bytes(words) => words.read_unframed(stream).await,
         }
     }
@@ -78,6 +83,7 @@ impl Ack {
     pub fn outcome(&self, reply: &[u8]) -> Result<Confirmation, Failure> {
         match self {
             Self::Reply(words) | Self::Bytes(words) => words.outcome(reply),
+            Self::Hl7 => hl7::outcome(reply),
             Self::None | Self::AnyReply => Ok(Confirmation::new(excerpt(reply))),
         }
     }

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::net::sockopt::socket_error;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use rustix::net::sockopt::{set_socket_linger, socket_error};
+use tokio::io::{AsyncBufReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use towline_connector::{Failure, FailureKind, Trace};
 use towline_net::{Endpoint, Stream, broken};
 
@@ -28,8 +28,10 @@ pub(super) type LossReport = Arc<Mutex<Option<Failure>>>;
 
 pub(super) struct Connection {
     stream: BufReader<Box<dyn Stream>>,
-    /// With `ack: none`, the socket under the stream. Only it shows a reset that followed a clean close.
-    socket: Option<OwnedFd>,
+    /// The socket under the stream. Only it shows a reset that followed a clean close.
+    socket: OwnedFd,
+    /// False with `ack: none`.
+    is_acknowledged: bool,
     /// True once a message has been written whole.
     has_sent: bool,
     has_warned: bool,
@@ -44,10 +46,11 @@ impl Connection {
         trace: &mut Trace,
     ) -> Result<Self, Failure> {
         let stream = endpoint.reach(trace).await?;
-        let socket = matches!(ack, Ack::None).then(|| stream.as_fd().try_clone_to_owned()).transpose();
+        let socket = stream.as_fd().try_clone_to_owned();
         let socket = socket.map_err(|error| Failure::new(FailureKind::LinkDown, error))?;
+        let is_acknowledged = !matches!(ack, Ack::None);
         let stream = BufReader::new(endpoint.secure(stream, trace).await?);
-        Ok(Self { stream, socket, has_sent: false, has_warned: false, loss })
+        Ok(Self { stream, socket, is_acknowledged, has_sent: false, has_warned: false, loss })
     }
 
     /// Waits until the receiver says something, or closes the connection.
@@ -99,10 +102,7 @@ impl Connection {
         // The reply is read during the write. `is_whole` says that the write was not given up or broken before it came.
         let (is_whole, written, reply) = {
             let (mut reader, mut writer) = tokio::io::split(&mut self.stream);
-            let mut write = pin!(async {
-                writer.write_all(bytes).await?;
-                writer.flush().await
-            });
+            let mut write = pin!(write(&mut writer, bytes, framing, &self.socket));
             let mut read = pin!(ack.read(framing, &mut reader));
             tokio::select! {
                 biased;
@@ -148,8 +148,10 @@ impl Connection {
 
     /// A receiver that has read everything closes cleanly. Any other end may have cost messages that had no acknowledgement.
     fn check_for_reset(&self, error: &io::Error) {
-        let Some(socket) = self.socket.as_ref().filter(|_| self.has_sent) else { return };
-        if error.kind() != io::ErrorKind::UnexpectedEof || matches!(socket_error(socket), Ok(Err(_))) {
+        if self.is_acknowledged || !self.has_sent {
+            return;
+        }
+        if error.kind() != io::ErrorKind::UnexpectedEof || matches!(socket_error(&self.socket), Ok(Err(_))) {
             *self.loss.lock() =
                 Some(Failure::new(FailureKind::InDoubt, "the connection was reset").hint(RESET));
         }
@@ -159,4 +161,21 @@ impl Connection {
         self.check_for_reset(error);
         broken(kind, error)
     }
+}
+
+async fn write(
+    writer: &mut (impl AsyncWrite + Unpin),
+    bytes: &[u8],
+    framing: &Framing,
+    socket: &OwnedFd,
+) -> io::Result<()> {
+    if *framing != Framing::Connection {
+        writer.write_all(bytes).await?;
+        return writer.flush().await;
+    }
+    // A clean close would pass part of a message off as all of it, so until then any close is a reset.
+    set_socket_linger(socket, Some(Duration::ZERO))?;
+    writer.write_all(bytes).await?;
+    writer.shutdown().await?;
+    Ok(set_socket_linger(socket, None)?)
 }

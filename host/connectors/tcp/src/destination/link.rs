@@ -15,6 +15,7 @@ use towline_outcomes::{Answer, Outcomes};
 use super::ack::Ack;
 use super::connection::{Connection, LossReport};
 use crate::framing::Framing;
+use crate::hl7;
 
 /// How long a new connection is watched for a greeting, or for a refusal that comes after the handshake.
 const SETTLING_TIME: Duration = Duration::from_millis(200);
@@ -109,6 +110,9 @@ impl TcpLink {
             framing.write(message.payload(), &mut bytes);
         }
         let reply = connection.send(&bytes, ack, framing).await?;
+        if let (Ack::Hl7, [message]) = (ack, messages) {
+            hl7::check_answers(message.payload(), &reply)?;
+        }
         match lifetime {
             Lifetime::Kept => self.connection = Some(connection),
             Lifetime::PerMessage if matches!(ack, Ack::None) => {

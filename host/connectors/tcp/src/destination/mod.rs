@@ -18,7 +18,7 @@ use towline_settings::SettingsError;
 
 use self::ack::Ack;
 use self::link::{Lifetime, Protocol, TcpLink};
-use crate::framing::Framing;
+use crate::framing::{Framing, FramingSettings};
 
 /// Writes each payload to a TCP stream.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -35,9 +35,8 @@ pub(crate) struct TcpSettings {
     ack: Option<Ack>,
     /// Conditions on a reply's `text`, and on `reply`, which is that text read as JSON or XML.
     outcomes: Option<OutcomeSettings>,
-    /// How messages, and the receiver's replies, are set apart.
-    #[serde(default)]
-    framing: Framing,
+    /// How messages, and the receiver's replies, are set apart. Without this, by a line feed.
+    framing: Option<FramingSettings>,
     /// Whether the connection is kept, or made anew for each message.
     #[serde(default)]
     connection: Lifetime,
@@ -53,24 +52,25 @@ impl DestinationSettings for TcpSettings {
                 "use `ack: {reply: {confirmed: OK}}`, or `ack: none` to accept losses when the link breaks",
             )
         })?;
-        self.framing.check().map_err(|error| error.under("framing"))?;
-        ack.check(&self.framing).map_err(|error| error.under("ack"))?;
+        let framing = Framing::from_settings(self.framing.as_ref())?;
+        let lifetime = if framing == Framing::Connection { Lifetime::PerMessage } else { self.connection };
+        ack.check(&framing).map_err(|error| error.under("ack"))?;
         let outcomes = self.outcomes.map(|outcomes| outcomes.build(false));
         let outcomes = outcomes.transpose().map_err(|error| error.under("outcomes"))?;
         if outcomes.is_some() && matches!(ack, Ack::None | Ack::Bytes(_)) {
             return Err(SettingsError::new("this needs `ack: any_reply`, or `ack.reply`").under("outcomes"));
         }
         let capabilities = Capabilities {
-            one_at_a_time: self.connection == Lifetime::PerMessage || !matches!(ack, Ack::None),
+            one_at_a_time: lifetime == Lifetime::PerMessage || !matches!(ack, Ack::None),
             replies: match ack {
-                Ack::Reply(_) | Ack::AnyReply => Replies::Given,
+                Ack::Reply(_) | Ack::AnyReply | Ack::Hl7 => Replies::Given,
                 Ack::None | Ack::Bytes(_) => Replies::NotAsSet("it needs `ack: any_reply`, or `ack.reply`"),
             },
             ..Capabilities::PLAIN
         };
         Ok(Box::new(TcpDestination {
             server: Server::new(addresses, self.tls.as_ref())?,
-            protocol: Arc::new(Protocol::new(ack, outcomes, self.framing, self.connection)),
+            protocol: Arc::new(Protocol::new(ack, outcomes, framing, lifetime)),
             capabilities,
         }))
     }

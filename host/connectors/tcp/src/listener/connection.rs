@@ -5,20 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{sleep, timeout};
-use towline_connector::{Accepted, FRAGMENT_MARK, Metadata, Record, Rejection, RejectionKind};
-use towline_net::{Network, Peer, ServerTls, Stream, accept_tls, check_caller, linger};
+use towline_connector::{Metadata, Rejection, RejectionKind};
+use towline_net::{Peer, Stream, linger};
 
-use super::answering::Answering;
+use super::server::TcpServer;
 use super::submitter::Submitter;
 use crate::framing::{FrameReader, Framing};
 
 /// How long a caller may stall within a frame or a TLS handshake, or leave its answers unread.
-const STALL_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const STALL_LIMIT: Duration = Duration::from_secs(30);
 /// How long a caller that is being dropped has to take the reason.
 const LAST_ANSWER_LIMIT: Duration = Duration::from_millis(200);
 /// A caller that sends nothing for this long has nothing more on its way.
@@ -34,77 +32,21 @@ const HTTP_STARTS: [&str; 4] = ["POST /", "GET /", "HEAD /", "OPTIONS /"];
 /// The bytes that the larger frames of all listeners may take together.
 static LARGE_FRAMES: Semaphore = Semaphore::const_new(128_000_000);
 
-/// What the connections of a running listener share.
-pub(super) struct TcpServer {
-    pub framing: Framing,
-    pub answering: Answering,
-    pub max_frame: usize,
-    pub tls: Option<ServerTls>,
-    pub allow: Option<Vec<Network>>,
-    pub submitter: Arc<Submitter>,
-}
-
-impl TcpServer {
-    /// Records that a caller is being dropped because there are too many.
-    pub fn turn_away(&self, stream: &TcpStream, limit: usize) {
-        let peer = stream.peer_addr().ok();
-        let origin = peer.map_or("a TCP caller".into(), |peer| format!("TCP caller {peer}"));
-        let reason = format!("the limit of {limit} connections is reached, or that of open files");
-        self.submitter.log_rejection(&origin, &[], &reason);
-        let is_allowed = peer.is_none_or(|peer| check_caller(self.allow.as_deref(), peer).is_ok());
-        if self.answering.is_silent() && is_allowed {
-            let detail = format!("{origin} was dropped, and anything that it sent is lost: {reason}");
-            self.submitter.record_gap_later(detail);
-        } else {
-            tracing::warn!("{origin} is dropped: {reason}");
-        }
-    }
-
-    pub async fn serve(self: Arc<Self>, stream: TcpStream, mut peer: Peer) {
-        // Machines are switched off without closing, and must not use up the connections.
-        _ = set_socket_keepalive(&stream, true).and(set_tcp_keepidle(&stream, 2 * STALL_LIMIT));
-        let origin = format!("TCP caller {}", peer.address);
-        let intake = &self.submitter.intake;
-        if let Err(reason) = check_caller(self.allow.as_deref(), peer.address) {
-            return intake.log_rejection(&origin, None, &[], &reason.to_string());
-        }
-        let (stream, certificate) = match within_stall_limit(accept_tls(stream, self.tls.as_ref())).await {
-            Ok(accepted) => accepted,
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                return intake.log_rejection(&origin, None, &[], &format!("TLS: {error}"));
-            }
-            // A port check connects and says nothing.
-            Err(_) => return,
-        };
-        peer.name = certificate.name();
-        let connection = Connection { server: &self, stream, received: BytesMut::new(), origin: &origin };
-        if self.answering.is_silent() {
-            connection.serve_silently(&peer).await;
-        } else {
-            connection.serve_with_answers(&peer).await;
-        }
-    }
-
-    /// Frames that came together share one sync, unless one of them is rejected.
-    async fn submit_all(&self, frames: Vec<Record>, origin: &str, answers: &mut Vec<u8>) {
-        let Self { submitter, answering, framing, .. } = self;
-        if frames.len() > 1 && submitter.intake.try_submit_all(&submitter.target, &frames, None).await {
-            for _ in &frames {
-                answering.write(framing, &Ok(Accepted::default()), answers);
-            }
-        } else if answering.is_silent() {
-            submitter.store_all(frames, origin).await;
-        } else {
-            for frame in frames {
-                answering.write(framing, &submitter.submit(frame, origin).await, answers);
-            }
-        }
+/// Takes a connection's frames until it ends or the listener stops.
+pub(super) async fn serve(server: &TcpServer, stream: Box<dyn Stream>, peer: &Peer, origin: &str) {
+    let reader = FrameReader::new(&server.framing, server.max_frame);
+    let connection = Connection { server, stream, reader, received: BytesMut::new(), origin };
+    if server.answering.is_silent() {
+        connection.serve_silently(peer).await;
+    } else {
+        connection.serve_with_answers(peer).await;
     }
 }
 
 struct Connection<'a> {
     server: &'a TcpServer,
     stream: Box<dyn Stream>,
+    reader: FrameReader<'a>,
     /// What has been read beyond the last whole frame.
     received: BytesMut,
     /// The caller, as logs and dead letters name it.
@@ -132,7 +74,8 @@ impl Connection<'_> {
             let TcpServer { answering, framing, submitter, .. } = self.server;
             tracing::warn!("{} is dropped: {error}", self.origin);
             let mut answer = Vec::new();
-            answering.write(framing, &Err(Rejection::new(RejectionKind::Malformed, &error)), &mut answer);
+            let rejection = Rejection::new(RejectionKind::Malformed, &error);
+            answering.write(framing, &self.received, &Err(rejection), &mut answer);
             _ = timeout(LAST_ANSWER_LIMIT, self.stream.write_all(&answer)).await;
             submitter.log_rejection(self.origin, &self.received, &error.to_string());
         }
@@ -149,7 +92,7 @@ impl Connection<'_> {
 
     /// Keeps what the caller has sent beyond its last whole frame as a dead letter, and records a gap for any more.
     async fn account_for_rest(self, ended: io::Result<()>) {
-        let Self { server, mut stream, received, origin } = self;
+        let Self { server, mut stream, received, origin, .. } = self;
         let submitter = &server.submitter;
         let reason = match &ended {
             Ok(()) => "the listener was stopping".into(),
@@ -163,9 +106,7 @@ impl Connection<'_> {
         }
         let mut is_lost = false;
         if ended.is_err() || !received.trim_ascii().is_empty() {
-            let fragment =
-                Record { headers: vec![(FRAGMENT_MARK.into(), "true".into())], ..Record::new(received) };
-            is_lost = submitter.dead_letter(&fragment, origin, &reason).await.is_err();
+            is_lost = submitter.keep_fragment(received.freeze(), origin, &reason).await.is_err();
         }
         // Reading on for longer would let the caller's writes succeed, and throw them away.
         if is_lost || matches!(timeout(QUIET, stream.read(&mut [0])).await, Ok(Ok(1..))) {
@@ -179,13 +120,14 @@ impl Connection<'_> {
         let server = self.server;
         let origin = self.origin;
         let is_silent = server.answering.is_silent();
-        let caller_awaits_delivery =
-            !is_silent && server.submitter.intake.is_direct(&server.submitter.target);
-        let mut reader = FrameReader::new(&server.framing, server.max_frame);
+        // A caller whose message ends with its connection has closed its side, and still awaits the answer.
+        let caller_awaits_delivery = !is_silent
+            && server.framing != Framing::Connection
+            && server.submitter.intake.is_direct(&server.submitter.target);
         let mut memory = None;
         let mut is_open = self.receive(&mut memory, FIRST_READ_SIZE).await?;
         // Any web page can make a browser call loopback, and its request could pass for frames.
-        if HTTP_STARTS.iter().any(|start| self.received.starts_with(start.as_bytes())) {
+        if !server.dials && HTTP_STARTS.iter().any(|start| self.received.starts_with(start.as_bytes())) {
             self.received.clear();
             return Err(io::Error::other("it speaks HTTP"));
         }
@@ -197,7 +139,7 @@ impl Connection<'_> {
         while is_open {
             let mut frames = Vec::new();
             let mut answers = Vec::new();
-            let framed = reader.take_all(&mut self.received, &mut frames);
+            let framed = self.reader.take_all(&mut self.received, &mut frames);
             for frame in &mut frames {
                 frame.metadata = metadata.clone();
             }
@@ -212,10 +154,14 @@ impl Connection<'_> {
                 }
             }
             drop(working);
+            if let Ok(Some(stray)) = &framed {
+                server.set_aside(stray, origin, &mut answers).await;
+            }
             let stream = &mut self.stream;
             within_stall_limit(async { stream.write_all(&answers).await.and(stream.flush().await) }).await?;
-            framed?;
-            is_open = self.received.len() > unframed || self.receive(&mut memory, READ_SIZE).await?;
+            is_open = framed?.is_some()
+                || self.received.len() > unframed
+                || self.receive(&mut memory, READ_SIZE).await?;
         }
         Ok(())
     }
@@ -226,7 +172,7 @@ impl Connection<'_> {
         memory: &mut Option<SemaphorePermit<'static>>,
         room: usize,
     ) -> io::Result<bool> {
-        let Self { server, stream, received, .. } = self;
+        let Self { server, stream, reader, received, origin } = self;
         let is_within_frame = !received.trim_ascii().is_empty();
         let is_large = received.len() > SMALL_FRAME_BYTES;
         if memory.take_if(|_| !is_large).is_some() {
@@ -258,7 +204,17 @@ impl Connection<'_> {
         };
         match count {
             Ok(1..) => Ok(true),
+            Err(error) if !is_within_frame && server.dials && server.answering.is_silent() => {
+                let detail =
+                    format!("the connection to {origin} broke, so what it sent since may be lost: {error}");
+                server.submitter.record_gap(None, &detail).await;
+                Ok(false)
+            }
             _ if !is_within_frame => Ok(false),
+            Ok(0) if server.framing == Framing::Connection => {
+                reader.has_ended = true;
+                Ok(true)
+            }
             Ok(0) => Err(io::Error::other("it closed the connection within a frame")),
             Err(error) => Err(error),
         }
@@ -275,7 +231,7 @@ impl Connection<'_> {
     }
 }
 
-async fn within_stall_limit<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+pub(super) async fn within_stall_limit<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
     timeout(STALL_LIMIT, work)
         .await
         .map_err(|_| io::Error::other(format!("it stalled for {STALL_LIMIT:?}")))?

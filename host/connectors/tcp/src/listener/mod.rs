@@ -2,6 +2,8 @@
 
 mod answering;
 mod connection;
+mod dial;
+mod server;
 mod submitter;
 
 use std::io;
@@ -18,9 +20,10 @@ use towline_net::{Access, Bind, Network, ServerTls, ServerTlsSettings, accept_un
 use towline_settings::{SettingsError, Size};
 
 use self::answering::Answering;
-use self::connection::TcpServer;
+use self::dial::Device;
+use self::server::TcpServer;
 use self::submitter::Submitter;
-use crate::framing::Framing;
+use crate::framing::{Framing, FramingSettings};
 
 const MAX_FRAME_LIMIT: u64 = 100_000_000;
 const MAX_BUFFERED_BYTES: u64 = 1_100_000_000;
@@ -30,16 +33,16 @@ const MAX_BUFFERED_BYTES: u64 = 1_100_000_000;
 #[serde(deny_unknown_fields)]
 pub(crate) struct TcpListenerSettings {
     /// The address and port. A port alone means loopback. Any other needs `tls.client_ca_file`, `allow` or `open`.
-    bind: Bind,
+    bind: Option<Bind>,
+    /// In place of `bind`, the `HOST:PORT` of a device that waits to be called.
+    connect: Option<String>,
     /// The map or router that their events are for.
     map: Option<String>,
     /// In place of `map`, the transport that takes them as ready payloads.
     transport: Option<String>,
-    /// How frames, and our replies, are set apart.
-    #[serde(default)]
-    framing: Framing,
-    #[serde(default)]
-    ack: Answering,
+    /// How frames, and our replies, are set apart. Without this, by a line feed.
+    framing: Option<FramingSettings>,
+    ack: Option<Answering>,
     /// The only addresses and networks that may connect, such as `10.1.0.0/16`.
     #[schemars(extend("type" = ["string", "array"]))]
     allow: Option<Vec<Network>>,
@@ -67,7 +70,10 @@ fn max_connections() -> NonZeroU32 {
 impl ListenerSettings for TcpListenerSettings {
     fn build(self, _: &ListenerContext) -> Result<Box<dyn Listener>, SettingsError> {
         let target = Target::one_of(self.map.as_deref(), self.transport.as_deref())?;
-        self.framing.check().map_err(|error| error.under("framing"))?;
+        let framing = Framing::from_settings(self.framing.as_ref())?;
+        if matches!(framing, Framing::FixedLength(length) if length as u64 > self.max_frame.0) {
+            return Err(SettingsError::new("`fixed_length` is more than `max_frame`").under("framing"));
+        }
         if self.max_frame.0 > MAX_FRAME_LIMIT
             || self.max_frame.0 * u64::from(self.max_connections.get()) > MAX_BUFFERED_BYTES
         {
@@ -75,21 +81,48 @@ impl ListenerSettings for TcpListenerSettings {
                 "`max_frame` is up to 100MB, and times `max_connections` up to 1.1GB",
             ));
         }
-        self.ack.check().map_err(|error| error.under("ack"))?;
-        let access = Access {
-            has_login: self.tls.as_ref().is_some_and(ServerTlsSettings::checks_callers),
-            allow: self.allow.as_deref(),
-            open: self.open,
-            guards: "a `tls.client_ca_file` or an `allow` list",
-        };
-        access.check(&self.bind)?;
+        let answering = self.ack.clone().unwrap_or_else(|| Answering::usual(&framing));
+        answering.check(&framing).map_err(|error| error.under("ack"))?;
+        let side = self.side()?;
         let tls = ServerTls::from_settings(self.tls.as_ref())?;
-        Ok(Box::new(TcpListener { settings: self, target, tls }))
+        Ok(Box::new(TcpListener { settings: self, side, framing, answering, target, tls }))
     }
+}
+
+impl TcpListenerSettings {
+    fn side(&self) -> Result<Side, SettingsError> {
+        match (&self.bind, &self.connect) {
+            (Some(bind), None) => {
+                let access = Access {
+                    has_login: self.tls.as_ref().is_some_and(ServerTlsSettings::checks_callers),
+                    allow: self.allow.as_deref(),
+                    open: self.open,
+                    guards: "a `tls.client_ca_file` or an `allow` list",
+                };
+                access.check(bind).map(|()| Side::Accepts(bind.clone()))
+            }
+            (None, Some(_)) if self.tls.is_some() || self.allow.is_some() || self.open => {
+                Err(SettingsError::new("`tls`, `allow` and `open` go with `bind`").under("connect"))
+            }
+            (None, Some(device)) => {
+                Device::parse(device).map(Side::Dials).map_err(|error| error.under("connect"))
+            }
+            _ => Err(SettingsError::new("give either `bind` or `connect`")),
+        }
+    }
+}
+
+/// Who makes the connections.
+enum Side {
+    Accepts(Bind),
+    Dials(Device),
 }
 
 struct TcpListener {
     settings: TcpListenerSettings,
+    side: Side,
+    framing: Framing,
+    answering: Answering,
     target: Target,
     tls: Option<ServerTls>,
 }
@@ -97,23 +130,32 @@ struct TcpListener {
 #[async_trait]
 impl Listener for TcpListener {
     fn info(&self) -> ListenerInfo {
-        let port = self.settings.bind.port(self.tls.is_some());
+        let port = self.settings.bind.as_ref().and_then(|bind| bind.port(self.tls.is_some()));
         ListenerInfo { target: Some(self.target.clone()), port, ..ListenerInfo::default() }
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {
         let settings = &self.settings;
-        let socket = settings.bind.listen().await?;
-        let address = format!("tcp://{}", socket.local_addr()?);
-        let limit = settings.max_connections.get() as usize;
         let server = Arc::new(TcpServer {
-            framing: settings.framing.clone(),
-            answering: settings.ack.clone(),
+            framing: self.framing.clone(),
+            answering: self.answering.clone(),
             max_frame: settings.max_frame.0 as usize,
             allow: settings.allow.clone(),
             tls: self.tls.clone(),
+            dials: matches!(self.side, Side::Dials(_)),
             submitter: Arc::new(Submitter::new(self.target.clone(), node.intake, node.stop.clone())),
         });
+        let socket = match &self.side {
+            Side::Accepts(bind) => bind.listen().await?,
+            Side::Dials(device) => {
+                return Ok(Listening {
+                    address: device.address(),
+                    task: tokio::spawn(device.clone().run(server)),
+                });
+            }
+        };
+        let address = format!("tcp://{}", socket.local_addr()?);
+        let limit = settings.max_connections.get() as usize;
         let serve = {
             let server = server.clone();
             move |stream, peer| server.clone().serve(stream, peer)
@@ -129,10 +171,14 @@ impl Listener for TcpListener {
     }
 
     async fn validate(&self, is_running: bool) -> Vec<Validation> {
-        vec![self.settings.bind.validate(self.tls.as_ref(), is_running).await]
+        vec![match &self.side {
+            Side::Accepts(bind) => bind.validate(self.tls.as_ref(), is_running).await,
+            Side::Dials(device) => device.validate(is_running).await,
+        }]
     }
 
     async fn check_ports(&self) -> io::Result<()> {
-        self.settings.bind.listen().await.map(drop)
+        let Side::Accepts(bind) = &self.side else { return Ok(()) };
+        bind.listen().await.map(drop)
     }
 }

@@ -8,7 +8,8 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use towline_connector::{
-    Accepted, DeadLetter, Gap, Intake, Record, Rejection, RejectionKind, Submission, Target,
+    Accepted, Bytes, DeadLetter, FRAGMENT_MARK, Gap, Intake, Record, Rejection, RejectionKind, Submission,
+    Target,
 };
 
 /// The wait before a frame that cannot be answered is offered to a full queue again.
@@ -133,7 +134,13 @@ impl Submitter {
         self.dead_letter(frame, origin, &rejection.error).await
     }
 
-    pub async fn dead_letter(&self, record: &Record, origin: &str, reason: &str) -> Result<(), Rejection> {
+    /// Dead-letters what is not a whole frame, marked so that it is not retried as one.
+    pub async fn keep_fragment(&self, bytes: Bytes, origin: &str, reason: &str) -> Result<(), Rejection> {
+        let fragment = Record { headers: vec![(FRAGMENT_MARK.into(), "true".into())], ..Record::new(bytes) };
+        self.dead_letter(&fragment, origin, reason).await
+    }
+
+    async fn dead_letter(&self, record: &Record, origin: &str, reason: &str) -> Result<(), Rejection> {
         let letter = DeadLetter { target: &self.target, record, source: origin, reason, position: None };
         self.intake.dead_letter(letter).await
     }

@@ -80,6 +80,10 @@ impl<'a> TableParser<'a> {
         })
     }
 
+    pub fn has_header(&self) -> bool {
+        self.header.is_some()
+    }
+
     /// Adds events until `out` has the size `limit`. Returns true if the table has ended.
     pub fn fill(&mut self, out: &mut FlatEvents, limit: usize) -> Result<bool, ReadError> {
         self.first_extra = None;
