@@ -13,6 +13,13 @@ Every key of `towline.yaml`, generated from the program's own types. [Configurat
 kinds of value. Where a key says \"one of\", it takes exactly one of the keys or words below it.
 ";
 
+/// The connectors that only some builds have, and whether this one has.
+const FEATURES: [(&str, bool); 2] = [("kafka", cfg!(feature = "kafka")), ("opcua", cfg!(feature = "opcua"))];
+
+fn left_out() -> impl Iterator<Item = &'static str> {
+    FEATURES.into_iter().filter(|(_, is_there)| !is_there).map(|(name, _)| name)
+}
+
 struct Page {
     schema: Value,
     text: String,
@@ -24,9 +31,10 @@ impl Page {
         let inner = [&property["allOf"][0], &property["anyOf"][0], property]
             .into_iter()
             .find(|each| each.is_object())
-            .unwrap();
+            .unwrap_or(property);
         match inner["$ref"].as_str() {
             Some(path) => self.schema.pointer(&path[1..]).unwrap().clone(),
+            None if inner.get("anyOf").is_some() => self.resolve(inner),
             None => inner.clone(),
         }
     }
@@ -64,6 +72,11 @@ impl Page {
                     self.row(&format!("{key}.{name}"), &settings, false);
                 }
             }
+        }
+        // An optional setting that can be a word in place of its keys.
+        for word in self.resolve(&property["anyOf"][0]["anyOf"][1])["oneOf"].as_array().into_iter().flatten()
+        {
+            self.row(&format!("{key}: {}", word["const"].as_str().unwrap()), word, false);
         }
         self.rows(&format!("{key}."), &kind);
     }
@@ -111,12 +124,12 @@ fn the_settings_page_matches_the_schema() {
         .iter()
         .for_each(|(name, property)| page.section(name, property));
     let path = repository().join("docs/settings.md");
-    if cfg!(feature = "kafka") && std::env::var_os("UPDATE_DOCS").is_some() {
+    if left_out().next().is_none() && std::env::var_os("UPDATE_DOCS").is_some() {
         fs::write(&path, &page.text).unwrap();
     }
     let in_this_build = |page: &str| -> Vec<String> {
         page.lines()
-            .filter(|line| cfg!(feature = "kafka") || !line.contains(".kafka"))
+            .filter(|line| !left_out().any(|name| line.contains(&format!(".{name}"))))
             .map(Into::into)
             .collect()
     };
@@ -140,8 +153,8 @@ fn every_yaml_example_passes_check() {
     assert!(examples.len() >= 5);
     for example in examples {
         site.write("towline.yaml", example);
-        if example.contains("kafka:") && !cfg!(feature = "kafka") {
-            assert_has(&site.fails(2, "check"), &["--features kafka"]);
+        if let Some(name) = left_out().find(|name| example.contains(&format!("{name}:"))) {
+            assert_has(&site.fails(2, "check"), &[&format!("--features {name}")]);
         } else {
             site.ok("check");
         }

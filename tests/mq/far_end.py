@@ -10,6 +10,8 @@ It reads the password from the first line of standard input, and then answers ea
     ["inhibit", QUEUE, FLAG]   disables or enables puts
 """
 
+from __future__ import annotations
+
 import json
 import sys
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Awaitable, Callable
 
 FIRST = 65530
+PARTS, LOG = Path("parts"), Path("acknowledged")
 
 
 def level(count: int) -> int:
@@ -20,14 +21,14 @@ def level(count: int) -> int:
 
 
 def acknowledged() -> int:
-    Path("acknowledged").touch()
-    return len(Path("acknowledged").read_text().splitlines())
+    LOG.touch()
+    return len(LOG.read_text().splitlines())
 
 
 async def run(offer: Callable[[str, str, int], Awaitable[None]], answer: Callable[[], Awaitable[tuple[int, int]]]) -> None:
     done = acknowledged()
-    Path("parts").touch()
-    with Path("parts").open() as parts, Path("acknowledged").open("a", buffering=1) as log:
+    PARTS.touch()
+    with PARTS.open() as parts, LOG.open("a", buffering=1) as log:  # noqa: ASYNC230
         for _ in range(done):
             parts.readline()
         print("the PLC is running", flush=True)

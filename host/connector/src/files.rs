@@ -92,6 +92,8 @@ pub struct Layout {
     pub is_table: bool,
     /// True if a row can be read only under its header.
     pub has_header: bool,
+    /// True if its events also have values from the title above that header.
+    pub reads_title: bool,
     /// The last byte of what stands between values, if that is set.
     pub delimiter: Option<u8>,
 }

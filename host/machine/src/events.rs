@@ -91,7 +91,7 @@ impl Events {
         if context.set_problem(Concern::Part, problem.as_deref())
             && let Some(problem) = problem
         {
-            tracing::warn!("{problem}");
+            tracing::warn!("{}: {problem}", context.address());
         }
     }
 }

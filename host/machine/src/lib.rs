@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use towline_connector::{Failure, Tag, Trace, async_trait};
 
-pub use self::reading::{Reading, float32};
+pub use self::reading::{Reading, float32, float64};
 pub use self::source::MachineSettings;
 
 /// A way to reach one machine.

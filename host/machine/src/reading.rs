@@ -38,9 +38,17 @@ impl Reading {
 }
 
 /// A 32-bit float with the digits that a PLC shows. Plain widening would make 0.1 into 0.10000000149.
-/// What is not a finite number is null.
 pub fn float32(value: f32) -> Value {
-    value.to_string().parse::<f64>().ok().into()
+    float64(value.to_string().parse().unwrap_or(f64::NAN))
+}
+
+/// A float as JSON. NaN is no reading, and an infinity is text, which a map refuses as a number.
+pub fn float64(value: f64) -> Value {
+    match value {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ => value.into(),
+    }
 }
 
 #[cfg(test)]
@@ -50,5 +58,6 @@ mod tests {
     #[test]
     fn a_float_keeps_its_own_digits() {
         assert_eq!([0.1, -42.5, f32::NAN].map(|each| float32(each).to_string()), ["0.1", "-42.5", "null"]);
+        assert_eq!(float32(f32::NEG_INFINITY), "-Infinity");
     }
 }

@@ -101,7 +101,8 @@ impl<P> MachineSource<P> {
     /// A listener may have no tags while its author still needs `towline tags` to find them.
     fn check_has_work(&self) -> Result<(), Failure> {
         if self.events.tags.is_empty() && matches!(self.mode, Mode::Sampling(_)) {
-            return Err(Failure::new(FailureKind::Misconfigured, "it has no `tags` and no `trigger`"));
+            let failure = Failure::new(FailureKind::Misconfigured, "it has no `tags` and no `trigger`");
+            return Err(failure.hint("they are still to be chosen; for OPC UA, `towline tags` lists them"));
         }
         Ok(())
     }

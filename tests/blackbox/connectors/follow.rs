@@ -70,7 +70,7 @@ fn rotated_files_are_drained_in_order_even_after_downtime() {
     site.write(LOG, "n,text\n6,a\n");
     site.write("logs/b.csv", "text,n\nb,7\n");
     for (name, seconds) in [("a.csv.3", 1), ("a.csv.2", 2), ("a.csv.1", 3), ("a.csv", 4)] {
-        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        let time = std::time::SystemTime::now() + std::time::Duration::from_secs(seconds);
         fs::File::open(site.path(&format!("logs/{name}"))).unwrap().set_modified(time).unwrap();
     }
     let _node = site.start();
@@ -149,4 +149,75 @@ fn silence_is_a_problem_until_the_next_event() {
     site.wait_for_problem("listener in has had no event for more than 2s");
     site.write(LOG, "n,text\n1,a\n");
     site.wait_until_well();
+}
+
+#[test]
+fn a_file_that_is_rotated_before_its_first_row_is_seen_loses_none() {
+    let site = following("settle: 100ms");
+    site.write("logs/a.csv.9", "n,text\n9,older than the listener\n");
+    fs::File::open(site.path("logs/a.csv.9")).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    site.write(LOG, "n,text\n");
+    site.write("logs/b.csv", "n,text\n0,b\n");
+    let node = site.start();
+    site.wait_for_out("0,b\n");
+    site.append("logs/b.csv", "1,b\n");
+    site.wait_for_out("0,b\n1,b\n");
+    node.stop();
+    site.append(LOG, "2,a\n");
+    rename(&site, LOG, "logs/a.csv.1");
+    site.write(LOG, "n,text\n3,a\n");
+    let _node = site.start();
+    site.wait_for_out("0,b\n1,b\n2,a\n3,a\n");
+}
+
+#[test]
+fn a_long_chain_of_renames_repeats_no_row_and_is_no_gap() {
+    let site = following("");
+    site.take("file: {folder: logs, pattern: 'a.log*', follow: true, map: m}");
+    let _node = site.start();
+    let name = |age| if age == 0 { "logs/a.log".into() } else { format!("logs/a.log.{age}") };
+    for round in 0..30 {
+        for age in (0..round.min(20)).rev() {
+            rename(&site, &name(age), &name(age + 1));
+            // The pause draws the renames out, so that polls fall among them.
+            std::thread::sleep(std::time::Duration::from_millis(round % 4));
+        }
+        site.write(&name(0), events(2 * round..2 * round + 2));
+        eventually("its rows have arrived", || numbers(&site.read("out")).contains(&(2 * round + 1)));
+    }
+    assert_eq!(numbers(&site.read("out")), all(0..60));
+    assert_eq!(site.gaps(), []);
+}
+
+#[test]
+fn a_file_that_is_saved_with_other_trimmings_gives_only_its_new_rows_and_an_edit_is_reported() {
+    let site = following("settle: 100ms");
+    site.edit("inputs:", "read: {skip: '^//'}, inputs:");
+    let save = |text: &str| {
+        site.write("new", text);
+        rename(&site, "new", LOG);
+    };
+    save("Saved at ten\n\nn,text\n1,a\n2,a\n//END\n");
+    let _node = site.start();
+    site.wait_for_out("1,a\n2,a\n");
+    save("Saved at eleven\r\n\r\nn,text\r\n1,a\r\n2,a\r\n3,a\r\n//END\r\n");
+    site.wait_for_out("1,a\n2,a\n3,a\n");
+    assert_eq!(site.gaps(), []);
+    save("n,text\n1,a\n2,mended\n3,a\n4,a\n");
+    site.wait_for_out("1,a\n2,a\n3,a\n4,a\n");
+    site.wait_for_problem("have changed since they were taken");
+    save("n,text\n4,a\n5,a\n");
+    site.wait_for_problem("some come twice");
+}
+
+#[test]
+fn a_file_that_leaves_while_the_node_is_down_is_a_gap() {
+    let site = following("settle: 50ms");
+    site.write(LOG, "n,text\n1,a\n");
+    let node = site.start();
+    site.wait_for_out("1,a\n");
+    node.stop();
+    rename(&site, LOG, "archived.csv");
+    let _node = site.start();
+    site.wait_for_problem("a.csv has left the folder");
 }

@@ -178,3 +178,17 @@ fn a_form_is_one_event_and_json_under_its_content_type_stays_json() {
     assert_has(post("multipart/form-data; boundary=x", "--x").text(), &["a multipart form is not read"]);
     site.wait_for_out("1,a & ä\n2,ä\n3,a=b\n");
 }
+
+#[test]
+fn a_forms_field_with_one_value_suits_an_array() {
+    let site = Site::new("to: {file: {path: out}}");
+    site.edit(
+        "text: string}, payload: {ascii: {}}",
+        "text: {type: string, array: true}}, payload: {json: {}}",
+    );
+    let node = site.start();
+    for form in ["n=1&text=a", "n=1&text[]=a&text[]=b"] {
+        node.client().post("/maps/m", "Content-Type: application/x-www-form-urlencoded\r\n", form).unwrap();
+    }
+    site.wait_for_out("{\"n\":1,\"text\":[\"a\"]}\n{\"n\":1,\"text\":[\"a\",\"b\"]}\n");
+}

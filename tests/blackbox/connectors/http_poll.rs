@@ -74,3 +74,11 @@ fn a_wrong_path_is_named_with_what_the_reply_has() {
     );
     assert_has(&polling(&api, "/linked?a={{ cursor }}", "").fails(2, "check"), &["need `cursor`"]);
 }
+
+#[test]
+fn a_next_page_that_the_settings_overlook_is_refused() {
+    let api = Api::up();
+    add(&api, 0..11);
+    let site = polling(&api, "/delta", "records: value, cursor: id, next_page: nxet");
+    assert_has(&site.fails(1, "validate in"), &["the reply has `@odata.nextLink`"]);
+}

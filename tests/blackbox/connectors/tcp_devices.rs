@@ -59,6 +59,11 @@ fn an_hl7_message_gets_its_ack_and_a_bad_one_is_refused() {
     let ack = String::from_utf8(exchange(address, format!("\x0b{ORDER}\x1c\r").as_bytes())).unwrap();
     assert_has(&ack, &["\x0bMSH|^~\\&|MES|SITE2|LAB|SITE1|20", "||ACK^R01|M-7|P|2.5\rMSA|AA|M-7\r\x1c\r"]);
 
+    assert_has(
+        &String::from_utf8(exchange(address, b"\x0bhello\x1c\r")).unwrap(),
+        &["MSA|AE||it is no HL7 message"],
+    );
+
     let to = format!("host: {}, port: {}", address.ip(), address.port());
     let sender = Site::new(&format!("to: {{tcp: {{{to}, framing: mllp, ack: hl7}}}}"));
     let sending = sender.start();

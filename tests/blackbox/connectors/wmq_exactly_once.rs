@@ -171,3 +171,17 @@ fn in_a_group_a_batch_in_doubt_waits_for_its_own_member_and_any_other_goes_on() 
         assert_eq!(members.each_ref().map(Manager::numbers), [vec![0, 2], vec![1]]);
     }
 }
+
+#[test]
+fn a_state_queue_that_leads_to_the_data_or_takes_no_put_is_refused() {
+    let manager = Manager::up();
+    manager.change("ALIAS", |queue| queue.alias_of = Some("Q"));
+    manager.change("STATE", |queue| queue.is_put_inhibited = true);
+    assert_has(&Site::with_mq(&manager.to("state_queue: STATE")).fails(1, "validate t"), &["2051"]);
+    let site = Site::with_mq(&manager.to("state_queue: ALIAS"));
+    assert_has(&site.fails(1, "validate t"), &["both lead to Q"]);
+    let node = site.start();
+    node.accept(0..1);
+    site.wait_for_problem("both lead to Q");
+    assert_eq!(manager.depth("Q"), 0);
+}

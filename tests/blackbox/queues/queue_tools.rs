@@ -57,7 +57,7 @@ fn an_input_that_its_map_refused_goes_through_the_mended_map_and_the_rest_stays(
     site.ok("reload");
     assert_has(
         &site.fails(1, "queue retry"),
-        &["retried 3", "field `n`", "only part of a frame", "2 messages could not go"],
+        &["retried 3", "field `n`", "only part of a message", "2 messages could not go"],
     );
     site.wait_until("/ledger/delivered", 3);
     assert_eq!(

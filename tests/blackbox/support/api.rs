@@ -62,6 +62,9 @@ impl Api {
         }
         let start = if path == "/numbered" { (number("page") - 1) * PAGE } else { number("after") };
         let page: Vec<_> = records.iter().skip(start).take(PAGE).collect();
+        if path == "/numbered" && page.is_empty() && start > 0 {
+            return ("404 No such page".into(), String::new());
+        }
         let end = start + page.len();
         let next = (end < records.len()).then(|| format!("{path}?after={end}"));
         let body = match path {

@@ -11,6 +11,7 @@ use crate::{Failure, FailureKind, Gap, Intake, Position, Rejection, Source, Targ
 
 /// How often a full node is tried again.
 pub(super) const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+const LONGEST_DIRECT_PAUSE: Duration = Duration::from_secs(10);
 /// A shorter wait for room is ordinary back-pressure, and is not reported.
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(2);
 
@@ -49,6 +50,11 @@ impl SourceContext {
             None => addresses,
         };
         Self { intake, target: source.target(), address, queue_name, problems: Arc::default() }
+    }
+
+    /// The source's addresses, as operators see them.
+    pub fn address(&self) -> &str {
+        &self.address
     }
 
     /// The position that is stored under `key`, once the commits in progress have ended.
@@ -107,6 +113,13 @@ pub(super) struct RoomWait<'a> {
 impl<'a> RoomWait<'a> {
     pub fn new(context: &'a SourceContext) -> Self {
         Self { context, since: Instant::now(), cause: None, is_reported: false }
+    }
+
+    /// The pause before the next try. With store and forward off each try reaches the destination, so they grow rarer.
+    pub fn pause(&self) -> Duration {
+        let SourceContext { intake, target, .. } = self.context;
+        let longest = if intake.is_direct(target) { LONGEST_DIRECT_PAUSE } else { RETRY_INTERVAL };
+        (self.since.elapsed() / 4).clamp(RETRY_INTERVAL, longest)
     }
 
     pub fn report(&mut self) {

@@ -94,7 +94,9 @@ pub(super) async fn run(source: Arc<dyn Source>, context: SourceContext, mut sto
         next = if was_unreachable { (next + 1) % addresses.len() } else { 0 };
         let ended = match opened {
             Ok(subscription) => {
-                tracing::info!("subscribed to {address}");
+                let queue =
+                    context.queue_name.as_ref().map(|queue| format!("{queue} on ")).unwrap_or_default();
+                tracing::info!("subscribed to {queue}{address}");
                 take_all(subscription, &mut writer, &context, stop.clone()).await
             }
             Err(failure) => Err(failure),

@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::context::{LONG_WAIT, RETRY_INTERVAL, RoomWait};
+use super::context::{LONG_WAIT, RoomWait};
 use crate::{
     Accepted, BadRecord, Concern, DeadLetter, FRAGMENT_MARK, Failure, Position, Received, Record, Rejection,
     RejectionKind, Revoked, SourceContext, Submission, Subscription,
@@ -259,7 +259,7 @@ async fn pause(
     }
     wait.cause = Some(cause);
     wait.report();
-    let Ok(ended) = timeout(RETRY_INTERVAL, subscription.keep_alive()).await else { return Ok(()) };
+    let Ok(ended) = timeout(wait.pause(), subscription.keep_alive()).await else { return Ok(()) };
     let Revoked = ended?;
     Err(Interruption::Revoked)
 }

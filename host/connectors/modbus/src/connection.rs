@@ -65,8 +65,12 @@ impl Requests {
         match timeout(self.timeout, self.context.call(request)).await {
             Ok(Ok(Ok(response))) => Ok(response),
             Ok(Ok(Err(code))) => Err(refusal(code, &describe())),
-            Ok(Err(tokio_modbus::Error::Transport(error))) => {
-                Err(Failure::new(FailureKind::LinkDown, format!("the connection broke: {error}")))
+            Ok(Err(tokio_modbus::Error::Transport(_))) => {
+                // When the device hangs up, the library gives whichever error the thread last had.
+                Err(Failure::new(
+                    FailureKind::LinkDown,
+                    "the connection broke, or the answer is not Modbus TCP",
+                ))
             }
             Ok(Err(tokio_modbus::Error::Protocol(_))) => Err(out_of_step()),
             Err(_) => {

@@ -1,7 +1,7 @@
 //! From registers to values, and from a handshake's level to registers. A bit is a register that is 0 or 1.
 
 use serde_json::Value;
-use towline_machine::{Reading, float32};
+use towline_machine::{Reading, float32, float64};
 
 use crate::tag::{Kind, Order, Tag};
 
@@ -34,7 +34,7 @@ impl Tag {
             Kind::String => self.text(registers)?.into(),
             Kind::Bool => (self.level(registers) != 0).into(),
             Kind::Float32 => float32(f32::from_bits(self.level(registers) as u32)),
-            Kind::Float64 => f64::from_bits(self.level(registers).cast_unsigned()).into(),
+            Kind::Float64 => float64(f64::from_bits(self.level(registers).cast_unsigned())),
             Kind::Uint64 => self.level(registers).cast_unsigned().into(),
             _ => self.level(registers).into(),
         })

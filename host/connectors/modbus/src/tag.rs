@@ -150,6 +150,12 @@ impl TagSettings {
         let charset = match self.encoding.as_deref().map(Charset::from_name) {
             None => Charset::Utf8,
             Some(Some(charset)) if kind == Kind::String && charset.is_ascii_compatible() => charset,
+            Some(Some(_)) if kind == Kind::String => {
+                return refuse(
+                    "encoding",
+                    "a string in UTF-16 or EBCDIC cannot be read; take its registers with `count`",
+                );
+            }
             Some(_) => {
                 return refuse("encoding", "this is for a string, and names an encoding such as latin-1");
             }

@@ -17,7 +17,10 @@ const MAX_NODES: usize = 200_000;
 pub(crate) async fn list_tags(connection: &Connection, under: Option<&TagId>) -> Result<Vec<Tag>, Failure> {
     let root = under.map_or(Ok(ObjectId::ObjectsFolder.into()), |id| connection.namespaces.resolve(id))?;
     let mut seen = HashSet::from([root.clone(), ObjectId::Server.into()]);
-    let mut waiting = vec![(String::new(), root, false)];
+    let class = connection.read(std::slice::from_ref(&root), AttributeId::NodeClass).await?;
+    let is_variable =
+        class.iter().any(|class| class.value == Some(Variant::Int32(NodeClass::Variable as i32)));
+    let mut waiting = vec![(String::new(), root, is_variable)];
     let (mut paths, mut nodes) = (Vec::new(), Vec::new());
     while let Some((path, node, is_variable)) = waiting.pop() {
         let mut children = children(connection, &node).await?;

@@ -11,7 +11,7 @@ use opcua::types::{
     Variant,
 };
 use serde_json::Value;
-use towline_machine::{Reading, float32};
+use towline_machine::{Reading, float32, float64};
 
 /// OPC UA counts tenths of a microsecond from 1601.
 const TICKS_TO_1970: i64 = 116_444_736_000_000_000;
@@ -123,7 +123,7 @@ fn to_json(value: &Variant, decoding: Decoding) -> Option<Value> {
         Variant::Int64(number) => (*number).into(),
         Variant::UInt64(number) => (*number).into(),
         Variant::Float(number) => float32(*number),
-        Variant::Double(number) => (*number).into(),
+        Variant::Double(number) => float64(*number),
         Variant::String(text) => text.value().as_deref().into(),
         Variant::LocalizedText(text) => text.text.value().as_deref().into(),
         Variant::QualifiedName(name) => name.name.value().as_deref().into(),

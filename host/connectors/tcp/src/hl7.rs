@@ -1,7 +1,9 @@
 //! The acknowledgements of HL7 version 2.
 
 use jiff::Timestamp;
-use towline_connector::{Accepted, Confirmation, Failure, FailureKind, Rejection, RejectionKind, excerpt};
+use towline_connector::{
+    Accepted, Confirmation, Failure, FailureKind, Rejection, RejectionKind, Unfit, excerpt,
+};
 
 /// The header that stands in for one that a message lacks.
 const BARE_HEADER: &[u8] = b"MSH|^~\\&|||||||||P|2.5";
@@ -28,6 +30,19 @@ impl<'a> Segment<'a> {
     fn field(&self, number: usize) -> &'a [u8] {
         self.parts.get(number).copied().unwrap_or_default()
     }
+}
+
+/// Refuses what is no HL7 message, and so could not be acknowledged.
+pub(crate) fn check_message(message: &[u8]) -> Result<(), Unfit> {
+    Segment::find(message, b"MSH")
+        .map(drop)
+        .ok_or_else(|| Unfit::new("it is no HL7 message, since it has no MSH segment"))
+}
+
+/// The content type of a message whose MSH-18 names one of the ISO 8859 sets.
+pub(crate) fn content_type(message: &[u8]) -> Option<String> {
+    let part = Segment::find(message, b"MSH")?.field(18).strip_prefix(b"8859/")?;
+    Some(format!("text/plain; charset=iso-8859-{}", str::from_utf8(part).ok()?))
 }
 
 /// The ACK for a message. It is a commit acknowledgement if MSH-15 asks for one.

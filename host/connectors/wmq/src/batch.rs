@@ -1,7 +1,6 @@
 //! The messages of a listener's open unit of work, as records for the node.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 
 use towline_connector::content_type::CONTENT_TYPE;
 use towline_connector::{Content, IdempotencyKey, Metadata, Received, Record, Unfit};
@@ -10,6 +9,8 @@ use crate::call::MqMessage;
 use crate::decode::{Decoded, decode};
 use crate::metadata::describe;
 use crate::repeats::Mark;
+use crate::subscription::Input;
+use crate::text::{declare_utf8, map_as_json};
 
 /// A message that is not yet stored.
 pub(crate) struct Waiting {
@@ -28,20 +29,27 @@ impl Waiting {
         !self.is_moved && !self.is_answered
     }
 
-    fn record(&self, queue: Option<&Arc<str>>) -> Result<Record, Unfit> {
-        let Decoded { payload, content, details } = decode(&self.message)?;
+    fn record(&self, Input { queue, is_for_map, .. }: &Input) -> Result<Record, Unfit> {
+        let Decoded { mut payload, content, details } = decode(&self.message)?;
         let mut headers =
             Vec::from_iter(details.properties.iter().map(|each| (each.name.clone(), each.value.clone())));
         if content == Content::Text {
-            // It has been converted, whatever an XML declaration in it says.
-            headers.push((CONTENT_TYPE.into(), "text/plain; charset=utf-8".into()));
+            let is_map_message = *is_for_map && details.class.as_deref() == Some("map");
+            let kind = if is_map_message { "application/json" } else { "text/plain" };
+            headers.push((CONTENT_TYPE.into(), format!("{kind}; charset=utf-8")));
+            payload = if is_map_message {
+                map_as_json(&payload)
+                    .ok_or_else(|| Unfit::new("it is a JMS map message whose text is malformed"))?
+            } else {
+                declare_utf8(payload)
+            };
         }
         // With a key, a request that comes again gets the same answer and is not carried out twice.
         let key = (self.is_answered && self.mark.is_unique).then(|| IdempotencyKey {
             bytes: self.mark.fingerprint.to_be_bytes().into(),
             is_first_delivery: self.message.descriptor.backout_count == 0,
         });
-        let (queue, descriptor) = (queue.cloned(), self.message.descriptor.clone());
+        let (queue, descriptor) = (queue.clone(), self.message.descriptor.clone());
         let metadata = Metadata::on_demand("wmq", move || describe(queue.as_deref(), &descriptor, &details));
         Ok(Record {
             content,
@@ -55,10 +63,10 @@ impl Waiting {
 }
 
 /// Decodes the first messages, up to one that cannot be decoded. That one comes alone, in its turn.
-pub(crate) fn read(waiting: &VecDeque<Waiting>, queue: Option<&Arc<str>>) -> Received {
+pub(crate) fn read(waiting: &VecDeque<Waiting>, input: &Input) -> Received {
     let mut records = Vec::new();
     for each in waiting {
-        match each.record(queue) {
+        match each.record(input) {
             Ok(record) => records.push(record),
             Err(unfit) if records.is_empty() => {
                 let record =

@@ -14,7 +14,7 @@ use towline_connector::{
 use towline_settings::{Period, SettingsError};
 
 use crate::attributes::MqAttributes;
-use crate::call::{Answer, Call, GET_OPTIONS, Id, MqMessage, Object, PUT_OPTIONS, Value};
+use crate::call::{Answer, Call, GET_OPTIONS, Id, MqMessage, NO_ID, Object, Opened, PUT_OPTIONS, Value};
 use crate::client::Client;
 use crate::connection::QueueManager;
 use crate::decode::decode;
@@ -70,8 +70,8 @@ struct WmqDestination {
 struct WmqLink {
     destination: WmqDestination,
     client: Client,
-    /// The handle of the transport's queue or topic.
-    queue: i32,
+    /// The transport's queue or topic.
+    queue: Opened,
     state_queue: Option<StateQueue>,
     /// The handle of the reply queue, once it has been needed.
     reply_queue: Option<i32>,
@@ -196,7 +196,7 @@ impl Destination for WmqDestination {
         let mut client = self.manager.connect(address, trace).await?;
         trace.begin("open");
         let opened = client.open(&self.object, mq::MQOO_OUTPUT).await;
-        let queue = client.or_disconnect(opened).await?.handle;
+        let queue = client.or_disconnect(opened).await?;
         trace.pass(format!("{} is open for output", self.object));
         Ok(Box::new(WmqLink {
             destination: self.clone(),
@@ -222,7 +222,11 @@ impl Link for WmqLink {
             // A lone put waits for its own answer, which is how a bad message is found for certain.
             let waits = messages.len() == 1 || options & mq::MQPMO_SYNC_RESPONSE != 0;
             let response = if waits { mq::MQPMO_SYNC_RESPONSE } else { mq::MQPMO_ASYNC_RESPONSE };
-            calls.push(Call::Put { queue: self.queue, options: PUT_OPTIONS | options | response, message });
+            calls.push(Call::Put {
+                queue: self.queue.handle,
+                options: PUT_OPTIONS | options | response,
+                message,
+            });
         }
         // A commit does not report a failed asynchronous put of a non-persistent message, so ask first.
         if messages.len() > 1 {
@@ -255,7 +259,7 @@ impl Link for WmqLink {
     async fn probe(&mut self, probe: &Probe<'_>, trace: &mut Trace) -> Result<(), Failure> {
         let WmqDestination { settings, object, .. } = &self.destination;
         let (state_queue, reply_queue) = (settings.state_queue.as_deref(), settings.reply_queue.as_deref());
-        probe::check_others(&mut self.client, state_queue, reply_queue, trace).await?;
+        probe::check_others(&mut self.client, &self.queue, state_queue, reply_queue, trace).await?;
         probe::inquire(&mut self.client, object, trace).await?;
         if let Some(queue) = probe.round_trip {
             probe::round_trip(&mut self.client, queue, trace).await?;
@@ -280,7 +284,7 @@ impl Link for WmqLink {
 impl ExactlyOnce for WmqLink {
     async fn last_commit(&mut self, mark: &BatchMark, _: Duration) -> Result<LastCommit, Failure> {
         let name = self.destination.settings.state_queue.as_deref().unwrap_or_default();
-        let opened = StateQueue::open(&mut self.client, name, mark).await;
+        let opened = StateQueue::open(&mut self.client, name, &self.queue, mark).await;
         let (queue, last) = self.client.or_disconnect(opened).await?;
         self.state_queue = Some(queue);
         Ok(last)
@@ -305,9 +309,11 @@ impl RequestReply for WmqLink {
         ];
         headers.extend(message.attributes().headers);
         let (request, options) = self.destination.encode(&Envelope::of(message), &headers, Duration::ZERO)?;
-        let request_id = request.descriptor.message_id;
+        let md = &request.descriptor;
+        let passes_own = md.report & mq::MQRO_PASS_CORREL_ID != 0 && md.correlation_id != NO_ID;
+        let request_id = if passes_own { md.correlation_id } else { md.message_id };
         let options = PUT_OPTIONS | options & !mq::MQPMO_NEW_MSG_ID | mq::MQPMO_SYNC_RESPONSE;
-        let put = Call::Put { queue: self.queue, options, message: request };
+        let put = Call::Put { queue: self.queue.handle, options, message: request };
         self.client.call(&format!("MQPUT {}", self.destination.object), put).await?;
         self.client.commit().await?;
         // The request has been committed, so no failure now may pass for one that lets it be sent again.

@@ -27,6 +27,7 @@ mod source;
 mod state;
 mod structures;
 mod subscription;
+mod text;
 mod worker;
 
 use towline_connector::Registry;

@@ -8,6 +8,7 @@ use crate::backout::Backout;
 use crate::call::{Call, Descriptor, MqMessage, Object, Opened, PUT_OPTIONS};
 use crate::client::Client;
 use crate::names::{MAX_NAME_LENGTH, checked_name};
+use crate::state::check_apart;
 use crate::{headers, reasons};
 
 /// Opens a queue as a reader would, but shared. A running reader that has it to itself shows that it can be opened.
@@ -55,18 +56,25 @@ pub(crate) async fn check_input(
 /// Opens a transport's state queue and reply queue, with the rights that delivery needs.
 pub(crate) async fn check_others(
     client: &mut Client,
+    data: &Opened,
     state_queue: Option<&str>,
     reply_queue: Option<&str>,
     trace: &mut Trace,
 ) -> Result<(), Failure> {
     if let Some(name) = state_queue {
         trace.begin("state queue");
-        open_for_input(client, &Object::queue(name), mq::MQOO_OUTPUT).await?;
+        if let Some(opened) = open_for_input(client, &Object::queue(name), mq::MQOO_OUTPUT).await? {
+            check_apart(name, &opened, data)?;
+        }
+        let inquired = client.inquire(&Object::queue(name), &[mq::MQIA_INHIBIT_PUT]).await?;
+        if inquired.is_some_and(|(numbers, _)| numbers == [mq::MQQA_PUT_INHIBITED]) {
+            return Err(reasons::failure(name, mq::MQRC_PUT_INHIBITED));
+        }
         trace.pass(format!("the user may put and get on {name}"));
     }
     if let Some(name) = reply_queue {
         trace.begin("reply queue");
-        client.open(&Object::queue(name), mq::MQOO_INPUT_SHARED).await?;
+        check_apart(name, &client.open(&Object::queue(name), mq::MQOO_INPUT_SHARED).await?, data)?;
         trace.pass(format!("{name} is open for input"));
     }
     Ok(())

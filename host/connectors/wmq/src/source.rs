@@ -106,6 +106,7 @@ impl WmqSource {
         let longest = max_message_length.map_or(1, |size| size.0.max(1));
         Ok(Input {
             handle: opened.handle,
+            is_for_map: self.target.map().is_some(),
             queue: queue.as_deref().map(Into::into),
             backout: Backout::inquire(client, &opened).await?,
             position_key: self.position_key.clone(),

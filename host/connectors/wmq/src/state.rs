@@ -6,7 +6,7 @@ use towline_connector::{BatchMark, Failure, FailureKind, LastCommit, UnitOfWork}
 use xxhash_rust::xxh3::xxh3_128;
 
 use crate::attributes::own_id;
-use crate::call::{Call, Descriptor, Id, MqMessage, Object, PUT_OPTIONS};
+use crate::call::{Call, Descriptor, Id, MqMessage, Object, Opened, PUT_OPTIONS};
 use crate::client::Client;
 use crate::{headers, reasons};
 
@@ -34,10 +34,12 @@ impl StateQueue {
     pub async fn open(
         client: &mut Client,
         name: &str,
+        data: &Opened,
         mark: &BatchMark,
     ) -> Result<(Self, LastCommit), Failure> {
         // A lost connection's open unit of work hides the state message. Exclusive input waits that out.
         let opened = client.open(&Object::queue(name), mq::MQOO_INPUT_EXCLUSIVE | mq::MQOO_OUTPUT).await?;
+        check_apart(name, &opened, data)?;
         let queue = Self { handle: opened.handle };
         // Each member of a group has a state queue of its own. The identifier also tells a queue manager that was made anew.
         let identifier = client.inquire(&Object::Manager, &[mq::MQCA_Q_MGR_IDENTIFIER]).await?;
@@ -84,6 +86,17 @@ impl StateQueue {
             Call::Put { queue: self.handle, options: PUT_OPTIONS | mq::MQPMO_SYNC_RESPONSE, message },
         ]
     }
+}
+
+/// Refuses a queue that an alias makes the same as the one for the transport's messages.
+pub(crate) fn check_apart(name: &str, own: &Opened, data: &Opened) -> Result<(), Failure> {
+    if (&own.queue, &own.manager) == (&data.queue, &data.manager) {
+        let problem = format!("{name} and `queue` both lead to {}", own.queue);
+        return Err(
+            Failure::new(FailureKind::Misconfigured, problem).hint("it needs a local queue of its own")
+        );
+    }
+    Ok(())
 }
 
 /// The failure of a call on the state queue, which is never a payload's fault.

@@ -35,6 +35,8 @@ pub(crate) struct Input {
     pub position_key: String,
     pub max_batch: usize,
     pub answers_requests: bool,
+    /// False if its messages are passed on as ready payloads.
+    pub is_for_map: bool,
 }
 
 /// The open unit of work.
@@ -206,7 +208,7 @@ impl Subscription for WmqSubscription {
                 self.commit().await?;
             }
         }
-        Ok(batch::read(&self.batch.waiting, self.input.queue.as_ref()))
+        Ok(batch::read(&self.batch.waiting, &self.input))
     }
 
     fn position_after(&self, count: usize) -> Option<Position> {

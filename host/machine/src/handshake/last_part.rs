@@ -39,19 +39,21 @@ pub(super) enum Verdict {
 }
 
 impl Verdict {
-    pub fn of(levels: Levels, hash: u64, last: Option<LastPart>, is_first_look: bool) -> Self {
+    pub fn of(levels: Levels, hash: u64, last: Option<LastPart>) -> Self {
         let Levels { trigger, ack, is_bit } = levels;
         let is_next = ack.checked_add(1) == Some(trigger);
         let has_same_data = last.is_some_and(|last| last.hash == Some(hash));
         if let Some(last) = last.filter(|last| last.trigger == trigger) {
             // A PLC that was reset can come round to the same level with another part. A tag that the PLC does not
             // hold, such as a temperature, also changes the data, so that alone proves nothing.
-            let has_come_round = is_next && !has_same_data && (last.is_acknowledged || ack == 0);
+            // At 1 and 0 either sign is enough, since that is the first part after a cold start.
+            let signs = [!has_same_data, last.is_acknowledged, ack == 0];
+            let has_come_round = is_next && signs.into_iter().filter(|sign| *sign).count() >= 2;
             // Some PLCs clear both bits themselves, so the fall is never seen.
             let is_new = has_come_round || (is_bit && last.is_acknowledged);
             return if is_new { Self::New { missed: 0 } } else { Self::Repeat };
         }
-        if trigger == 0 && !is_next && !is_top(ack) && (is_first_look || has_same_data) {
+        if trigger == 0 && !is_next && !is_top(ack) {
             return Self::Reset;
         }
         let passed = last.filter(|last| !is_next && last.trigger < trigger);
@@ -59,10 +61,10 @@ impl Verdict {
     }
 }
 
-/// Whether counters commonly wrap round after this value, as after 9,999 or 32,767.
+/// Whether counters commonly wrap round after this value, as after 9,999, 30,000 or 32,767.
 fn is_top(level: i64) -> bool {
     let Ok(level @ LOWEST_TOP..) = u64::try_from(level) else { return false };
-    (level + 1).is_power_of_two() || level + 1 == 10_u64.pow((level + 1).ilog10())
+    (level + 1).is_power_of_two() || level == LOWEST_TOP || matches!(level % 1000, 0 | 999)
 }
 
 #[cfg(test)]
@@ -74,7 +76,7 @@ mod tests {
     /// The last part has the hash 1.
     fn judge(trigger: i64, ack: i64, hash: u64, last: i64, is_acknowledged: bool) -> Verdict {
         let last = LastPart { trigger: last, hash: Some(1), is_acknowledged, was_refused: false };
-        Verdict::of(Levels { trigger, ack, is_bit: false }, hash, Some(last), true)
+        Verdict::of(Levels { trigger, ack, is_bit: false }, hash, Some(last))
     }
 
     #[test]
@@ -86,7 +88,9 @@ mod tests {
 
     #[test]
     fn a_counter_can_wrap_round_in_any_usual_way() {
-        for (top, first) in [(65_535, 0), (32_767, -32_768), (32_767, 0), (9999, 0), (5000, 1), (-1, 0)] {
+        for (top, first) in
+            [(65_535, 0), (32_767, -32_768), (32_767, 0), (9999, 0), (30_000, 0), (5000, 1), (-1, 0)]
+        {
             assert_eq!(judge(first, top, 2, top, true), NEW, "{top}");
         }
     }
@@ -96,6 +100,8 @@ mod tests {
         assert_eq!(judge(0, 57, 2, 57, true), Verdict::Reset);
         assert_eq!(judge(1, 0, 2, 57, true), NEW);
         assert_eq!(judge(1, 0, 2, 1, false), NEW);
+        assert_eq!(judge(1, 0, 1, 1, true), NEW);
+        assert_eq!(judge(1, 0, 1, 1, false), Verdict::Repeat);
     }
 
     #[test]

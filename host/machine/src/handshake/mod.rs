@@ -27,8 +27,6 @@ pub(crate) struct Handshake {
     last: Option<LastPart>,
     /// What the store has, once nothing is pending.
     stored: Option<LastPart>,
-    /// True until this connection has seen the handshake at rest, or has taken a part.
-    is_first_look: bool,
 }
 
 impl Handshake {
@@ -40,7 +38,7 @@ impl Handshake {
         context: SourceContext,
     ) -> Self {
         let stored = context.position(&key).await.and_then(|bytes| postcard::from_bytes(&bytes).ok());
-        Self { machine, events, context, key, ticks: ticks(poll), last: stored, stored, is_first_look: true }
+        Self { machine, events, context, key, ticks: ticks(poll), last: stored, stored }
     }
 
     fn position(&self, part: LastPart) -> Position {
@@ -53,7 +51,7 @@ impl Handshake {
         if self.stored != Some(part) {
             self.context.save_position(self.position(part)).await?;
         }
-        (self.last, self.stored, self.is_first_look) = (Some(part), Some(part), false);
+        (self.last, self.stored) = (Some(part), Some(part));
         Ok(())
     }
 
@@ -73,7 +71,6 @@ impl Handshake {
         self.machine.write(Signal::Error, part.was_refused.into()).await?;
         self.machine.write(Signal::Ack, part.trigger).await?;
         part.is_acknowledged = true;
-        self.is_first_look = false;
         Ok(())
     }
 
@@ -100,7 +97,7 @@ impl Handshake {
         }
         let Some(record) = self.read_part(levels).await? else { return Ok(None) };
         let hash = xxh3_64(&record.body);
-        let received = match Verdict::of(levels, hash, self.last, self.is_first_look) {
+        let received = match Verdict::of(levels, hash, self.last) {
             Verdict::Repeat => return self.answer().await.map(|()| None),
             Verdict::New { missed } => {
                 if missed > 0 {

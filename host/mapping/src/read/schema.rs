@@ -113,6 +113,17 @@ pub struct InputSchema {
 }
 
 impl InputSchema {
+    /// Whether a map reads the field of this name as an array.
+    pub fn takes_array(&self, name: &str) -> bool {
+        let mut inputs = self.maps.iter().flat_map(|map| map.inputs().by_name.values());
+        inputs.any(|input| input.is_array && input.key.trim_end_matches("[*]") == name)
+    }
+
+    /// Whether a map reads values from the lines above a table's header.
+    pub fn reads_title(&self) -> bool {
+        super::table::has_labels(&self.keys)
+    }
+
     /// The schema of one map.
     pub fn of(map: Arc<Map>) -> Result<Self, SettingsError> {
         let read = map.read.clone();

@@ -29,9 +29,10 @@ pub(crate) fn reader_of<'a>(
         return Err(empty_body());
     }
     let metadata = record.metadata.members();
-    let read = &converter.schema.read;
     let decoded = match converter.decode(&record.body, arrival)? {
-        None if format.or(read.format).is_none() => form::as_json(record, read.charset())?,
+        None if format.or(converter.schema.read.format).is_none() => {
+            form::as_json(record, &converter.schema)?
+        }
         decoded => decoded,
     };
     let json: Cow<[u8]> = match decoded {

@@ -1,13 +1,14 @@
 //! Reads an HTML form as one event.
 
 use percent_encoding::percent_decode;
+use serde_json::Value;
 use towline_connector::content_type::{CONTENT_TYPE, charset_named};
-use towline_connector::{Charset, Record, Rejection, RejectionKind, named_values};
-use towline_mapping::Fault;
+use towline_connector::{Record, Rejection, RejectionKind, named_values};
+use towline_mapping::{Fault, InputSchema};
 
-/// The fields of a record that is a form, as a JSON object. An empty one is null, as an empty cell of a table is.
-/// `charset` applies unless the content type names one.
-pub(super) fn as_json(record: &Record, charset: Charset) -> Result<Option<Vec<u8>>, Rejection> {
+/// The fields of a record that is a form, as a JSON object. An empty one is left out, and one that the map takes as an
+/// array is one even if it has a single value.
+pub(super) fn as_json(record: &Record, schema: &InputSchema) -> Result<Option<Vec<u8>>, Rejection> {
     let Some((_, content_type)) = record.headers.iter().find(|(name, _)| name == CONTENT_TYPE) else {
         return Ok(None);
     };
@@ -25,7 +26,7 @@ pub(super) fn as_json(record: &Record, charset: Charset) -> Result<Option<Vec<u8
     if !is("application/x-www-form-urlencoded") || !starts_with_name || !body.contains(&b'=') {
         return Ok(None);
     }
-    let charset = charset_named(&record.headers).unwrap_or(charset);
+    let charset = charset_named(&record.headers).unwrap_or(schema.read.charset());
     let decode = |part: &[u8]| {
         let spaced: Vec<u8> = part.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
         let bytes: Vec<u8> = percent_decode(&spaced).collect();
@@ -37,7 +38,15 @@ pub(super) fn as_json(record: &Record, charset: Charset) -> Result<Option<Vec<u8
         let mut parts = field.splitn(2, |byte| *byte == b'=');
         let (name, value) =
             (decode(parts.next().unwrap_or_default())?, decode(parts.next().unwrap_or_default())?);
-        fields.push((name, Some(value).filter(|value| !value.is_empty())));
+        fields.extend(
+            (!value.is_empty()).then(|| (name.strip_suffix("[]").unwrap_or(&name).to_owned(), value)),
+        );
     }
-    Ok(Some(named_values(fields).to_string().into_bytes()))
+    let mut event = named_values(fields);
+    for (name, value) in event.as_object_mut().into_iter().flatten() {
+        if value.is_string() && schema.takes_array(name) {
+            *value = Value::Array(vec![value.take()]);
+        }
+    }
+    Ok(Some(event.to_string().into_bytes()))
 }

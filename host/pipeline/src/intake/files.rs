@@ -65,6 +65,7 @@ impl FileIntake for ListenerIntake {
             charset: read.charset(),
             is_table: matches!(format, InputFormat::Csv | InputFormat::Delimited),
             has_header: format == InputFormat::Csv,
+            reads_title: map.converter.schema.reads_title(),
             delimiter: read.delimiter().and_then(<[u8]>::last).copied(),
         }
     }

@@ -194,7 +194,9 @@ async fn send_again(
             requeued_on = Some(write.queue);
             Commit::of([write])
         }
-        RetryTarget::Fragment => return Err(invalid("it is only part of a frame, or could not be decoded")),
+        RetryTarget::Fragment => {
+            return Err(invalid("it is only part of a message, or could not be decoded"));
+        }
         RetryTarget::Unknown => return Err(invalid("it does not say where it was going; `--to` can")),
     };
     if commit.is_direct() {

@@ -128,3 +128,24 @@ fn a_stored_request_is_acknowledged_and_a_reply_that_cannot_be_put_is_a_gap() {
     manager.wait_until_read("Q");
     assert!(manager.messages("REPLIES")[0].body.starts_with(br#"{"accepted":1"#));
 }
+
+#[test]
+fn converted_xml_declares_the_encoding_that_it_now_has() {
+    let manager = Manager::up();
+    manager.put("Q", MqMessage::new("MQSTR", 819, b"<?xml version='1.0' encoding='ISO-8859-1'?><a>\xe4</a>"));
+    let site = super::site_reading(&manager, "transport: t");
+    let _node = site.start();
+    site.wait_for_out("<?xml version='1.0' encoding='UTF-8'?><a>ä</a>\n");
+}
+
+#[test]
+fn a_jms_map_message_is_an_event() {
+    let manager = Manager::up();
+    let sender = Site::with_mq(&manager.to(""));
+    sender.edit("ascii", "pairs");
+    sender.write("one.json", r#"{"n": 9007199254740993, "text": "<ä> & b"}"#);
+    sender.ok("send m one.json");
+    let site = super::site_reading(&manager, "map: m");
+    let _node = site.start();
+    site.wait_for_out("9007199254740993,<ä> & b\n");
+}

@@ -298,7 +298,7 @@ fn with_topic(message: &MqMessage, topic: &str) -> MqMessage {
         numbers(&[2, 40 + length as i32, message.number(24), message.number(28)]),
         message.md[32..40].into(),
         numbers(&[0, 1208, length as i32]),
-        format!("{folder:length$}").into(),
+        folder.bytes().chain([b' '; 3]).take(length).collect(),
     ];
     let mut published =
         MqMessage { md: message.md.clone(), body: [header.concat(), message.body.clone()].concat() };

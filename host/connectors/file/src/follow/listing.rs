@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime};
@@ -24,7 +25,7 @@ pub(super) struct Entry {
     pub stamp: Stamp,
     /// When it was first seen with this stamp.
     pub changed: Instant,
-    /// When its name was first seen.
+    /// When it was first seen under this name.
     pub appeared: Instant,
 }
 
@@ -47,14 +48,24 @@ pub(super) fn list(
             facts = File::open(&path).and_then(|file| file.metadata()).unwrap_or(facts);
         }
         let stamp = Stamp { length: facts.len(), modified: facts.modified()?, inode: facts.ino() };
-        let known = before.get(&name);
+        let known = before.get(&name).filter(|known| known.stamp.inode == stamp.inode);
         let changed = known.filter(|known| known.stamp == stamp).map_or(now, |known| known.changed);
         listing.insert(name, Entry { stamp, changed, appeared: known.map_or(now, |known| known.appeared) });
     }
     Ok(listing)
 }
 
-/// A name without its digits, which the rotated copies of one file have in common.
-pub(super) fn shape(name: &OsStr) -> Vec<u8> {
-    name.as_encoded_bytes().iter().copied().filter(|byte| !byte.is_ascii_digit()).collect()
+/// The names that this may be a rotated copy of, as `a.csv.1` and `a.csv-20270104` are of `a.csv`.
+pub(super) fn names_before_rotation(name: &OsStr) -> impl Iterator<Item = &OsStr> {
+    let bytes = name.as_bytes();
+    let added = bytes.iter().rev().take_while(|byte| byte.is_ascii_digit() || b".-_".contains(byte)).count();
+    let is_start =
+        move |at: &usize| !bytes[*at].is_ascii_digit() && bytes.last().is_some_and(u8::is_ascii_digit);
+    (bytes.len() - added..bytes.len()).filter(is_start).map(|at| OsStr::from_bytes(&bytes[..at]))
+}
+
+/// Whether no file has been made, renamed or removed between two listings.
+pub(super) fn has_same_files(one: &Listing, other: &Listing) -> bool {
+    let inode = |listing: &Listing, name| listing.get(name).map(|entry| entry.stamp.inode);
+    one.len() == other.len() && one.keys().all(|name| inode(one, name) == inode(other, name))
 }

@@ -1,9 +1,11 @@
 //! What is stored of each followed file. A file is known by its content, since shares and editors change its inode.
 
 use std::ffi::OsString;
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use towline_connector::{Failure, FailureKind, Position, SourceContext};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 /// How far a file has been taken, and the hashes that show whether it is still the same.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,6 +20,29 @@ pub(super) struct Place {
     pub first: Option<(u64, u64)>,
     /// Where the last good record ends. A later title starts there.
     pub last_good: u64,
+    pub taken: Taken,
+}
+
+/// The records up to a place, by the hashes of their text. These stay the same if a file is saved with another title,
+/// footer or line end.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Taken {
+    pub count: u64,
+    pub first: u64,
+    pub last: u64,
+    pub all: u64,
+}
+
+impl Place {
+    /// Notes that a record with this text ends here.
+    pub fn add_record(&mut self, text: &[u8]) {
+        self.first.get_or_insert((self.offset, self.head));
+        let Taken { count, first, all, .. } = self.taken;
+        let last = xxh3_64(text);
+        let first = if count == 0 { last } else { first };
+        self.taken =
+            Taken { count: count + 1, first, last, all: xxh3_64_with_seed(&last.to_le_bytes(), all) };
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -27,6 +52,10 @@ pub(super) struct Mark {
     pub first_name: OsString,
     /// The inode that it last had, which tells a truncated file from a new one.
     pub inode: u64,
+    /// When the first file of that name had last changed as it was found. A rotated copy that is older was never ours.
+    pub since: Option<SystemTime>,
+    /// When it had last changed as it was read.
+    pub modified: Option<SystemTime>,
     pub place: Place,
     /// The file's byte order mark.
     #[serde(with = "hex")]
@@ -42,8 +71,8 @@ pub(super) struct Mark {
 impl Mark {
     /// The mark of a file that takes this one's name. A logger whose file is emptied writes no second header.
     pub fn successor(&self) -> Self {
-        let Self { name, first_name, order_mark, header, .. } = self.clone();
-        Self { name, first_name, order_mark, header, ..Self::default() }
+        let Self { name, first_name, since, order_mark, header, .. } = self.clone();
+        Self { name, first_name, since, order_mark, header, ..Self::default() }
     }
 
     pub fn position(&self, key: String) -> Position {

@@ -42,7 +42,7 @@ pub(super) struct FileReader<'a> {
     path: PathBuf,
     /// The name that says which format it has. A file that is rotated to `log.csv.1` is still CSV.
     typical_name: &'a Path,
-    layout: Layout,
+    pub layout: Layout,
     stamp: Stamp,
     /// True if the file has been at rest for so long that an open quote will not be closed.
     is_overdue: bool,
@@ -65,7 +65,9 @@ impl<'a> FileReader<'a> {
         let mut length = WINDOW_BYTES;
         loop {
             let window = Window::read(&self.path, mark.place.offset, length)?;
-            if !window.matches(mark.place) {
+            // Until it has a record, only its inode shows that no other file has been renamed to it since the listing.
+            let is_replaced = mark.place.first.is_none() && window.inode != self.stamp.inode;
+            if is_replaced || !window.matches(mark.place) {
                 return Ok(Found::Changed);
             }
             let rest = window.from(mark.place.offset);
@@ -174,7 +176,7 @@ impl<'a> FileReader<'a> {
                 self.outline(mark, &[&mark.header, whole(row)]).map(|one| one.events)
             };
             if !matches!(events, Ok(0)) {
-                place.first.get_or_insert((place.offset, place.head));
+                place.add_record(&bytes[row.text.clone()]);
                 place.last_good = if events.is_ok() { place.offset } else { place.last_good };
                 let text = if self.layout.is_table { whole(row) } else { &bytes[row.text.clone()] };
                 records.push((self.record(mark, text, start + row.text.start as u64, &facts), place));
@@ -217,7 +219,7 @@ impl<'a> FileReader<'a> {
         let Some(mut place) = window.advance(mark.place, offset + written.end as u64) else {
             return Found::Changed;
         };
-        place.first.get_or_insert((place.offset, place.head));
+        place.add_record(&rest[written.clone()]);
         place.last_good = place.offset;
         let line_end = if self.layout.is_table { &cutter.line_feed[..] } else { &[] };
         let text = [&rest[written.clone()], line_end].concat();

@@ -18,7 +18,7 @@ pub(super) enum Step {
     /// Stores a file's records, each with its place. With `fault`, the only one is not a whole row.
     Rows {
         key: String,
-        mark: Mark,
+        mark: Box<Mark>,
         rows: Vec<(Record, Place)>,
         fault: Option<&'static str>,
     },
@@ -55,7 +55,7 @@ impl Subscription for Following {
             match step.ok_or_else(|| Failure::new(FailureKind::LinkDown, "its reader has ended"))? {
                 Step::Rows { key, mark, rows, fault } => {
                     let (mut records, places): (Vec<_>, _) = rows.into_iter().unzip();
-                    (self.file, self.pending) = ((key, mark), places);
+                    (self.file, self.pending) = ((key, *mark), places);
                     return Ok(match fault.and_then(|reason| Some((reason.into(), records.pop()?))) {
                         Some((reason, record)) => Received::Undecodable { record, reason },
                         None => Received::Records(records),

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -13,6 +14,7 @@ pub(super) const HEAD_BYTES: u64 = 16 * 1024;
 const TAIL_BYTES: u64 = 1024;
 
 pub(super) struct Window {
+    pub inode: u64,
     head: Vec<u8>,
     /// The offset of `bytes`.
     start: u64,
@@ -25,7 +27,7 @@ impl Window {
         let mut file = File::open(path)?;
         let start = offset.saturating_sub(TAIL_BYTES);
         let bytes = read_range(&mut file, start, offset - start + length)?;
-        Ok(Self { head: read_range(&mut file, 0, HEAD_BYTES)?, start, bytes })
+        Ok(Self { inode: file.metadata()?.ino(), head: read_range(&mut file, 0, HEAD_BYTES)?, start, bytes })
     }
 
     /// What it has from this offset on.

@@ -20,6 +20,7 @@ static BODY_MEMORY: Semaphore = Semaphore::const_new(256_000_000);
 const FREE_BYTES: usize = 128 * 1024;
 /// A tiny chunk counts as this many bytes, since it costs more to keep than its length.
 const MIN_CHUNK_COST: usize = 256;
+const GZIP_START: &[u8] = b"\x1f\x8b";
 /// How long a caller may stall in the middle of a body.
 const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 const WHOLE_BODY_TIMEOUT: Duration = Duration::from_secs(600);
@@ -102,4 +103,15 @@ fn reserve(bytes: usize) -> Result<SemaphorePermit<'static>, Rejection> {
     BODY_MEMORY
         .try_acquire_many(bytes as u32)
         .map_err(|_| Rejection::unavailable("too much is being posted at once"))
+}
+
+/// Names the cause where a body could not be read because it is compressed.
+pub(super) fn explain(rejection: Rejection, body: &[u8]) -> Rejection {
+    if rejection.kind == RejectionKind::Malformed && body.starts_with(GZIP_START) {
+        return Rejection::new(
+            rejection.kind,
+            "the body is gzip, so it needs the header `Content-Encoding: gzip`",
+        );
+    }
+    rejection
 }

@@ -122,7 +122,7 @@ impl Handler {
             }
             Recipient::Queue(ref queue, put) => self.queues.put(queue, *put, record),
         };
-        let accepted = accepted.await?;
+        let accepted = accepted.await.map_err(|rejection| body::explain(rejection, received))?;
         Ok(json(if accepted.delivered { StatusCode::OK } else { StatusCode::ACCEPTED }, &accepted))
     }
 

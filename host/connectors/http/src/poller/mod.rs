@@ -99,12 +99,13 @@ impl SourceSettings for HttpPollSettings {
             }
             _ => {}
         }
+        let counts_pages = asks_page && self.next_page.is_none();
         let Self { records, cursor, next_cursor, next_page, .. } = self;
         Ok(Box::new(HttpSource(Arc::new(Poll {
             client,
             target: Target::one_of(self.map.as_deref(), self.transport.as_deref())?,
             key: format!("http_poll/{}", context.name),
-            paths: Paths { records, cursor, next_cursor, next_page },
+            paths: Paths { records, cursor, next_cursor, next_page, counts_pages },
             start: self.start.map(Cursor::new),
             asks_cursor,
             asks_page,

@@ -15,6 +15,8 @@ pub(super) struct Paths {
     pub cursor: Option<String>,
     pub next_cursor: Option<String>,
     pub next_page: Option<String>,
+    /// True if `{{ page }}` is a number.
+    pub counts_pages: bool,
 }
 
 pub(super) struct Item {
@@ -54,15 +56,21 @@ impl Paths {
             }
         };
         let text_at = |path: &String| find(reply, path).and_then(text_of).filter(|text| !text.is_empty());
-        Ok(Page {
-            items: self
-                .records_in(reply)?
-                .into_iter()
-                .map(|record| self.item(record))
-                .collect::<Result<_, _>>()?,
-            next: self.next_page.as_ref().map_or(next, text_at),
-            next_cursor: self.next_cursor.as_ref().and_then(text_at),
-        })
+        let next = self.next_page.as_ref().map_or(next, text_at);
+        let items =
+            self.records_in(reply)?.into_iter().map(|record| self.item(record)).collect::<Result<_, _>>()?;
+        let next_cursor = self.next_cursor.as_ref().and_then(text_at);
+        if next.is_none()
+            && next_cursor.is_none()
+            && !self.counts_pages
+            && self.records.is_some()
+            && let Some(path) = path_of_next_page(reply, 2)
+        {
+            let failure =
+                unexpected(format!("the reply has `{}`, so more pages follow", excerpt(path.as_bytes())));
+            return Err(failure.hint("name that path in `next_page`, or their records would be missed"));
+        }
+        Ok(Page { items, next, next_cursor })
     }
 
     fn records_in<'a>(&self, reply: &'a RawValue) -> Result<Vec<&'a RawValue>, Failure> {
@@ -97,6 +105,19 @@ fn find<'a>(value: &'a RawValue, path: &str) -> Option<&'a RawValue> {
     let members = members(value);
     let within = |(dot, _)| find(members.get(&path[..dot])?, &path[dot + 1..]);
     members.get(path).copied().or_else(|| path.match_indices('.').find_map(within))
+}
+
+/// The path of a link or a token that has one of the usual names for the next page, within so many levels.
+fn path_of_next_page(value: &RawValue, depth: usize) -> Option<String> {
+    const NAMES: [&str; 7] =
+        ["next", "nextlink", "nextpage", "nextpagetoken", "nextrecordsurl", "nexturl", "odatanextlink"];
+    members(value).into_iter().find_map(|(name, value)| {
+        let plain = name.to_lowercase().replace(|each: char| !each.is_alphanumeric(), "");
+        if NAMES.contains(&plain.as_str()) && text_of(value).is_some_and(|text| !text.is_empty()) {
+            return Some(name);
+        }
+        Some(format!("{name}.{}", path_of_next_page(value, depth.checked_sub(1)?)?))
+    })
 }
 
 /// A string's text, or a number as it is written.

@@ -131,11 +131,15 @@ impl Poller {
             }
             round.next = request.after(&self.poll, &page);
             round.next_cursor = page.next_cursor.or(round.next_cursor.take());
+            let earlier: HashSet<u64> =
+                gathered.iter().rev().take(page.items.len()).map(|item: &Item| item.hash).collect();
             for item in page.items {
                 self.is_unordered |= item.cursor < round.latest;
                 round.has_risen |= round.latest.is_some() && item.cursor > round.latest;
                 round.latest.clone_from(&item.cursor);
-                if !round.known.has(item.cursor.as_ref(), item.hash) {
+                // A new record pushes others from one page onto the next.
+                let is_repeat = item.cursor.is_some() && earlier.contains(&item.hash);
+                if !is_repeat && !round.known.has(item.cursor.as_ref(), item.hash) {
                     bytes += item.record.body.len();
                     gathered.push(item);
                 }
@@ -162,6 +166,11 @@ impl Poller {
                 }
                 Err(failure) => failure,
             };
+            // Some servers have no page past the last.
+            let is_past_end = self.poll.paths.counts_pages && request.page != "1";
+            if is_past_end && failure.status.is_some_and(|status| status.code == 404) {
+                return Ok(Page::default());
+            }
             let Some(wait) = failure.retry_after else { return Err(failure) };
             self.context
                 .set_problem(Concern::Silence, Some(&format!("the server asks for a pause: {failure}")));
@@ -205,6 +214,14 @@ impl Poller {
 impl Subscription for Poller {
     async fn receive(&mut self) -> Result<Received, Failure> {
         let mut round = match self.round.take() {
+            // A record that changes or goes shifts the later pages, so asking anew from the cursor is safer than they are.
+            Some(round)
+                if round.next.is_some()
+                    && self.poll.asks_cursor
+                    && self.progress.cursor != round.known.cursor =>
+            {
+                self.begin(None).await?
+            }
             Some(round) if round.next.is_some() => round,
             last => self.begin(last).await?,
         };

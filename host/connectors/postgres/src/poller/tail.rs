@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use tokio::time::sleep;
 use towline_connector::{
-    Concern, Failure, Position, Received, SourceContext, Start, Subscription, async_trait,
+    Concern, Failure, Gap, Position, Received, SourceContext, Start, Subscription, async_trait,
 };
 
 use super::Poll;
@@ -105,8 +105,10 @@ impl Tail {
         {
             if let Some(before) = self.last_highest.replace(highest.clone())
                 && self.is_after(&highest, &before).await?
+                && self.context.set_problem(Concern::Terms, Some(BEHIND))
             {
-                self.context.set_problem(Concern::Terms, Some(BEHIND));
+                // The problem ends once the new rows pass the position, and the gap does not.
+                self.context.record_gap(Gap { messages: None, detail: BEHIND, position: None }).await?;
             }
             return Ok(None);
         }

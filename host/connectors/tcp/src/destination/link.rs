@@ -35,7 +35,7 @@ pub(super) enum Lifetime {
 
 /// How to speak to the receiver. All of a destination's links share this.
 pub(super) struct Protocol {
-    ack: Ack,
+    pub ack: Ack,
     outcomes: Option<Outcomes>,
     pub framing: Framing,
     lifetime: Lifetime,

@@ -19,6 +19,7 @@ use towline_settings::SettingsError;
 use self::ack::Ack;
 use self::link::{Lifetime, Protocol, TcpLink};
 use crate::framing::{Framing, FramingSettings};
+use crate::hl7;
 
 /// Writes each payload to a TCP stream.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -93,6 +94,9 @@ impl Destination for TcpDestination {
     }
 
     fn check_payload(&self, payload: &[u8], charset: Charset) -> Result<(), Unfit> {
+        if matches!(self.protocol.ack, Ack::Hl7) {
+            hl7::check_message(payload)?;
+        }
         self.protocol.framing.check_payload(payload)?;
         self.protocol.framing.check_last_character(payload, charset)
     }

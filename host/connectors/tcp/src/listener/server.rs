@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustix::net::sockopt::{set_socket_keepalive, set_tcp_keepidle};
 use tokio::net::TcpStream;
+use towline_connector::content_type::CONTENT_TYPE;
 use towline_connector::{Accepted, Record, Rejection, RejectionKind};
 use towline_net::{Network, Peer, ServerTls, accept_tls, check_caller};
 
@@ -12,6 +13,7 @@ use super::answering::Answering;
 use super::connection::{STALL_LIMIT, serve, within_stall_limit};
 use super::submitter::Submitter;
 use crate::framing::{Framing, Stray};
+use crate::hl7;
 
 pub(super) struct TcpServer {
     pub framing: Framing,
@@ -61,9 +63,17 @@ impl TcpServer {
     }
 
     /// Frames that came together share one sync, unless one of them is rejected.
-    pub async fn submit_all(&self, frames: Vec<Record>, origin: &str, answers: &mut Vec<u8>) {
+    pub async fn submit_all(&self, mut frames: Vec<Record>, origin: &str, answers: &mut Vec<u8>) {
         let Self { submitter, answering, framing, .. } = self;
-        if frames.len() > 1 && submitter.intake.try_submit_all(&submitter.target, &frames, None).await {
+        let is_hl7 = matches!(answering, Answering::Hl7);
+        let check = |frame: &Record| if is_hl7 { hl7::check_message(&frame.body) } else { Ok(()) };
+        for frame in frames.iter_mut().filter(|_| is_hl7 && submitter.target.map().is_some()) {
+            frame.headers.extend(hl7::content_type(&frame.body).map(|kind| (CONTENT_TYPE.into(), kind)));
+        }
+        if frames.len() > 1
+            && frames.iter().all(|frame| check(frame).is_ok())
+            && submitter.intake.try_submit_all(&submitter.target, &frames, None).await
+        {
             for frame in &frames {
                 answering.write(framing, &frame.body, &Ok(Accepted::default()), answers);
             }
@@ -72,7 +82,14 @@ impl TcpServer {
         } else {
             for frame in frames {
                 let body = frame.body.clone();
-                answering.write(framing, &body, &submitter.submit(frame, origin).await, answers);
+                let result = match check(&frame) {
+                    Ok(()) => submitter.submit(frame, origin).await,
+                    Err(unfit) => {
+                        submitter.log_rejection(origin, &body, &unfit.to_string());
+                        Err(Rejection::new(RejectionKind::Malformed, unfit))
+                    }
+                };
+                answering.write(framing, &body, &result, answers);
             }
         }
     }

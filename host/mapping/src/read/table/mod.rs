@@ -16,6 +16,7 @@ use self::rows::Rows;
 use super::Unread;
 use super::cell_writer::{CellWriter, MarksSeen};
 use super::flat::{FlatEvents, Kind};
+use super::keys::Keys;
 use super::record_schema::RecordSchema;
 use super::schema::{Group, SELECTOR_KEY, Shape};
 use crate::{EventError, Fault, ReadError};
@@ -24,6 +25,10 @@ use crate::{EventError, Fault, ReadError};
 const DELIMITERS: [char; 4] = [',', ';', '\t', '|'];
 /// How many rows are looked at for their decimal mark.
 const SAMPLE_ROWS: usize = 1000;
+
+pub(super) fn has_labels(keys: &Keys) -> bool {
+    Labels::new(keys).is_some()
+}
 
 pub(super) struct TableParser<'a> {
     schema: RecordSchema<'a>,

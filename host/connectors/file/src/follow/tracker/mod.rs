@@ -1,5 +1,6 @@
 //! Polls a folder, and reads what each of its files has gained, the oldest file first.
 
+mod rewrite;
 mod rotation;
 
 use std::collections::{HashMap, HashSet};
@@ -11,7 +12,7 @@ use tokio::sync::mpsc::Sender;
 use towline_connector::Record;
 
 use super::Folder;
-use super::listing::{Entry, Listing, Stamp, list, shape};
+use super::listing::{Entry, Listing, Stamp, list, names_before_rotation};
 use super::mark::{Mark, Place, Slots};
 use super::reader::{FileReader, Found};
 use super::subscription::Step;
@@ -103,6 +104,11 @@ impl Tracker {
             if self.files[index].finished != Some(entry.stamp) {
                 self.read(index, entry)?;
             }
+            // A file with no record yet is stored too, so that its rotated copies are looked for after a restart.
+            if self.files[index].key.is_none() && self.files[index].finished.is_some() {
+                let key = self.key(index);
+                self.send(Step::Save(self.files[index].mark.position(key)))?;
+            }
             let file = &mut self.files[index];
             let is_settled = entry.changed.elapsed() >= self.folder.follow.settle;
             let is_quiet = is_settled && file.finished == Some(entry.stamp) && file.problem.is_none();
@@ -121,23 +127,19 @@ impl Tracker {
     fn add_new(&mut self) {
         let follow = &self.folder.follow;
         let known: HashSet<&OsString> = self.files.iter().map(|file| &file.mark.name).collect();
-        let rotated = self
-            .files
-            .iter()
-            .filter(|file| file.lost_at.is_none() && !is_wanted(&follow.pattern, &file.mark.name));
-        let rotated: HashMap<_, _> = rotated
-            .filter_map(|file| {
-                Some((shape(&file.mark.name), (self.listing.get(&file.mark.name)?.stamp, &file.mark)))
-            })
-            .collect();
+        let originals: HashMap<&OsStr, &Mark> =
+            self.files.iter().map(|file| (&*file.mark.first_name, &file.mark)).collect();
         let mut new = Vec::new();
         for (name, entry) in self.listing.iter().filter(|(name, _)| !known.contains(name)) {
+            let modified = Some(entry.stamp.modified);
             let mark = if is_wanted(&follow.pattern, name) {
-                Mark { first_name: name.clone(), ..Mark::default() }
-            } else if let Some((older, mark)) = rotated.get(&shape(name))
-                && entry.stamp.modified > older.modified
+                let since = originals.get(&**name).map_or(modified, |original| original.since);
+                Mark { first_name: name.clone(), since, ..Mark::default() }
+            } else if let Some(original) =
+                names_before_rotation(name).find_map(|before| originals.get(before))
+                && modified >= original.since
             {
-                mark.successor()
+                original.successor()
             } else {
                 continue;
             };
@@ -148,15 +150,13 @@ impl Tracker {
 
     /// Whether a file that has given no record yet may be a copy or the new name of another, which must take its mark.
     fn may_be_another(&self, name: &OsStr, entry: Entry) -> bool {
-        let is_new = entry.appeared.elapsed() < self.folder.follow.settle;
-        let mut others = self
-            .files
-            .iter()
-            .filter(|other| !other.mark.is_gone && (is_new || other.lost_at.is_some()))
-            .peekable();
-        others.peek().is_some()
-            && Window::read(&self.path(name), 0, 0)
-                .is_ok_and(|window| others.any(|other| window.starts_like(other.mark.place) == Some(true)))
+        let follow = &self.folder.follow;
+        let is_suspect = entry.appeared.elapsed() < follow.settle || !is_wanted(&follow.pattern, name);
+        let Ok(window) = Window::read(&self.path(name), 0, 0) else { return false };
+        let mut others =
+            self.files.iter().filter(|other| !other.mark.is_gone && (is_suspect || other.lost_at.is_some()));
+        window.inode != entry.stamp.inode
+            || others.any(|other| window.starts_like(other.mark.place) == Some(true))
     }
 
     /// Reads a file up to the length that it was listed with.
@@ -171,6 +171,7 @@ impl Tracker {
         let reader =
             FileReader::new(&folder, self.path(&name), Path::new(&first_name), entry.stamp, is_overdue);
         self.files[index].mark.inode = entry.stamp.inode;
+        self.files[index].mark.modified = Some(entry.stamp.modified);
         self.files[index].problem = None;
         loop {
             let file = &mut self.files[index];
@@ -218,7 +219,7 @@ impl Tracker {
             return Ok(());
         }
         let key = self.key(index);
-        self.send(Step::Rows { key, mark: self.files[index].mark.clone(), rows, fault })
+        self.send(Step::Rows { key, mark: Box::new(self.files[index].mark.clone()), rows, fault })
     }
 
     fn key(&mut self, index: usize) -> String {

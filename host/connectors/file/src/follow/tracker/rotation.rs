@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
+use super::rewrite::Likeness;
 use super::{Closed, Followed, OVERDUE, Tracker};
-use crate::follow::listing::Entry;
+use crate::follow::listing::{Entry, has_same_files, list};
 use crate::follow::mark::Mark;
 use crate::follow::subscription::Step;
 use crate::follow::window::Window;
@@ -15,6 +16,8 @@ use crate::listener::is_wanted;
 const MAX_GONE: usize = 1000;
 /// A file that was quiet this shortly before it was replaced had nothing more written to it, as far as can be told.
 const JUST_BEFORE: Duration = Duration::from_secs(1);
+/// A file that last changed this long before the latest one did is taken to be finished.
+const ACTIVE_TIME: Duration = Duration::from_secs(3600);
 
 impl Tracker {
     /// Checks each file that has changed against its mark.
@@ -44,7 +47,14 @@ impl Tracker {
     /// Moves or ends the marks of the lost files that will not come back.
     pub(super) fn settle_lost(&mut self) -> Result<(), Closed> {
         while let Some(index) = self.files.iter().position(|file| self.is_lost_for_good(file)) {
-            self.settle(index)?;
+            let (next, gap) = self.judge(&self.files[index]);
+            // The search for a file can miss it while a writer is renaming one after another.
+            let has_found = next.as_ref().is_some_and(|next| next.place.first.is_some() && !next.is_gone);
+            let listed = || list(&self.folder.follow.folder, &self.listing, |_| false);
+            if !has_found && !listed().is_ok_and(|now| has_same_files(&now, &self.listing)) {
+                return Ok(());
+            }
+            self.settle(index, next, gap)?;
         }
         while self.files.iter().filter(|file| file.mark.is_gone).count() > MAX_GONE {
             let oldest = self.files.iter().position(|file| file.mark.is_gone).unwrap_or(0);
@@ -60,69 +70,90 @@ impl Tracker {
         let Some(entry) = self.listing.get(&file.mark.name) else {
             return place.first.is_none() || lost_for >= settle;
         };
-        let differs = || {
-            Window::read(&self.path(&file.mark.name), 0, 0)
-                .is_ok_and(|window| window.starts_like(place) == Some(false))
-        };
         let is_written = entry.changed.elapsed() >= settle || entry.stamp.length >= place.offset;
         place.first.is_none()
             || (lost_for >= settle && is_written)
             || lost_for >= OVERDUE * settle
-            || differs()
+            || self.starts_otherwise(&file.mark, *entry)
     }
 
-    /// Settles one lost file, which is then no longer lost.
-    fn settle(&mut self, index: usize) -> Result<(), Closed> {
-        let Followed { mark, verified, finished, quiet_at, lost_at, .. } = &self.files[index];
-        let mark = mark.clone();
+    /// Gives the mark that takes a lost file's place, if it needs one, and any gap.
+    fn judge(&self, file: &Followed) -> (Option<Mark>, Option<String>) {
+        let Followed { mark, verified, finished, quiet_at, lost_at, .. } = file;
+        let (name, offset) = (mark.name.display(), mark.place.offset);
         let replacement = self.listing.get(&mark.name).copied();
+        let is_name_taken =
+            self.files.iter().any(|other| other.lost_at.is_none() && other.mark.name == mark.name);
+        let successor = (!is_name_taken).then(|| Mark { is_gone: replacement.is_none(), ..mark.successor() });
+        if mark.place.first.is_none() {
+            return (successor, None);
+        }
         let was_quiet = quiet_at.zip(*lost_at).is_some_and(|(quiet, lost)| lost - quiet < JUST_BEFORE);
         let had_more = verified.is_some() && verified != finished;
-        let name = mark.name.display();
-        if mark.place.first.is_none() {
-            if replacement.is_none() && self.files[index].key.is_none() {
-                return self.forget(index);
-            }
-            let is_gone = replacement.is_none();
-            self.files[index] = Followed { key: self.files[index].key.take(), ..Followed::default() };
-            self.files[index].mark = Mark { is_gone, ..mark.successor() };
-            return Ok(());
-        }
-        let (next, gap) = match (self.find_sibling(&mark), replacement) {
-            (Some(sibling), _) => {
+        let is_rotated = mark.name != mark.first_name;
+        let sibling = self.find_sibling(mark);
+        let rewritten = replacement
+            .filter(|entry| !is_name_taken && (sibling.is_none() || !self.starts_otherwise(mark, *entry)))
+            .map(|entry| self.likeness(mark, entry));
+        match (rewritten, sibling, replacement) {
+            (Some(Likeness::Same(found)), ..) => (Some(found), None),
+            (Some(Likeness::Edited(found)), ..) => (
+                Some(found),
+                Some(format!("rows of {name} have changed since they were taken, and are not taken again")),
+            ),
+            (_, Some(sibling), _) => {
                 let is_copy = replacement.is_some_and(|Entry { stamp, .. }| stamp.inode == mark.inode);
                 let gap = format!(
                     "{name} was copied and emptied, so a row that was written between the two would be lost"
                 );
                 (
-                    Mark { name: sibling, is_gone: false, ..mark.clone() },
-                    Some(gap).filter(|_| is_copy && !was_quiet),
+                    Some(Mark { name: sibling, is_gone: false, ..mark.clone() }),
+                    (is_copy && !was_quiet).then_some(gap),
                 )
             }
-            (None, Some(_)) => {
+            (Some(Likeness::Overlaps), ..) => (
+                successor,
+                Some(format!(
+                    "{name} has lost or changed rows, and is read from its start, so some come twice"
+                )),
+            ),
+            (_, None, Some(_)) => {
+                let may_have_had_more = if is_rotated { had_more } else { !was_quiet && !mark.is_gone };
                 let gap = format!(
-                    "{name} has other content, and is read from its start; rows that it had after offset {} may be lost",
-                    mark.place.offset
+                    "{name} has other content, so any rows that it had after offset {offset} are lost"
                 );
-                (mark.successor(), Some(gap).filter(|_| !was_quiet && !mark.is_gone))
+                (successor, may_have_had_more.then_some(gap))
             }
-            (None, None) => {
+            (_, None, None) => {
+                let went_unseen = verified.is_none() && !is_rotated && self.was_active(mark);
                 let gap = format!(
-                    "{name} has gone, with rows after offset {} that were not taken",
-                    mark.place.offset
+                    "{name} has left the folder, so any rows that it had after offset {offset} are not taken"
                 );
-                (Mark { is_gone: true, ..mark.clone() }, Some(gap).filter(|_| had_more))
+                (Some(Mark { is_gone: true, ..mark.clone() }), (had_more || went_unseen).then_some(gap))
             }
-        };
+        }
+    }
+
+    /// Whether a file was among the last to be written when the node stopped, so that it may have grown since.
+    fn was_active(&self, mark: &Mark) -> bool {
+        let latest = self.files.iter().filter_map(|file| file.mark.modified).max();
+        mark.modified.map(|modified| modified + ACTIVE_TIME) >= latest
+    }
+
+    /// Stores what has become of a lost file, which is then no longer lost.
+    fn settle(&mut self, index: usize, next: Option<Mark>, gap: Option<String>) -> Result<(), Closed> {
         let key = self.key(index);
-        let position = next.position(key.clone());
-        let moved_to = Some(next.name.clone()).filter(|name| *name != mark.name);
-        self.files[index] = Followed { mark: next, key: Some(key), ..Followed::default() };
+        let old = self.files.remove(index).mark;
+        let position =
+            next.as_ref().map_or_else(|| self.slots.release(key.clone()), |next| next.position(key.clone()));
         self.send(match gap {
             Some(detail) => Step::Gap { detail, position },
             None => Step::Save(position),
         })?;
-        moved_to.map_or(Ok(()), |sibling| self.hand_over(&mark, &sibling))
+        let Some(mark) = next else { return Ok(()) };
+        let name = mark.name.clone();
+        self.files.insert(index, Followed { mark, key: Some(key), ..Followed::default() });
+        if name == old.name { Ok(()) } else { self.hand_over(&old, &name) }
     }
 
     /// After a mark has moved to a sibling, drops any mark that the sibling had, and starts one for the old name.
