@@ -69,7 +69,7 @@ fn rotated_files_are_drained_in_order_even_after_downtime() {
     site.write("logs/a.csv.1", "n,text\n5,a\n");
     site.write(LOG, "n,text\n6,a\n");
     site.write("logs/b.csv", "text,n\nb,7\n");
-    for (name, seconds) in [("a.csv.3", 1), ("a.csv.2", 2), ("a.csv.1", 3), ("a.csv", 4)] {
+    for (name, seconds) in [("a.csv.3", 1), ("a.csv.2", 2), ("a.csv.1", 3), ("a.csv", 4), ("b.csv", 5)] {
         let time = std::time::SystemTime::now() + std::time::Duration::from_secs(seconds);
         fs::File::open(site.path(&format!("logs/{name}"))).unwrap().set_modified(time).unwrap();
     }

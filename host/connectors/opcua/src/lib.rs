@@ -6,6 +6,7 @@ mod connect;
 mod connection;
 mod machine;
 mod node_id;
+mod reports;
 mod settings;
 mod socket;
 mod values;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use opcua::client::UARequest;
-use opcua::client::services::{CreateMonitoredItems, CreateSubscription, DeleteMonitoredItems, Publish};
+use opcua::client::services::{CreateMonitoredItems, CreateSubscription, DeleteMonitoredItems};
 use opcua::types::{
     DataChangeNotification, DataValue, MonitoredItemCreateRequest, MonitoringMode, MonitoringParameters,
     NodeId, NotificationMessage, StatusChangeNotification, StatusCode, TimestampsToReturn,
@@ -13,6 +13,7 @@ use towline_connector::{Failure, FailureKind, async_trait};
 use towline_machine::{Changes, Watch};
 
 use crate::connection::Connection;
+use crate::reports::Reports;
 
 /// Values, each with the index of its tag.
 type Values = Vec<(usize, DataValue)>;
@@ -31,16 +32,13 @@ pub(crate) struct Subscription {
     connection: Arc<Connection>,
     id: u32,
     interval: Duration,
-    /// A server that says nothing for this long is given up.
-    silence_limit: Duration,
+    reports: Reports,
     nodes: Vec<NodeId>,
     /// The server's id for each tag that it monitors.
     items: Vec<Option<u32>>,
     /// The tags to ask for at `retry_at`.
     missing: Vec<usize>,
     retry_at: Instant,
-    /// The number of the last report, until it has been acknowledged.
-    unacknowledged: Option<u32>,
     next_report: u32,
 }
 
@@ -63,13 +61,16 @@ impl Subscription {
         Ok(Self {
             id: granted.subscription_id,
             interval,
-            silence_limit: keep_alive + connection.timeout,
+            reports: Reports::new(
+                connection.clone(),
+                granted.subscription_id,
+                keep_alive + connection.timeout,
+            ),
             connection,
             items: vec![None; nodes.len()],
             missing: (0..nodes.len()).collect(),
             nodes,
             retry_at: Instant::now(),
-            unacknowledged: None,
             next_report: 1,
         })
     }
@@ -134,19 +135,6 @@ impl Subscription {
         Ok(refused)
     }
 
-    async fn publish(&mut self) -> Result<NotificationMessage, Failure> {
-        let session = &self.connection.session;
-        let mut request = Publish::new(session).timeout(2 * self.silence_limit);
-        if let Some(number) = self.unacknowledged.take() {
-            request = request.ack(self.id, number);
-        }
-        Ok(self
-            .connection
-            .call_within(self.silence_limit, request.send(session.channel()))
-            .await?
-            .notification_message)
-    }
-
     /// Gives a report's values in the order of their times, and any loss that it shows.
     fn read_report(&mut self, report: NotificationMessage) -> Result<(Values, Option<String>), Failure> {
         let notifications = report.notification_data.unwrap_or_default();
@@ -159,7 +147,6 @@ impl Subscription {
                 report.sequence_number - self.next_report
             )
         });
-        self.unacknowledged = Some(report.sequence_number);
         self.next_report = report.sequence_number.checked_add(1).unwrap_or(1);
         let mut values = Vec::new();
         for notification in notifications {
@@ -209,7 +196,7 @@ impl Watch for Subscription {
         let (values, loss) = if !self.missing.is_empty() && Instant::now() >= self.retry_at {
             (self.monitor_missing().await?, None)
         } else {
-            let report = self.publish().await?;
+            let report = self.reports.next().await?;
             self.read_report(report)?
         };
         let (tags, values): (Vec<_>, Vec<_>) = values.into_iter().unzip();
