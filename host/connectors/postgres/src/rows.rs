@@ -28,7 +28,7 @@ pub(crate) enum Conversion {
 
 /// A value in text, or null.
 #[derive(Debug)]
-pub(crate) struct TextValue(Option<String>);
+pub(crate) struct TextValue(pub Option<String>);
 
 impl Conversion {
     pub fn of(kind: &Type, modifier: i32) -> Self {

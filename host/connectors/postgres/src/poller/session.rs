@@ -1,17 +1,16 @@
 //! Runs a poller's statements, with all values as text.
 
-use std::error::Error;
 use std::sync::Arc;
 
-use bytes::BytesMut;
 use tokio::time::timeout;
-use tokio_postgres::types::{Format, IsNull, ToSql, Type, to_sql_checked};
+use tokio_postgres::types::{ToSql, Type};
 use tokio_postgres::{Row, Statement};
 use towline_connector::{Concern, Content, Failure, FailureKind, Record, SourceContext};
 
 use super::Poll;
 use crate::database::Connection;
 use crate::errors::to_failure;
+use crate::rows::TextValue;
 
 const NULL_CURSORS: &str = "the query has rows whose cursor is null, and those are never taken";
 
@@ -31,7 +30,7 @@ pub(super) struct Fetched {
 impl Session {
     /// Runs a statement. The server gives each parameter the type that its place needs.
     pub async fn query(&self, sql: &str, parameters: &[&str]) -> Result<Vec<Row>, Failure> {
-        let literals: Vec<_> = parameters.iter().map(|text| Literal(text)).collect();
+        let literals: Vec<_> = parameters.iter().map(|text| TextValue(Some((*text).into()))).collect();
         let typed: Vec<_> =
             literals.iter().map(|literal| (literal as &(dyn ToSql + Sync), Type::UNKNOWN)).collect();
         self.in_time(self.connection.client.query_typed(sql, &typed)).await
@@ -101,24 +100,3 @@ impl Session {
 
 /// A row's hash, as SQL. Its order is the same under every locale.
 pub(super) const HASH: &str = "md5(row_to_json(towline_row)::text) collate \"C\"";
-
-/// A parameter in the form that its type has between quotes.
-#[derive(Debug)]
-struct Literal<'a>(&'a str);
-
-impl ToSql for Literal<'_> {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
-        out.extend_from_slice(self.0.as_bytes());
-        Ok(IsNull::No)
-    }
-
-    fn accepts(_: &Type) -> bool {
-        true
-    }
-
-    fn encode_format(&self, _: &Type) -> Format {
-        Format::Text
-    }
-
-    to_sql_checked!();
-}
