@@ -71,9 +71,9 @@ pub struct Levels {
 /// The only tags that the node writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Signal {
-    /// It is given the trigger's value once the part is synced.
+    /// The tag that gets the trigger's value once the part is synced.
     Ack,
-    /// It is 1 if the map has refused that part, and else 0.
+    /// The tag that gets 1 if the map has refused the part, and else 0.
     Error,
 }
 

@@ -30,7 +30,7 @@ pub(crate) struct OpcUaSettings {
     pin_file: Option<FilePath>,
     /// The user to log in as.
     user: Option<String>,
-    /// That user's password.
+    /// The password of `user`.
     password: Option<Secret>,
     /// Lets the password cross the network where `security` does not protect it.
     #[serde(default)]

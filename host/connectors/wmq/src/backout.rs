@@ -13,7 +13,7 @@ use crate::{headers, reasons};
 pub(crate) struct Backout {
     queue: String,
     manager: String,
-    /// It is 0 if the queue has none, or the user may not inquire.
+    /// The queue's BOTHRESH, or 0 if it has none or the user may not inquire.
     threshold: i32,
     backout_queue: String,
     dead_letter_queue: String,

@@ -100,7 +100,7 @@ impl Client {
         }
     }
 
-    /// The same for an object that is open already.
+    /// Like [`Self::inquire`], for an object that is open already.
     pub async fn inquire_open(
         &mut self,
         object: i32,

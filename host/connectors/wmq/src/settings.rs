@@ -30,7 +30,7 @@ macro_rules! connection_settings {
             connections: Option<String>,
             /// In place of `host` and `channel`, a client channel definition table.
             ccdt: Option<towline_settings::FilePath>,
-            /// The same table at an `http://`, `ftp://` or `file://` URL.
+            /// A client channel definition table at an `http://`, `ftp://` or `file://` URL.
             ccdt_url: Option<towline_settings::Secret>,
             /// The queue manager's name. `*GROUP` is any of a table's group. Without this or with `*`, whichever answers.
             #[serde(default)]

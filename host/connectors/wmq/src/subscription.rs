@@ -44,7 +44,7 @@ pub(crate) struct Input {
 struct OpenBatch {
     /// The MsgIds of all of its messages.
     ids: Vec<Id>,
-    /// Those that are not yet stored. The pending records are the first of them.
+    /// The messages that are not yet stored. The pending records are the first of them.
     waiting: VecDeque<Waiting>,
     /// When its first message expires, if it does.
     expires_at: Option<Instant>,

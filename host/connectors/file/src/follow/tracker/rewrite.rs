@@ -35,7 +35,7 @@ impl Tracker {
         let mut overlaps = false;
         while fresh.place.taken.count < old.count {
             let places = places(&reader, &mut fresh);
-            // The same rows under another title are other events, as when each part's report replaces the last.
+            // If the map reads the title, a file with a new title has new events even where its rows are unchanged.
             if places.is_empty() || (reader.layout.reads_title && fresh.header != mark.header) {
                 break;
             }
