@@ -15,7 +15,8 @@ use towline_delivery::{Control, State};
 use towline_mapping_log::logs::AuditRecord;
 use towline_node::Node;
 use towline_pipeline::FileClaim;
-use towline_queue_manager::LeaseGuard;
+use towline_queue_manager::{LeaseGuard, Scope};
+use towline_store::{Snapshot, SnapshotFile};
 
 use crate::Api;
 
@@ -24,19 +25,22 @@ use crate::Api;
 pub(crate) enum Access {
     /// Anyone who can reach the console. These calls tell nothing of the configuration or the messages.
     Public,
-    /// Whoever has the console's token.
+    /// Whoever has the read-only token. These calls change nothing, and start nothing.
+    Viewer,
+    /// Whoever has the console's own token.
     Console,
     /// The data directory's owner, on the admin socket or in the node's own process.
     Socket,
 }
 
-/// Whoever makes calls. Dropping it releases any lease that it has taken, and any file that it has begun.
+/// Whoever makes calls. Dropping it releases any lease that it has taken, and any file or backup that it has begun.
 pub(crate) struct Caller {
     /// What the audit log calls it.
     name: String,
     pub access: Access,
     lease: Mutex<LeaseGuard>,
     file: Mutex<Option<FileClaim>>,
+    snapshot: Mutex<Option<Snapshot>>,
 }
 
 /// One call's node and caller.
@@ -54,11 +58,26 @@ pub struct Resumption {
     pub accepted: u64,
     /// The `max_storage` of the smallest queue that the file goes to.
     pub smallest_queue_bytes: u64,
+    /// Whether a mapping log wants the file itself.
+    pub keeps_originals: bool,
 }
 
 /// What the audit log calls a command that the user of this number runs.
-pub(crate) fn command_name(user: u32) -> String {
+pub fn command_name(user: u32) -> String {
     format!("command, user {user}")
+}
+
+/// The options of a retry or a purge, for the audit log.
+pub(crate) fn options_of(filter: &Browse, scope: &Scope) -> Value {
+    merged([json!(filter), json!({"map": scope.map, "to": scope.to})])
+}
+
+/// One object with the members of several.
+pub(crate) fn merged<const N: usize>(objects: [Value; N]) -> Value {
+    let members = objects
+        .into_iter()
+        .filter_map(|object| if let Value::Object(members) = object { Some(members) } else { None });
+    Value::Object(members.flatten().collect())
 }
 
 impl Call {
@@ -66,7 +85,13 @@ impl Call {
         Self {
             node,
             api,
-            caller: Arc::new(Caller { name, access, lease: Mutex::default(), file: Mutex::default() }),
+            caller: Arc::new(Caller {
+                name,
+                access,
+                lease: Mutex::default(),
+                file: Mutex::default(),
+                snapshot: Mutex::default(),
+            }),
         }
     }
 
@@ -91,7 +116,8 @@ impl Call {
 
     pub fn audit_record(&self, action: String, mut options: Value) -> AuditRecord {
         if let Some(options) = options.as_object_mut() {
-            options.retain(|_, value| !value.is_null());
+            options
+                .retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)) && *value != json!([]));
         }
         let by = self.caller.name.clone();
         AuditRecord { time: Timestamp::now(), by, action, options, result: None, error: None }
@@ -142,13 +168,14 @@ impl Call {
 
     pub async fn begin_file(&self, file: &str, map: Option<&str>) -> Result<Resumption, Rejection> {
         let pipeline = self.node.pipeline();
-        let smallest_queue_bytes = match map {
-            Some(map) => pipeline.routing().map(map)?.smallest_queue_bytes(),
-            None => u64::MAX,
-        };
+        let map = map.map(|map| pipeline.routing().map(map).cloned()).transpose()?;
         let claim = pipeline.files().claim(file).await;
         *self.caller.file.lock().await = Some(claim);
-        Ok(Resumption { accepted: pipeline.files().settled(file).await, smallest_queue_bytes })
+        Ok(Resumption {
+            accepted: pipeline.files().settled(file).await,
+            smallest_queue_bytes: map.as_ref().map_or(u64::MAX, |map| map.smallest_queue_bytes()),
+            keeps_originals: map.is_some_and(|map| map.keeps_originals),
+        })
     }
 
     pub async fn forget_file(&self) -> Result<(), Rejection> {
@@ -156,6 +183,18 @@ impl Call {
             Some(file) => file.forget().await,
             None => Ok(()),
         }
+    }
+
+    /// Keeps the queues' files as they are now, until the caller ends its backup or goes.
+    pub async fn begin_backup(&self) -> Result<Vec<SnapshotFile>, Rejection> {
+        let snapshot = self.node.pipeline().store().snapshot().await.map_err(Rejection::unavailable)?;
+        self.node.monitor().flush_logs().await;
+        Ok(self.caller.snapshot.lock().await.insert(snapshot).files.clone())
+    }
+
+    pub async fn end_backup(&self) -> Result<(), Rejection> {
+        let snapshot = self.caller.snapshot.lock().await.take();
+        snapshot.map(drop).ok_or_else(|| Rejection::unavailable("no backup was begun"))
     }
 
     pub async fn end_file(&self) {

@@ -33,17 +33,27 @@ macro_rules! assets {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../web/", $name)))),*] };
 }
 
-const ASSETS: [(&str, &str); 10] = assets![
+const ASSETS: [(&str, &str); 20] = assets![
     "index.html",
     "console.css",
     "icon.svg",
-    "main.js",
-    "shared.js",
-    "overview.js",
+    "api.js",
+    "cards.js",
     "chart.js",
-    "log.js",
+    "dom.js",
+    "entry.js",
+    "flow.js",
+    "format.js",
+    "freshness.js",
     "letters.js",
-    "staging.js"
+    "log.js",
+    "main.js",
+    "notices.js",
+    "overview.js",
+    "payload.js",
+    "staging.js",
+    "try.js",
+    "validation.js"
 ];
 
 const SECURITY_HEADERS: [(&str, &str); 4] = [
@@ -59,14 +69,15 @@ const SECURITY_HEADERS: [(&str, &str); 4] = [
 /// Where a console is.
 pub(crate) struct ConsoleAddress {
     url: String,
-    /// The console's token, if the node made that.
+    /// The console's token and its read-only one, each if the node made it.
     own_token: Option<Secret>,
+    own_read_only_token: Option<Secret>,
 }
 
 impl ConsoleAddress {
     /// A link that signs in. A browser sends no fragment to the server, and the page takes this one out of its history.
-    pub fn link(&self) -> String {
-        match &self.own_token {
+    pub fn link(&self, is_read_only: bool) -> String {
+        match if is_read_only { &self.own_read_only_token } else { &self.own_token } {
             Some(token) => format!("{}/#token={}", self.url, token.reveal()),
             None => format!("{}/", self.url),
         }
@@ -112,16 +123,19 @@ impl Console {
     ) -> io::Result<JoinHandle<()>> {
         let socket = listen(settings.bind.as_ref()).await?;
         let tls = settings.tls().map_err(io::Error::other)?;
-        let token = match &settings.token {
-            Some(token) => token.clone(),
-            None => own_token(&node.project().data_dir)?,
+        let token_or_own = |token: &Option<Secret>, file: &str| {
+            token.clone().map_or_else(|| own_token(&node.project().data_dir.join(file)), Ok)
         };
+        let token = token_or_own(&settings.token, "console.token")?;
+        let read_only_token = token_or_own(&settings.read_only_token, "console-read-only.token")?;
         let own_token = settings.token.is_none().then(|| token.clone());
+        let own_read_only_token = settings.read_only_token.is_none().then(|| read_only_token.clone());
         let host_names = tls.is_none().then(|| settings.host_names.clone());
-        let console = ConsoleServer { node: node.clone(), api: self.0.clone(), token, host_names };
+        let console =
+            ConsoleServer { node: node.clone(), api: self.0.clone(), token, read_only_token, host_names };
         let Listening { address, task } = server::serve(console, socket, tls, MAX_CONNECTIONS, stop)?;
         tracing::info!("the console is at {address}, and `towline console` gives a link that signs in");
-        *self.0.console.lock() = Some(ConsoleAddress { url: address, own_token });
+        *self.0.console.lock() = Some(ConsoleAddress { url: address, own_token, own_read_only_token });
         Ok(task)
     }
 }
@@ -137,9 +151,8 @@ async fn listen(bind: Option<&Bind>) -> io::Result<TcpListener> {
 }
 
 /// Reads the token that the node has made, or makes one.
-fn own_token(data_dir: &Path) -> io::Result<Secret> {
-    let path = data_dir.join("console.token");
-    if let Ok(kept) = std::fs::read_to_string(&path)
+fn own_token(path: &Path) -> io::Result<Secret> {
+    if let Ok(kept) = std::fs::read_to_string(path)
         && kept.trim().len() == 2 * TOKEN_BYTES
     {
         return Ok(kept.trim().to_owned().into());
@@ -147,7 +160,7 @@ fn own_token(data_dir: &Path) -> io::Result<Secret> {
     let mut random = [0; TOKEN_BYTES];
     getrandom::fill(&mut random).map_err(io::Error::other)?;
     let token = hex::encode(random);
-    std::fs::write(&path, format!("{token}\n"))?;
+    std::fs::write(path, format!("{token}\n"))?;
     Ok(token.into())
 }
 
@@ -155,6 +168,7 @@ struct ConsoleServer {
     node: Arc<Node>,
     api: Api,
     token: Secret,
+    read_only_token: Secret,
     /// The names that may stand in `Host`. With TLS this is `None`, since the certificate settles which names lead here.
     host_names: Option<Vec<String>>,
 }
@@ -169,8 +183,9 @@ impl server::Service for ConsoleServer {
         } else if let Some(asset) = asset(&request) {
             asset.into_response()
         } else {
-            let has_token = has_bearer_token(request.headers(), &self.token);
-            let access = if has_token { Access::Console } else { Access::Public };
+            let tokens = [(&self.token, Access::Console), (&self.read_only_token, Access::Viewer)];
+            let given = tokens.into_iter().find(|(token, _)| has_bearer_token(request.headers(), token));
+            let access = given.map_or(Access::Public, |(_, access)| access);
             let name = format!("console, from {}", peer.address.ip());
             router::answer(
                 Call::new(self.node.clone(), self.api.clone(), name, access),

@@ -10,16 +10,18 @@
 //! # Ok(()) }
 //! ```
 
+mod blocking;
 mod call;
 mod chunk;
 mod client;
 mod console;
-mod files;
+mod log;
 mod metrics;
 mod openapi;
 mod router;
 mod routes;
 mod socket;
+mod staging;
 #[cfg(test)]
 mod tests;
 mod wire;
@@ -29,12 +31,13 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use towline_node::NodeBuilder;
 
-pub use crate::call::Resumption;
-pub use crate::chunk::SentChunk;
+pub use crate::call::{Resumption, command_name};
+pub use crate::chunk::{SentChunk, SentPart};
 pub use crate::client::{Client, ClientError};
 use crate::console::{Console, ConsoleAddress};
+pub use crate::log::ReplayRequest;
 pub use crate::openapi::Operation;
-pub use crate::routes::{ReplayOptions, ResetOptions, ResolveOptions, ValidateOptions};
+pub use crate::routes::{ImportedChunk, ResetOptions, ResolveOptions, ValidateOptions};
 pub use crate::socket::{AdminSocket, SocketOwner};
 
 /// What one node's admin socket and console share.

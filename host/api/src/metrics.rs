@@ -63,6 +63,11 @@ impl Metrics {
             each(|queue| Some(queue.max_storage? as f64)),
         );
         self.gauge(
+            "queue_full",
+            "1 while it refuses, evicts or blocks",
+            each(|queue| Some(queue.is_full.into())),
+        );
+        self.gauge(
             "queue_oldest_age_seconds",
             "How long the oldest has waited",
             each(|queue| queue.oldest_age_seconds.or(Some(0.0))),
@@ -134,6 +139,11 @@ impl Metrics {
     }
 }
 
+/// A label's value for a name that can be any text.
+fn escaped(text: &str) -> String {
+    text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
+}
+
 /// The word that JSON has for a state or a kind.
 fn word(value: impl Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
@@ -141,6 +151,16 @@ fn word(value: impl Serialize) -> String {
 
 pub(crate) fn render(status: &Status, is_ready: bool) -> Result<String, fmt::Error> {
     let mut metrics = Metrics(Registry::with_prefix("towline"));
+    let info = vec![
+        ("node", escaped(&status.node)),
+        ("version", status.version.clone()),
+        ("config_hash", status.config_hash.clone()),
+    ];
+    metrics.gauge(
+        "build_info",
+        "1, with the node's name, its version and its configuration's hash",
+        [(info, 1.0)],
+    );
     metrics.node_gauge("ready", "1 if the node can accept events", is_ready.into());
     metrics.node_gauge("problems", "How many problems status lists", status.problems.len() as f64);
     if let Some(free) = status.disk_free_bytes {

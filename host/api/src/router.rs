@@ -43,7 +43,7 @@ macro_rules! routes {
                     let operation = $crate::Operation::new(stringify!($method), $path, $summary.trim_start());
                     routes!(@describe $access operation, $answer, $($place $type),*)$(.content_type($content_type))?
                 },
-                handler: |$call, #[allow(unused_mut, reason = "only taking the body changes it")] mut received| Box::pin(async move {
+                handler: |#[allow(unused_variables, reason = "an answer may be the same on every node")] $call, #[allow(unused_mut, reason = "only taking the body changes it")] mut received| Box::pin(async move {
                     routes!(@check_query received $($place)*);
                     $(let $argument: $type = received.$place()?;)*
                     let answer = { $($handler)* };
@@ -123,6 +123,10 @@ async fn serve(
     if call.caller.access < access {
         if access == Access::Socket {
             return no_such_call(Extension(call)).await;
+        }
+        if call.caller.access == Access::Viewer {
+            let message = "this token is read-only";
+            return HttpRejection::new(StatusCode::FORBIDDEN, message).render().into_response();
         }
         let message = "this needs `Authorization: Bearer` and the console's token";
         return HttpRejection::new(StatusCode::UNAUTHORIZED, message).render().into_response();

@@ -1,9 +1,10 @@
 //! The route table. Each entry gives a call's summary, access, method, path, arguments, answer and handler.
 //!
 //! `as NAME` also makes the call a method of [`Client`](crate::Client). An argument comes from the `path`, the `query`, the
-//! body as `json`, or the `body` as it is. The console reads no bodies, so a `json` argument is `None` there.
+//! body as `json`, or the `body` as it is. A `json` argument is `None` if there is no body.
 
 use std::num::NonZeroU64;
+use std::path::PathBuf;
 
 use bytes::Bytes;
 use hyper::StatusCode;
@@ -12,29 +13,32 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::task::block_in_place;
 use towline_connector::queues::{Browse, Get, Put, QueueCall};
-use towline_connector::{Accepted, Rejection, Validation};
+use towline_connector::{Accepted, Charset, Rejection, Validation};
 use towline_delivery::{Arrived, Control, State};
-use towline_mapping_log::Entry;
+use towline_mapping_log::{Cursor, Entry};
 use towline_node::{Charts, Reloaded, Status, Validations};
 use towline_pipeline::FileProgress;
-use towline_queue_manager::{Chosen, ExportPage, Page, QueueListing, Retried};
-use towline_store::Bookmark;
+use towline_queue_manager::{Chosen, ExportPage, Page, QueueListing, Retried, Scope};
+use towline_replay::{Report, Trial};
+use towline_store::SnapshotFile;
 
-use crate::call::Resumption;
-use crate::chunk::SentChunk;
-use crate::files::{self, LogQuery, StagedFile};
+use crate::call::{Access, Resumption, options_of};
+use crate::chunk::{SentChunk, SentPart};
+use crate::log::{self, LogCount, LogQuery, ReplayRequest, TryQuery};
 use crate::metrics;
 use crate::router::routes;
+use crate::staging::{self, StagedFile};
 use crate::wire::Answer;
 
 routes! { call;
     /// The node's status
-    Console GET "/api/status" as status() -> Status {
+    Viewer GET "/api/status" as status() -> Status {
         call.node.monitor().status().await
     }
     /// Each queue's last five minutes
-    Console GET "/api/charts" () -> Charts {
+    Viewer GET "/api/charts" () -> Charts {
         call.node.monitor().charts()
     }
     /// Read the files again
@@ -53,6 +57,14 @@ routes! { call;
     /// Connect for real, and send nothing
     Console POST "/api/transports/{name}/validate" (path name: String) -> IndexMap<String, Vec<Validation>> {
         call.node.validate_transport(&name).await?
+    }
+    /// Check a listener, and take nothing
+    Console POST "/api/listeners/{name}/validate" (path name: String) -> IndexMap<String, Vec<Validation>> {
+        call.node.validate_listener(&name).await?
+    }
+    /// Cut short the wait after a failure
+    Console POST "/api/transports/{name}/retry" as retry_now(path name: String) -> () {
+        call.audited(format!("transport retry {name}"), json!({}), async { call.node.retry_now(&name) }).await?
     }
     /// Deliver, with the retry counts reset
     Console POST "/api/transports/{name}/start" as start(path name: String) -> State {
@@ -81,6 +93,15 @@ routes! { call;
         call.audited(format!("transport reset {name}"), json!(options), reset).await?
     }
 
+    /// Take no more batches on a channel
+    Console POST "/api/channels/{name}/stop" as stop_channel(path name: String) -> () {
+        call.audited(format!("channel stop {name}"), json!({}), call.node.set_channel_stopped(&name, true)).await?
+    }
+    /// Take them again
+    Console POST "/api/channels/{name}/start" as start_channel(path name: String) -> () {
+        call.audited(format!("channel start {name}"), json!({}), call.node.set_channel_stopped(&name, false)).await?
+    }
+
     /// Show how far one source has got, or all of them
     Socket POST "/api/positions" as positions(json name: Option<String>) -> IndexMap<String, Option<Box<RawValue>>> {
         call.node.positions(name.as_deref()).await?
@@ -92,28 +113,29 @@ routes! { call;
     }
 
     /// List the queues
-    Console GET "/api/queues" as queues() -> Vec<QueueListing> {
+    Viewer GET "/api/queues" as queues() -> Vec<QueueListing> {
         call.node.monitor().catch_up().await;
         call.node.queues().list()
     }
     /// Show messages, and leave them there
-    Console GET "/api/queues/{name}" as browse(path name: String, query filter: Browse) -> Page<'static> {
+    Viewer GET "/api/queues/{name}" as browse(path name: String, query filter: Browse) -> Page<'static> {
         Answer::encoded(call.call_queue(&name, QueueCall::Browse(filter)).await?)
     }
-    /// Send dead letters again
-    Console POST "/api/queues/{name}/retry" as retry(path name: String, query filter: Browse, json to: Option<String>) -> Retried {
-        let place = to.as_ref().map(|to| format!(" --to {to}")).unwrap_or_default();
-        let options = json!(filter);
-        call.audited(format!("queue retry {name}{place}"), options, call.node.queues().retry(&name, filter, to)).await?
+    /// Send dead letters again; the body can give `to`, and a count's `end`
+    Console POST "/api/queues/{name}/retry" as retry(path name: String, query filter: Browse, json scope: Option<Scope>) -> Retried {
+        let scope = scope.unwrap_or_default();
+        let options = options_of(&filter, &scope);
+        call.audited(format!("queue retry {name}"), options, call.node.queues().retry(&name, filter, &scope)).await?
     }
-    /// Remove messages for good, and give their number
-    Console POST "/api/queues/{name}/purge" as purge(path name: String, query filter: Browse, json end: Option<Bookmark>) -> u64 {
-        let options = json!(filter);
-        call.audited(format!("queue purge {name}"), options, call.node.queues().purge(&name, filter, end)).await?
+    /// Remove messages for good, and give their number; the body can give `map`, and a count's `end`
+    Console POST "/api/queues/{name}/purge" as purge(path name: String, query filter: Browse, json scope: Option<Scope>) -> u64 {
+        let scope = scope.unwrap_or_default();
+        let options = options_of(&filter, &scope);
+        call.audited(format!("queue purge {name}"), options, call.node.queues().purge(&name, filter, &scope)).await?
     }
-    /// Count the messages that match, and say where the queue ends
-    Socket GET "/api/queues/{name}/count" as count(path name: String, query filter: Browse) -> Chosen {
-        call.node.queues().count(&name, filter).await?
+    /// Count the messages that match, group them by reason, and say where the queue ends
+    Viewer GET "/api/queues/{name}/count" as count(path name: String, query filter: Browse, json scope: Option<Scope>) -> Chosen {
+        call.node.queues().count(&name, filter, &scope.unwrap_or_default()).await?
     }
     /// Put messages on a queue; they are all of the caller's file, if it has begun one
     Socket POST "/api/queues/{name}/put" as put(path name: String, query put: Put, body messages: Bytes) -> Accepted {
@@ -139,9 +161,10 @@ routes! { call;
         Answer::encoded(call.export(&name, filter).await?)
     }
     /// Put exported messages on a queue
-    Socket POST "/api/queues/{name}/import" as import(path name: String, query chunk: FileProgress, body lines: Bytes) -> () {
-        let options = json!({"from": chunk.from, "to": chunk.to});
-        call.audited(format!("queue import {name}"), options, call.node.queues().import(&name, chunk, &lines)).await?
+    Socket POST "/api/queues/{name}/import" as import(path name: String, query chunk: ImportedChunk, body lines: Bytes) -> () {
+        let ImportedChunk { path, file, from, to } = chunk;
+        let import = call.node.queues().import(&name, FileProgress { file, from, to }, &lines);
+        call.audited(format!("queue import {name}"), json!({"file": path, "from": from, "to": to}), import).await?
     }
 
     /// Claim a file once no other caller has it, and say how far it has got
@@ -150,8 +173,14 @@ routes! { call;
     }
     /// Accept a chunk of a file's events, in JSON, for a map
     Socket POST "/api/maps/{name}/send" as send(path map: String, query chunk: SentChunk, body events: Bytes) -> Accepted {
-        let (progress, metadata) = chunk.into_parts()?;
-        call.node.pipeline().accept_chunk(&map, progress, events, metadata).await?
+        let (progress, metadata, original) = chunk.into_parts()?;
+        call.node.pipeline().accept_chunk(&map, progress, events, metadata, original).await?
+    }
+    /// Write a part of that file to the mapping logs
+    Socket POST "/api/file/original" as keep_original(query part: SentPart, body bytes: Bytes) -> () {
+        let (original, offset) = part.into_parts()?;
+        let map = call.node.pipeline().routing().map(&original.map)?.clone();
+        block_in_place(|| map.log_original(&original, offset, &bytes))
     }
     /// Forget how far the caller's file has got, so that the same file counts as new
     Socket POST "/api/file/forget" as forget_file() -> () {
@@ -162,39 +191,60 @@ routes! { call;
         call.end_file().await
     }
 
+    /// Keep the queues' files as they are now, and list them
+    Socket POST "/api/backup/begin" as begin_backup() -> Vec<SnapshotFile> {
+        call.begin_backup().await?
+    }
+    /// Let them change again; this succeeds only if they have been kept all the while
+    Socket POST "/api/backup/end" as end_backup(json options: Value) -> () {
+        call.audited("backup", options, call.end_backup()).await?
+    }
+
     /// Search the mapping logs, newest first
-    Console GET "/api/log" (query query: LogQuery) -> Vec<Entry> {
-        files::search_log(call, query).await?
+    Viewer GET "/api/log" (query query: LogQuery) -> Vec<Entry> {
+        log::page(call, query).await?
     }
-    /// Wait until the logs' files have all lines so far, and say whether that was in time
-    Socket POST "/api/log/flush" as flush_logs() -> bool {
-        call.node.monitor().flush_logs().await
+    /// Count what that search would find
+    Viewer GET "/api/log/count" (query query: LogQuery) -> LogCount {
+        log::count(call, query).await?
     }
-    /// Send logged events, as a JSON list of `Replayed`, through a map again
-    Socket POST "/api/log/replay" as replay(query options: ReplayOptions, body events: Bytes) -> Accepted {
-        let ReplayOptions { map, transport, is_rehearsal } = options;
-        let replay = call.node.pipeline().replay(&map, &transport, &events, is_rehearsal);
-        if is_rehearsal {
-            replay.await?
-        } else {
-            call.audited(format!("log replay {transport}"), json!({"map": map}), replay).await?
-        }
+    /// Wait until the logs' files have all lines so far, and give the staging folder
+    Socket POST "/api/log/flush" as flush_logs() -> PathBuf {
+        call.node.monitor().flush_logs().await;
+        std::path::absolute(&call.node.project().staging_dir).map_err(Rejection::unavailable)?
+    }
+    /// Send logged events through their maps again, or rehearse that and say where the logs end
+    Socket POST "/api/log/replay" as replay(json request: ReplayRequest) -> (Report, Cursor) {
+        log::replay(call, request).await?
+    }
+    /// Map the body or a logged event, and queue nothing
+    Console POST "/api/maps/{name}/try" (path map: String, query query: TryQuery, body input: Bytes) -> Trial {
+        log::try_map(call, map, query, input).await?
+    }
+    /// The character of each byte, in each encoding that has one byte for a character
+    Viewer GET "/api/encodings" () -> IndexMap<&'static str, String> {
+        let single_byte = Charset::all().filter(|charset| charset.is_single_byte());
+        IndexMap::from_iter(single_byte.map(|charset| (charset.name(), (0..=u8::MAX).map(|byte| charset.shown(byte)).collect())))
     }
     /// List the files in staging
-    Console GET "/api/staging" () -> Vec<StagedFile> {
-        files::list_staging(call).await?
+    Viewer GET "/api/staging" () -> Vec<StagedFile> {
+        staging::list_staging(call).await?
     }
     /// Download one
-    Console GET "/api/staging/{name}" (path name: String) -> String as files::CONTENT_TYPE {
-        Answer::bytes(files::CONTENT_TYPE, files::download(call, name).await?)
+    Console GET "/api/staging/{name}" (path name: String) -> String as staging::CONTENT_TYPE {
+        Answer::bytes(staging::CONTENT_TYPE, staging::download(call, name).await?)
     }
 
     /// The console's address, with any token that the node has made for it
-    Socket GET "/api/console" as console_link() -> Option<String> {
-        call.api.console.lock().as_ref().map(|console| console.link())
+    Socket GET "/api/console" as console_link(json is_read_only: bool) -> Option<String> {
+        call.api.console.lock().as_ref().map(|console| console.link(is_read_only))
+    }
+    /// Whether the caller's token is the read-only one
+    Viewer GET "/api/read-only" () -> bool {
+        call.caller.access == Access::Viewer
     }
     /// Metrics for Prometheus
-    Console GET "/metrics" () -> String as metrics::CONTENT_TYPE {
+    Viewer GET "/metrics" () -> String as metrics::CONTENT_TYPE {
         let monitor = call.node.monitor();
         let text = metrics::render(&monitor.status().await, monitor.unreadiness().is_none());
         Answer::bytes(metrics::CONTENT_TYPE, text.map_err(Rejection::unavailable)?)
@@ -242,15 +292,17 @@ pub struct ResetOptions {
     pub sequence: NonZeroU64,
 }
 
-/// Where replayed events go.
+/// Some lines of an exported file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct ReplayOptions {
-    /// The map.
-    pub map: String,
-    /// The one of the map's transports that gets the payloads.
-    pub transport: String,
-    /// True to find out whether the events could be sent, and send nothing.
-    pub is_rehearsal: bool,
+pub struct ImportedChunk {
+    /// The file's path, for the audit log.
+    pub path: String,
+    /// Its identity.
+    pub file: String,
+    /// How many of its messages come before these.
+    pub from: u64,
+    /// How many come up to their end.
+    pub to: u64,
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -19,6 +19,7 @@ use crate::ClientError;
 use crate::call::Access;
 
 const MAX_BODY_BYTES: u64 = 128_000_000;
+const MAX_CONSOLE_BODY_BYTES: usize = 1_000_000;
 
 /// The query of a call that takes none.
 #[derive(Deserialize)]
@@ -74,20 +75,25 @@ pub(crate) struct Received {
     name: Option<String>,
     uri: Uri,
     body: Bytes,
+    access: Access,
 }
 
 impl Received {
-    /// The body is read only for a caller on the socket, so that nobody on the network can make the node hold one.
+    /// The body is read only for a caller that may change things, so that nobody else can make the node hold one.
     pub async fn read(request: Request, access: Access) -> Result<Self, Rejection> {
         let (mut head, body) = request.into_parts();
         let name = Path::from_request_parts(&mut head, &()).await.ok().map(|Path(name)| name);
-        let body = if access == Access::Socket {
-            check_length(body.size_hint().exact().unwrap_or(u64::MAX))?;
-            read_body(body).await.map_err(malformed)?
-        } else {
-            Bytes::new()
+        let body = match access {
+            Access::Socket => {
+                check_length(body.size_hint().exact().unwrap_or(u64::MAX))?;
+                read_body(body).await.map_err(malformed)?
+            }
+            Access::Console => axum::body::to_bytes(body, MAX_CONSOLE_BODY_BYTES).await.map_err(|_| {
+                Rejection::new(RejectionKind::TooLarge, "the console takes up to 1MB at once")
+            })?,
+            Access::Viewer | Access::Public => Bytes::new(),
         };
-        Ok(Self { name, uri: head.uri, body })
+        Ok(Self { name, uri: head.uri, body, access })
     }
 
     pub fn path(&self) -> Result<String, Rejection> {
@@ -100,7 +106,10 @@ impl Received {
 
     pub fn json<T: DeserializeOwned>(&self) -> Result<T, Rejection> {
         let text = if self.body.is_empty() { b"null" } else { &self.body[..] };
-        serde_json::from_slice(text).map_err(|_| other_version())
+        serde_json::from_slice(text).map_err(|error| match self.access {
+            Access::Socket => other_version(),
+            _ => malformed(format!("in the body: {error}")),
+        })
     }
 
     /// Gives the body away, so that its memory is freed as soon as the handler has made messages of it.

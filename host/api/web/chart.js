@@ -1,6 +1,7 @@
 // A small chart of one or two series, with a point for each second.
 
-import { draw, make, number, setChildren, setText } from "./shared.js";
+import { draw, make, setChildren, setText } from "./dom.js";
+import { number } from "./format.js";
 
 const [SHORTEST, HEIGHT] = [60, 100];
 const TONES = ["first", "second"];

@@ -1,11 +1,14 @@
 // The files in the node's staging folder.
 
-import { ask, byId, call, counted, make, moment, onClick, size, visible } from "./shared.js";
+import { call, get } from "./api.js";
+import { byId, make } from "./dom.js";
+import { counted, second, size, visible } from "./format.js";
+import { onClick } from "./notices.js";
 
-/** @typedef {import("./shared.js").Json} Json */
+/** @typedef {import("./api.js").Json} Json */
 
 export async function open() {
-  const files = await ask("staging");
+  const files = await get("staging");
   const total = files.reduce((/** @type {number} */ sum, /** @type {Json} */ file) => sum + file.bytes, 0);
   byId("staging-summary").textContent = files.length ? `${counted(files.length, "file")}, with ${size(total)}.` : "Staging is empty. It holds plugins, and copies of rolled mapping logs.";
   byId("files").replaceChildren(...files.map(row));
@@ -14,8 +17,8 @@ export async function open() {
 /** @param {Json} file */
 function row({ name, bytes, modified, is_loaded: isLoaded }) {
   const use = isLoaded ? "plugin, in use" : /_\d{6,}\.log$/.test(name) ? "mapping log" : "";
-  const button = Object.assign(onClick(make("button", "Download"), () => download(name)), { ariaLabel: `Download ${name}` });
-  return make("tr", make("td.mono", visible(name)), make("td.number", size(bytes)), make("td.mono", moment(modified).slice(0, 19)), make("td.muted", use), make("td.number", button));
+  const button = Object.assign(onClick(make("button.changes", "Download"), () => download(name)), { ariaLabel: `Download ${name}` });
+  return make("tr", make("td.mono", visible(name)), make("td.number", size(bytes)), make("td.mono", second(modified)), make("td.muted", use), make("td.number", button));
 }
 
 /** A plain link could not carry the token. @param {string} name */

@@ -69,6 +69,13 @@ impl Charset {
         (0..4).find_map(|cut| self.decode(&bytes[..bytes.len().checked_sub(cut)?]))
     }
 
+    /// The character that a hex dump shows for a byte. Unless each character has one byte, only ASCII is shown.
+    pub fn shown(self, byte: u8) -> char {
+        let charset = if self.is_single_byte() { self } else { Self::Utf8 };
+        let character = charset.decode(&[byte]).and_then(|text| text.chars().next());
+        character.filter(|character| !character.is_control()).unwrap_or('.')
+    }
+
     /// How many bytes or UTF-16 code units the text takes, or a character that the set lacks.
     pub fn length(self, text: &str) -> Result<usize, char> {
         match self {

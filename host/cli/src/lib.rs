@@ -14,6 +14,7 @@ mod error;
 mod expected;
 mod input;
 mod metadata;
+mod new_file;
 mod output;
 mod scaffold;
 mod session;

@@ -75,7 +75,8 @@ pub fn span(seconds: f64) -> String {
         seconds @ ..60 => format!("{seconds} s"),
         seconds @ ..3600 => format!("{} min", seconds / 60),
         seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
-        seconds => format!("{} days", seconds / 86_400),
+        seconds @ ..63_072_000 => format!("{} days", seconds / 86_400),
+        seconds => format!("{} years", seconds / 31_536_000),
     }
 }
 

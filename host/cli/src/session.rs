@@ -168,7 +168,7 @@ fn check_owner(data_dir: &Path) -> Result {
 }
 
 /// Makes everything that the node writes private, and lets it hold as many connections as it may.
-fn prepare_process() {
+pub fn prepare_process() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let limit = rustix::process::getrlimit(Resource::Nofile);
     _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });

@@ -30,6 +30,7 @@ pub mod queues;
 mod registry;
 mod source;
 mod tag;
+mod text_search;
 mod trace;
 
 pub use async_trait::async_trait;
@@ -47,6 +48,7 @@ pub use names::{ClientId, ServerAddress, check_defined, check_name, check_token}
 pub use registry::Registry;
 pub use source::*;
 pub use tag::Tag;
+pub use text_search::{BadSearch, TextSearch};
 pub use towline_charset::Charset;
 pub use towline_message::{Attributes, Content, Draft, IdSource, MAX_PRIORITY, Message, MessageId, Messages};
 pub use trace::{Stage, Trace, Validation};

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use towline_connector::pattern::SECRET_MARK;
 use towline_connector::{DEAD_LETTER_QUEUE, Envelope};
+use towline_mapping_log::MappingLogs;
 use towline_store::{Batch, CommitError, Message, Messages, QueueId, Reason, Store, Transaction};
 
 /// Where messages are to be moved, and why.
@@ -16,6 +17,8 @@ pub struct DeadLetterMove<'a> {
     pub reason: &'a str,
     /// True if they have turned out to hold a secret.
     pub is_secret: bool,
+    /// The logs, for a queue that logs what is put on it.
+    pub logs: Option<&'a MappingLogs>,
 }
 
 impl<'a> DeadLetterMove<'a> {
@@ -37,8 +40,13 @@ impl<'a> DeadLetterMove<'a> {
     pub async fn commit(&self, store: &Store, batch: Batch) -> Result<&'a str, CommitError> {
         let full = || CommitError::QueueFull { queue: DEAD_LETTER_QUEUE.into() };
         let (name, letters) = self.prepare(store, batch.messages()).ok_or_else(full)?;
+        let letters = Arc::new(letters);
         let mut change = Transaction::default();
-        change.remove(batch, Reason::DeadLettered).append(QueueId::of(name), Arc::new(letters));
-        store.commit(change).await.map(|()| name)
+        change.remove(batch, Reason::DeadLettered).append(QueueId::of(name), letters.clone());
+        store.commit(change).await?;
+        if let Some(logs) = self.logs {
+            logs.record_put(QueueId::of(name), &letters);
+        }
+        Ok(name)
     }
 }

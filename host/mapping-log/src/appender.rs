@@ -5,13 +5,15 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::SystemTime;
 
 use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 
 use crate::disk::Disk;
-use crate::index::Indexer;
-use crate::{FORMAT_VERSION, Folders, MappingLogSettings, files};
+use crate::files::{self, Form};
+use crate::index::{INDEX_START, Indexer};
+use crate::{FORMAT_VERSION, Folders, MappingLogSettings};
 
 /// What a log shares with its thread.
 pub(crate) struct LogState {
@@ -44,6 +46,7 @@ struct OpenLog {
     path: PathBuf,
     file: File,
     has_records: bool,
+    created: SystemTime,
     indexer: Indexer,
     index: File,
 }
@@ -78,6 +81,9 @@ impl Appender {
                 self.open(self.newest_serial()?)?
             }
         };
+        if current.has_records && current.is_old(&settings) {
+            current = self.roll(&settings, current)?;
+        }
         while !lines.is_empty() {
             let room = settings.size.0.saturating_sub(current.indexer.end()).min(lines.len() as u64) as usize;
             let last_break = match memchr::memrchr(b'\n', &lines[..room]) {
@@ -102,21 +108,23 @@ impl Appender {
         Ok(())
     }
 
-    /// The serial to append to. It is above those of the copies in staging, so that a fresh data directory does not reuse
+    /// The serial to append to. It is above those of the archives and of the copies in staging, so that a fresh data directory does not reuse
     /// their names.
     fn newest_serial(&self) -> io::Result<u64> {
         let transport = &self.log.transport;
-        let live = files::describe(&self.disk.folders.live, |name| name == transport)?
+        let live = files::describe(&self.disk.folders.live, Form::Plain, |name| name == transport)?
             .pop()
             .map_or(0, |file| file.serial);
         let copies = self.disk.staging.list_unless_hung().into_iter();
         let copied = copies.filter(|copy| copy.transport == *transport).map(|copy| copy.serial).max();
-        Ok(live.max(copied.unwrap_or(0) + 1).max(self.last_serial))
+        let archives = files::list(&self.disk.folders.history, Form::Compressed)?.into_iter();
+        let archived = archives.filter(|(name, _)| name == transport).map(|(_, serial)| serial).max();
+        Ok(live.max(copied.max(archived).unwrap_or(0) + 1).max(self.last_serial))
     }
 
     fn open(&mut self, serial: u64) -> io::Result<OpenLog> {
         let Folders { live, indexes, .. } = &self.disk.folders;
-        let name = files::name(&self.log.transport, serial);
+        let name = Form::Plain.name(&self.log.transport, serial);
         let path = live.join(&name);
         let index_path = indexes.join(&name);
         self.disk.inventory.verify(&path);
@@ -135,7 +143,10 @@ impl Appender {
         let header = json!({"type": "log", "format": FORMAT_VERSION, "transport": self.log.transport});
         let header = format!("{header}\n");
         let has_records = indexer.end() > header.len() as u64;
-        let mut current = OpenLog { path, file, has_records, indexer, index: File::create(index_path)? };
+        let created = file.metadata()?.created().unwrap_or_else(|_| SystemTime::now());
+        let mut current =
+            OpenLog { path, file, has_records, created, indexer, index: File::create(index_path)? };
+        current.index.write_all(INDEX_START)?;
         current.save_index()?;
         if current.indexer.end() == 0 {
             current.write(header.as_bytes())?;
@@ -149,11 +160,11 @@ impl Appender {
         finished.indexer.finish_block();
         finished.save_index()?;
         let finished_serial = self.last_serial;
-        let next = self.open(finished_serial + 1)?;
         if settings.copy_rolled_to_staging {
             self.disk.inventory.add_uncopied(&self.log.transport, finished_serial);
             self.disk.staging.wanted.notify_one();
         }
+        let next = self.open(finished_serial + 1)?;
         self.disk.delete_surplus(&self.log.transport, settings)?;
         self.disk.keep_reserve()?;
         Ok(next)
@@ -161,6 +172,14 @@ impl Appender {
 }
 
 impl OpenLog {
+    /// A file is deleted whole, so under `keep` it must not span much of that time.
+    fn is_old(&self, settings: &MappingLogSettings) -> bool {
+        settings
+            .keep
+            .unless_zero()
+            .is_some_and(|keep| self.created.elapsed().is_ok_and(|age| age > keep / 10))
+    }
+
     fn write(&mut self, lines: &[u8]) -> io::Result<()> {
         self.file.write_all(lines)?;
         self.indexer.add(lines);

@@ -27,6 +27,12 @@ pub enum Fate {
     Withdrawn,
     /// An operator put them back on the queue.
     Retried,
+    /// A consumer of a local queue got them under a lease.
+    Leased,
+    /// That consumer backed them out, or let the lease run out.
+    BackedOut,
+    /// It gave them back untouched.
+    Released,
     /// They were sent and not confirmed.
     #[serde(untagged)]
     Failed(FailureKind),

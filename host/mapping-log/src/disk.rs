@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{fs, io};
 
-use crate::files::{self, LogFile};
+use crate::files::{self, Form, LogFile};
+use crate::history::History;
 use crate::logs::Inventory;
 use crate::staging::Staging;
 use crate::{Folders, MappingLogSettings};
@@ -17,6 +18,7 @@ pub(crate) struct Disk {
     pub folders: Folders,
     pub inventory: Arc<Inventory>,
     pub staging: Staging,
+    pub history: History,
     reserve: Option<u64>,
     is_short: AtomicBool,
 }
@@ -25,6 +27,7 @@ impl Disk {
     pub fn new(folders: Folders, reserve: Option<u64>, inventory: Arc<Inventory>) -> Self {
         Self {
             staging: Staging::new(&folders.staging),
+            history: History::new(folders.clone(), inventory.clone()),
             folders,
             inventory,
             reserve,
@@ -54,7 +57,9 @@ impl Disk {
                     "the disk has less room than `node.disk_reserve`, which is kept for the queues",
                 ));
             };
-            if oldest.path.parent() == Some(&self.folders.live) {
+            if oldest.form == Form::Compressed {
+                self.history.delete_for_room(&oldest)?;
+            } else if oldest.path.parent() == Some(&self.folders.live) {
                 self.delete(&oldest)?;
             } else {
                 files::remove(&oldest.path)?;
@@ -65,11 +70,14 @@ impl Disk {
         Ok(())
     }
 
-    /// Deletes a log's files beyond its `files`. Those that wait to be copied stay, up to `staging_size`.
+    /// Deletes a log's files beyond its `files`, unless it keeps them by age. Those that wait to be copied stay, up to `staging_size`.
     pub(crate) fn delete_surplus(&self, transport: &str, settings: &MappingLogSettings) -> io::Result<()> {
+        if settings.keep.unless_zero().is_some() {
+            return Ok(());
+        }
         let uncopied = self.inventory.uncopied();
         let mut room = settings.staging_size.0;
-        let own = files::describe(&self.folders.live, |name| name == transport)?;
+        let own = files::describe(&self.folders.live, Form::Plain, |name| name == transport)?;
         for file in own.iter().rev().skip(settings.files.get() as usize) {
             if uncopied.contains(&(transport.into(), file.serial)) && file.metadata.len() <= room {
                 room -= file.metadata.len();
@@ -86,7 +94,7 @@ impl Disk {
 
     fn delete(&self, file: &LogFile) -> io::Result<()> {
         if self.inventory.remove_uncopied(&file.transport, file.serial) {
-            let name = files::name(&file.transport, file.serial);
+            let name = Form::Plain.name(&file.transport, file.serial);
             self.inventory.report(format!("{name} had to be deleted before it could be copied to staging"));
         }
         self.inventory.forget(&file.path);
@@ -94,17 +102,18 @@ impl Disk {
     }
 
     fn delete_index(&self, file: &LogFile) {
-        _ = fs::remove_file(self.folders.indexes.join(files::name(&file.transport, file.serial)));
+        _ = fs::remove_file(self.folders.indexes.join(Form::Plain.name(&file.transport, file.serial)));
     }
 
     fn oldest_rolled(&self) -> io::Result<Option<LogFile>> {
         let device = fs::metadata(&self.folders.data)?.dev();
-        let own = files::describe(&self.folders.live, |_| true)?;
+        let own = files::describe(&self.folders.live, Form::Plain, |_| true)?;
         let rolled =
             own.windows(2).filter(|pair| pair[0].transport == pair[1].transport).map(|pair| pair[0].clone());
-        let on_this_disk =
-            rolled.chain(self.staging.list_unless_hung()).filter(|file| file.metadata.dev() == device);
-        let ours = on_this_disk.filter(|file| files::is_mapping_log(&file.path));
-        Ok(ours.min_by_key(|file| file.metadata.modified().ok()))
+        let archives = files::describe(&self.folders.history, Form::Compressed, |_| true)?;
+        let mut all = Vec::from_iter(rolled.chain(self.staging.list_unless_hung()).chain(archives));
+        all.retain(|file| file.metadata.dev() == device);
+        all.sort_by_key(|file| file.metadata.modified().ok());
+        Ok(all.into_iter().find(|file| file.form == Form::Compressed || files::is_mapping_log(&file.path)))
     }
 }

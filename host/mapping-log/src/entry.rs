@@ -13,7 +13,7 @@ use towline_connector::Charset;
 use towline_connector::content_type::charset_named;
 use towline_message::MessageId;
 
-use crate::Fate;
+use crate::{Fate, Lineage};
 
 /// An entry keeps this many attempts. Beyond that, those in the middle are dropped.
 const MAX_ATTEMPTS: usize = 100;
@@ -42,8 +42,8 @@ impl MessageStatus {
 
     pub(crate) fn after(outcome: Fate) -> Self {
         match outcome {
-            Fate::Failed(_) => Self::Failed,
-            Fate::Retried => Self::Queued,
+            Fate::Failed(_) | Fate::BackedOut => Self::Failed,
+            Fate::Retried | Fate::Leased | Fate::Released => Self::Queued,
             fate => Self::Ended(fate),
         }
     }
@@ -59,8 +59,8 @@ impl FromStr for MessageStatus {
 
     fn from_str(text: &str) -> Result<Self, UnknownStatus> {
         match serde_json::from_value(text.replace('-', "_").into()) {
-            Ok(Self::Ended(Fate::Failed(_) | Fate::Retried)) | Err(_) => Err(UnknownStatus),
-            Ok(status) => Ok(status),
+            Ok(status @ Self::Ended(fate)) if Self::after(fate) != status => Err(UnknownStatus),
+            status => status.or(Err(UnknownStatus)),
         }
     }
 }
@@ -127,7 +127,7 @@ pub struct Entry {
     /// When it came in.
     #[schemars(with = "String")]
     pub time: Timestamp,
-    /// Its transport, unless it was refused.
+    /// Its transport or its local queue, unless it was refused.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub transport: String,
     /// Its map, unless it was posted as a ready payload.
@@ -137,6 +137,19 @@ pub struct Entry {
     pub plugin: Option<LoggedPlugin>,
     /// Its id.
     pub id: MessageId,
+    /// For a replay, the id of the first message that was made of its event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replay_of: Option<MessageId>,
+    /// For a replay, when its event first came in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub first_time: Option<Timestamp>,
+    /// The id under which the log keeps the request, message or file that its event came in, if it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub original: Option<MessageId>,
+    /// How many events of that came before this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<u64>,
     /// Where it stands.
     #[serde(default)]
     pub status: MessageStatus,
@@ -181,6 +194,9 @@ pub struct Entry {
     /// What happened to it, in order.
     #[serde(default)]
     pub attempts: Vec<LoggedAttempt>,
+    /// How many attempts are left out after the first 50, since there were too many to show.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attempts_left_out: u64,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -188,6 +204,20 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 impl Entry {
+    /// How many attempts come before any that are left out.
+    pub const FIRST_ATTEMPTS: usize = MAX_ATTEMPTS / 2;
+
+    /// Whether it was still on its queue when the log was read.
+    pub fn is_queued(&self) -> bool {
+        matches!(self.status, MessageStatus::Queued | MessageStatus::Failed)
+    }
+
+    /// Where its event came from, as a replay of it must say.
+    pub fn lineage(&self) -> Lineage {
+        let first = (self.replay_of.unwrap_or(self.id), self.first_time.unwrap_or(self.time));
+        Lineage { original: self.original.zip(self.event), replay_of: Some(first) }
+    }
+
     /// Whether the log has all that its map read, with nothing masked or shortened.
     pub fn has_whole_input(&self) -> bool {
         !self.masked && self.input_size.is_none() && self.previous_size.is_none()
@@ -234,7 +264,7 @@ impl Entry {
             self.attempts.insert(self.attempts.len() - later, attempt.clone());
         }
         if self.attempts.len() > MAX_ATTEMPTS {
-            self.attempts.remove(MAX_ATTEMPTS / 2);
+            self.attempts_left_out += 1 + self.attempts.remove(Self::FIRST_ATTEMPTS).repeats;
         }
         self.status = self.attempts.last().map_or(self.status, |last| MessageStatus::after(last.outcome));
     }

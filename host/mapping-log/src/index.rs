@@ -1,5 +1,5 @@
 //! What each megabyte of a log holds. The writer keeps this in a file beside each log, as postcard records.
-//! It is only a cache: whatever it does not cover is read and indexed again.
+//! That is only a cache: whatever it does not cover is read and indexed again. An archive stores the same records.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
@@ -12,8 +12,11 @@ use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 use towline_message::{IdRun, IdRuns, MessageId};
 
-use crate::{ATTEMPT_START, Fate, MESSAGE_START};
+use crate::lines::REPLAY_OF;
+use crate::{ATTEMPT_START, Fate, MESSAGE_START, ORIGINAL_START};
 
+/// An index file starts with this. One that does not has records of another layout, and is ignored.
+pub(crate) const INDEX_START: &[u8] = b"TOWLINE INDEX 2\n";
 const BLOCK_BYTES: u64 = 1 << 20;
 /// Ids from one process have their first half in common, and rise. A block that needs more ranges than this gets one
 /// that covers every id.
@@ -25,6 +28,11 @@ pub(crate) static BINARY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""pa
 
 /// An id as it stands in a log, which sorts as its number does.
 pub(crate) type Hex = [u8; 32];
+
+/// A line's own id, and what follows it.
+pub(crate) fn split_at_id(line: &[u8]) -> Option<(&Hex, &[u8])> {
+    line[ID.find(line)? + ID.needle().len()..].split_first_chunk()
+}
 
 /// Ranges that cover some ids, and perhaps other ids between those.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -39,6 +47,10 @@ impl IdRanges {
             None if is_crowded => self.0 = vec![([0; 32], [u8::MAX; 32])],
             None => self.0.push((*id, *id)),
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn covers(&self, id: MessageId) -> bool {
@@ -67,7 +79,10 @@ pub(crate) struct Block {
     pub span: Range<u64>,
     /// The times of its earliest and its latest message, in microseconds.
     pub times: Option<(i64, i64)>,
+    /// The ids of its messages and of its originals.
     pub messages: IdRanges,
+    /// The messages that its own are replays of.
+    pub replayed: IdRanges,
     /// The messages that its attempts are about.
     pub attempts: IdRanges,
     /// Whether any of those attempts ended in anything but delivery.
@@ -91,7 +106,7 @@ impl Indexer {
         let length = log.metadata()?.len();
         let cached = std::fs::read(index).unwrap_or_default();
         let mut indexer = Self::default();
-        let mut rest = &cached[..];
+        let mut rest = cached.strip_prefix(INDEX_START).unwrap_or_default();
         while let Ok((block, after)) = postcard::take_from_bytes::<Block>(rest)
             && block.span.start == indexer.end()
             && (block.span.start + 1..=length).contains(&block.span.end)
@@ -124,6 +139,8 @@ impl Indexer {
             // A line that a crash cut short is not indexed, and a search skips it too.
             _ = if line.starts_with(MESSAGE_START.as_bytes()) {
                 self.add_message(line)
+            } else if line.starts_with(ORIGINAL_START.as_bytes()) {
+                self.add_id(line).map(drop)
             } else {
                 self.add_attempt(line)
             };
@@ -135,6 +152,12 @@ impl Indexer {
         }
     }
 
+    /// All of the file's blocks, with the last one that is not full.
+    pub fn into_blocks(mut self) -> Vec<Block> {
+        self.finish_block();
+        self.finished
+    }
+
     pub fn finish_block(&mut self) {
         let next = Block { span: self.end()..self.end(), ..Block::default() };
         let block = std::mem::replace(&mut self.current, next);
@@ -144,8 +167,17 @@ impl Indexer {
         self.last_time.clear();
     }
 
+    /// Adds a line's own id, and gives what follows that.
+    fn add_id<'a>(&mut self, line: &'a [u8]) -> Option<&'a [u8]> {
+        let (id, rest) = split_at_id(line)?;
+        self.current.messages.add(id);
+        rest.get(1..)
+    }
+
     fn add_message(&mut self, line: &[u8]) -> Option<()> {
-        self.current.messages.add(line[ID.find(line)? + ID.needle().len()..].first_chunk()?);
+        if let Some(replayed) = self.add_id(line)?.strip_prefix(REPLAY_OF.as_bytes()) {
+            self.current.replayed.add(replayed.first_chunk()?);
+        }
         let from_time = line.get(TIME_AT..)?;
         let written = &from_time[..memchr::memchr(b'"', from_time)?];
         if written != self.last_time {

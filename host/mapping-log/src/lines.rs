@@ -10,8 +10,9 @@ use towline_connector::content_type::charset_in;
 use towline_connector::pattern::has_secret;
 use towline_message::MessageId;
 
-use crate::{LoggedPlugin, LoggedRefusal, MESSAGE_START};
+use crate::{LoggedPlugin, LoggedRefusal, MESSAGE_START, Original};
 
+pub(crate) const REPLAY_OF: &str = r#","replay_of":""#;
 const MASKED: &[u8] = br#","masked":true"#;
 
 /// The lines for one request's messages.
@@ -22,6 +23,7 @@ pub struct Lines {
     time_end: usize,
     /// How much of an input or a payload is kept.
     limit: usize,
+    keeps_originals: bool,
     pub(crate) text: Vec<u8>,
 }
 
@@ -38,17 +40,29 @@ pub struct Input<'a> {
     pub is_further: bool,
     /// Whether its secrets have been starred out.
     pub is_masked: bool,
+    /// Where it came from.
+    pub lineage: Lineage,
+}
+
+/// What an event was read from.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Lineage {
+    /// The id of its [`Original`], and how many events of that came before it.
+    pub original: Option<(MessageId, u64)>,
+    /// For a replay, the id and the time of the event's first message.
+    pub replay_of: Option<(MessageId, Timestamp)>,
 }
 
 // Writing to a vector cannot fail, so those results are dropped throughout.
 impl Lines {
-    pub(crate) fn new(time: Timestamp, limit: usize, input_size: usize) -> Self {
+    pub(crate) fn new(time: Timestamp, limit: usize, keeps_originals: bool, input_size: usize) -> Self {
         let mut prefix = Vec::with_capacity(128);
         _ = write!(prefix, r#"{MESSAGE_START}"time":"{time:.6}","#);
         Self {
             time_end: prefix.len(),
             prefix,
             limit,
+            keeps_originals,
             text: Vec::with_capacity(input_size.min(1 << 20) * 5 / 2 + 128),
         }
     }
@@ -118,11 +132,34 @@ impl Lines {
         _ = writeln!(self.text, r#","status":"refused","refusal":{}}}"#, serde_json::json!(rejection));
     }
 
+    /// Adds the bytes of an original from `offset` on, unless the log keeps none.
+    pub fn add_original(&mut self, original: &Original, offset: u64, bytes: &[u8]) {
+        if self.keeps_originals {
+            original.write_lines(offset, bytes, &mut self.text);
+        }
+    }
+
+    /// `replay_of` must come straight after the id, where the index looks for it.
+    #[inline]
+    fn add_lineage(&mut self, lineage: &Lineage) {
+        if let Some((id, time)) = lineage.replay_of {
+            _ = write!(self.text, r#"{REPLAY_OF}{id}","first_time":"{time:.6}""#);
+        }
+        if let Some((id, event)) = lineage.original.filter(|_| self.keeps_originals) {
+            self.text.extend_from_slice(br#","original":""#);
+            self.text.extend_from_slice(&id.hex());
+            _ = write!(self.text, r#"","event":{event}"#);
+        }
+    }
+
     fn begin(&mut self, id: MessageId, input: Option<Input>) {
         self.text.extend_from_slice(&self.prefix);
         self.text.extend_from_slice(br#""id":""#);
         self.text.extend_from_slice(&id.hex());
         self.text.push(b'"');
+        if let Some(input) = &input {
+            self.add_lineage(&input.lineage);
+        }
         if input.is_some_and(|input| input.is_masked) {
             self.text.extend_from_slice(MASKED);
         }

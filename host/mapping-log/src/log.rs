@@ -10,12 +10,12 @@ use serde_json::json;
 use crate::appender::{Appender, LogState};
 use crate::disk::Disk;
 use crate::logs::Spool;
-use crate::{Attempt, Lines, MappingLogSettings, MessageSize};
+use crate::{Attempt, Lines, MappingLogSettings};
 
 /// A large request's lines are handed over in pieces of about this size, so that they are never in memory twice.
 const PIECE_BYTES: usize = 512 << 10;
 
-/// One transport's log. Under load it slows its callers and drops nothing, so it has a gap only if its disk hangs or fails.
+/// The log of one transport or local queue. Under load it slows its callers and drops nothing, so it has a gap only if its disk hangs or fails.
 pub struct MappingLog {
     pub(crate) state: Arc<LogState>,
     spool: Spool,
@@ -60,11 +60,17 @@ impl MappingLog {
 
     /// Starts the lines for a request of about `input_size` bytes.
     pub fn lines(&self, time: Timestamp, input_size: usize) -> Lines {
-        let MessageSize(limit) = self.state.settings.read().message_size;
-        Lines::new(time, limit.map_or(usize::MAX, |limit| limit.0 as usize), input_size)
+        let settings = self.state.settings.read();
+        let limit = settings.message_size.0.map_or(usize::MAX, |limit| limit.0 as usize);
+        Lines::new(time, limit, settings.keeps_originals(), input_size)
     }
 
-    /// Appends `message` lines.
+    /// Whether it keeps records as they came.
+    pub fn keeps_originals(&self) -> bool {
+        self.state.settings.read().keeps_originals()
+    }
+
+    /// Appends some lines.
     pub fn write(&self, lines: &Lines) {
         self.append(&lines.text);
     }

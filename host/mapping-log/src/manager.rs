@@ -7,19 +7,21 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use towline_settings::Size;
-use towline_store::QueueId;
+use towline_store::{Messages, QueueId};
 
 use crate::disk::Disk;
+use crate::files::Form;
 use crate::logs::Inventory;
-use crate::{Folders, MappingLog, MappingLogSettings, MessageSize, REJECTIONS, files, staging};
+use crate::{Attempt, Folders, MappingLog, MappingLogSettings, MessageSize, REJECTIONS, staging};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// A node's mapping logs: one for each transport, and one for rejected submissions.
+/// A node's mapping logs: one for each transport and local queue that has one, and one for rejected submissions.
 pub struct MappingLogs {
     disk: Arc<Disk>,
     /// A log stays through reloads, so that its files never have two writers.
@@ -27,6 +29,9 @@ pub struct MappingLogs {
     rejections: Arc<MappingLog>,
     /// Whoever copies to staging holds this.
     copying: Mutex<()>,
+    /// Whoever compresses logs holds this.
+    compressing: Mutex<()>,
+    history_problem: Mutex<Option<String>>,
 }
 
 impl MappingLogs {
@@ -40,10 +45,17 @@ impl MappingLogs {
             ..Default::default()
         };
         let rejections = Arc::new(MappingLog::new(REJECTIONS, settings, disk.clone()));
-        Self { disk, logs: Mutex::default(), rejections, copying: Mutex::default() }
+        Self {
+            disk,
+            logs: Mutex::default(),
+            rejections,
+            copying: Mutex::default(),
+            compressing: Mutex::default(),
+            history_problem: Mutex::default(),
+        }
     }
 
-    /// Gives a transport's log its settings, or turns it off.
+    /// Gives the log of a transport or a local queue its settings, or turns it off.
     pub fn configure(&self, transport: &str, settings: Option<&MappingLogSettings>) {
         let settings =
             settings.cloned().unwrap_or(MappingLogSettings { enabled: false, ..Default::default() });
@@ -54,7 +66,7 @@ impl MappingLogs {
         *log.state.settings.write() = settings;
     }
 
-    /// The log of the transport whose queue this is, if it has one.
+    /// The log of this queue, or of the transport whose queue it is, if there is one.
     pub fn of(&self, queue: QueueId) -> Option<Arc<MappingLog>> {
         self.logs.lock().get(&queue).filter(|log| log.state.settings.read().enabled).cloned()
     }
@@ -101,7 +113,7 @@ impl MappingLogs {
         }
     }
 
-    /// Keeps the reserve, checks the inventory and copies rolled logs, until it is dropped.
+    /// Keeps the reserve, checks the inventory, and copies and compresses rolled logs, until it is dropped.
     pub async fn maintain(self: Arc<Self>) {
         let watch_disk = async {
             loop {
@@ -123,7 +135,50 @@ impl MappingLogs {
                 _ = spawn_blocking(move || logs.copy_to_staging()).await;
             }
         };
-        tokio::join!(watch_disk, copy);
+        let compress = async {
+            loop {
+                sleep(MAINTENANCE_INTERVAL).await;
+                let logs = self.clone();
+                _ = spawn_blocking(move || logs.keep_history()).await;
+            }
+        };
+        tokio::join!(watch_disk, copy, compress);
+    }
+
+    /// Blocks until the rolled logs that are kept by age are compressed, and those that are too old are deleted.
+    pub fn keep_history(&self) {
+        let _compressing = self.compressing.lock();
+        let keep_of = |log: &Arc<MappingLog>| {
+            Some((log.name().to_owned(), log.state.settings.read().keep.unless_zero()?))
+        };
+        let keeps = Vec::from_iter(self.all().iter().filter_map(keep_of));
+        let history = &self.disk.history;
+        let compressed = keeps.iter().try_for_each(|(name, _)| history.compress(name));
+        let failure = history.expire(&keeps).and(compressed).err();
+        *self.history_problem.lock() =
+            failure.map(|error| format!("the mapping logs' history cannot be kept: {error}"));
+    }
+
+    /// Why rolled logs are not being compressed or deleted, if they are not.
+    pub fn history_problem(&self) -> Option<String> {
+        self.history_problem.lock().clone()
+    }
+
+    /// Logs messages that have been put on a queue as they are, if that queue has a log.
+    pub fn record_put(&self, queue: QueueId, messages: &Messages) {
+        let Some(log) = self.of(queue) else { return };
+        let mut lines = log.lines(Timestamp::now(), messages.stored_size() as usize);
+        for message in messages.unqueued() {
+            lines.add(message.id(), None, message.payload(), &message.attributes().headers);
+        }
+        log.write(&lines);
+    }
+
+    /// Logs what has just become of some messages of a queue, if that queue has a log.
+    pub fn record(&self, queue: QueueId, attempt: &Attempt) {
+        if let Some(log) = self.of(queue) {
+            log.record(attempt, Timestamp::now());
+        }
     }
 
     /// Blocks until each rolled log that waits is copied, or one cannot be.
@@ -145,7 +200,7 @@ impl MappingLogs {
             inventory.remove_uncopied(transport, serial);
             return Ok(());
         };
-        let name = files::name(transport, serial);
+        let name = Form::Plain.name(transport, serial);
         match File::open(folders.live.join(&name)) {
             // The inventory reports a file that has gone.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
-use towline_settings::{Megabytes, Size};
+use towline_settings::{Megabytes, Period, Size};
 
 /// A record of each message: its input, its payload and every attempt to deliver it.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -14,8 +14,12 @@ pub struct MappingLogSettings {
     pub enabled: bool,
     /// The size at which a file rolls over. A bare number is MB.
     pub size: Megabytes,
-    /// How many files are kept.
+    /// How many files are kept, unless `keep` is set.
     pub files: NonZeroU32,
+    /// Compress each file when it rolls over, and keep it for this long, such as `400d`. With 0, `files` applies.
+    pub keep: Period,
+    /// Keep each CSV, XML or other record as it came, so that a replay can read it again. This needs `message_size: entire`.
+    pub originals: bool,
     /// How many bytes of each input and each payload are kept, or `entire`.
     pub message_size: MessageSize,
     /// Copy each file to the staging folder when it rolls over.
@@ -30,10 +34,18 @@ impl Default for MappingLogSettings {
             enabled: true,
             size: Size(10_000_000),
             files: const { NonZeroU32::new(10).unwrap() },
+            keep: Period::default(),
+            originals: true,
             message_size: MessageSize(None),
             copy_rolled_to_staging: false,
             staging_size: Size(1_000_000_000),
         }
+    }
+}
+
+impl MappingLogSettings {
+    pub(crate) fn keeps_originals(&self) -> bool {
+        self.originals && self.message_size.0.is_none()
     }
 }
 

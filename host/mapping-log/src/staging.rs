@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::Folders;
-use crate::files::{self, LogFile};
+use crate::files::{self, Form, LogFile};
 
 const LISTING_LIMIT: Duration = Duration::from_secs(1);
 /// A copy that makes no progress for this long is a problem.
@@ -55,8 +55,8 @@ impl Staging {
         }
         let folder = self.folder.clone();
         let (sender, listing) = channel();
-        let thread =
-            std::thread::Builder::new().spawn(move || _ = sender.send(files::describe(&folder, |_| true)));
+        let thread = std::thread::Builder::new()
+            .spawn(move || _ = sender.send(files::describe(&folder, Form::Plain, |_| true)));
         match listing.recv_timeout(LISTING_LIMIT) {
             Ok(copies) => copies.unwrap_or_default(),
             Err(_) => {
@@ -103,7 +103,7 @@ impl Staging {
 
     /// Deletes a transport's oldest copies beyond `room`.
     pub(crate) fn delete_surplus(&self, transport: &str, mut room: u64) -> io::Result<()> {
-        for copy in files::describe(&self.folder, |name| name == transport)?.iter().rev() {
+        for copy in files::describe(&self.folder, Form::Plain, |name| name == transport)?.iter().rev() {
             if copy.metadata.len() > room && files::is_mapping_log(&copy.path) {
                 files::remove(&copy.path)?;
             }
@@ -121,10 +121,12 @@ impl Staging {
 pub(crate) fn delete_unused_indexes(folders: &Folders) -> io::Result<()> {
     let Folders { live, staging, indexes, .. } = folders;
     // A log is made before its index, so with the indexes listed first a new one never passes for unused.
-    let indexed = files::list(indexes)?;
-    let kept = BTreeSet::from_iter(files::list(live)?.into_iter().chain(files::list(staging)?));
+    let indexed = files::list(indexes, Form::Plain)?;
+    let kept = BTreeSet::from_iter(
+        files::list(live, Form::Plain)?.into_iter().chain(files::list(staging, Form::Plain)?),
+    );
     for (transport, serial) in indexed.iter().filter(|file| !kept.contains(file)) {
-        files::remove(&indexes.join(files::name(transport, *serial)))?;
+        files::remove(&indexes.join(Form::Plain.name(transport, *serial)))?;
     }
     Ok(())
 }

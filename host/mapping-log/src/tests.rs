@@ -50,8 +50,9 @@ fn a_search_joins_messages_with_their_attempts_across_rolled_files() {
 #[test]
 fn no_damage_causes_a_panic_and_the_index_hides_no_message() {
     let folder = tempfile::tempdir().unwrap();
-    let [live, staging, indexes] = ["", "staging", "index"].map(|name| folder.path().join(name));
-    let folders = Folders { data: folder.path().into(), live, staging, indexes };
+    let [live, history, staging, indexes] =
+        ["", "history", "staging", "index"].map(|name| folder.path().join(name));
+    let folders = Folders { data: folder.path().into(), live, history, staging, indexes };
     let with_shorter_times = SAMPLE.replace("53901Z", "539Z");
     let last_time = SAMPLE.rfind(MESSAGE_START).unwrap() + MESSAGE_START.len();
     let with_a_late_time = [&SAMPLE[..last_time], r#""x":1,"#, &SAMPLE[last_time..]].concat();
@@ -68,7 +69,7 @@ fn no_damage_causes_a_panic_and_the_index_hides_no_message() {
                     || memchr::memmem::find(log, format!("\"id\":\"{}\"", entry.id).as_bytes()).is_none()
             );
         }
-        find(Filter { grep: Some("vent".into()), ..Filter::default() }).unwrap();
+        find(Query { grep: Some("vent".into()), ..Query::default() }.compile(&[]).unwrap()).unwrap();
         all.len() == SAMPLE.matches(MESSAGE_START).count()
     });
 }

@@ -37,7 +37,7 @@ mod xml_text;
 pub use compute::ComputeSettings;
 pub use error::{EventError, Fault, ReadError};
 pub use event::{Event, List, Value};
-pub use inputs::{InputSettings, InputType, Inputs, InputsSettings};
+pub use inputs::{InputSettings, InputType, Inputs, InputsSettings, ShownValue};
 pub use lookup::{LoadedLookups, LookupSettings, Lookups};
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{Batch, Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};

@@ -23,5 +23,6 @@ mod tasks;
 pub use config::{Config, ConsoleSettings, Project, Validations, schema};
 pub use node::{DataDir, Fatal, Node, NodeBuilder, Reloaded, Service, StartError};
 pub use status::{
-    Charts, ListenerReport, MapReport, Monitor, Problem, QueueReport, Rates, Status, TransportReport,
+    Charts, ListenerReport, Losses, MapReport, Monitor, Problem, QueueReport, Rates, Status, TransportReport,
+    WhenFull,
 };

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -186,6 +185,7 @@ impl Parts {
         let flushed = spawn_blocking(move || {
             logs.flush();
             logs.copy_to_staging();
+            logs.keep_history();
         });
         _ = timeout(CLOSING_STEP, async { tokio::join!(flushed, self.events.flush()) }).await;
         self.note_incidents();
@@ -213,10 +213,12 @@ fn watch_for_losses(config: &Config, events: &Events, logs: &MappingLogs) {
     for (name, transport) in &config.transports {
         logs.configure(name, transport.mapping_log.as_ref());
     }
+    for (name, settings) in config.queues.logs() {
+        logs.configure(name, settings);
+    }
 }
 
 fn log_loss(logs: &MappingLogs, loss: &Loss) {
-    let Some(log) = logs.of(loss.queue) else { return };
     let fate = match loss.reason {
         Reason::Delivered => Fate::Delivered,
         Reason::DeadLettered => Fate::DeadLettered,
@@ -226,8 +228,5 @@ fn log_loss(logs: &MappingLogs, loss: &Loss) {
         Reason::Damaged => Fate::Damaged,
         Reason::Moved => Fate::Moved,
     };
-    log.record(
-        &Attempt { ids: &loss.ids, fate, detail: &format!("{} message(s)", loss.count) },
-        Timestamp::now(),
-    );
+    logs.record(loss.queue, &Attempt { ids: &loss.ids, fate, detail: &format!("{} message(s)", loss.count) });
 }

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::sync::Semaphore;
 use towline_connector::{Destination, Envelope, Rejection, Target};
 use towline_delivery::{AttemptLog, SizeLimit, Transport, TransportSpec};
-use towline_mapping_log::{Attempt, MappingLog, MappingLogs};
+use towline_mapping_log::{Attempt, MappingLog, MappingLogs, Original};
 use towline_store::{Ledger, QueueId, Store};
 
 use crate::config::{OnOverflow, TransportConfig};
@@ -71,6 +71,8 @@ pub struct RoutedMap {
     /// Bounds the threads, and so the plugin instances, that it can keep busy.
     pub(crate) threads: Arc<Semaphore>,
     pub(crate) has_secrets: bool,
+    /// True if a log keeps its input as that came. Input that may have a secret is never kept.
+    pub keeps_originals: bool,
 }
 
 impl RoutingTable {
@@ -138,19 +140,32 @@ impl RoutedMap {
             route_indexes.push(names.map(|name| used.insert_full(name, routes[name].clone()).0).collect());
         }
         let threads = std::thread::available_parallelism().map_or(1, usize::from).max(MIN_THREADS);
+        let has_secrets = converter.schema.has_secrets();
+        let mut logs = used.values().filter_map(|route| route.log.as_ref());
         Self {
+            keeps_originals: !has_secrets && logs.any(|log| log.keeps_originals()),
             converter: converter.clone(),
             routes: used.into_values().collect(),
             streak: RejectionStreak::default(),
             route_indexes,
             threads: Arc::new(Semaphore::new(threads)),
-            has_secrets: converter.schema.has_secrets(),
+            has_secrets,
         }
     }
 
     /// The `max_storage` of the smallest queue that its payloads go to.
     pub fn smallest_queue_bytes(&self) -> u64 {
         self.routes.iter().map(|route| route.max_bytes).min().unwrap_or(u64::MAX)
+    }
+
+    /// Writes a part of a file to the logs that keep originals. This blocks while they are behind.
+    pub fn log_original(&self, original: &Original, offset: u64, bytes: &[u8]) {
+        for log in self.routes.iter().filter_map(|route| route.log.as_ref()).filter(|_| self.keeps_originals)
+        {
+            let mut lines = log.lines(Timestamp::now(), 0);
+            lines.add_original(original, offset, bytes);
+            log.write(&lines);
+        }
     }
 
     /// The index in `routes` of one map's transport.
@@ -166,7 +181,7 @@ impl Route {
         config: &TransportConfig,
         store: &Arc<Store>,
         events: Arc<Events>,
-        logs: &MappingLogs,
+        logs: &Arc<MappingLogs>,
     ) -> io::Result<Self> {
         let queue = QueueId::of(name);
         let opening_ledger = store.status(queue).ledger;
@@ -181,6 +196,7 @@ impl Route {
             rules: config.rules.clone(),
             initial_state: config.initial_state,
             attempt_log: log.clone().map(log_attempts),
+            logs: Some(logs.clone()),
         };
         let source = name.to_owned();
         let observer = Box::new(move |event| events.record_of_transport(&source, event));

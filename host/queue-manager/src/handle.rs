@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_connector::queues::{
-    self, ChannelHost, Obstacle, Put, QueueCall, Reply, Sender, SenderTurn, SendingEnd, UnreadableReceipt,
+    self, ChannelHost, NoTurn, Obstacle, Put, QueueCall, Reply, Sender, SenderTurn, SendingEnd,
 };
 use towline_connector::{Accepted, Record, Rejection, async_trait};
 use towline_pipeline::ListenerIntake;
@@ -58,8 +58,12 @@ impl ChannelHost for ListenerHandle {
         PutTarget::for_peer(&self.manager.directory.get(), queue).map(drop)
     }
 
-    async fn take_turn(&self, sender: Sender) -> Result<Box<dyn SenderTurn>, UnreadableReceipt> {
+    async fn take_turn(&self, sender: Sender) -> Result<Box<dyn SenderTurn>, NoTurn> {
         self.manager.senders.take_turn(sender, self.intake.state.clone()).await
+    }
+
+    fn is_stopped(&self, channel: &str) -> bool {
+        self.manager.senders.is_stopped(channel)
     }
 
     fn is_receiving(&self, channel: &str, node: &str) -> bool {

@@ -32,7 +32,7 @@ pub use config::{LocalQueue, ProcessSettings, QueueDefinitions, QueueSettings};
 pub use directory::QueueListing;
 pub use local::LeaseGuard;
 pub use manager::QueueManager;
-pub use tools::{Chosen, ExportPage, Exported, Retried};
+pub use tools::{Chosen, ExportPage, Exported, Retried, Scope};
 use towline_connector::{MAX_PRIORITY, Registry, Rejection, RejectionKind};
 pub use view::{DeadLetterView, MessageView, Page};
 

@@ -11,13 +11,12 @@ use tokio::task::JoinHandle;
 use towline_connector::queues::{Browse, Put, QueueCall, Reply};
 use towline_connector::{Bytes, Rejection};
 use towline_pipeline::{Commit, FileProgress, Pipeline};
-use towline_store::Bookmark;
 
 use crate::channels::{ReceiverStatus, Senders};
 use crate::config::QueueDefinitions;
 use crate::directory::{CurrentDirectory, QueueListing};
 use crate::local::LeaseGuard;
-use crate::tools::{self, Chosen, Retried, Search};
+use crate::tools::{self, Chosen, LastRetry, Retried, Scope, Search};
 use crate::triggers::Triggers;
 use crate::writing::{self, PutTarget};
 
@@ -31,6 +30,7 @@ pub struct QueueManager {
     pub(crate) directory: CurrentDirectory,
     pub(crate) senders: Senders,
     triggers: Arc<Triggers>,
+    last_retry: LastRetry,
     stop: watch::Receiver<()>,
 }
 
@@ -48,6 +48,7 @@ impl QueueManager {
             node_name: node_name.into(),
             senders: Senders::new(pipeline.clone(), directory.clone()),
             triggers: Arc::new(Triggers::new(pipeline.clone(), directory.clone(), node_name, config_file)),
+            last_retry: LastRetry::default(),
             pipeline,
             directory,
             stop,
@@ -81,7 +82,9 @@ impl QueueManager {
         let answer = match call {
             QueueCall::Browse(filter) => {
                 let filter = Browse { max: filter.max.or(NonZeroU32::new(DEFAULT_BROWSED)), ..filter };
-                return tools::browse(self.search(name, filter)?).await.map(Reply::Json);
+                return tools::browse(self.search(name, filter)?, self.last_retry.clone())
+                    .await
+                    .map(Reply::Json);
             }
             QueueCall::Get(get) => return local()?.get(get, guard, self.stop.clone()).await,
             QueueCall::End(lease, ending) => json!(local()?.end_lease(&lease, ending).await?),
@@ -99,19 +102,19 @@ impl QueueManager {
     }
 
     /// Counts the messages that match a filter, with those in flight or under lease.
-    pub async fn count(&self, name: &str, filter: Browse) -> Result<Chosen, Rejection> {
-        tools::count(self.search(name, filter)?).await
+    pub async fn count(&self, name: &str, filter: Browse, scope: &Scope) -> Result<Chosen, Rejection> {
+        tools::count(self.search_within(name, filter, scope).await?, self.last_retry.clone()).await
     }
 
-    /// Deletes the messages that match a filter, up to `end`, and gives their number. Those in flight, in doubt or under
-    /// lease stay.
-    pub async fn purge(&self, name: &str, filter: Browse, end: Option<Bookmark>) -> Result<u64, Rejection> {
-        tools::purge(&self.pipeline, self.search(name, filter)?, end).await
+    /// Deletes the messages that match a filter, and gives their number. Those in flight, in doubt or under lease stay.
+    pub async fn purge(&self, name: &str, filter: Browse, scope: &Scope) -> Result<u64, Rejection> {
+        tools::purge(&self.pipeline, self.search_within(name, filter, scope).await?).await
     }
 
     /// Sends the dead letters that match a filter on to where they were going. With `to`, it can also move a backlog.
-    pub async fn retry(&self, name: &str, filter: Browse, to: Option<String>) -> Result<Retried, Rejection> {
-        tools::retry(&self.pipeline, &self.directory, name, self.search(name, filter)?, to).await
+    pub async fn retry(&self, name: &str, filter: Browse, scope: &Scope) -> Result<Retried, Rejection> {
+        let search = self.search_within(name, filter, scope).await?;
+        tools::retry(&self.pipeline, &self.directory, name, search, scope.to.clone(), &self.last_retry).await
     }
 
     /// Gives an [`ExportPage`](crate::ExportPage) of the messages that match a filter.
@@ -140,6 +143,16 @@ impl QueueManager {
         self.senders.statuses()
     }
 
+    /// Whether an operator has stopped the receiving end of a channel.
+    pub fn is_channel_stopped(&self, channel: &str) -> bool {
+        self.senders.is_stopped(channel)
+    }
+
+    /// Stops or starts the receiving end of a channel, now and after restarts.
+    pub async fn set_channel_stopped(&self, channel: &str, is_stopped: bool) -> Result<(), Rejection> {
+        self.senders.set_stopped(channel, is_stopped).await.map_err(Rejection::unavailable)
+    }
+
     /// Each queue whose trigger failed when it last fired, with the cause.
     pub fn failing_triggers(&self) -> Vec<(String, String)> {
         self.triggers.failures()
@@ -148,6 +161,10 @@ impl QueueManager {
     /// Forgets those failures, once an operator has acknowledged them.
     pub fn forget_trigger_failures(&self) {
         self.triggers.forget_failures();
+    }
+
+    async fn search_within(&self, name: &str, filter: Browse, scope: &Scope) -> Result<Search, Rejection> {
+        self.search(name, filter)?.within(scope, self.pipeline.logs().clone()).await
     }
 
     fn search(&self, name: &str, filter: Browse) -> Result<Search, Rejection> {

@@ -19,6 +19,7 @@ use towline_connector::{
 };
 use towline_delivery::DeadLetterMove;
 use towline_mapping::InputFormat;
+use towline_mapping_log::Fate;
 use towline_pipeline::{EVENT_QUEUE, EventKind, ListenerIntake, Rejected};
 use towline_settings::SettingsError;
 use towline_store::{Attributes, Batch, Message, Reason, Selection, Transaction};
@@ -154,9 +155,11 @@ impl Feeder {
             return Err(Rejection::unavailable("its transport has store and forward off"));
         }
         let events = commit.accepted.accepted;
+        let record = self.queue.recorder(&batch);
         let mut transaction = Transaction::default();
         transaction.remove(batch, Reason::Delivered);
         pipeline.commit_now(commit, transaction).await.map_err(Rejection::unavailable)?;
+        record(Fate::Delivered, &format!("to map {}", self.map));
         self.intake.state.count_accepted(events);
         Ok(())
     }
@@ -171,8 +174,11 @@ impl Feeder {
             backout_queue: &self.queue.backout_queue,
             reason: &reason,
             is_secret: pipeline.routing().may_be_secret(Some(&self.map)),
+            logs: Some(pipeline.logs()),
         };
+        let record = self.queue.recorder(&batch);
         let moved_to = letter.commit(pipeline.store(), batch).await.map_err(Rejection::unavailable)?;
+        record(Fate::DeadLettered, &format!("moved to {moved_to}: {reason}"));
         let detail = format!("message {} moved to {moved_to}: {reason}", message.id());
         pipeline.count_failed(&self.map, rejection);
         self.intake.log_rejected(Rejected {

@@ -107,7 +107,15 @@ async fn a_message_is_moved_aside_at_its_backout_threshold_and_a_retry_brings_it
     }
     assert!(fixture.payloads("Q").await.is_empty());
 
-    assert_eq!(fixture.manager.retry(DEAD_LETTER_QUEUE, Browse::default(), None).await.unwrap().retried, 1);
+    assert_eq!(
+        fixture
+            .manager
+            .retry(DEAD_LETTER_QUEUE, Browse::default(), &crate::Scope::default())
+            .await
+            .unwrap()
+            .retried,
+        1
+    );
     assert_eq!(fixture.payloads("Q").await, ["poison"]);
     assert!(fixture.payloads(DEAD_LETTER_QUEUE).await.is_empty());
 }

@@ -91,6 +91,9 @@ pub struct DeadLetterView {
     /// The queue that it was meant for, if it named one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub queue: Option<String>,
+    /// In a browse, true if the node's latest retry had sent it again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed_again: bool,
 }
 
 impl<'a> MessageView<'a> {

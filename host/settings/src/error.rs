@@ -26,6 +26,13 @@ pub(crate) struct Place {
     pub length: usize,
 }
 
+impl Place {
+    /// The text that stands here.
+    pub fn spelling(&self) -> String {
+        self.source.text.chars().skip(self.offset).take(self.length).collect()
+    }
+}
+
 /// A fault in the settings.
 #[derive(Clone)]
 pub struct SettingsError(Box<Details>);
@@ -37,12 +44,26 @@ struct Details {
     place: Option<Place>,
     /// The keys that lead to the fault, innermost first.
     keys: Vec<String>,
+    is_unresolved: bool,
 }
 
 impl SettingsError {
     /// An error with no place yet.
     pub fn new(message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { message: message.to_string(), help: None, place: None, keys: Vec::new() }))
+        let message = message.to_string();
+        Self(Box::new(Details { message, help: None, place: None, keys: Vec::new(), is_unresolved: false }))
+    }
+
+    /// The error for a variable or a file that this process cannot read.
+    pub(crate) fn unresolved(message: impl fmt::Display) -> Self {
+        let mut error = Self::new(message);
+        error.0.is_unresolved = true;
+        error
+    }
+
+    /// True if the fault is only that this process lacks a variable or a file, which a running node may have.
+    pub fn is_unresolved(&self) -> bool {
+        self.0.is_unresolved
     }
 
     /// Adds what to do about it.

@@ -1,16 +1,18 @@
 //! Reads YAML into typed settings.
 //!
 //! A file is parsed into a [`Tree`] that remembers where each value was written. Trees are merged for
-//! includes and defaults, and only then read into Rust types. `${NAME}` and `${file:PATH}` are replaced
+//! includes, overrides and defaults, and only then read into Rust types. `${NAME}` and `${file:PATH}` are replaced
 //! in that last step, so a value can never change the structure around it.
 
 mod deserializer;
 mod error;
 mod fingerprint;
+mod overrides;
 mod parse;
 mod quote;
 mod secrets;
 mod shorthand;
+mod shown;
 mod substitute;
 mod tree;
 mod values;

@@ -68,14 +68,11 @@ fn build(source: &Arc<SourceFile>, keys: &[&str], parsed: Spanned<Parsed>) -> Tr
     // The first two keys are a section and a name of the user's choosing.
     let is_shown = keys.last().is_some_and(|key| secrets::is_shown(key))
         && !keys.iter().skip(2).any(|key| secrets::SECRET_SECTIONS.contains(key));
-    let span = parsed.defined.span();
+    let own_place = place(source, parsed.defined);
     let kind = match parsed.value {
         Parsed::Empty => Kind::Empty,
         Parsed::Text(text) => Kind::Scalar { text, typed: false, is_shown },
-        Parsed::Typed => {
-            let spelling = source.text.chars().skip(span.offset() as usize).take(span.len() as usize);
-            Kind::Scalar { text: spelling.collect(), typed: true, is_shown }
-        }
+        Parsed::Typed => Kind::Scalar { text: own_place.spelling(), typed: true, is_shown },
         Parsed::List(items) => Kind::List(items.into_iter().map(|item| build(source, keys, item)).collect()),
         Parsed::Map(entries) => {
             let entry = |(key, value): (Spanned<String>, _)| {
@@ -85,7 +82,7 @@ fn build(source: &Arc<SourceFile>, keys: &[&str], parsed: Spanned<Parsed>) -> Tr
             Kind::Map(entries.into_iter().map(entry).collect())
         }
     };
-    Tree { place: place(source, parsed.defined), kind }
+    Tree { place: own_place, kind }
 }
 
 impl<'de> Deserialize<'de> for Parsed {

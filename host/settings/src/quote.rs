@@ -17,17 +17,26 @@ const MISSPELT: f64 = 0.75;
 
 /// Whether the value at `key` is secret. `section` is the top-level key that it lies under.
 fn is_secret(section: &str, key: &str) -> bool {
-    // A map's keys are mostly the names of its fields.
-    if ["maps", "routers"].contains(&section) {
+    // The keys in these sections are mostly the names of fields.
+    if ["lookups", "maps", "routers"].contains(&section) {
         return key == "config";
     }
     let key = key.to_lowercase();
     let is_like = |secret: &&str| {
-        key.ends_with(&format!("_{secret}"))
+        key.strip_suffix(secret).is_some_and(|start| start.ends_with(['_', '.']))
             || strsim::normalized_damerau_levenshtein(&key, secret) >= MISSPELT
     };
     // `path` is one letter from `auth`.
     key != "path" && SECRET_KEYS.iter().chain(&SECRET_SECTIONS).any(is_like)
+}
+
+/// Whether the value at `key` is secret, in the mapping that `keys` lead to.
+pub(crate) fn is_secret_under(keys: &[&str], key: &str) -> bool {
+    match keys {
+        // The keys of these sections are names of the user's choosing.
+        ["listeners" | "processes" | "queues" | "transports"] => false,
+        _ => is_secret(keys.first().copied().unwrap_or_default(), key),
+    }
 }
 
 /// Whether a URL has a login or a query.
@@ -54,12 +63,9 @@ fn find_spans(tree: &Tree, keys: &[&str], in_secret: bool, spans: &mut Vec<Range
         }
         Kind::Map(entries) => {
             for (key, value) in entries {
-                let section = keys.first().copied().unwrap_or_default();
-                let is_name =
-                    keys.len() == 1 && ["listeners", "processes", "queues", "transports"].contains(&section);
                 // With no space after its colon, a value is read as part of its key.
                 let name = key.name.split(':').next().unwrap_or_default();
-                let is_secret = in_secret || (!is_name && is_secret(section, name));
+                let is_secret = in_secret || is_secret_under(keys, name);
                 if is_secret && matches!(value.kind, Kind::Empty) {
                     spans.push(span(&key.place));
                 }

@@ -18,7 +18,7 @@ pub const MIN_SECRET_LENGTH: usize = 4;
 
 /// Settings that only say where or what something is. Operators need to see them, whatever they come from.
 /// A `url` has both kinds of part, so its destination masks it.
-const SHOWN: [&str; 22] = [
+const SHOWN: [&str; 23] = [
     "alias",
     "allow",
     "bind",
@@ -33,6 +33,7 @@ const SHOWN: [&str; 22] = [
     "map",
     "maps",
     "name",
+    "override",
     "procedure",
     "process",
     "queue",

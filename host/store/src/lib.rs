@@ -9,7 +9,7 @@
 //!    after it give the exact state; the segment before it is kept in case that summary is damaged.
 //! 4. The checkpoint only caches where messages lie. Losing it costs a scan and nothing else.
 //! 5. A message leaves a queue only through `Op::Remove`, with a [`Reason`], so the [`Ledger`] balances.
-//! 6. A segment is freed only after the commit that emptied it is synced.
+//! 6. A segment is freed only after the commit that emptied it is synced, and never while a [`Snapshot`] has it.
 //! 7. A file that is removed or cut short costs messages that are counted as damaged, or is recorded as [`FileDamage`].
 //!
 //! # Files
@@ -48,6 +48,7 @@ mod recovery;
 mod scan;
 mod segment;
 mod shared;
+mod snapshot;
 mod stop_mark;
 mod store;
 #[cfg(test)]
@@ -64,6 +65,7 @@ pub use error::{CommitError, OpenError};
 pub use ledger::{Ledger, Reason};
 pub use log::Layout;
 pub use reader::{Pick, Pinned, Reader, Selection};
+pub use snapshot::{Snapshot, SnapshotFile};
 pub use store::{Receipt, Room, Store};
 pub use towline_message::{
     Attributes, Content, Draft, IdRun, IdRuns, IdSeries, IdSource, MAX_PRIORITY, Message, MessageId, Messages,

@@ -1,8 +1,8 @@
 //! The segment files as the writer sees them: a head that takes groups, and spares to follow it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use towline_message::random_id;
 
@@ -14,7 +14,7 @@ use crate::op::Op;
 use crate::segment::{FORMAT_VERSION, Header, SegmentId};
 use crate::shared::Shared;
 use crate::stop_mark::StopMark;
-use crate::{Disk, DiskFile};
+use crate::{Disk, DiskFile, Snapshot, SnapshotFile};
 
 /// New messages are accepted only with this many spares in hand. When the disk fills up, one becomes
 /// the head that records removals, and the other gives compaction its room.
@@ -68,6 +68,8 @@ pub(crate) struct Log {
     next_checkpoint: u64,
     checkpoint_size: u64,
     buffer: Vec<u8>,
+    /// The segments of each snapshot.
+    snapshots: Vec<Weak<BTreeSet<SegmentId>>>,
 }
 
 impl Log {
@@ -94,6 +96,7 @@ impl Log {
                 .map_or(0, |(_, size)| *size),
             segments,
             buffer: Vec::new(),
+            snapshots: Vec::new(),
         };
         for (name, _) in files.iter().filter(|(name, _)| is_spare(name)) {
             _ = log.keep_as_spare(name.clone());
@@ -205,6 +208,28 @@ impl Log {
         let Some(head) = self.head.as_ref().filter(|head| head.has_grown) else { return Ok(()) };
         let mark = StopMark::of(&self.shared.catalog.lock(), head.end);
         mark.write(&*self.shared.disk, head.id)
+    }
+
+    /// Notes how far each segment reaches now.
+    pub fn snapshot(&mut self) -> Snapshot {
+        let file = |(id, size): (&SegmentId, &u64)| {
+            let length = self.head.as_ref().filter(|head| head.id == *id).map_or(*size, |head| head.end);
+            SnapshotFile { name: id.file_name(), length, size: *size }
+        };
+        let files = self.segments.iter().map(file).collect();
+        let held = Arc::new(self.segments.keys().copied().collect());
+        self.snapshots.push(Arc::downgrade(&held));
+        Snapshot { files, _held: held }
+    }
+
+    /// Whether a snapshot has this segment.
+    pub fn is_held(&self, segment: SegmentId) -> bool {
+        self.snapshots.iter().filter_map(Weak::upgrade).any(|held| held.contains(&segment))
+    }
+
+    /// Forgets the snapshots that have been dropped, and says whether there were any.
+    pub fn forget_snapshots(&mut self) -> bool {
+        self.snapshots.extract_if(.., |held| held.strong_count() == 0).count() > 0
     }
 
     /// Whether huge messages have taken a segment so far past its size that it must not be kept for long.

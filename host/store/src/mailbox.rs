@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
+use tokio::sync::oneshot;
 
+use crate::Snapshot;
 use crate::writer::Pending;
 
 /// With syncs as quick as this, waiting for more to share one costs more than it saves.
@@ -25,6 +27,7 @@ struct Inbox {
     /// The next group waits until it has this many transactions, or until this time.
     expected: Option<(usize, Instant)>,
     expire_first: bool,
+    snapshot_requests: Vec<oneshot::Sender<Snapshot>>,
     closed: bool,
 }
 
@@ -87,6 +90,14 @@ impl Mailbox {
 
     pub fn take_expiry_request(&self) -> bool {
         std::mem::take(&mut self.inbox.lock().expire_first)
+    }
+
+    pub fn ask_for_snapshot(&self, reply: oneshot::Sender<Snapshot>) {
+        self.inbox.lock().snapshot_requests.push(reply);
+    }
+
+    pub fn take_snapshot_requests(&self) -> Vec<oneshot::Sender<Snapshot>> {
+        std::mem::take(&mut self.inbox.lock().snapshot_requests)
     }
 
     pub fn close(&self) {

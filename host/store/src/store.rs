@@ -16,7 +16,7 @@ use crate::shared::Shared;
 use crate::writer::{Pending, Writer};
 use crate::{
     Bookmark, Clock, CommitError, Disk, FileDamage, Layout, LossObserver, Messages, OpenError, Policy,
-    QueueId, QueueStatus, Reader, Transaction,
+    QueueId, QueueStatus, Reader, Snapshot, Transaction,
 };
 
 /// How long a transaction that nobody waits for may wait for a sync to share.
@@ -123,6 +123,16 @@ impl Store {
     pub fn settle(&self) -> Receipt {
         self.mailbox.ask_for_expiry();
         self.commit(Transaction::default())
+    }
+
+    /// The files that hold all that has been committed so far, and nothing of any later commit.
+    pub async fn snapshot(&self) -> Result<Snapshot, CommitError> {
+        self.settle().await?;
+        let (reply, snapshot) = oneshot::channel();
+        self.mailbox.ask_for_snapshot(reply);
+        // The writer looks for requests after each round of commits.
+        self.commit(Transaction::default()).await?;
+        snapshot.await.or(Err(CommitError::Closed))
     }
 
     /// A reader, for one consumer.
@@ -282,6 +292,9 @@ fn run(mut writer: Writer, mailbox: &Mailbox) {
         }
         for pending in to_retry {
             pending.join(&mut waiting);
+        }
+        for reply in mailbox.take_snapshot_requests() {
+            _ = reply.send(writer.log.snapshot());
         }
         if closing {
             return writer.close();

@@ -35,6 +35,7 @@ impl Writer {
         let more_expired = self.sweep_expired()?;
         self.remove_discarded()?;
         self.record_time(STAMP_INTERVAL_MS)?;
+        self.changed |= self.log.forget_snapshots();
         if !std::mem::take(&mut self.changed) && self.shortage.is_none() {
             return Ok(more_expired);
         }
@@ -106,6 +107,7 @@ impl Writer {
             .iter()
             .map(|(id, size)| (*id, *size))
             .take_while(move |(id, _)| Some(*id) < keep_from)
+            .filter(|(id, _)| !self.log.is_held(*id))
     }
 
     /// The segment that is most worth emptying, if any is.

@@ -4,6 +4,8 @@ use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 
+use super::backup::{BackupArguments, RestoreArguments};
+use super::channel::ChannelCommand;
 use super::log::LogCommand;
 use super::map::MapCommand;
 use super::plugin::PluginCommand;
@@ -34,6 +36,14 @@ pub enum Command {
     },
     /// Check the configuration, without connecting or touching any data
     Check(Report),
+    /// Print the configuration with its includes and overrides merged, and its secrets masked
+    Config {
+        /// Print only its hash, to compare with that in `status`
+        #[arg(long, conflicts_with = "json")]
+        hash: bool,
+        #[command(flatten)]
+        report: Report,
+    },
     /// Print the configuration's JSON Schema, for editors
     Schema {
         /// Print the OpenAPI description of the HTTP interfaces instead
@@ -45,7 +55,11 @@ pub enum Command {
     /// Switch the running node over to the files as they are now; a bad file changes nothing
     Reload(Report),
     /// Print a link that opens the running node's web console
-    Console,
+    Console {
+        /// Sign in with the token that can look, and change nothing
+        #[arg(long)]
+        read_only: bool,
+    },
     /// Connect for real, stage by stage, and send no message
     Validate {
         /// A transport or a listener [default: all]
@@ -73,6 +87,9 @@ pub enum Command {
     /// Control a transport; a start, stop or suspend outlasts a restart
     #[command(subcommand)]
     Transport(TransportCommand),
+    /// Control the receiving end of a channel; a stop outlasts a restart
+    #[command(subcommand)]
+    Channel(ChannelCommand),
     /// Show or reset how far a plugin's source or a poller has got
     #[command(subcommand)]
     Position(PositionCommand),
@@ -85,6 +102,10 @@ pub enum Command {
     /// Find messages in the mapping log, and send them again
     #[command(subcommand)]
     Log(LogCommand),
+    /// Copy the data directory to one file, as it is at one moment; the node can go on running
+    Backup(BackupArguments),
+    /// Unpack such a file into an empty data directory
+    Restore(RestoreArguments),
     /// Make, build and test plugins
     #[command(subcommand)]
     Plugin(PluginCommand),

@@ -1,6 +1,8 @@
 //! One module for each command that is more than a few lines.
 
 mod arguments;
+mod backup;
+mod channel;
 mod init;
 mod log;
 mod map;
@@ -38,7 +40,11 @@ pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
             Ok(writeln!(std::io::stdout(), "{schema:#}")?)
         }
         Command::Reload(report) => run::reload(&project()?, report).await,
-        Command::Console => run::console(&project()?).await,
+        Command::Config { hash, report } => print_config(&project()?, hash, report),
+        Command::Console { read_only } => run::console(&project()?, read_only).await,
+        Command::Channel(command) => channel::run(&project()?, command).await,
+        Command::Backup(arguments) => backup::backup(&project()?, arguments).await,
+        Command::Restore(arguments) => backup::restore(&project()?, arguments),
         Command::Run => run::run(&project()?).await,
         Command::Validate { name, round_trip, report } => {
             validate::validate(&project()?, name, round_trip, report).await
@@ -51,7 +57,7 @@ pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
         Command::Transport(command) => transport::run(&project()?, command).await,
         Command::Position(command) => position::run(&project()?, command).await,
         Command::Queue(command) => queue::run(&project()?, command).await,
-        Command::Map(command) => map::run(&project()?, command),
+        Command::Map(command) => map::run(&project()?, command).await,
         Command::Plugin(command) => plugin::run(command, project),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -75,4 +81,14 @@ fn check(project: &Project, path: &Path, report: Report) -> Result {
     let counts = counts.map(|(names, noun)| count(names.len() as u64, noun));
     Ok(report
         .print(&summary, |out, _| writeln!(out, "{} is valid: {}", path.display(), counts.join(", ")))?)
+}
+
+fn print_config(project: &Project, only_hash: bool, report: Report) -> Result {
+    let shown = project.shown()?;
+    if only_hash {
+        return Ok(writeln!(std::io::stdout(), "{}", project.hash())?);
+    }
+    Ok(report.print(&shown, |out, shown| {
+        out.write_all(serde_saphyr::to_string(shown).map_err(std::io::Error::other)?.as_bytes())
+    })?)
 }

@@ -74,8 +74,8 @@ fn print_reloaded(out: &mut dyn Write, reloaded: &Reloaded) -> io::Result<()> {
     Ok(())
 }
 
-pub async fn console(project: &Project) -> Result {
-    let link = require_running(project, "the console needs").await?.console_link().await?;
+pub async fn console(project: &Project, is_read_only: bool) -> Result {
+    let link = require_running(project, "the console needs").await?.console_link(is_read_only).await?;
     let link = link
         .ok_or_else(|| Error::Failed("the node has no console; see `console.enabled`, and its log".into()))?;
     Ok(writeln!(io::stdout(), "{link}")?)

@@ -6,7 +6,7 @@ use clap::Args;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use serde_json::value::RawValue;
-use towline_api::{AdminSocket, Client, SentChunk};
+use towline_api::{AdminSocket, Client, SentChunk, SentPart};
 use towline_delivery::State;
 use towline_mapping_log::logs::Echo;
 use towline_node::{Project, TransportReport};
@@ -123,19 +123,29 @@ async fn submit_and_deliver(
 async fn submit(
     client: &mut Client,
     map: String,
-    upload: Upload<impl Read + Seek + Send + 'static>,
+    mut upload: Upload<impl Read + Seek + Send + 'static>,
 ) -> Result<Outcome> {
     let file = upload.identity();
     let events = upload.events;
     let resumption = client.begin_file(&file, Some(map.clone())).await?;
     let mut outcome = Outcome { map, accepted_earlier: resumption.accepted, ..Outcome::default() };
     let mut done = resumption.accepted;
+    let original = upload.original(IdSource::new()?.series().take());
+    let original = original.filter(|_| resumption.keeps_originals && done < events);
+    if let Some(original) = &original {
+        for block in upload.blocks()? {
+            let (offset, bytes) = block?;
+            client.keep_original(SentPart::new(original, offset), bytes).await?;
+        }
+    }
+    let original = original.map(|original| original.id);
     let mut chunks = upload.chunks(done, resumption.smallest_queue_bytes, |batch| batch.to_json());
     let bar = progress_bar("sending", events, "{human_pos} of {human_len} events");
     while let Some(chunk) = chunks.recv().await {
         let sent: Result<_> = async {
             let chunk = chunk?;
-            let accepted = client.send(&outcome.map, SentChunk::new(&file, &chunk), chunk.events).await?;
+            let accepted =
+                client.send(&outcome.map, SentChunk::new(&file, original, &chunk), chunk.events).await?;
             done = chunk.to;
             Ok(accepted)
         }

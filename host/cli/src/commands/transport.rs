@@ -10,7 +10,7 @@ use towline_node::Project;
 
 use crate::error::Result;
 use crate::output::{Report, count, word};
-use crate::session::call_once;
+use crate::session::{call_once, require_running};
 
 #[derive(Subcommand)]
 pub enum TransportCommand {
@@ -22,6 +22,8 @@ pub enum TransportCommand {
     Suspend(Named),
     /// Deliver again
     Resume(Named),
+    /// Try again now, and not when the wait after a failure is over
+    Retry(Named),
     /// Go on with a destination whose record of batches is not this node's, and restart the sequence numbers
     Reset {
         #[command(flatten)]
@@ -73,6 +75,11 @@ pub async fn run(project: &Project, command: TransportCommand) -> Result {
         }
         TransportCommand::Stop(transport) => control(project, transport, Control::Stopped).await,
         TransportCommand::Suspend(transport) => control(project, transport, Control::Suspended).await,
+        TransportCommand::Retry(Named { name, report }) => {
+            require_running(project, "a retry needs").await?.retry_now(&name).await?;
+            let told = "is trying again; `towline status` shows the outcome";
+            Ok(report.print(&json!({"transport": name}), |out, _| writeln!(out, "{name} {told}"))?)
+        }
         TransportCommand::Reset { transport, address, sequence } => {
             reset(project, transport, address, sequence).await
         }

@@ -68,6 +68,8 @@ pub struct ListenerInfo {
     pub port: Option<ServerAddress>,
     /// The channels that other nodes can dial here.
     pub channels: Vec<String>,
+    /// The channel that it receives on, if it dials the sender.
+    pub requested_channel: Option<String>,
     /// Set if it connects under a fixed id that no other connection may use.
     pub client_id: Option<ClientId>,
     /// See [`crate::Source::position_key`].

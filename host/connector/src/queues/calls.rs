@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU32;
 
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -114,8 +115,18 @@ pub struct Browse {
     pub priority: Option<u8>,
     /// Only the one with this id.
     pub id: Option<MessageId>,
-    /// Only those with this text in their payload, or in the reason why they were moved aside.
+    /// Only those with this text, in any case, in their payload or in the reason why they were moved aside.
     pub grep: Option<String>,
+    /// Makes `grep` mind case, and the spaces around its text.
+    pub exact: bool,
+    /// Only dead letters of this group, as a count names it.
+    pub reason: Option<String>,
+    /// Only those whose `time` is this or later, in RFC 3339.
+    #[schemars(with = "Option<String>")]
+    pub since: Option<Timestamp>,
+    /// Only those whose `time` is this or earlier.
+    #[schemars(with = "Option<String>")]
+    pub until: Option<Timestamp>,
     /// Only dead letters whose origin starts with this word, such as a transport's name.
     pub origin: Option<String>,
     /// Only those that have been on the queue for this long.

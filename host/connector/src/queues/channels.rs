@@ -26,7 +26,10 @@ pub trait ChannelHost: Send + Sync {
 
     /// Waits until any earlier connection of this sender has finished its commit and gone. Without that wait, a batch
     /// could be committed after its sender was told that it had not arrived.
-    async fn take_turn(&self, sender: Sender) -> Result<Box<dyn SenderTurn>, UnreadableReceipt>;
+    async fn take_turn(&self, sender: Sender) -> Result<Box<dyn SenderTurn>, NoTurn>;
+
+    /// True if an operator has stopped the receiving end of this channel.
+    fn is_stopped(&self, channel: &str) -> bool;
 
     /// True if the node of this name is connected as a sender on this channel, through any listener.
     fn is_receiving(&self, channel: &str, node: &str) -> bool;
@@ -68,7 +71,7 @@ pub trait SenderTurn: Send {
     /// The stamp of the sender's last committed batch.
     fn last_stamp(&self) -> BatchStamp;
 
-    /// Changes when a later connection of the same sender is waiting for the turn.
+    /// Changes when a later connection of the same sender is waiting for the turn, or the channel is stopped.
     fn superseded(&self) -> watch::Receiver<()>;
 
     /// Shows the sender in `status` as connected, with this traffic.
@@ -116,7 +119,13 @@ pub enum NotCommitted {
     Store(Box<dyn std::error::Error + Send + Sync>),
 }
 
-/// A stored receipt is damaged. Taking it for none would let its sender's last batch in twice.
+/// Why a sender may not commit batches.
 #[derive(Debug, thiserror::Error)]
-#[error("the receiver's record of this sender's last batch cannot be read: {0}")]
-pub struct UnreadableReceipt(pub Box<dyn std::error::Error + Send + Sync>);
+pub enum NoTurn {
+    /// Its stored receipt is damaged. Taking that for none would let its last batch in twice.
+    #[error("the receiver's record of this sender's last batch cannot be read: {0}")]
+    UnreadableReceipt(Box<dyn std::error::Error + Send + Sync>),
+    /// The channel of this name is stopped.
+    #[error("an operator has stopped channel {0} at the receiver")]
+    Stopped(String),
+}

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 
 pub use self::calls::{Browse, Consumer, Ending, Format, Get, Lease, Put, QueueCall, Reply};
 pub use self::channels::{
-    ChannelHost, InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, SendingEnd, UnreadableReceipt,
+    ChannelHost, InboundBatch, NoTurn, NotCommitted, Obstacle, Sender, SenderTurn, SendingEnd,
 };
 use crate::{Accepted, Record, Rejection};
 

@@ -240,6 +240,19 @@ impl Engine {
         self.resume_at = Duration::ZERO;
     }
 
+    /// Cuts every wait short, as an operator has asked. The retry counts stay as they are.
+    pub fn retry_all_now(&mut self) {
+        self.retry_now();
+        self.keys.retry_now();
+    }
+
+    /// How long it has yet to wait after a failure, if it is waiting.
+    pub fn wait_before_retry(&self, now: Duration) -> Option<Duration> {
+        let until =
+            Some(self.resume_at).filter(|at| *at > now).or(self.keys.next_due().filter(|due| *due > now))?;
+        (self.control == Control::Started).then(|| until - now)
+    }
+
     /// Whether it waits after a refused login. No caller may cut that wait short.
     pub fn spares_login(&self, now: Duration) -> bool {
         !self.login_delay.is_zero() && now < self.resume_at

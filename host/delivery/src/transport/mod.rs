@@ -110,6 +110,11 @@ impl Transport {
         self.tell(|| Command::Request);
     }
 
+    /// Makes it try again now, if it is waiting after a failure.
+    pub fn retry(&self) {
+        self.tell(|| Command::Retry);
+    }
+
     /// Its status, which changes as it works.
     pub fn status(&self) -> watch::Receiver<TransportStatus> {
         self.status.clone()

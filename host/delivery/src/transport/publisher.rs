@@ -77,6 +77,7 @@ fn merge(receivers: Vec<TransportStatus>) -> TransportStatus {
         messages_sent: sum(|each| each.messages_sent),
         bytes_sent: sum(|each| each.bytes_sent),
         last_sent_at: receivers.iter().filter_map(|each| each.last_sent_at).max(),
+        next_retry_at: receivers.iter().filter_map(|each| each.next_retry_at).min(),
         channel: None,
         receivers: receivers.clone(),
         ..best.cloned().unwrap_or_default()

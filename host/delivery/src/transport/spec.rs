@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_connector::Destination;
-use towline_mapping_log::Attempt;
+use towline_mapping_log::{Attempt, MappingLogs};
 use towline_store::{CommitError, QueueId};
 
 use crate::{Control, Rules};
@@ -41,6 +41,8 @@ pub struct TransportSpec {
     pub initial_state: Control,
     /// Where attempts are recorded, if anywhere.
     pub attempt_log: Option<AttemptLog>,
+    /// The node's logs, in case its backout queue has one.
+    pub logs: Option<Arc<MappingLogs>>,
 }
 
 impl TransportSpec {

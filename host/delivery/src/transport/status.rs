@@ -52,6 +52,9 @@ pub struct TransportStatus {
     pub address: String,
     /// Its latest failure.
     pub last_error: Option<LastError>,
+    /// When it will try again, while it waits after a failure.
+    #[schemars(with = "Option<String>")]
+    pub next_retry_at: Option<Timestamp>,
     /// How many short retries remain. None means unlimited.
     pub short_retries_left: Option<u64>,
     /// How many long retries remain. None means unlimited.

@@ -66,6 +66,7 @@ async fn messages_confirmed_beside_a_refused_one_are_not_sent_again() {
         destination: Arc::new(broker.clone()),
         rules: Rules::default(),
         initial_state: Control::Started,
+        logs: None,
         attempt_log: None,
     };
     let mut departures = store.departures(queue);

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -24,6 +25,10 @@ struct Contents {
     lengths: BTreeMap<PathBuf, u64>,
     /// The rolled mapping logs that have yet to be copied to staging, by transport and serial.
     uncopied: BTreeSet<(String, u64)>,
+    /// How many archives each mapping log has. There can be thousands, so they are not listed.
+    archives: BTreeMap<String, usize>,
+    /// The latest date that archives have been deleted by.
+    trusted_date: Option<SystemTime>,
     /// The boot in which this was saved, unless that was at a clean stop.
     open_in_boot: Option<String>,
 }
@@ -49,6 +54,7 @@ impl Inventory {
         if contents.open_in_boot.take().is_some_and(|boot| Some(boot) != boot_id) {
             // The file is not synced, so after a power cut it may still list logs that the node itself deleted.
             contents.lengths.retain(|path, _| data_dir.join(path).exists());
+            contents.archives.clear();
         }
         Self {
             data_dir: data_dir.into(),
@@ -106,6 +112,34 @@ impl Inventory {
         for path in paths {
             self.verify(&path);
         }
+    }
+
+    /// Takes the archives that there are now, in order. If a log has fewer than it had, that is a finding, once.
+    pub(crate) fn verify_archives(&self, archives: &[(String, u64)]) {
+        let logs = archives.chunk_by(|a, b| a.0 == b.0);
+        let found = BTreeMap::from_iter(logs.map(|own| (own[0].0.clone(), own.len())));
+        let expected = std::mem::replace(&mut self.contents.lock().archives, found.clone());
+        for (name, count) in expected {
+            if let missing @ 1.. = count.saturating_sub(found.get(&name).copied().unwrap_or(0)) {
+                self.report(format!("{missing} file(s) of the history of {name} have been removed"));
+            }
+        }
+    }
+
+    /// Expects one archive fewer. Call this before the node itself deletes one.
+    pub(crate) fn forget_archive(&self, transport: &str) {
+        if let Some(count) = self.contents.lock().archives.get_mut(transport) {
+            *count = count.saturating_sub(1);
+        }
+        self.save();
+    }
+
+    pub(crate) fn trusted_date(&self) -> Option<SystemTime> {
+        self.contents.lock().trusted_date
+    }
+
+    pub(crate) fn trust_date(&self, date: SystemTime) {
+        self.contents.lock().trusted_date = Some(date);
     }
 
     /// Keeps a report of lost log lines for [`Self::take_findings`].

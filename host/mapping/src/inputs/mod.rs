@@ -5,6 +5,7 @@ mod derived;
 mod lists;
 pub(crate) mod pattern;
 mod settings;
+mod shown;
 mod slots;
 
 use indexmap::IndexMap;
@@ -12,6 +13,7 @@ use towline_settings::{SettingsError, suggest};
 
 use self::derived::Derivation;
 pub use self::settings::{InputSettings, InputType, InputsSettings};
+pub use self::shown::ShownValue;
 use crate::paths::{Branch, EVERY, Place, steps};
 use crate::scalar::Notation;
 use crate::time::unix_digits;

@@ -43,6 +43,18 @@ impl FromStr for InputFormat {
 }
 
 impl InputFormat {
+    /// Its name in the settings.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Json => "json",
+            Self::Jsonl => "jsonl",
+            Self::Csv => "csv",
+            Self::Delimited => "delimited",
+            Self::Xml => "xml",
+            Self::Raw => "raw",
+        }
+    }
+
     /// The format that a file's extension suggests.
     pub fn of_file(path: &Path) -> Option<Self> {
         path.extension()?

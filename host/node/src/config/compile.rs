@@ -21,7 +21,7 @@ pub(super) enum Extent {
     WithoutLookups,
 }
 
-/// Compiles the merged files of a node. An error has its keys, and is not yet placed at its line.
+/// Compiles the merged files of a node, and leaves their hash and input paths to the caller. An error has its keys, and is not yet placed at its line.
 pub(super) fn compile(
     node: &str,
     folders: NodeFolders,
@@ -68,6 +68,8 @@ pub(super) fn compile(
         queues: Arc::new(queues),
         converters,
         console: settings.console,
+        hash: String::new(),
+        input_paths: Vec::new(),
         fingerprints,
     })
 }

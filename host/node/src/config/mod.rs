@@ -3,6 +3,7 @@
 mod client_ids;
 mod compile;
 mod console;
+mod files;
 mod fingerprints;
 mod listeners;
 mod project;
@@ -14,7 +15,11 @@ mod tests;
 mod transports;
 mod validate;
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
+use towline_connector::DEAD_LETTER_QUEUE;
+use towline_mapping_log::InputPath;
 use towline_pipeline::{ConverterConfig, TransportConfig};
 use towline_queue_manager::QueueDefinitions;
 use towline_settings::SettingsError;
@@ -36,10 +41,27 @@ pub struct Config {
     pub(crate) converters: IndexMap<String, ConverterConfig>,
     /// The `console` section.
     pub console: ConsoleSettings,
+    /// See [`Project::hash`].
+    pub hash: String,
+    /// See [`Project::input_paths`].
+    pub input_paths: Vec<InputPath>,
     pub(crate) fingerprints: Fingerprints,
 }
 
 impl Config {
+    /// The queues that take dead letters.
+    pub(crate) fn backout_queues(&self) -> HashSet<&str> {
+        let of_transports = self.transports.values().map(|transport| transport.rules.backout.queue.as_str());
+        of_transports.chain(self.queues.backout_queues()).chain([DEAD_LETTER_QUEUE]).collect()
+    }
+
+    /// The channels that its listeners can receive on.
+    pub(crate) fn receiving_channels(&self) -> impl Iterator<Item = &String> + Clone {
+        self.listeners
+            .values()
+            .flat_map(|listener| listener.info.channels.iter().chain(&listener.info.requested_channel))
+    }
+
     /// The limits of every queue that holds messages, those of the transports included.
     pub(crate) fn policies(&self) -> impl Iterator<Item = (&String, Policy)> {
         self.queues.policies().chain(self.transports.iter().map(|(name, transport)| (name, transport.policy)))

@@ -1,25 +1,27 @@
-//! Finds and merges the files of a configuration.
+//! A configuration as its files have it, of which commands compile as much as they need.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
 use towline_connector::{Code, NodeFolders, Registry};
 use towline_mapping::Lookups;
-use towline_mapping_log::Folders;
+use towline_mapping_log::{Folders, InputPath};
 use towline_pipeline::{Converter, ConverterConfig, Converters, MapSettings, RouterSettings};
 use towline_plugins::Plugins;
 use towline_settings::{SettingsError, Tree, suggest};
 
 use super::compile::Extent;
+use super::files::Files;
 use super::settings::NodeSettings;
 use super::{Config, compile, with_built_in_listeners};
 
 /// The merged files, with only the `node` section read. That is enough to reach a running node, so
-/// `status` works in a shell that lacks the secrets which the rest refers to.
+/// `status` works in a shell that lacks the variables which the rest refers to.
 #[derive(Clone)]
 pub struct Project {
     tree: Tree,
@@ -35,7 +37,12 @@ pub struct Project {
     pub staging_dir: PathBuf,
     pub(crate) disk_reserve: Option<u64>,
     fixed_time: Option<Timestamp>,
+    /// Why some files, or the staging folder, are not known.
+    unresolved: Option<SettingsError>,
 }
+
+/// How many hex digits of a configuration's hash are shown.
+const HASH_DIGITS: usize = 16;
 
 impl Project {
     /// Reads the file at `path` and those that it includes. Its transports and listeners may use the connectors in `registry`.
@@ -44,8 +51,9 @@ impl Project {
             let error = SettingsError::new(format!("there is no {}", path.display()));
             return Err(error.help("`towline init` makes one here, and `--config` names another"));
         }
-        let tree = load(path, &mut HashSet::new())?;
-        let node: NodeSettings = tree.read_at("node")?.unwrap_or_default();
+        let mut files = Files::default();
+        let tree = files.load(path)?;
+        let (node, unresolved_staging) = NodeSettings::read(&tree)?;
         let beside = |name: &str| path.with_file_name(name);
         Ok(Self {
             lookups: Lookups::of(&tree),
@@ -54,10 +62,28 @@ impl Project {
             path: path.to_owned(),
             name: node.name,
             fixed_time: None,
+            unresolved: files.unresolved.or(unresolved_staging),
             disk_reserve: node.disk_reserve.map(|size| size.0),
             data_dir: node.data_dir.map_or_else(|| beside("data"), |path| path.0),
             staging_dir: node.staging_dir.map_or_else(|| beside("staging"), |path| path.0),
         })
+    }
+
+    /// Fails if this process lacks a variable that names some of the files, or the staging folder.
+    pub fn check_resolved(&self) -> Result<(), SettingsError> {
+        self.unresolved.clone().map_or(Ok(()), Err)
+    }
+
+    /// The merged files, with no secret in them.
+    pub fn shown(&self) -> Result<Value, SettingsError> {
+        self.check_resolved().map(|()| self.tree.shown())
+    }
+
+    /// A hash of the merged files, whatever their layout and comments. Passwords and the values of variables are no
+    /// part of it, so plants with the same files have the same hash.
+    pub fn hash(&self) -> String {
+        let digest = Sha256::digest(self.tree.as_written().to_string());
+        hex::encode(&digest[..HASH_DIGITS / 2])
     }
 
     /// Reads the same files again.
@@ -80,11 +106,13 @@ impl Project {
     }
 
     fn compile_to(&self, extent: Extent) -> Result<Config, SettingsError> {
+        self.check_resolved()?;
         let mut tree = self.tree.clone();
         let project =
             self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let folders = NodeFolders { project, staging: &self.staging_dir, data: &self.data_dir };
         compile::compile(&self.name, folders, &mut tree, &self.registry, &self.lookups, extent)
+            .map(|config| Config { hash: self.hash(), input_paths: self.input_paths(), ..config })
             .map_err(|error| tree.locate(error))
     }
 
@@ -125,6 +153,7 @@ impl Project {
         config: Option<&Config>,
         name: &str,
     ) -> Result<(Converters, Arc<Converter>), SettingsError> {
+        self.check_resolved()?;
         let no_transports = IndexMap::new();
         let transports = config.map_or(&no_transports, |config| &config.transports);
         Converters::one(self.plugins(), name, &self.map_or_router(name)?, transports)
@@ -134,6 +163,20 @@ impl Project {
     /// Where its mapping logs and their copies are.
     pub fn log_folders(&self) -> Folders {
         Folders::new(&self.data_dir, &self.staging_dir)
+    }
+
+    /// Where each map's logged events have its inputs. A map that cannot be read is left out.
+    pub fn input_paths(&self) -> Vec<InputPath> {
+        let mut paths = Vec::new();
+        for map in self.names("maps") {
+            let Some(inputs) = self.tree.at(&["maps", map, "inputs"]) else { continue };
+            for name in inputs.keys() {
+                let setting = |key| inputs.get(name)?.read_at::<String>(key).ok()?;
+                let path = setting("path").unwrap_or_else(|| name.into());
+                paths.push(InputPath { map: map.into(), name: name.into(), path, pattern: setting("match") });
+            }
+        }
+        paths
     }
 
     fn plugins(&self) -> Plugins {
@@ -183,37 +226,4 @@ impl Project {
     pub(crate) fn locate(&self, error: SettingsError) -> SettingsError {
         self.tree.locate(error)
     }
-}
-
-fn load(path: &Path, seen: &mut HashSet<PathBuf>) -> Result<Tree, SettingsError> {
-    let mut tree = Tree::load(path)?;
-    seen.extend(path.canonicalize());
-    let patterns: Vec<String> = tree.read_at("include")?.unwrap_or_default();
-    let mut files = Vec::new();
-    for (index, pattern) in patterns.iter().enumerate() {
-        let found = find(path.parent().unwrap_or(Path::new("")), pattern);
-        files.extend(found.map_err(|error| tree.locate(error.under(index.to_string()).under("include")))?);
-    }
-    tree.take("include");
-    for file in files {
-        // A wildcard may well match the file that holds it.
-        if !file.canonicalize().is_ok_and(|file| seen.contains(&file)) {
-            tree.include(load(&file, seen)?)?;
-        }
-    }
-    Ok(tree)
-}
-
-fn find(directory: &Path, pattern: &str) -> Result<Vec<PathBuf>, SettingsError> {
-    let plain = directory.join(pattern);
-    if plain.is_file() {
-        return Ok(vec![plain]);
-    } else if !pattern.contains(['*', '?', '[']) {
-        return Err(SettingsError::new(format!("there is no file {}", plain.display())));
-    }
-    let pattern = Path::new(&glob::Pattern::escape(&directory.to_string_lossy())).join(pattern);
-    // Editors and macOS leave hidden files with the same ending.
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(&pattern.to_string_lossy(), options).map_err(SettingsError::new)?;
-    matches.map(|found| found.map_err(SettingsError::new)).collect()
 }

@@ -6,23 +6,27 @@ use serde::Deserialize;
 use towline_mapping::LookupSettings;
 use towline_pipeline::{MapSettings, RouterSettings};
 use towline_queue_manager::{LocalQueue, ProcessSettings, QueueSettings};
-use towline_settings::{FilePath, Megabytes};
+use towline_settings::{FilePath, Megabytes, SettingsError, Tree};
 
 use super::ConsoleSettings;
 use super::listeners::Listener;
 use super::transports::TransportSettings;
 
-/// A Towline node. Any value may use `${NAME}` for an environment variable or `${file:PATH}` for a file's content.
+/// A Towline node. Any value may use `${NAME}` or `${NAME:-DEFAULT}` for an environment variable, or `${file:PATH}` for a file's content.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "towline.yaml")]
 pub(super) struct Settings {
-    // These three are used before the rest is read, and are here for the schema.
+    // These four are used before the rest is read, and are here for the schema.
     /// The node itself.
     node: NodeSettings,
     /// More files with these same sections. `*` is a wildcard. A name defined twice is an error.
     #[schemars(extend("type" = ["string", "array"]))]
     include: Vec<String>,
+    /// Files whose settings replace these, key by key and in order. `*` is a wildcard, and `null` removes a key.
+    #[serde(rename = "override")]
+    #[schemars(extend("type" = ["string", "array"]))]
+    overrides: Vec<String>,
     /// Settings that every transport and queue inherits unless it has its own.
     defaults: Defaults,
     /// The web console, with the admin API, metrics and health checks.
@@ -60,6 +64,24 @@ pub(super) struct NodeSettings {
 impl Default for NodeSettings {
     fn default() -> Self {
         Self { name: "TOWLINE".into(), data_dir: None, staging_dir: None, disk_reserve: None }
+    }
+}
+
+impl NodeSettings {
+    /// Reads the `node` section. Only `data_dir` is needed to reach a running node, so any other key whose variable is
+    /// unset takes its default. It also gives the error for `staging_dir`, if that is so.
+    pub fn read(tree: &Tree) -> Result<(Self, Option<SettingsError>), SettingsError> {
+        let mut tree = tree.clone();
+        let mut unresolved_staging = None;
+        for key in ["name", "disk_reserve", "staging_dir"] {
+            let Some(node) = tree.get_mut("node") else { break };
+            // A path's text is not remembered as a secret, as any other would be.
+            if let Some(error) = node.read_at::<FilePath>(key).err().filter(SettingsError::is_unresolved) {
+                node.take(key);
+                unresolved_staging = (key == "staging_dir").then(|| error.under("node"));
+            }
+        }
+        Ok((tree.read_at("node")?.unwrap_or_default(), unresolved_staging))
     }
 }
 

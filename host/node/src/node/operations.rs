@@ -37,6 +37,19 @@ impl Node {
         Ok(config.validate(Some(name), None).await?.transports)
     }
 
+    /// Validates one listener, as the files have it now, and no transport.
+    pub async fn validate_listener(
+        &self,
+        name: &str,
+    ) -> Result<IndexMap<String, Vec<Validation>>, Rejection> {
+        let mut config = self.config_on_disk()?;
+        if !config.listeners.contains_key(name) {
+            return Err(Rejection::unknown("listener", name, config.listeners.keys()));
+        }
+        config.transports.clear();
+        Ok(config.validate_beside(Some(name), None, Some(&self.config())).await?.listeners)
+    }
+
     fn config_on_disk(&self) -> Result<Config, Rejection> {
         let config = self.project.reopen().and_then(|project| project.compile());
         config.map_err(|error| Rejection::new(RejectionKind::Unknown, error))
@@ -48,6 +61,29 @@ impl Node {
             transport.control(control).await.map(|()| transport.status().borrow().state)
         };
         self.command(name, act).await
+    }
+
+    /// Makes a transport try again now, if it is waiting after a failure.
+    pub fn retry_now(&self, name: &str) -> Result<(), Rejection> {
+        let routing = self.pipeline().routing();
+        let transport = &routing.route(name)?.transport;
+        if !self.monitor.is_running()
+            || matches!(transport.status().borrow().state, State::Stopped | State::Suspended)
+        {
+            let problem = format!("transport {name} is stopped or suspended, so it must be started");
+            return Err(Rejection::new(RejectionKind::Conflict, problem));
+        }
+        transport.retry();
+        Ok(())
+    }
+
+    /// Stops or starts the receiving end of a channel. Its senders keep their messages meanwhile.
+    pub async fn set_channel_stopped(&self, channel: &str, is_stopped: bool) -> Result<(), Rejection> {
+        let config = self.config();
+        if !config.receiving_channels().any(|name| name == channel) {
+            return Err(Rejection::unknown("receiving channel", channel, config.receiving_channels()));
+        }
+        self.queues().set_channel_stopped(channel, is_stopped).await
     }
 
     /// Says whether a transport's messages in doubt arrived, and gives their number. The transport may have left the

@@ -9,13 +9,16 @@ use serde::Serialize;
 use towline_pipeline::is_hidden_queue;
 use towline_store::{QueueStatus, Room};
 
-use super::Rates;
+use super::{Losses, Rates};
 
 const KEPT_SAMPLES: usize = 300;
 /// A rate is taken over this many samples.
 const RATE_SAMPLES: usize = 10;
 /// A forecast is taken over this many.
 const FORECAST_SAMPLES: usize = 60;
+/// A queue that is being delivered has bursts, which say nothing of its future. So it has a forecast only once it has
+/// had a backlog for this many samples.
+const BACKLOG_SAMPLES: usize = 5;
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -24,6 +27,7 @@ struct Sample {
     delivered: u64,
     depth: u64,
     bytes: u64,
+    losses: Losses,
 }
 
 #[derive(Default)]
@@ -34,6 +38,7 @@ pub(super) struct Trend {
     pub rates: Option<Rates>,
     pub full_in: Option<f64>,
     pub empty_in: Option<f64>,
+    pub last_minute: Losses,
 }
 
 /// Each queue's last five minutes, with a point for each second, oldest first.
@@ -55,6 +60,7 @@ impl Sample {
             delivered: ledger.delivered,
             depth: ledger.queued,
             bytes: *bytes,
+            losses: Losses { refused: ledger.refused, evicted: ledger.evicted, expired: ledger.expired },
         }
     }
 
@@ -75,7 +81,8 @@ impl History {
         }
     }
 
-    pub(super) fn trend(&self, queue: &QueueStatus, room: Room) -> Option<Trend> {
+    /// `is_flowing` says that a transport is taking messages off the queue.
+    pub(super) fn trend(&self, queue: &QueueStatus, room: Room, is_flowing: bool) -> Option<Trend> {
         let all = self.0.lock();
         let now = Sample::of(queue);
         let recent = |count| {
@@ -92,13 +99,23 @@ impl History {
         let full_in = time(room.bytes, start.slope(&now, |each| each.bytes))
             .into_iter()
             .chain(time(room.messages, growth));
+        let has_backlog = !is_flowing
+            || recent(BACKLOG_SAMPLES).filter(|sample| sample.depth > 0).count() == BACKLOG_SAMPLES;
+        // A destination that takes large batches makes a growing backlog shrink for moments.
+        let is_growing = shrinking <= 0.0 || (is_flowing && 2.0 * growth > shrinking);
+        let before = recent(FORECAST_SAMPLES).last()?.losses;
         Some(Trend {
             rates: Some(Rates {
                 accepted: lately.slope(&now, |each| each.accepted),
                 delivered: lately.slope(&now, |each| each.delivered),
             }),
-            full_in: full_in.reduce(f64::min).filter(|_| shrinking <= 0.0),
-            empty_in: time(now.depth, shrinking).filter(|_| now.depth > 0),
+            full_in: full_in.reduce(f64::min).filter(|_| has_backlog && is_growing),
+            empty_in: time(now.depth, shrinking).filter(|_| has_backlog && !is_growing && now.depth > 0),
+            last_minute: Losses {
+                refused: now.losses.refused.saturating_sub(before.refused),
+                evicted: now.losses.evicted.saturating_sub(before.evicted),
+                expired: now.losses.expired.saturating_sub(before.expired),
+            },
         })
     }
 

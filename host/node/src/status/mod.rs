@@ -1,6 +1,7 @@
 //! Reports a node's status and its problems.
 
 mod history;
+mod level;
 mod problems;
 mod report;
 mod snapshot;
@@ -18,7 +19,9 @@ use towline_connector::Rejection;
 pub use self::history::Charts;
 use self::history::History;
 pub use self::problems::Problem;
-pub use self::report::{ListenerReport, MapReport, QueueReport, Rates, Status, TransportReport};
+pub use self::report::{
+    ListenerReport, Losses, MapReport, QueueReport, Rates, Status, TransportReport, WhenFull,
+};
 use crate::parts::Parts;
 
 const CATCH_UP_LIMIT: Duration = Duration::from_secs(1);

@@ -2,20 +2,17 @@
 
 use std::collections::HashSet;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use towline_connector::DEAD_LETTER_QUEUE;
 use towline_delivery::{State, TransportStatus};
 use towline_pipeline::{EVENT_QUEUE, is_hidden_queue};
 use towline_settings::mask;
-use towline_store::QueueId;
 
 use super::Monitor;
-
-/// A queue is a problem from this share of its `max_storage` or its `max_depth` on.
-const NEARLY_FULL: f64 = 0.8;
+use super::level::{Level, NEARLY_FULL};
 
 /// Something that needs an operator. It stays the same problem, whatever its text, while its kind and its source do.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
     /// Its kind, such as `cannot_deliver`.
     pub kind: String,
@@ -79,6 +76,7 @@ impl Monitor {
                 }),
             ),
             ("staging_failing", logs.staging_problem()),
+            ("history_failing", logs.history_problem()),
             (
                 "log_stalled",
                 self.parts
@@ -150,10 +148,7 @@ impl Monitor {
     fn queue_problems(&self) -> Vec<Problem> {
         let config = self.parts.config();
         let declared: HashSet<&String> = config.policies().map(|(name, _)| name).collect();
-        let of_transports =
-            config.transports.values().map(|transport| transport.rules.backout.queue.as_str());
-        let backout_queues: HashSet<&str> =
-            of_transports.chain(config.queues.backout_queues()).chain([DEAD_LETTER_QUEUE]).collect();
+        let backout_queues = config.backout_queues();
         let mut queues = self.parts.store.statuses();
         queues.retain(|queue| {
             queue.ledger.queued > 0 && queue.name != EVENT_QUEUE && !is_hidden_queue(&queue.name)
@@ -163,17 +158,20 @@ impl Monitor {
         for queue in queues {
             let name = &queue.name;
             let depth = queue.ledger.queued;
-            let capacity = self.parts.store.capacity(QueueId::of(name));
-            let share =
-                (queue.bytes as f64 / capacity.bytes as f64).max(depth as f64 / capacity.messages as f64);
+            let Level { used, when_full, is_full } = self.level(&queue, &config);
+            let subject = if config.transports.contains_key(name) { "transport" } else { "queue" };
             let (kind, text) = if !declared.contains(name) {
                 (
                     "queue_retired",
                     format!("queue {name} has a depth of {depth}, and is no longer in the configuration"),
                 )
-            } else if share >= NEARLY_FULL {
-                let subject = if config.transports.contains_key(name) { "transport" } else { "queue" };
-                ("queue_nearly_full", format!("{subject} {name} is {:.0}% full", share * 100.0))
+            } else if is_full {
+                (
+                    "queue_full",
+                    format!("{subject} {name} is {:.0}% full, and {}", used * 100.0, when_full.describe()),
+                )
+            } else if used >= NEARLY_FULL {
+                ("queue_nearly_full", format!("{subject} {name} is {:.0}% full", used * 100.0))
             } else if backout_queues.contains(name.as_str()) {
                 ("dead_letters", format!("queue {name} has a depth of {depth}"))
             } else {

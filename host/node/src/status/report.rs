@@ -1,6 +1,7 @@
 //! The shape of `towline status --json`.
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_delivery::TransportStatus;
@@ -8,15 +9,28 @@ use towline_pipeline::IncidentReport;
 use towline_queue_manager::ReceiverStatus;
 use towline_store::Ledger;
 
+use super::Problem;
+
 /// A node at one moment.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Status {
     /// Its name.
     pub node: String,
+    /// The version of Towline that it runs.
+    pub version: String,
+    /// The hash of the configuration that it runs on, as `towline config --hash` gives that of the files.
+    pub config_hash: String,
+    /// The name of its machine's time zone, if that has one.
+    pub time_zone: Option<String>,
+    /// When this was reported.
+    #[schemars(with = "String")]
+    pub time: Timestamp,
     /// Whether it is running, rather than opened just for this command.
     pub running: bool,
     /// What needs an operator, each in a few words.
     pub problems: Vec<String>,
+    /// The same problems, each with its kind and its source.
+    pub problem_details: Vec<Problem>,
     /// Its past losses and gaps, acknowledged or not.
     pub incidents: Vec<IncidentReport>,
     /// Its console's address.
@@ -31,6 +45,8 @@ pub struct Status {
     pub queues: IndexMap<String, QueueReport>,
     /// Those who send to it over channels.
     pub receivers: Vec<ReceiverStatus>,
+    /// The channels whose receiving end an operator has stopped.
+    pub stopped_channels: Vec<String>,
     /// Its maps.
     pub maps: IndexMap<String, MapReport>,
 }
@@ -44,6 +60,8 @@ pub struct TransportReport {
     /// Its queue.
     #[serde(flatten)]
     pub queue: QueueReport,
+    /// False if store and forward is off.
+    pub stores: bool,
     /// How many records its mapping log has failed to write since the node started, if it has a log.
     pub mapping_log_gaps: Option<u64>,
 }
@@ -61,6 +79,18 @@ pub struct QueueReport {
     pub oldest_age_seconds: Option<f64>,
     /// Its `max_storage`, if the configuration names it.
     pub max_storage: Option<u64>,
+    /// Its `max_depth`, if it has one.
+    pub max_depth: Option<u64>,
+    /// How much of its room it uses, from 0 to 1, by the nearer of those two limits.
+    pub used: f64,
+    /// What it does with new messages when it is full.
+    pub when_full: WhenFull,
+    /// Whether it does that now.
+    pub is_full: bool,
+    /// What it has turned away or dropped in the last minute, if the node is running.
+    pub last_minute: Losses,
+    /// Whether it is DEAD.LETTER or another backout queue.
+    pub takes_dead_letters: bool,
     /// Its traffic, if the node is running.
     pub rates: Option<Rates>,
     /// When it or the disk will be full, if it goes on growing as in the last minute.
@@ -73,6 +103,39 @@ pub struct QueueReport {
     pub open_gets: usize,
     /// What became of every message.
     pub ledger: Ledger,
+}
+
+/// What a full queue does.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum WhenFull {
+    /// It turns new messages away.
+    #[default]
+    Refuses,
+    /// It drops its oldest messages to make room.
+    Evicts,
+    /// It makes callers wait for room.
+    Blocks,
+}
+
+impl WhenFull {
+    /// The same in words, which follow the queue's name.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Refuses => "refuses new messages",
+            Self::Evicts => "drops its oldest messages",
+            Self::Blocks => "makes callers wait",
+        }
+    }
+}
+
+/// How many messages a queue has not taken or not kept, in some time.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "each is the ledger's count of the same name")]
+pub struct Losses {
+    pub refused: u64,
+    pub evicted: u64,
+    pub expired: u64,
 }
 
 /// Messages a second, over the last ten seconds.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_connector::{Accepted, Position};
-use towline_store::{Messages, QueueId, Store, Transaction};
+use towline_store::{IdRun, Messages, QueueId, Store, Transaction};
 
 use super::keys::{Outcome, Reservation};
 use super::{FileProgress, MemoryLease, QueueWrite};
@@ -64,6 +64,11 @@ impl Commit {
     /// True if any of its messages is for a transport with store and forward off.
     pub fn is_direct(&self) -> bool {
         self.writes.iter().any(|write| !write.is_stored() && !write.messages.is_empty())
+    }
+
+    /// The ids of its messages.
+    pub fn ids(&self) -> impl Iterator<Item = IdRun> {
+        self.writes.iter().flat_map(|write| write.messages.ids().0)
     }
 
     /// True if it has a write for this queue.

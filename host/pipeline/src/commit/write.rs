@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use towline_connector::Envelope;
-use towline_mapping_log::{Input, Lines};
+use towline_mapping_log::{Input, Lines, MappingLog};
 use towline_store::{Messages, QueueId, Room};
 
 use crate::routing::Route;
@@ -20,23 +20,26 @@ pub struct QueueWrite<M = Messages> {
     pub messages: M,
     /// The transport that drains the queue, if one does.
     pub(crate) route: Option<Arc<Route>>,
+    /// The log that `lines` are for.
+    log: Option<Arc<MappingLog>>,
     pub(crate) lines: Option<Lines>,
     /// True for a channel, where headers such as `priority` stand for the message's own fields.
     lifts_headers: bool,
 }
 
 impl QueueWrite {
-    /// Starts the messages for a local queue. They will be made from about `input_size` bytes.
-    pub fn local(queue: QueueId, input_size: usize) -> Self {
+    /// Starts the messages for a local queue, whose log will show them as put at `time`. They will be made from about
+    /// `input_size` bytes.
+    pub fn local(queue: QueueId, log: Option<Arc<MappingLog>>, time: Timestamp, input_size: usize) -> Self {
         let messages = Messages::with_capacity(input_size.min(MAX_FIRST_CAPACITY));
-        Self { queue, messages, route: None, lines: None, lifts_headers: false }
+        let lines = log.as_ref().map(|log| log.lines(time, input_size));
+        Self { queue, messages, route: None, log, lines, lifts_headers: false }
     }
 
-    /// Starts the messages for a transport, whose log will show them as accepted at `time`.
+    /// The same for a transport.
     pub fn routed(route: &Arc<Route>, time: Timestamp, input_size: usize) -> Self {
-        let lines = route.log.as_ref().map(|log| log.lines(time, input_size));
-        let lifts_headers = route.is_channel();
-        Self { route: Some(route.clone()), lines, lifts_headers, ..Self::local(route.queue, input_size) }
+        let write = Self::local(route.queue, route.log.clone(), time, input_size);
+        Self { route: Some(route.clone()), lifts_headers: route.is_channel(), ..write }
     }
 
     /// Adds a message that no map has made.
@@ -69,8 +72,8 @@ impl QueueWrite {
     }
 
     pub(super) fn share(self) -> QueueWrite<Arc<Messages>> {
-        let Self { queue, messages, route, lines, lifts_headers } = self;
-        QueueWrite { queue, messages: Arc::new(messages), route, lines, lifts_headers }
+        let Self { queue, messages, route, log, lines, lifts_headers } = self;
+        QueueWrite { queue, messages: Arc::new(messages), route, log, lines, lifts_headers }
     }
 
     #[inline]
@@ -106,8 +109,7 @@ impl<M> QueueWrite<M> {
     }
 
     pub(super) fn write_log(&self) {
-        let log = self.route.as_ref().and_then(|route| route.log.as_ref());
-        if let Some((log, lines)) = log.zip(self.lines.as_ref()) {
+        if let Some((log, lines)) = self.log.as_ref().zip(self.lines.as_ref()) {
             log.write(lines);
         }
     }

@@ -14,7 +14,14 @@ use super::{Arrival, Converter, empty_body, form};
 /// How much a parsed body grows between two calls of `cover`.
 const PARSING_STEP_BYTES: usize = 256 * 1024;
 
-/// A reader with all the events of a record, or `None` if its decoder has made no event of it.
+/// The events of a record.
+pub(crate) struct RecordEvents<'a> {
+    pub reader: Reader<'a>,
+    /// True if each event's JSON is just what the record has, so that the mapping log needs no original.
+    pub are_verbatim: bool,
+}
+
+/// All the events of a record, or `None` if its decoder has made no event of it.
 ///
 /// `format` is what the listener insists on. Without it, the map or the content type decides. `cover` is told how much
 /// memory the reader takes as that grows, and can end the work.
@@ -24,7 +31,7 @@ pub(crate) fn reader_of<'a>(
     format: Option<InputFormat>,
     arrival: &Arrival,
     mut cover: impl FnMut(usize) -> Result<(), Rejection>,
-) -> Result<Option<Reader<'a>>, Rejection> {
+) -> Result<Option<RecordEvents<'a>>, Rejection> {
     if record.body.is_empty() {
         return Err(empty_body());
     }
@@ -35,6 +42,7 @@ pub(crate) fn reader_of<'a>(
         }
         decoded => decoded,
     };
+    let are_verbatim = decoded.is_none();
     let json: Cow<[u8]> = match decoded {
         Some(decoded) if decoded.is_empty() => return Ok(None),
         Some(decoded) => decoded.into(),
@@ -42,7 +50,7 @@ pub(crate) fn reader_of<'a>(
             Some(parser) => {
                 let mut reader = Reader::new(&converter.schema, metadata);
                 reader.push(parse_whole(converter, parser, cover)?);
-                return Ok(Some(reader));
+                return Ok(Some(RecordEvents { reader, are_verbatim: false }));
             }
             None => json_text(&record.body)?,
         },
@@ -50,7 +58,7 @@ pub(crate) fn reader_of<'a>(
     if let Cow::Owned(json) = &json {
         cover(json.len())?;
     }
-    Ok(Some(Reader::of_json(&converter.schema, json, metadata)))
+    Ok(Some(RecordEvents { reader: Reader::of_json(&converter.schema, json, metadata), are_verbatim }))
 }
 
 /// The parser of a record's body. JSON that is not split and has no encoding of its own needs none, and is read in place.

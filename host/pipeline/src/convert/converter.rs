@@ -3,7 +3,7 @@
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
-use towline_connector::{Rejection, RejectionKind};
+use towline_connector::{Record, Rejection, RejectionKind};
 use towline_mapping::{Events, InputFormat, InputSchema, MAX_EVENT_BYTES, Parser, Reader};
 use towline_plugins::Transform;
 use towline_settings::SettingsError;
@@ -12,7 +12,7 @@ use super::decoder::decode;
 use super::metadata::MetadataPaths;
 use super::pieces::for_each_piece;
 use super::run::Run;
-use super::{Arrival, MapStates, Mapper, Product};
+use super::{Arrival, MapStates, Mapper, Product, reader_of};
 
 /// A map or a router, ready for events.
 pub struct Converter {
@@ -105,6 +105,21 @@ impl Converter {
         take: impl FnMut(Product) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         Run::new(self, arrival, states, take).convert(events)
+    }
+
+    /// Like [`Self::convert`], for a record as a listener would submit it.
+    pub fn rehearse_record(
+        &self,
+        record: &Record,
+        format: Option<InputFormat>,
+        arrival: &Arrival,
+        mut take: impl FnMut(Product),
+    ) -> Result<(), Rejection> {
+        let Some(mut events) = reader_of(self, record, format, arrival, |_| Ok(()))? else { return Ok(()) };
+        self.convert_with(events.reader.events(), arrival, &mut MapStates::blank(self), |product| {
+            take(product);
+            Ok(())
+        })
     }
 
     /// Like [`Self::convert`], for input of any format and length. It needs constant memory.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use towline_connector::files::{Chunk, file_name_in};
-use towline_connector::{IdSource, Metadata, Rejection};
+use towline_connector::{IdSource, MessageId, Metadata, Rejection};
 use towline_mapping::{Batch, InputFormat};
+use towline_mapping_log::Original;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::growth::Growth;
@@ -64,13 +65,44 @@ impl<R: Read + Seek + Send + 'static> Upload<R> {
         format!("{}/{:032x}/{}", self.converter.name, xxh3_128(&hashes), self.events)
     }
 
+    /// What the mapping log must know of the file, unless its events stand in the log just as the file has them.
+    pub fn original(&self, id: MessageId) -> Option<Original> {
+        let Converter { name, schema, decoder, .. } = &*self.converter;
+        let is_json = matches!(self.format, InputFormat::Json | InputFormat::Jsonl);
+        let is_verbatim =
+            is_json && decoder.is_none() && !schema.splits_json() && !schema.read.names_encoding();
+        (!is_verbatim && self.events > 0).then(|| Original {
+            id,
+            map: name.clone(),
+            size: self.digests.iter().map(|digest| digest.length).sum(),
+            events: self.events,
+            format: Some(self.format.name().into()),
+            content_type: None,
+            members: self.metadata.members().cloned(),
+            file: Some(self.metadata.facts().cloned().unwrap_or_default()),
+        })
+    }
+
+    /// The bytes that were checked, in blocks, each with its offset.
+    pub fn blocks(&mut self) -> Result<impl Iterator<Item = Result<(u64, Vec<u8>), Rejection>>, Rejection> {
+        let Self { file, digests, .. } = self;
+        file.rewind().map_err(Rejection::unavailable)?;
+        let mut end = 0;
+        Ok(digests.iter().map(move |checked| {
+            let mut block = Vec::new();
+            read_checked(file, *checked, &mut block).map_err(Rejection::unavailable)?;
+            end += checked.length;
+            Ok((end - checked.length, block))
+        }))
+    }
+
     /// The events after the first `skipped`, read ahead on another thread. A chunk's payloads fit a queue of `queue_bytes`.
     /// `pack` puts each chunk's events in the form that they travel in.
     pub fn chunks<Events: Send + 'static>(
         self,
         skipped: u64,
         queue_bytes: u64,
-        pack: fn(Batch) -> Events,
+        pack: impl Fn(Batch) -> Events + Send + 'static,
     ) -> mpsc::Receiver<Result<Chunk<Events>, Rejection>> {
         let (sender, receiver) = mpsc::channel(1);
         tokio::task::spawn_blocking(move || {
@@ -147,14 +179,19 @@ fn read_block(file: &mut impl Read, length: u64, block: &mut Vec<u8>) -> io::Res
     Ok(Digest { length: block.len() as u64, hash: xxh3_64(block) })
 }
 
+fn read_checked(file: &mut impl Read, checked: Digest, block: &mut Vec<u8>) -> io::Result<()> {
+    if read_block(file, checked.length, block)? != checked {
+        return Err(io::Error::other("it has changed since it was checked"));
+    }
+    Ok(())
+}
+
 /// Reads a file again, and gives only blocks that are as they were checked. What has been appended since is left out.
 fn unchanged_blocks(mut file: impl Read, digests: Vec<Digest>) -> impl Read {
     let mut next = 0;
     BlockReader::new(move |block: &mut Vec<u8>| {
         let Some(&checked) = digests.get(next) else { return Ok(()) };
-        if read_block(&mut file, checked.length, block)? != checked {
-            return Err(io::Error::other("it has changed since it was checked"));
-        }
+        read_checked(&mut file, checked, block)?;
         next += 1;
         Ok(())
     })

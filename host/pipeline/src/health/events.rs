@@ -67,6 +67,8 @@ pub struct Events {
     pub(super) watched: Mutex<Arc<HashMap<QueueId, String>>>,
     /// The queues that have lacked room since their levels were last checked.
     pub(super) overflowed: Mutex<HashSet<QueueId>>,
+    /// When each queue last lacked room.
+    last_overflows: Mutex<HashMap<QueueId, Instant>>,
     waiting: Mutex<Vec<Event>>,
     wake: mpsc::Sender<Wake>,
 }
@@ -85,6 +87,7 @@ impl Events {
             node: node.into(),
             watched: Mutex::default(),
             overflowed: Mutex::default(),
+            last_overflows: Mutex::default(),
             waiting: Mutex::default(),
             wake,
         });
@@ -134,6 +137,12 @@ impl Events {
     /// Notes that a queue has had no room for something, and so counts as full.
     pub fn overflowed(&self, queue: QueueId) {
         self.overflowed.lock().insert(queue);
+        self.last_overflows.lock().insert(queue, Instant::now());
+    }
+
+    /// How long ago a queue last had no room for something.
+    pub fn since_overflow(&self, queue: QueueId) -> Option<Duration> {
+        self.last_overflows.lock().get(&queue).map(Instant::elapsed)
     }
 
     /// Waits until all that has been recorded is on the queue.

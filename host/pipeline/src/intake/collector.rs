@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use towline_connector::pattern::SECRET_MARK;
 use towline_connector::{Accepted, Bytes, Content, Envelope, MessageId, Metadata, Record, Rejection};
 use towline_mapping::{Batch, InputFormat, Reader};
-use towline_mapping_log::{Input, LoggedPlugin};
+use towline_mapping_log::{Input, Lineage, LoggedPlugin};
 
 use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite};
-use crate::convert::{Arrival, MapStates, Product, Provenance, Replay, Step, reader_of};
+use crate::convert::{
+    Arrival, MapStates, Product, Provenance, RecordEvents, Replay, Step, original_of, reader_of,
+};
 use crate::routing::RoutedMap;
 
 /// What the log shows of a previous event, where events have secrets.
@@ -23,8 +23,8 @@ const DIRECT_BYTES: usize = 192;
 pub(super) enum MapInput {
     /// What a listener has received, with any format that the listener insists on.
     Records(Vec<Record>, Option<InputFormat>),
-    /// Events from a file, which has already been through its format or decoder.
-    Chunk(ChunkEvents, Metadata),
+    /// Events from a file, which has already been through its format or decoder, and where the first lies in that file.
+    Chunk(ChunkEvents, Metadata, Lineage),
     /// Events from the mapping log, for just one of the map's transports.
     Replay { events: Vec<Replayed>, transport: String },
 }
@@ -37,28 +37,27 @@ pub(super) enum ChunkEvents {
 }
 
 /// A logged event. It keeps its time, its sequence number and its previous event, and its messages get new ids.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Replayed {
-    /// The id of the message that it became.
-    pub id: MessageId,
+    /// The first message that it became, and its original.
+    pub lineage: Lineage,
     /// When it came in.
     pub time: Timestamp,
     /// Its sequence number, or 0.
     pub sequence: u64,
-    /// The event.
-    pub input: Box<RawValue>,
-    /// What it saw as `previous`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub previous: Option<Box<RawValue>>,
+    /// The event, in JSON.
+    pub input: Vec<u8>,
+    /// What it saw as `previous`, in JSON.
+    pub previous: Option<Vec<u8>>,
 }
 
 impl MapInput {
     pub fn size(&self) -> usize {
         match self {
             Self::Records(records, _) => records.iter().map(|record| record.body.len()).sum(),
-            Self::Chunk(ChunkEvents::Batch(batch), _) => batch.size(),
-            Self::Chunk(ChunkEvents::Json(json), _) => json.len(),
-            Self::Replay { events, .. } => events.iter().map(|event| event.input.get().len()).sum(),
+            Self::Chunk(ChunkEvents::Batch(batch), ..) => batch.size(),
+            Self::Chunk(ChunkEvents::Json(json), ..) => json.len(),
+            Self::Replay { events, .. } => events.iter().map(|event| event.input.len()).sum(),
         }
     }
 }
@@ -68,6 +67,8 @@ pub(super) struct Collector<'a> {
     map: &'a Arc<RoutedMap>,
     input: &'a MapInput,
     arrival: Arrival<'a>,
+    /// Where the first of the events that are being mapped came from.
+    lineage: Lineage,
     /// A write for each of the map's routes that has had a product.
     writes: Vec<Option<RouteWrite>>,
     accepted: Accepted,
@@ -81,6 +82,8 @@ struct RouteWrite {
     write: QueueWrite,
     /// The index of the map that its log lines name at present.
     logged_mapper: Option<usize>,
+    /// True if it has had a product of the record that is being mapped.
+    needs_original: bool,
 }
 
 #[derive(Default, Clone, Copy)]
@@ -111,6 +114,7 @@ impl<'a> Collector<'a> {
             map,
             input,
             arrival,
+            lineage: Lineage::default(),
             writes: map.routes.iter().map(|_| None).collect(),
             accepted: Accepted::default(),
             filtered: Vec::new(),
@@ -126,7 +130,8 @@ impl<'a> Collector<'a> {
             MapInput::Records(records, format) => {
                 records.iter().try_for_each(|record| self.add_record(record, *format, states))
             }
-            MapInput::Chunk(events, metadata) => {
+            MapInput::Chunk(events, metadata, lineage) => {
+                self.lineage = *lineage;
                 self.arrival.metadata = metadata;
                 let schema = &self.map.converter.schema;
                 let reader = match events {
@@ -162,10 +167,28 @@ impl<'a> Collector<'a> {
             self.memory.cover(self.usage.total())
         };
         let map = self.map;
-        match reader_of(&map.converter, record, format, &self.arrival, cover)? {
-            Some(reader) => self.add_events(reader, states),
-            None => self.add_undecoded(&record.body),
+        let Some(RecordEvents { reader, are_verbatim }) =
+            reader_of(&map.converter, record, format, &self.arrival, cover)?
+        else {
+            return self.add_undecoded(&record.body);
+        };
+        if are_verbatim || !map.keeps_originals {
+            self.lineage = Lineage::default();
+            return self.add_events(reader, states);
         }
+        let id = self.arrival.ids.series().take();
+        let before = self.accepted.accepted;
+        self.lineage = Lineage { original: Some((id, 0)), replay_of: None };
+        self.add_events(reader, states)?;
+        let original = original_of(&map.converter, id, record, format, self.accepted.accepted - before);
+        for RouteWrite { write, needs_original, .. } in self.writes.iter_mut().flatten() {
+            if let Some(lines) = write.lines.as_mut().filter(|_| std::mem::take(needs_original)) {
+                let logged_before = lines.size();
+                lines.add_original(&original, 0, &record.body);
+                self.usage.other += lines.size() - logged_before;
+            }
+        }
+        self.memory.cover(self.usage.total())
     }
 
     fn add_events(&mut self, mut reader: Reader, states: &mut MapStates) -> Result<(), Rejection> {
@@ -185,9 +208,9 @@ impl<'a> Collector<'a> {
         let map = self.map;
         let mut ids = self.arrival.ids.series();
         let mut json = Vec::new();
-        for Replayed { id, time, sequence, input, previous } in events {
-            let previous = previous.as_ref().map(|previous| previous.get().as_bytes());
-            let replay = Replay { id: ids.take(), sequence: *sequence, previous };
+        for Replayed { lineage, time, sequence, input, previous } in events {
+            self.lineage = *lineage;
+            let replay = Replay { id: ids.take(), sequence: *sequence, previous: previous.as_deref() };
             let arrival = Arrival { time: *time, replay: Some(&replay), ..self.arrival };
             let add = |product: Product| match product {
                 Product::Payload { of, .. } | Product::Filtered { of, .. }
@@ -197,12 +220,8 @@ impl<'a> Collector<'a> {
                 }
                 product => self.add(product, &mut json),
             };
-            let mut reader = Reader::of_json(&map.converter.schema, input.get().as_bytes(), None);
-            let converted = map.converter.convert_with(reader.events(), &arrival, states, add);
-            converted.map_err(|rejection| Rejection {
-                error: format!("message {id}: {rejection}"),
-                ..rejection
-            })?;
+            let mut reader = Reader::of_json(&map.converter.schema, &input[..], None);
+            map.converter.convert_with(reader.events(), &arrival, states, add)?;
         }
         Ok(())
     }
@@ -217,6 +236,7 @@ impl<'a> Collector<'a> {
             sequence: 0,
             is_further: false,
             is_masked: self.map.has_secrets,
+            lineage: Lineage::default(),
         };
         let id = self.arrival.ids.series().take();
         for transport in 0..self.map.converter.mappers.first().map_or(0, |mapper| mapper.transports.len()) {
@@ -234,11 +254,23 @@ impl<'a> Collector<'a> {
                 return Ok(());
             }
             Product::Payload { of, bytes, content, headers } => {
-                self.add_payload(&of, logged_input(self.map, &of, json), bytes, content, headers);
+                self.add_payload(
+                    &of,
+                    logged_input(self.map, &of, &self.lineage, json),
+                    bytes,
+                    content,
+                    headers,
+                );
                 of
             }
             Product::Filtered { of, counts } => {
-                self.add_filtered(of.mapper, of.transport, of.id, logged_input(self.map, &of, json), counts);
+                self.add_filtered(
+                    of.mapper,
+                    of.transport,
+                    of.id,
+                    logged_input(self.map, &of, &self.lineage, json),
+                    counts,
+                );
                 of
             }
         };
@@ -302,10 +334,13 @@ impl<'a> Collector<'a> {
     #[inline]
     fn write_for(&mut self, mapper: usize, transport: usize) -> &mut QueueWrite {
         let index = self.map.route_index(mapper, transport);
-        let RouteWrite { write, logged_mapper } = self.writes[index].get_or_insert_with(|| RouteWrite {
-            write: QueueWrite::routed(&self.map.routes[index], self.arrival.time, self.input.size()),
-            logged_mapper: None,
-        });
+        let RouteWrite { write, logged_mapper, needs_original } =
+            self.writes[index].get_or_insert_with(|| RouteWrite {
+                write: QueueWrite::routed(&self.map.routes[index], self.arrival.time, self.input.size()),
+                logged_mapper: None,
+                needs_original: false,
+            });
+        *needs_original = self.lineage.original.is_some();
         if let Some(lines) = &mut write.lines
             && logged_mapper.replace(mapper) != Some(mapper)
         {
@@ -327,7 +362,12 @@ impl<'a> Collector<'a> {
 
 /// A product's event as its transport's mapping log shows it. Without a log, no JSON is made of the event.
 #[inline]
-fn logged_input<'a>(map: &RoutedMap, of: &Provenance<'a>, buffer: &'a mut Vec<u8>) -> Option<Input<'a>> {
+fn logged_input<'a>(
+    map: &RoutedMap,
+    of: &Provenance<'a>,
+    first: &Lineage,
+    buffer: &'a mut Vec<u8>,
+) -> Option<Input<'a>> {
     map.routes[map.route_index(of.mapper, of.transport)].log.as_ref()?;
     let json = if map.has_secrets {
         *buffer = map.converter.schema.masked(of.input.json(buffer));
@@ -343,5 +383,9 @@ fn logged_input<'a>(map: &RoutedMap, of: &Provenance<'a>, buffer: &'a mut Vec<u8
         sequence: of.sequence,
         is_further: of.is_further,
         is_masked: map.has_secrets,
+        lineage: Lineage {
+            original: first.original.map(|(id, event)| (id, event + of.event as u64)),
+            ..*first
+        },
     })
 }

@@ -26,7 +26,7 @@ pub(super) fn headers_of(
         Target::Transport(name) => add("transport", name),
     }
     if let Some(format) = format {
-        add("format", format_name(format));
+        add("format", format.name());
     }
     let metadata = &letter.record.metadata;
     for (name, object) in [(FACTS, metadata.facts()), (MEMBERS, metadata.members())] {
@@ -45,17 +45,6 @@ fn without_braces(object: &Map<String, Value>) -> Option<String> {
     members.pop();
     members.remove(0);
     Some(members)
-}
-
-fn format_name(format: InputFormat) -> &'static str {
-    match format {
-        InputFormat::Json => "json",
-        InputFormat::Jsonl => "jsonl",
-        InputFormat::Csv => "csv",
-        InputFormat::Delimited => "delimited",
-        InputFormat::Xml => "xml",
-        InputFormat::Raw => "raw",
-    }
 }
 
 /// The record that a dead letter was made of.

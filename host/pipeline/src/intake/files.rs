@@ -8,7 +8,8 @@ use towline_connector::files::{
     CheckedFile, Chunk, FileIntake, Layout, OpenFile, Outline, RecordEnd, UnfinishedFile,
 };
 use towline_connector::{MessageId, Rejection, async_trait};
-use towline_mapping::InputFormat;
+use towline_mapping::{Batch, InputFormat};
+use towline_mapping_log::Lineage;
 use towline_store::Transaction;
 
 use super::ListenerIntake;
@@ -16,6 +17,13 @@ use super::collector::{ChunkEvents, MapInput};
 use crate::commit::{Commit, FileProgress, set_offset};
 use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload, outline};
 use crate::health::IncidentKind;
+
+/// A chunk's events, as a listener hands them back.
+struct FileEvents {
+    batch: Arc<Batch>,
+    /// The id under which the mapping logs keep their file.
+    original: Option<MessageId>,
+}
 
 /// The store's key for the mark that a file's failure has been recorded.
 fn failure_key(file: &str) -> String {
@@ -87,23 +95,32 @@ impl FileIntake for ListenerIntake {
         let checking = tokio::task::spawn_blocking(move || {
             let arrival =
                 Arrival { metadata: &metadata, abandoned: Some(&abandoned), ..Arrival::now(pipeline.ids()) };
-            Upload::check(file.take(length), format, &map.converter, &arrival, |_| {})
+            let mut upload = Upload::check(file.take(length), format, &map.converter, &arrival, |_| {})?;
+            let original = upload.original(pipeline.ids().series().take()).filter(|_| map.keeps_originals);
+            if let Some(original) = &original {
+                for block in upload.blocks()? {
+                    let (offset, bytes) = block?;
+                    map.log_original(original, offset, &bytes);
+                }
+            }
+            Ok((upload, original.map(|original| original.id)))
         });
-        let upload = checking.await.map_err(Rejection::unavailable)??;
+        let (upload, original) = checking.await.map_err(Rejection::unavailable)??;
         Ok(CheckedFile {
             events: upload.events,
-            chunks: upload.chunks(skipped, queue_bytes, |batch| Arc::new(batch) as _),
+            chunks: upload.chunks(skipped, queue_bytes, move |batch| {
+                Arc::new(FileEvents { batch: Arc::new(batch), original }) as _
+            }),
         })
     }
 
     async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection> {
         let Chunk { events, from, to, metadata } = chunk;
-        let batch =
-            events.downcast().map_err(|_| Rejection::unavailable("this chunk is not from the node"))?;
-        let mut commit = self
-            .pipeline
-            .prepare_events(map, MapInput::Chunk(ChunkEvents::Batch(batch), metadata), None)
-            .await?;
+        let FileEvents { batch, original } =
+            events.downcast_ref().ok_or_else(|| Rejection::unavailable("this chunk is not from the node"))?;
+        let lineage = Lineage { original: original.map(|id| (id, from)), replay_of: None };
+        let input = MapInput::Chunk(ChunkEvents::Batch(batch.clone()), metadata, lineage);
+        let mut commit = self.pipeline.prepare_events(map, input, None).await?;
         commit.will_retry = true;
         let accepted = self.pipeline.admit_chunk(commit, FileProgress { file: key.into(), from, to }).await?;
         self.state.count_accepted(accepted.accepted);

@@ -149,7 +149,8 @@ impl Intake for ListenerIntake {
         let mut message = Envelope::new(id, Timestamp::now().as_microsecond(), content, &record.body);
         message.attributes.headers = dead_letter::headers_of(&letter, self.format, is_secret);
         let queue = QueueId::of(DEAD_LETTER_QUEUE);
-        let mut write = QueueWrite::local(queue, record.body.len());
+        let mut write =
+            QueueWrite::local(queue, pipeline.logs().of(queue), Timestamp::now(), record.body.len());
         let message = message.into_dead_letter(&self.state.name, reason);
         if !write.add_within(&message, pipeline.store().room(queue)) {
             pipeline.events().overflowed(queue);

@@ -8,14 +8,15 @@ use indexmap::IndexMap;
 use parking_lot::RwLock;
 use tokio::sync::{Semaphore, watch};
 use towline_connector::{
-    Accepted, Bytes, Content, Describer, Envelope, Metadata, Record, Rejection, RejectionKind, Target,
+    Accepted, Bytes, Content, Describer, Envelope, MessageId, Metadata, Record, Rejection, RejectionKind,
+    Target,
 };
 use towline_mapping::InputFormat;
-use towline_mapping_log::MappingLogs;
+use towline_mapping_log::{Lineage, MappingLogs};
 use towline_plugins::Plugins;
 use towline_store::{CommitError, IdSource, Store, Transaction};
 
-use super::collector::{ChunkEvents, Collector, MapInput};
+use super::collector::{ChunkEvents, Collector, MapInput, Replayed};
 use crate::commit::{
     Commit, Committer, FileOffsets, FileProgress, Keys, Lookup, MemoryLease, MemoryPool, QueueWrite,
     StateQueue, map_counter,
@@ -229,15 +230,19 @@ impl Pipeline {
     }
 
     /// Maps and admits the next chunk of a file that a command sends. It waits for room while the queue is draining.
+    /// `original` is the id under which the mapping logs keep the file.
     pub async fn accept_chunk(
         self: &Arc<Self>,
         map: &str,
         progress: FileProgress,
         events: Bytes,
         metadata: Metadata,
+        original: Option<MessageId>,
     ) -> Result<Accepted, Rejection> {
-        let commit =
-            self.prepare_events(map, MapInput::Chunk(ChunkEvents::Json(events), metadata), None).await?;
+        let lineage = Lineage { original: original.map(|id| (id, progress.from)), replay_of: None };
+        let commit = self
+            .prepare_events(map, MapInput::Chunk(ChunkEvents::Json(events), metadata, lineage), None)
+            .await?;
         self.admit_chunk(commit, progress).await
     }
 
@@ -251,31 +256,15 @@ impl Pipeline {
         self.admit(commit).await
     }
 
-    /// Sends a JSON array of [`crate::Replayed`] events through today's map. Only `transport` gets them, since the map's
-    /// other transports may have had theirs. A rehearsal stores nothing.
-    pub async fn replay(
+    /// Turns logged events into a commit, through today's map. Only `transport` gets them, since the map's other
+    /// transports may have had theirs.
+    pub async fn prepare_replay(
         self: &Arc<Self>,
         map: &str,
         transport: &str,
-        json: &[u8],
-        is_rehearsal: bool,
-    ) -> Result<Accepted, Rejection> {
-        let invalid = |problem: String| Rejection::new(RejectionKind::Invalid, problem);
-        match self.routing().map(map)?.routes.iter().find(|route| route.name == transport) {
-            None => return Err(invalid(format!("map {map} no longer has the transport {transport}"))),
-            Some(route) if !route.stores => {
-                return Err(invalid(format!("transport {transport} has store and forward off")));
-            }
-            Some(_) => {}
-        }
-        let events = serde_json::from_slice(json).map_err(|error| invalid(error.to_string()))?;
-        let commit =
-            self.prepare_events(map, MapInput::Replay { events, transport: transport.into() }, None).await?;
-        let accepted = commit.accepted.clone();
-        if !is_rehearsal {
-            self.commit_now(commit, Transaction::default()).await.map_err(Rejection::unavailable)?;
-        }
-        Ok(accepted)
+        events: Vec<Replayed>,
+    ) -> Result<Commit, Rejection> {
+        self.prepare_events(map, MapInput::Replay { events, transport: transport.into() }, None).await
     }
 
     /// Counts a rejection against its map, if it was for a bad event.
@@ -340,7 +329,7 @@ impl Pipeline {
         let map = self.routing.read().map(map)?.clone();
         match &mut input {
             MapInput::Records(records, _) => map.converter.select_metadata(records, describer),
-            MapInput::Chunk(_, metadata) => *metadata = map.converter.metadata_paths.select(metadata),
+            MapInput::Chunk(_, metadata, _) => *metadata = map.converter.metadata_paths.select(metadata),
             MapInput::Replay { .. } => {}
         }
         let size = input.size();

@@ -7,9 +7,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedMutexGuard, watch};
 use towline_connector::channel::Traffic;
-use towline_connector::queues::{
-    InboundBatch, NotCommitted, Obstacle, Sender, SenderTurn, UnreadableReceipt,
-};
+use towline_connector::queues::{InboundBatch, NoTurn, NotCommitted, Obstacle, Sender, SenderTurn};
 use towline_connector::{BatchStamp, Envelope, async_trait};
 use towline_pipeline::{ListenerState, Pipeline};
 use towline_store::{CommitError, Transaction};
@@ -32,6 +30,8 @@ pub struct Senders {
 /// What outlasts one of a sender's connections.
 #[derive(Default)]
 struct SenderState {
+    /// The channel that it last connected on.
+    channel: Mutex<String>,
     /// The connection whose turn it is holds this lock.
     turn: Arc<tokio::sync::Mutex<FailedAttempts>>,
     /// Tells that connection to give way.
@@ -50,7 +50,7 @@ impl Senders {
         &self,
         sender: Sender,
         listener: Arc<ListenerState>,
-    ) -> Result<Box<dyn SenderTurn>, UnreadableReceipt> {
+    ) -> Result<Box<dyn SenderTurn>, NoTurn> {
         let key = receipts::key_of(&sender);
         let (state, superseded) = {
             let mut states = self.states.lock();
@@ -58,12 +58,17 @@ impl Senders {
                 states.retain(|_, state| Arc::strong_count(state) > 1);
             }
             let state = states.entry(key.clone()).or_default();
+            state.channel.lock().clone_from(&sender.channel);
             state.superseded.send_replace(());
             (state.clone(), state.superseded.subscribe())
         };
         let failed_attempts = state.turn.clone().lock_owned().await;
-        let stored =
-            receipts::read(self.pipeline.store(), &key).map_err(|error| UnreadableReceipt(error.into()))?;
+        // This comes after the subscription, so that a stop is either seen here or ends the turn.
+        if self.is_stopped(&sender.channel) {
+            return Err(NoTurn::Stopped(sender.channel));
+        }
+        let stored = receipts::read(self.pipeline.store(), &key)
+            .map_err(|error| NoTurn::UnreadableReceipt(error.into()))?;
         let has_receipt = stored.is_some();
         let (stamp, totals) = stored.map(|(receipt, totals)| (receipt.stamp, totals)).unwrap_or_default();
         Ok(Box::new(Turn {
@@ -79,6 +84,25 @@ impl Senders {
             totals,
             has_receipt,
         }))
+    }
+
+    pub fn is_stopped(&self, channel: &str) -> bool {
+        self.pipeline.store().value(&stop_key(channel)).is_some()
+    }
+
+    /// Stops or starts a channel's receiving end, now and after restarts. A stop waits for any batch that is being
+    /// committed, so that nothing arrives after it.
+    pub async fn set_stopped(&self, channel: &str, is_stopped: bool) -> Result<(), CommitError> {
+        let mut transaction = Transaction::default();
+        transaction.set(stop_key(channel), is_stopped.then(Vec::new));
+        self.pipeline.store().commit(transaction).await?;
+        let is_meant = |state: &&Arc<SenderState>| is_stopped && *state.channel.lock() == channel;
+        let states = Vec::from_iter(self.states.lock().values().filter(is_meant).cloned());
+        for state in states {
+            state.superseded.send_replace(());
+            drop(state.turn.lock().await);
+        }
+        Ok(())
     }
 
     pub fn is_connected(&self, channel: &str, node: &str) -> bool {
@@ -105,6 +129,11 @@ impl Senders {
             .sort_by_key(|status| (status.channel.clone(), status.sender.clone(), status.last_received_at));
         statuses
     }
+}
+
+/// The store's key for the mark that a channel is stopped.
+fn stop_key(channel: &str) -> String {
+    format!("stopped-channel/{channel}")
 }
 
 struct Turn {

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use towline_connector::{DEAD_LETTER_QUEUE, check_defined, check_name};
+use towline_mapping_log::MappingLogSettings;
 use towline_pipeline::{EVENT_QUEUE, TransportConfig};
 use towline_settings::{Count, SettingsError};
 use towline_store::{Overflow, Policy};
@@ -46,6 +47,14 @@ impl QueueDefinitions {
     pub fn consumable(&self) -> Vec<String> {
         let is_consumable = |name: &&String| matches!(self.resolve(name), Some((queue, QueueSettings::Local(_))) if queue != DEAD_LETTER_QUEUE);
         self.names().filter(is_consumable).cloned().collect()
+    }
+
+    /// The settings of each local queue's log, or `None` if it has none.
+    pub fn logs(&self) -> impl Iterator<Item = (&String, Option<&MappingLogSettings>)> {
+        self.queues.iter().filter_map(|(name, queue)| match queue {
+            QueueSettings::Local(local) if name != EVENT_QUEUE => Some((name, local.mapping_log.as_ref())),
+            _ => None,
+        })
     }
 
     /// The backout queue of each local queue.

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_connector::DEAD_LETTER_QUEUE;
+use towline_mapping_log::MappingLogSettings;
 use towline_settings::{Count, FilePath, Megabytes, Period, Secret, SettingsError, Size};
 
 const DEFAULT_STORAGE: Megabytes = Size(1_000_000_000);
@@ -33,6 +34,8 @@ pub struct LocalQueue {
     pub lease: Period,
     /// Let only one consumer use it at a time.
     pub exclusive: bool,
+    /// Turns on a log of its puts and gets. NODE.EVENTS has none.
+    pub mapping_log: Option<MappingLogSettings>,
     pub(crate) backout: QueueBackout,
     pub(crate) trigger: Option<TriggerSettings>,
 }
@@ -44,6 +47,7 @@ impl Default for LocalQueue {
             max_depth: Count(None),
             lease: Period::seconds(30),
             exclusive: false,
+            mapping_log: None,
             backout: QueueBackout::default(),
             trigger: None,
         }

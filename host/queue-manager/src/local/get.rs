@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use towline_connector::queues::{Ending, Format, Get, Reply};
 use towline_connector::{Rejection, RejectionKind};
+use towline_mapping_log::Fate;
 use towline_store::{Batch, Bookmark, Content, Message, Pick, Position, Selection};
 
 use super::{LeaseGuard, Queue};
@@ -86,10 +87,12 @@ impl Queue {
             ));
         }
         let messages = batch.messages().to_vec();
+        let taker = get.consumer.as_ref().map_or("by a get".into(), |name| format!("by consumer {name}"));
         let Some(time) = get.lease.map_or(Some(self.lease_time), |time| time.unless_zero()) else {
-            self.consume(batch).await.map_err(Rejection::unavailable)?;
+            self.consume(batch, &taker).await.map_err(Rejection::unavailable)?;
             return self.reply(format, None, &messages);
         };
+        self.recorder(&batch)(Fate::Leased, &taker);
         let lease = self.grant_lease(batch, open_get, time);
         if let Some(guard) = guard {
             guard.hold(self, &lease);

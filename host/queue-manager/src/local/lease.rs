@@ -10,6 +10,7 @@ use tokio::task::AbortHandle;
 use towline_connector::queues::Ending;
 use towline_connector::{Rejection, RejectionKind};
 use towline_delivery::DeadLetterMove;
+use towline_mapping_log::Fate;
 use towline_pipeline::EventKind;
 use towline_store::{Batch, CommitError, Message, Reason, Transaction};
 
@@ -85,7 +86,7 @@ impl Queue {
         tokio::time::sleep(time).await;
         let Some(lease) = self.leases.lock().remove(&id) else { return };
         // If the backout cannot be counted, the messages still go back.
-        _ = self.back_out(lease.batch).await;
+        _ = self.back_out(lease.batch, "its lease ran out").await;
     }
 
     pub async fn end_lease(&self, id: &str, ending: Ending) -> Result<EndedLease, Rejection> {
@@ -97,23 +98,29 @@ impl Queue {
         timer.abort();
         let messages = batch.len();
         let moved_to = match ending {
-            Ending::Commit => self.consume(batch).await.map(|()| None),
-            Ending::Backout => self.back_out(batch).await,
-            Ending::Release => Ok(None),
+            Ending::Commit => self.consume(batch, "its lease was committed").await.map(|()| None),
+            Ending::Backout => self.back_out(batch, "by its consumer").await,
+            Ending::Release => {
+                self.recorder(&batch)(Fate::Released, "by its consumer");
+                Ok(None)
+            }
         };
         Ok(EndedLease { messages, moved_to: moved_to.map_err(Rejection::unavailable)? })
     }
 
     /// Takes messages off the queue as delivered.
-    pub(super) async fn consume(&self, batch: Batch) -> Result<(), CommitError> {
+    pub(super) async fn consume(&self, batch: Batch, detail: &str) -> Result<(), CommitError> {
+        let record = self.recorder(&batch);
         let mut transaction = Transaction::default();
         transaction.remove(batch, Reason::Delivered);
-        self.pipeline.store().commit(transaction).await
+        self.pipeline.store().commit(transaction).await.map(|()| record(Fate::Delivered, detail))
     }
 
     /// Counts a backout against each message. A lone one that reaches the threshold is moved, and this gives its new queue.
-    async fn back_out(&self, batch: Batch) -> Result<Option<String>, CommitError> {
+    async fn back_out(&self, batch: Batch, detail: &str) -> Result<Option<String>, CommitError> {
         let store = self.pipeline.store();
+        // This comes first, since another get can have the messages as soon as the backout is committed.
+        self.recorder(&batch)(Fate::BackedOut, detail);
         if let [message] = batch.messages()
             && let Some(threshold) = self.backout_threshold
             && let backouts = u64::from(message.backouts()) + 1
@@ -126,9 +133,12 @@ impl Queue {
                 backout_queue: &self.backout_queue,
                 reason: &reason,
                 is_secret: false,
+                logs: Some(self.pipeline.logs()),
             };
             if letter.prepare(store, batch.messages()).is_some() {
+                let record = self.recorder(&batch);
                 let queue = letter.commit(store, batch).await?;
+                record(Fate::DeadLettered, &format!("moved to {queue}: {reason}"));
                 let detail = format!("message {id} moved to {queue}: {reason}");
                 tracing::warn!("queue {}: {detail}", self.name);
                 self.pipeline.events().record(EventKind::DeadLettered, &self.name, Some(1), Some(detail));

@@ -8,12 +8,14 @@ mod model;
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use towline_connector::DEAD_LETTER_QUEUE;
 use towline_connector::queues::definition_of;
+use towline_mapping_log::{Attempt, Fate, MappingLog};
 use towline_pipeline::{EVENT_QUEUE, Pipeline};
-use towline_store::{QueueId, Reader};
+use towline_store::{Batch, QueueId, Reader};
 
 use self::consumers::Consumers;
 pub use self::lease::LeaseGuard;
@@ -62,6 +64,21 @@ impl Queue {
     pub fn take_over_from(&mut self, previous: &Self) {
         self.leases = previous.leases.clone();
         self.consumers = previous.consumers.clone();
+    }
+
+    /// Its log, if it has one.
+    pub fn log(&self) -> Option<Arc<MappingLog>> {
+        self.pipeline.logs().of(self.id)
+    }
+
+    /// Gives a function that tells its log, if it has one, what has become of these messages.
+    pub fn recorder(&self, batch: &Batch) -> impl FnOnce(Fate, &str) + use<> {
+        let logged = self.log().map(|log| (log, batch.ids()));
+        move |fate, detail| {
+            if let Some((log, ids)) = logged {
+                log.record(&Attempt { ids: &ids, fate, detail }, Timestamp::now());
+            }
+        }
     }
 
     /// Its name if it is temporary, which is then also the target of each of its messages.

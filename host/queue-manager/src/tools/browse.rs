@@ -1,6 +1,7 @@
 //! Shows, counts and purges the messages that a search finds.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use towline_connector::Rejection;
@@ -8,44 +9,72 @@ use towline_mapping_log::Fate;
 use towline_pipeline::Pipeline;
 use towline_store::{Bookmark, Message, Reason, Transaction};
 
-use super::{Search, log_removed};
+use super::reasons::{Groups, ReasonGroup};
+use super::search::dead_letter_field;
+use super::{LastRetry, Search, log_removed};
 use crate::read_blocking;
 use crate::view::{MessageView, Page};
 
 /// How many messages a filter chose.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Chosen {
     /// Their number.
     pub messages: u64,
-    /// Where the queue ended then. A purge that is given this spares what has come since.
+    /// How many of them the node's latest retry had sent again.
+    pub failed_again: u64,
+    /// The 20 commonest reasons of the dead letters among them.
+    pub reasons: Vec<ReasonGroup>,
+    /// How many others are left out only because no mapping log says which map made them.
+    pub unlogged: u64,
+    /// Where the queue ended then. A retry or a purge that is given this spares what has come since.
+    #[schemars(with = "Vec<u64>")]
     pub end: Bookmark,
 }
 
 /// Gives a [`Page`]. What is under lease is hidden, as in IBM MQ, but a transport's batch in flight is shown.
-pub async fn browse(search: Search) -> Result<Box<RawValue>, Rejection> {
+pub async fn browse(search: Search, last_retry: LastRetry) -> Result<Box<RawValue>, Rejection> {
     let is_temporary = search.target.is_some();
     let with_claimed = search.is_transport;
     let render = move |messages: &[Message], next| {
-        let messages = messages.iter().map(|message| MessageView::browsed(message, is_temporary)).collect();
-        to_raw_value(&Page { lease: None, next, messages })
+        let view = |message| {
+            let mut view = MessageView::browsed(message, is_temporary);
+            if let Some(letter) = &mut view.dead_letter {
+                letter.failed_again = last_retry.has(message.id());
+            }
+            view
+        };
+        to_raw_value(&Page { lease: None, next, messages: messages.iter().map(view).collect() })
     };
     search.page(with_claimed, render).await
 }
 
-pub async fn count(search: Search) -> Result<Chosen, Rejection> {
+pub async fn count(search: Search, last_retry: LastRetry) -> Result<Chosen, Rejection> {
     read_blocking(move || {
         let mut messages = 0;
+        let mut failed_again = 0;
+        let mut groups = Groups::default();
         search.store.reader().peek(search.queue, search.after, true, |at, message| {
-            messages += u64::from(search.matches(at, message));
+            if search.matches(at, message) {
+                messages += 1;
+                if let Some(reason) = dead_letter_field(&message.attributes().headers, "reason") {
+                    groups.add(reason);
+                    failed_again += u64::from(last_retry.has(message.id()));
+                }
+            }
             messages < search.left
         })?;
-        Ok(Chosen { messages, end: search.end })
+        Ok(Chosen {
+            messages,
+            failed_again,
+            reasons: groups.largest(),
+            unlogged: search.unlogged,
+            end: search.end,
+        })
     })
     .await
 }
 
-pub async fn purge(pipeline: &Pipeline, mut search: Search, end: Option<Bookmark>) -> Result<u64, Rejection> {
-    search.end = end.unwrap_or(search.end);
+pub async fn purge(pipeline: &Pipeline, mut search: Search) -> Result<u64, Rejection> {
     let mut purged = 0;
     loop {
         let batch = search.claim_alike(u64::MAX, |_| ()).await?;

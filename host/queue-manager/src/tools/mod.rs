@@ -1,6 +1,8 @@
 //! Work on the messages that a filter chooses: browse, count, purge, retry, export and import.
 
 mod browse;
+mod last_retry;
+mod reasons;
 mod retry;
 mod search;
 mod transfer;
@@ -11,18 +13,19 @@ use towline_pipeline::Pipeline;
 use towline_store::{IdRuns, QueueId};
 
 pub use self::browse::{Chosen, browse, count, purge};
+pub use self::last_retry::LastRetry;
 pub use self::retry::{Retried, retry};
-pub use self::search::Search;
+pub use self::search::{Scope, Search};
 pub use self::transfer::{ExportPage, Exported, export, import};
 
-/// Tells a transport's mapping log that an operator has taken these messages off its queue.
+/// Tells a queue's mapping log that an operator has taken these messages off its queue.
 fn log_removed(pipeline: &Pipeline, queue: QueueId, ids: &IdRuns, fate: Fate, time: Timestamp) {
     if let Some(log) = pipeline.logs().of(queue) {
         log.record(&Attempt { ids, fate, detail: "by an operator" }, time);
     }
 }
 
-/// Tells a transport's mapping log that these messages are queued again, since it may show them as gone for good.
+/// Tells a queue's mapping log that these messages are queued again, since it may show them as gone for good.
 /// `time` is from before their commit, so that this record comes before their delivery's.
 fn log_requeued(pipeline: &Pipeline, queue: QueueId, ids: &IdRuns, time: Timestamp) {
     if let Some(log) = pipeline.logs().of(queue) {

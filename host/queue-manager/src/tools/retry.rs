@@ -13,10 +13,10 @@ use towline_delivery::Transport;
 use towline_mapping::InputFormat;
 use towline_mapping_log::Fate;
 use towline_pipeline::{Commit, Pipeline, QueueWrite, record_of_dead_letter};
-use towline_store::{Attributes, Batch, Message, MessageId, QueueId, Reason, Store, Transaction};
+use towline_store::{Attributes, Batch, IdRun, Message, MessageId, QueueId, Reason, Store, Transaction};
 
 use super::search::dead_letter_field;
-use super::{Search, log_removed, log_requeued};
+use super::{LastRetry, Search, log_removed, log_requeued};
 use crate::directory::{CurrentDirectory, Directory};
 use crate::invalid;
 use crate::view::time_left;
@@ -88,7 +88,9 @@ pub async fn retry(
     name: &str,
     mut search: Search,
     to: Option<String>,
+    last_retry: &LastRetry,
 ) -> Result<Retried, Rejection> {
+    last_retry.clear();
     let mut done = Retried::default();
     let mut limit = MAX_AT_ONCE;
     loop {
@@ -107,7 +109,8 @@ pub async fn retry(
         let target = RetryTarget::of(first, to.as_deref());
         let positions = batch.positions().to_vec();
         match send_again(pipeline, &directory.get(), batch, search.queue, &target).await {
-            Ok(()) => {
+            Ok(sent) => {
+                last_retry.add(sent);
                 done.retried += positions.len() as u64;
                 limit = (2 * limit).min(MAX_AT_ONCE);
             }
@@ -172,14 +175,14 @@ fn explain_blockage(store: &Arc<Store>, name: &str, id: MessageId) -> Result<Str
     ))
 }
 
-/// Moves a batch from the queue `from` to its target, in one commit.
+/// Moves a batch from the queue `from` to its target, in one commit, and gives the ids that it has there.
 async fn send_again(
     pipeline: &Arc<Pipeline>,
     directory: &Directory,
     batch: Batch,
     from: QueueId,
     target: &RetryTarget,
-) -> Result<(), Rejection> {
+) -> Result<Vec<IdRun>, Rejection> {
     let mut requeued_on = None;
     let commit = match target {
         RetryTarget::Intake(target, format) => {
@@ -206,6 +209,7 @@ async fn send_again(
         return Err(invalid("it is on that queue already"));
     }
     let ids = batch.ids();
+    let sent = commit.ids().collect();
     let time = Timestamp::now();
     let mut transaction = Transaction::default();
     transaction.remove(batch, Reason::Moved);
@@ -214,7 +218,7 @@ async fn send_again(
         log_requeued(pipeline, queue, &ids, time);
     }
     log_removed(pipeline, from, &ids, Fate::Moved, time);
-    Ok(())
+    Ok(sent)
 }
 
 /// The messages for the queue of this name, under their own ids and without their dead-letter headers.

@@ -1,19 +1,35 @@
 //! Goes through the messages of one queue that match a filter.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_connector::content_type::charset_in;
 use towline_connector::pattern::has_secret;
 use towline_connector::queues::Browse;
-use towline_connector::{DEAD_LETTER_HEADER, Rejection};
+use towline_connector::{DEAD_LETTER_HEADER, Rejection, TextSearch};
+use towline_mapping_log::{MappingLogs, maps_of};
 use towline_pipeline::is_hidden_queue;
 use towline_store::{Batch, Bookmark, Message, MessageId, Pick, Position, QueueId, Selection, Store};
 
+use super::reasons::group_of;
 use crate::directory::{Directory, Entry};
 use crate::view::MAX_PAGE_BYTES;
 use crate::{check_priority, invalid, read_blocking};
+
+/// What an operator can add to the filter of a count, a retry or a purge.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    /// Only messages that this map has made or refused.
+    pub map: Option<String>,
+    /// Only those that were there when a count gave this.
+    pub end: Option<Bookmark>,
+    /// Where a retry sends them, in place of where they were going.
+    pub to: Option<String>,
+}
 
 /// A filter on one queue of the store, and how far its user has got.
 #[derive(Clone)]
@@ -24,6 +40,11 @@ pub struct Search {
     /// The target that the messages have, on a temporary queue.
     pub(super) target: Option<String>,
     filter: Browse,
+    grep: Option<TextSearch>,
+    /// With a map in its scope, the messages of that map.
+    of_map: Option<Arc<HashSet<MessageId>>>,
+    /// How many messages would match if it were known which map made them.
+    pub(super) unlogged: u64,
     /// It goes on from here.
     pub(super) after: Bookmark,
     /// It ignores messages past here, which is where the queue ended when the search began.
@@ -63,12 +84,46 @@ impl Search {
             after: cursor.map(Bookmark::past).unwrap_or_default().later(lane.unwrap_or_default()),
             end: store.end(queue),
             left: filter.max.map_or(u64::MAX, |max| max.get().into()),
+            grep: filter
+                .grep
+                .as_deref()
+                .map(|text| TextSearch::new(text, filter.exact))
+                .transpose()
+                .map_err(invalid)?,
+            of_map: None,
+            unlogged: 0,
             filter,
         })
     }
 
+    /// Narrows it to a scope. A message does not say which map made it, so that is looked up in the mapping logs.
+    pub async fn within(mut self, scope: &Scope, logs: Arc<MappingLogs>) -> Result<Self, Rejection> {
+        self.end = scope.end.unwrap_or(self.end);
+        let Some(map) = scope.map.clone() else { return Ok(self) };
+        read_blocking(move || {
+            let mut of_map = HashSet::new();
+            let mut unknown = HashSet::new();
+            self.store.reader().peek(self.queue, self.after, true, |at, message| {
+                match dead_letter_field(&message.attributes().headers, "map") {
+                    _ if !self.matches(at, message) => {}
+                    Some(refusing) => of_map.extend((refusing == map).then(|| message.id())),
+                    None => _ = unknown.insert(message.id()),
+                }
+                true
+            })?;
+            logs.flush();
+            let logged = maps_of(logs.folders(), &unknown)?;
+            self.unlogged = (unknown.len() - logged.len()) as u64;
+            of_map
+                .extend(logged.into_iter().filter(|(_, own)| own.as_deref() == Some(&map)).map(|(id, _)| id));
+            Ok(Self { of_map: Some(Arc::new(of_map)), ..self })
+        })
+        .await
+    }
+
     pub(super) fn matches(&self, at: Position, message: &Message) -> bool {
-        let Browse { correlation_id, priority, id, grep, origin, older_than, .. } = &self.filter;
+        let Browse { correlation_id, priority, id, reason, origin, older_than, since, until, .. } =
+            &self.filter;
         let attributes = message.attributes();
         let headers = &attributes.headers;
         let origin_word = || dead_letter_field(headers, "origin")?.split(' ').next();
@@ -81,7 +136,13 @@ impl Search {
             && id.is_none_or(|id| message.id() == id)
             && origin.as_deref().is_none_or(|origin| origin_word() == Some(origin))
             && older_than.is_none_or(|age| message.age() >= age.0)
-            && grep.as_ref().is_none_or(|text| contains_text(message, headers, text))
+            && since.is_none_or(|since| message.event_time_us() >= since.as_microsecond())
+            && until.is_none_or(|until| message.event_time_us() <= until.as_microsecond())
+            && self.of_map.as_ref().is_none_or(|ids| ids.contains(&message.id()))
+            && reason.as_ref().is_none_or(|group| {
+                dead_letter_field(headers, "reason").map(group_of).as_ref() == Some(group)
+            })
+            && self.grep.as_ref().is_none_or(|text| contains_text(message, headers, text))
     }
 
     /// Goes on from behind these messages.
@@ -172,14 +233,14 @@ impl Search {
 }
 
 /// A payload with a secret is not searched, since a series of searches could spell the secret out.
-fn contains_text(message: &Message, headers: &[(String, String)], text: &str) -> bool {
-    if dead_letter_field(headers, "reason").is_some_and(|reason| reason.contains(text)) {
+fn contains_text(message: &Message, headers: &[(String, String)], text: &TextSearch) -> bool {
+    if dead_letter_field(headers, "reason").is_some_and(|reason| text.is_in(reason)) {
         return true;
     }
     !has_secret(headers)
         && match charset_in(headers).decode(message.payload()) {
-            Some(payload) => payload.contains(text),
-            None => memchr::memmem::find(message.payload(), text.as_bytes()).is_some(),
+            Some(payload) => text.is_in(&*payload),
+            None => text.is_in(message.payload()),
         }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use towline_connector::queues::{Obstacle, definition_of};
 use towline_connector::{Envelope, Rejection, RejectionKind, check_name};
+use towline_mapping_log::MappingLog;
 use towline_pipeline::{EVENT_QUEUE, QueueWrite, Route};
 use towline_store::QueueId;
 
@@ -21,6 +22,8 @@ pub struct PutTarget {
     /// The transport that drains that queue, if one does.
     pub route: Option<Arc<Route>>,
     pub is_channel: bool,
+    /// The log of a local queue, if it has one.
+    log: Option<Arc<MappingLog>>,
     /// The `target` that each must carry: a far queue's name, or a temporary queue's.
     address: Option<String>,
 }
@@ -38,6 +41,7 @@ impl PutTarget {
             queue: queue.id,
             route: None,
             is_channel: false,
+            log: queue.log(),
             address: queue.temporary_name().map(Into::into),
         })
     }
@@ -65,14 +69,14 @@ impl PutTarget {
     }
 
     fn routed(route: Arc<Route>, address: Option<String>) -> Self {
-        Self { queue: route.queue, is_channel: route.is_channel(), route: Some(route), address }
+        Self { queue: route.queue, is_channel: route.is_channel(), route: Some(route), log: None, address }
     }
 
     /// Starts the messages of one commit, which will be made from about `size` bytes.
     pub fn start_write(&self, time: Timestamp, size: usize) -> QueueWrite {
         match &self.route {
             Some(route) => QueueWrite::routed(route, time, size),
-            None => QueueWrite::local(self.queue, size),
+            None => QueueWrite::local(self.queue, self.log.clone(), time, size),
         }
     }
 

@@ -9,11 +9,11 @@ use clap::{Args, ValueEnum};
 use serde_json::value::RawValue;
 use towline_connector::Charset;
 use towline_connector::content_type::charset_named;
-use towline_mapping_log::{Entry, Fate, Filter, MessageStatus, Order, search};
+use towline_mapping_log::{Entry, Fate, Filter, Folders, MessageStatus, Order, Originals, Query, search};
 use towline_node::Project;
 
-use super::{FilterArguments, explain_absence};
-use crate::error::Result;
+use super::{FilterArguments, compile, explain_absence};
+use crate::error::{Error, Result};
 use crate::output::{print_json, printable, word};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
@@ -50,12 +50,14 @@ enum Format {
     Csv,
     /// Each payload's bytes, beside their characters
     Hex,
+    /// With --id, the request, message or file that it was read from, as that came
+    Original,
 }
 
-pub fn show(project: &Project, arguments: ShowArguments) -> Result {
+pub fn show(project: &Project, folders: &Folders, arguments: ShowArguments) -> Result {
     let ShowArguments { filter, last, follow, format, json } = arguments;
-    let filter = Filter::from(filter);
-    let folders = project.log_folders();
+    let query = Query::from(filter);
+    let filter = compile(project, &query)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let format = format.unwrap_or(if json {
         Format::Json
@@ -64,14 +66,16 @@ pub fn show(project: &Project, arguments: ShowArguments) -> Result {
     } else {
         Format::Table
     });
-    if format == Format::Csv {
+    if format == Format::Original {
+        return print_original(&mut out, folders, &filter);
+    } else if format == Format::Csv {
         // Without a byte order mark, Excel takes the file for a legacy encoding.
         write!(out, "\u{feff}{}\r\n", COLUMNS.join(","))?;
     }
     let mut newest = Vec::new();
     let mut found = false;
     let order = if last.is_some() { Order::NewestFirst } else { Order::OldestFirst };
-    let mut cursor = search(&folders, &filter, order, |entry| {
+    let mut searched = search(folders, &filter, order, |entry| {
         found = true;
         let Some(last) = last else {
             return print(&mut out, &entry, format, &filter).map(ControlFlow::Continue);
@@ -84,7 +88,7 @@ pub fn show(project: &Project, arguments: ShowArguments) -> Result {
     }
     out.flush()?;
     if !found {
-        explain_absence(project, &filter)?;
+        explain_absence(project, &query)?;
     }
     if !follow {
         return Ok(());
@@ -92,9 +96,33 @@ pub fn show(project: &Project, arguments: ShowArguments) -> Result {
     loop {
         std::thread::sleep(FOLLOW_INTERVAL);
         let visit = |entry| print(&mut out, &entry, format, &filter).map(ControlFlow::Continue);
-        cursor = search(&folders, &filter, Order::ChangedSince(&cursor), visit)?;
+        searched = search(folders, &filter, Order::ChangedSince(&searched.end), visit)?;
         out.flush()?;
     }
+}
+
+fn print_original(out: &mut impl Write, folders: &Folders, filter: &Filter) -> Result {
+    if filter.id.is_none() {
+        return Err(Error::Usage("`--format original` needs `--id`".into()));
+    }
+    let mut found = None;
+    search(folders, filter, Order::OldestFirst, |entry| {
+        found = entry.original.map(|id| (entry.transport, id));
+        Ok(if found.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    let Some((transport, id)) = found else {
+        return Err(Error::Failed(
+            "no original was kept for that id; a JSON event's `input` is its original".into(),
+        ));
+    };
+    let mut originals = Originals::new(folders.clone());
+    // A part of a file must not pass for all of it, so nothing is printed until all is known to be there.
+    if originals.read(&transport, id, &mut io::sink())?.is_none()
+        || originals.read(&transport, id, out)?.is_none()
+    {
+        return Err(Error::Failed("its original has left the log".into()));
+    }
+    Ok(out.flush()?)
 }
 
 fn print(out: &mut impl Write, entry: &Entry, format: Format, filter: &Filter) -> io::Result<()> {
@@ -107,7 +135,9 @@ fn print(out: &mut impl Write, entry: &Entry, format: Format, filter: &Filter) -
         (Format::Csv, _) => print_row(out, entry),
         (Format::Table, None) => writeln!(out, "{}  {}", head(), printable(&payload(entry))),
         (Format::Table, Some(refusal)) => writeln!(out, "{}  {}", head(), printable(&refusal.reason)),
-        (Format::Story, _) => writeln!(out, "{}", head().trim_end()).and_then(|()| print_story(out, entry)),
+        (Format::Story | Format::Original, _) => {
+            writeln!(out, "{}", head().trim_end()).and_then(|()| print_story(out, entry))
+        }
         (Format::Hex, _) => {
             writeln!(out, "{}", head().trim_end()).and_then(|()| print_hex(out, entry, filter.encoding))
         }
@@ -146,6 +176,9 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
         line("from", &refusal.caller)?;
         line("reason", &refusal.reason)?;
     }
+    if let Some(first) = entry.replay_of {
+        line("replay", &format!("of {first}"))?;
+    }
     line("input", &input(entry))?;
     line("previous", &logged_json(entry.previous.as_deref(), entry.previous_size, entry))?;
     for plugin in entry.plugin.iter().flat_map(|last| last.earlier_steps.iter().chain([last])) {
@@ -158,7 +191,10 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
         line("header", &format!("{name}: {value}"))?;
     }
     line("payload", &payload(entry))?;
-    for attempt in &entry.attempts {
+    for (index, attempt) in entry.attempts.iter().enumerate() {
+        if index == Entry::FIRST_ATTEMPTS && entry.attempts_left_out > 0 {
+            line("attempt", &format!("({} more are left out here)", entry.attempts_left_out))?;
+        }
         let again = attempt.until.map(|until| format!(" (and {} more, until {until:.3})", attempt.repeats));
         let outcome = word(attempt.outcome);
         line(
@@ -175,15 +211,8 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
 }
 
 fn print_hex(out: &mut impl Write, entry: &Entry, assumed: Option<Charset>) -> io::Result<()> {
-    // Taken a byte at a time, UTF-8 shows just what is ASCII.
-    let charset = charset_named(&entry.headers)
-        .or(assumed)
-        .filter(|charset| charset.is_single_byte())
-        .unwrap_or(Charset::Utf8);
-    let character = |byte: &u8| {
-        let text = charset.decode(std::slice::from_ref(byte)).and_then(|text| text.chars().next());
-        text.filter(|each| !each.is_control()).unwrap_or('.')
-    };
+    let charset = charset_named(&entry.headers).or(assumed).unwrap_or_default();
+    let character = |byte: &u8| charset.shown(*byte);
     for (row, bytes) in entry.bytes().chunks(16).enumerate() {
         let digits = Vec::from_iter(bytes.iter().map(|byte| format!("{byte:02x}"))).join(" ");
         writeln!(
@@ -200,7 +229,8 @@ fn print_hex(out: &mut impl Write, entry: &Entry, assumed: Option<Charset>) -> i
 }
 
 fn print_row(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
-    let attempts: u64 = entry.attempts.iter().map(|attempt| 1 + attempt.repeats).sum();
+    let attempts =
+        entry.attempts_left_out + entry.attempts.iter().map(|attempt| 1 + attempt.repeats).sum::<u64>();
     let cells: [String; COLUMNS.len()] = [
         format!("{:.6}", entry.time),
         entry.transport.clone(),

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::ops::ControlFlow;
 
 use jiff::Timestamp;
 use serde::Serialize;
-use towline_mapping_log::{Entry, Fate, Filter, MessageStatus};
+use towline_mapping_log::{Entry, Fate, Folders, MessageStatus, Order, Query, search};
 use towline_node::Project;
 
-use super::{explain_absence, for_each};
+use super::{compile, explain_absence};
 use crate::error::Result;
 use crate::output::{Report, count, printable, word};
 
@@ -34,9 +35,9 @@ struct Group {
     errors: BTreeMap<String, u64>,
 }
 
-pub fn stats(project: &Project, filter: &Filter, report: Report) -> Result {
+pub fn stats(project: &Project, folders: &Folders, query: &Query, report: Report) -> Result {
     let mut groups: BTreeMap<_, Group> = BTreeMap::new();
-    for_each(project, filter, |entry| {
+    search(folders, &compile(project, query)?, Order::OldestFirst, |entry| {
         let listener = entry.refusal.as_ref().map(|refusal| refusal.listener.clone());
         let key = (listener, entry.refusal.is_none().then(|| entry.transport.clone()), entry.map.clone());
         let new = |(listener, transport, map): &(Option<String>, Option<String>, Option<String>)| Group {
@@ -46,10 +47,10 @@ pub fn stats(project: &Project, filter: &Filter, report: Report) -> Result {
             ..Group::default()
         };
         groups.entry(key).or_insert_with_key(new).add(&entry);
-        Ok(())
+        Ok(ControlFlow::Continue(()))
     })?;
     if groups.is_empty() {
-        explain_absence(project, filter)?;
+        explain_absence(project, query)?;
     }
     Ok(report.print(&Vec::from_iter(groups.into_values()), |out, groups| {
         for group in groups {

@@ -45,13 +45,13 @@ pub enum MapCommand {
     Diff(DiffArguments),
 }
 
-pub fn run(project: &Project, command: MapCommand) -> Result {
+pub async fn run(project: &Project, command: MapCommand) -> Result {
     match command {
         MapCommand::Render { input, transport, report } => {
             render(project, &input, transport.as_deref(), report)
         }
         MapCommand::Test { map, update } => test::test(project, map.as_deref(), update),
-        MapCommand::Diff(arguments) => diff::diff(project, arguments),
+        MapCommand::Diff(arguments) => diff::diff(project, arguments).await,
     }
 }
 

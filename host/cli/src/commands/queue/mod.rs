@@ -9,6 +9,7 @@ use std::io::{self, BufWriter, Write};
 use std::num::NonZeroU32;
 
 use clap::{Args, Subcommand};
+use jiff::Timestamp;
 use towline_api::Client;
 use towline_connector::queues::{Browse, Ending, QueueCall};
 use towline_node::Project;
@@ -20,6 +21,7 @@ use self::get::GetArguments;
 use self::put::PutArguments;
 use self::repair::{PurgeArguments, RetryArguments};
 use self::transfer::{ExportArguments, ImportArguments};
+use super::log::local_time;
 use crate::error::Result;
 use crate::output::{Report, count, print_json, printable};
 use crate::session::{Session, call_once, require_running};
@@ -80,9 +82,18 @@ pub struct Filter {
     /// Only the message with this id
     #[arg(long)]
     id: Option<MessageId>,
-    /// Only those with this text in their payload, or in the reason why they were moved aside
+    /// Only those with this text, in any case, in their payload or in the reason why they were moved aside
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     grep: Option<String>,
+    /// Make --grep mind case, and the spaces around its text
+    #[arg(long, requires = "grep")]
+    exact: bool,
+    /// Only those whose time, as `browse` shows it, is this or later: 2h (ago), 2027-01-01T08:00 (local) or 2027-01-01T08:00Z
+    #[arg(long, value_parser = local_time, value_name = "TIME")]
+    since: Option<Timestamp>,
+    /// Only those up to this time
+    #[arg(long, value_parser = local_time, value_name = "TIME")]
+    until: Option<Timestamp>,
     /// Only dead letters from this transport or queue
     #[arg(long, value_name = "NAME")]
     origin: Option<String>,
@@ -95,9 +106,22 @@ pub struct Filter {
 
 impl From<Filter> for Browse {
     fn from(filter: Filter) -> Self {
-        let Filter { max, id, grep, origin, older_than, selector } = filter;
+        let Filter { max, id, grep, exact, since, until, origin, older_than, selector } = filter;
         let Selector { correlation_id, priority } = selector;
-        Self { max, correlation_id, priority, id, grep, origin, older_than, after: None }
+        Self {
+            max,
+            correlation_id,
+            priority,
+            id,
+            grep,
+            exact,
+            since,
+            until,
+            origin,
+            older_than,
+            reason: None,
+            after: None,
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `towline queue retry` and `purge`
 
+use std::io::{self, Write};
 use std::num::NonZeroU32;
 
 use clap::Args;
@@ -8,7 +9,7 @@ use towline_api::Client;
 use towline_connector::DEAD_LETTER_QUEUE;
 use towline_connector::queues::Browse;
 use towline_node::Project;
-use towline_queue_manager::Retried;
+use towline_queue_manager::{Retried, Scope};
 
 use super::Filter;
 use crate::error::{Error, Result};
@@ -33,6 +34,9 @@ pub struct RetryArguments {
 pub struct PurgeArguments {
     /// The queue, or a transport for its own queue
     name: String,
+    /// Only messages of this map, as the mapping log knows them
+    #[arg(long)]
+    map: Option<String>,
     #[command(flatten)]
     filter: Filter,
     /// Do not ask first
@@ -45,7 +49,8 @@ pub struct PurgeArguments {
 pub async fn retry(project: &Project, arguments: RetryArguments) -> Result {
     let RetryArguments { name, to, filter, report } = arguments;
     let id = filter.id;
-    let retry = async |client: &mut Client| Ok(client.retry(&name, filter, to).await?);
+    let retry =
+        async |client: &mut Client| Ok(client.retry(&name, filter, Scope { to, ..Scope::default() }).await?);
     let tally = Session::for_maps(project).await?.run(retry).await?;
     if let Some(id) = id.filter(|_| tally.retried + tally.failed == 0) {
         let help = if name == DEAD_LETTER_QUEUE {
@@ -71,16 +76,24 @@ pub async fn retry(project: &Project, arguments: RetryArguments) -> Result {
 }
 
 pub async fn purge(project: &Project, arguments: PurgeArguments) -> Result {
-    let PurgeArguments { name, filter, yes, report } = arguments;
+    let PurgeArguments { name, map, filter, yes, report } = arguments;
     let filter = Browse::from(filter);
-    let chosen = call_once(project, async |client| client.count(&name, filter.clone()).await).await?;
+    let scope = Scope { map, ..Scope::default() };
+    let chosen =
+        call_once(project, async |client| client.count(&name, filter.clone(), scope.clone()).await).await?;
+    if chosen.unlogged > 0 {
+        let unlogged = count(chosen.unlogged, "message");
+        _ = writeln!(io::stderr(), "{unlogged} will stay, since no mapping log says which map made them");
+    }
     let messages = chosen.messages;
     if messages > 0 && !yes {
         confirm(&format!("Remove {} from {name} for good?", count(messages, "message")))?;
     }
     // With `--older-than`, more may match by now than the operator was asked about.
     let agreed = Browse { max: u32::try_from(messages).map_or(filter.max, NonZeroU32::new), ..filter };
-    let purge = async |client: &mut Client| Ok(client.purge(&name, agreed, Some(chosen.end)).await?);
+    let purge = async |client: &mut Client| {
+        Ok(client.purge(&name, agreed, Scope { end: Some(chosen.end), ..scope }).await?)
+    };
     let purged = if messages > 0 { Session::for_queues(project).await?.run(purge).await? } else { 0 };
     let spared = messages.saturating_sub(purged);
     Ok(report.print(&json!({"purged": purged, "spared": spared}), |out, _| {

@@ -7,17 +7,16 @@ use std::path::PathBuf;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tempfile::NamedTempFile;
-use towline_api::Client;
+use towline_api::{Client, ImportedChunk};
 use towline_connector::Rejection;
 use towline_connector::queues::Browse;
 use towline_node::Project;
-use towline_pipeline::FileProgress;
 use towline_queue_manager::Exported;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::{Filter, Pager};
 use crate::error::{Error, Result};
+use crate::new_file::NewFile;
 use crate::output::{Report, count};
 use crate::session::{Session, finish_file};
 
@@ -60,19 +59,12 @@ struct Footer {
 
 pub async fn export(project: &Project, arguments: ExportArguments) -> Result {
     let ExportArguments { name, file, filter, report } = arguments;
-    let unwritable = |error: io::Error| Error::write(&file, error);
-    if file.exists() {
-        return Err(unwritable(io::ErrorKind::AlreadyExists.into()));
-    }
-    // The file gets its name only when it is whole, and is readable by its owner alone.
-    let folder = std::path::absolute(&file)?.with_file_name("");
-    let partial = NamedTempFile::new_in(&folder).map_err(unwritable)?;
+    let new = NewFile::create(&file)?;
     let write = async |client: &mut Client| {
-        write_messages(client, &name, filter.into(), BufWriter::new(partial.as_file())).await
+        write_messages(client, &name, filter.into(), BufWriter::new(new.file())).await
     };
     let messages = Session::for_queues(project).await?.run(write).await?;
-    let named = partial.as_file().sync_all().and_then(|()| Ok(partial.persist_noclobber(&file)?));
-    named.and_then(|_| File::open(folder)?.sync_all()).map_err(unwritable)?;
+    new.finish()?;
     Ok(report.print(&json!({"exported": messages}), |out, _| {
         writeln!(out, "wrote {} to {}", count(messages, "message"), file.display())
     })?)
@@ -153,7 +145,12 @@ pub async fn import(project: &Project, arguments: ImportArguments) -> Result {
     let mut file = File::open(&path).map_err(|error| unusable(&error))?;
     let (messages, hash) = check(&file).map_err(|error| unusable(&error))?;
     file.rewind().map_err(|error| unusable(&error))?;
-    let whole = FileProgress { file: format!("import/{name}/{hash:032x}"), from: 0, to: messages };
+    let whole = ImportedChunk {
+        path: path.display().to_string(),
+        file: format!("import/{name}/{hash:032x}"),
+        from: 0,
+        to: messages,
+    };
     let import = async |client: &mut Client| {
         let earlier = send_chunks(client, &name, &file, whole).await?;
         // The messages are accepted by now, and a failure would make a script import them twice.
@@ -171,14 +168,14 @@ pub async fn import(project: &Project, arguments: ImportArguments) -> Result {
 }
 
 /// Sends the messages that are left. Gives how many an interrupted import had already put.
-async fn send_chunks(client: &mut Client, name: &str, file: &File, whole: FileProgress) -> Result<u64> {
+async fn send_chunks(client: &mut Client, name: &str, file: &File, whole: ImportedChunk) -> Result<u64> {
     let earlier = client.begin_file(&whole.file, None).await?.accepted;
     let mut from = earlier;
     let mut chunk = String::new();
     for (to, (line, _)) in (1..=whole.to).zip(lines(file).skip(1)).skip(earlier as usize) {
         chunk += &(line? + "\n");
         if chunk.len() >= CHUNK_BYTES || to == whole.to {
-            let progress = FileProgress { from, to, ..whole.clone() };
+            let progress = ImportedChunk { from, to, ..whole.clone() };
             let sent = client.import(name, progress, std::mem::take(&mut chunk)).await.map_err(Error::from);
             sent.map_err(|error| match from {
                 0 => error,

@@ -1,25 +1,29 @@
 //! `towline status`
 
 mod channel;
+mod queue;
 
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
 use clap::Args;
-use indicatif::DecimalBytes;
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::time::timeout;
 use towline_delivery::RoundTripLimit;
-use towline_node::{ListenerReport, Project, QueueReport, Rates, Status, TransportReport};
+use towline_node::{ListenerReport, Project, Rates, Status, TransportReport};
 use towline_settings::Count;
 use towline_store::Ledger;
 
 use self::channel::{print_receiver, print_sender};
+use self::queue::{print_queue, runway};
 use crate::error::{Error, Result};
 use crate::output::{Report, count, print_json, printable, span, word};
 use crate::session::call_once;
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// A monitor must hear of a node that is frozen, and not wait with it.
+const ANSWER_LIMIT: Duration = Duration::from_secs(30);
 
 #[derive(Args)]
 pub struct StatusArguments {
@@ -42,7 +46,9 @@ pub async fn status(project: &Project, arguments: StatusArguments) -> Result {
         return acknowledge_losses(project, report).await;
     }
     loop {
-        let status = call_once(project, async |client| client.status().await).await?;
+        let status = timeout(ANSWER_LIMIT, call_once(project, async |client| client.status().await)).await;
+        let status = status
+            .map_err(|_| Error::Failed(format!("the node has not answered for {ANSWER_LIMIT:?}")))??;
         let mut out = io::stdout();
         if check {
             return check_health(&status, report);
@@ -87,6 +93,7 @@ fn check_health(status: &Status, report: Report) -> Result {
 
 fn print_head(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out, "node {} is {}", status.node, if status.running { "running" } else { "not running" })?;
+    writeln!(out, "  version     {}, configuration {}", status.version, status.config_hash)?;
     if let Some(address) = &status.console {
         writeln!(out, "  console     {address}")?;
     }
@@ -132,19 +139,6 @@ fn print_table(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     writeln!(out)
 }
 
-/// When a queue will be full or empty, and when its first message will expire.
-fn runway(queue: &QueueReport) -> String {
-    let times = [
-        ("full", queue.full_in_seconds),
-        ("empty", queue.empty_in_seconds),
-        ("first expiry", queue.first_expiry_in_seconds),
-    ];
-    Vec::from_iter(
-        times.iter().filter_map(|(what, seconds)| Some(format!("{what} in {}", span((*seconds)?)))),
-    )
-    .join(", ")
-}
-
 fn print(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     print_head(out, status)?;
     for (name, ListenerReport { address, accepted, refused, .. }) in &status.listeners {
@@ -173,6 +167,9 @@ fn print(out: &mut dyn Write, status: &Status) -> io::Result<()> {
     for receiver in &status.receivers {
         print_receiver(out, receiver)?;
     }
+    for channel in &status.stopped_channels {
+        writeln!(out, "\nchannel {channel}: stopped; `towline channel start {channel}` starts it")?;
+    }
     for (name, map) in status.maps.iter().filter(|(_, map)| map.failed + map.filtered > 0) {
         writeln!(
             out,
@@ -195,6 +192,10 @@ fn print_transport(
     writeln!(out, "\ntransport {name}: {}{storing}\n  to          {}", word(status.state), status.address)?;
     if let Some(error) = &status.last_error {
         writeln!(out, "  last error  {:.0} {}: {}", error.time, word(error.kind), error.message)?;
+    }
+    if let Some(time) = status.next_retry_at {
+        let wait = span(time.duration_since(Timestamp::now()).as_secs_f64());
+        writeln!(out, "  next retry  in {wait}; `towline transport retry {name}` tries now")?;
     }
     if status.stop_requested {
         writeln!(out, "  stop        requested; `towline transport start {name}` starts it")?;
@@ -245,44 +246,4 @@ fn print_transport(
         Some(gaps @ 1..) => writeln!(out, "  mapping log {} could not be written", count(gaps, "record")),
         _ => Ok(()),
     }
-}
-
-fn print_queue(out: &mut dyn Write, queue: &QueueReport) -> io::Result<()> {
-    write!(out, "  depth       {}", queue.depth)?;
-    if let Some(seconds) = queue.oldest_age_seconds {
-        write!(out, " ({}), the oldest for {}", DecimalBytes(queue.stored_bytes), span(seconds))?;
-    }
-    if let Some(Rates { accepted, delivered }) =
-        queue.rates.filter(|rates| rates.accepted + rates.delivered > 0.0)
-    {
-        write!(out, "\n  rate        {accepted:.1} in and {delivered:.1} out a second")?;
-    }
-    if !runway(queue).is_empty() {
-        write!(out, "\n  runway      {}", runway(queue))?;
-    }
-    let Ledger {
-        accepted,
-        delivered,
-        queued,
-        dead_lettered,
-        expired,
-        evicted,
-        purged,
-        damaged,
-        refused,
-        moved,
-    } = queue.ledger;
-    write!(out, "\n  ledger      {accepted} accepted = {delivered} delivered + {queued} queued")?;
-    let rare = [
-        (dead_lettered, "dead-lettered"),
-        (expired, "expired"),
-        (evicted, "evicted"),
-        (purged, "purged"),
-        (moved, "moved"),
-        (damaged, "damaged"),
-    ];
-    for (number, name) in rare.into_iter().filter(|(number, _)| *number > 0) {
-        write!(out, " + {number} {name}")?;
-    }
-    if refused > 0 { writeln!(out, "; {refused} refused") } else { writeln!(out) }
 }

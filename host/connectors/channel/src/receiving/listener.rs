@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use towline_connector::queues::SendingEnd;
+use towline_connector::queues::{NoTurn, SendingEnd};
 use towline_connector::{Listener, ListenerInfo, Listening, NodeHandle, Validation, async_trait, excerpt};
 use towline_net::{Bind, Peer, PeerCertificate, ServerTls, accept_tls, accept_until};
 use towline_settings::Secret;
@@ -119,6 +119,12 @@ impl Acceptor {
         let denial = match (role, &sending_end) {
             (Role::Sender, _) if server.is_some() => {
                 ConnectionError::denied(format!("channel {name} is for sending from here"))
+            }
+            // A stop is no fault of the sender's, so it is not logged as a refusal.
+            (Role::Sender, _) if self.node.host.is_stopped(name) => {
+                let reason = NoTurn::Stopped(name.clone()).to_string();
+                connection.close(&Control::Deny { reason, lasting: false }).await;
+                return Ok(None);
             }
             (Role::Sender, _) => {
                 connection.send(&Control::Accept);

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 use towline_connector::channel::Terms;
-use towline_connector::queues::{ChannelHost, Obstacle, Sender, SenderTurn, definition_of};
+use towline_connector::queues::{ChannelHost, NoTurn, Obstacle, Sender, SenderTurn, definition_of};
 use towline_connector::{Definitions, Intake, NodeHandle, check_name, excerpt};
 use towline_settings::{Count, Period, SettingsError, Size};
 
@@ -168,7 +168,10 @@ impl Receiver {
         let origin = format!("channel {} from {sender}", self.channel);
         let identity =
             Sender { store, transport, channel: self.channel.clone(), node: sender, address, terms };
-        let turn = node.host.take_turn(identity).await.map_err(ConnectionError::denied)?;
+        let turn = node.host.take_turn(identity).await.map_err(|cause| ConnectionError::Denied {
+            reason: cause.to_string(),
+            lasting: !matches!(cause, NoTurn::Stopped(_)),
+        })?;
         let store = format!("{:032x}", node.host.store_id());
         connection.send(&Control::LastCommit { store, last: turn.last_stamp().unit });
         Ok((Agreement { origin, queue, terms }, turn))

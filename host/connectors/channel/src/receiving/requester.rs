@@ -88,7 +88,11 @@ struct Requester {
 #[async_trait]
 impl Listener for Requester {
     fn info(&self) -> ListenerInfo {
-        ListenerInfo { ignores_format: true, ..ListenerInfo::default() }
+        ListenerInfo {
+            ignores_format: true,
+            requested_channel: Some(self.receiver.channel.clone()),
+            ..ListenerInfo::default()
+        }
     }
 
     async fn start(&self, node: NodeHandle) -> io::Result<Listening> {
@@ -118,7 +122,7 @@ impl Requester {
         loop {
             for (index, address) in addresses.iter().enumerate() {
                 // The sender may have called back.
-                if node.host.is_receiving(channel, &self.sender) {
+                if node.host.is_receiving(channel, &self.sender) || node.host.is_stopped(channel) {
                     node.intake.set_problem(None);
                     break;
                 }

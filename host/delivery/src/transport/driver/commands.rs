@@ -23,6 +23,7 @@ pub(in crate::transport) enum Command {
     Resolve(Arrived, Reply),
     Reset(NonZeroU64, Reply),
     Request,
+    Retry,
     Deliver(Direct),
     Finish,
 }
@@ -47,6 +48,7 @@ impl Driver {
                 }
                 self.engine.request();
             }
+            Command::Retry => self.engine.retry_all_now(),
             Command::Deliver(direct) => match &self.status.last_error {
                 Some(error) if self.engine.spares_login(self.epoch.elapsed()) => {
                     direct.fail(&Failure::new(error.kind, &error.message));

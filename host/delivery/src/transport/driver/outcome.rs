@@ -244,6 +244,7 @@ impl Driver {
             backout_queue: &spec.rules.backout.queue,
             reason,
             is_secret: false,
+            logs: spec.logs.as_deref(),
         }
     }
 

@@ -82,6 +82,8 @@ impl Driver {
         status.held_keys = self.engine.held_keys() as u64;
         status.round_trip_limit = self.round_trips.limit().filter(|_| status.state == State::Running);
         status.storing_and_forwarding = self.engine.is_storing();
+        let wait = self.engine.wait_before_retry(self.epoch.elapsed()).filter(|_| self.active);
+        status.next_retry_at = wait.and_then(|wait| Timestamp::now().checked_add(wait).ok());
         (status.short_retries_left, status.long_retries_left) = self.engine.retries_left();
         self.shared.publisher.post(self.index, status);
     }

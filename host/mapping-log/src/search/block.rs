@@ -1,14 +1,13 @@
 //! One block of a log, read into memory.
 
 use std::cell::OnceCell;
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
 use memchr::memmem::{self, Finder};
 use serde::Deserialize;
 use towline_message::IdRuns;
 
+use super::needles::Needles;
 use crate::{ATTEMPT_START, LoggedAttempt};
 
 pub(crate) struct BlockText {
@@ -26,17 +25,8 @@ pub(crate) struct AttemptLine {
 }
 
 impl BlockText {
-    /// Reads `span` of a file. The block is empty if the file has gone since the search began.
-    pub fn read(file: Option<File>, span: &Range<u64>, needles: &[&Finder]) -> io::Result<Self> {
-        let mut bytes = Vec::with_capacity((span.end - span.start) as usize);
-        if let Some(mut file) = file {
-            file.seek(SeekFrom::Start(span.start))?;
-            file.take(span.end - span.start).read_to_end(&mut bytes)?;
-        }
-        let mut hits: Vec<_> = needles.iter().flat_map(|needle| lines_with(&bytes, needle)).collect();
-        hits.sort_by_key(|line| line.start);
-        hits.dedup();
-        Ok(Self { bytes, hits, attempts: OnceCell::new() })
+    pub fn new(bytes: Vec<u8>, needles: &Needles, has_binary: bool) -> Self {
+        Self { hits: needles.find(&bytes, has_binary), bytes, attempts: OnceCell::new() }
     }
 
     /// All of its lines or only the hits, each with its offset.
@@ -78,7 +68,8 @@ impl BlockText {
     }
 }
 
-fn lines_with(bytes: &[u8], needle: &Finder) -> Vec<Range<usize>> {
+/// Where each line lies that has a needle in it.
+pub(super) fn lines_with(bytes: &[u8], needle: &Finder) -> Vec<Range<usize>> {
     let mut lines = Vec::new();
     let mut from = 0;
     while let Some(at) = bytes.get(from..).and_then(|rest| needle.find(rest)).map(|at| from + at) {
