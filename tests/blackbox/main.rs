@@ -3,6 +3,7 @@
 
 mod conformance;
 mod connectors;
+mod console;
 mod delivery;
 mod docs;
 mod durability;

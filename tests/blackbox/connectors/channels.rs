@@ -444,3 +444,25 @@ fn the_http_listener_serves_tls() {
     plant.send(0..3);
     assert_eq!(hub.take_numbers("Q"), all(0..3));
 }
+
+#[test]
+fn a_stopped_receiver_turns_its_sender_away_until_it_is_started_and_nothing_is_doubled() {
+    let address = free_address();
+    let (hub, plant) = (Site::hub(address, "", "Q: {local: {}}"), Site::new(&to_hub(address, "")));
+    let (receiver, sender) = (hub.start(), plant.start());
+    sender.accept(0..3);
+    hub.wait_for_depth("Q", 3);
+    hub.ok("channel stop C");
+    sender.accept(3..6);
+    plant.wait_for_problem("stopped");
+    drop(receiver);
+    let _receiver = hub.start();
+    plant.wait_for_problem("stopped");
+    assert_eq!([&hub.ledger("Q")["queued"], &hub.status()["stopped_channels"]], [&json!(3), &json!(["C"])]);
+    hub.wait_until_well();
+
+    hub.ok("channel start C");
+    plant.wait_until("/ledger/delivered", 6);
+    assert_eq!(hub.take_numbers("Q"), all(0..6));
+    assert_has(&hub.fails(2, "channel stop D"), &["`D`"]);
+}

@@ -7,6 +7,24 @@ use crate::support::*;
 const FILE: &str = "to: {file: {path: out}}";
 
 #[test]
+fn the_read_only_token_can_look_and_can_change_nothing() {
+    let site = Site::new(FILE);
+    let (_node, console) = (site.start(), site.console());
+    let viewer = Console { token: site.read("data/console-read-only.token").trim().into(), ..site.console() };
+    for call in ["GET /metrics", "GET /api/status", "GET /api/log", "GET /api/queues/t"] {
+        assert_eq!(viewer.call(call).status(), 200, "{call}");
+    }
+    let description = console.json("GET /openapi.json");
+    let paths = description["paths"].as_object().unwrap().iter();
+    let changes = Vec::from_iter(paths.filter(|(_, methods)| methods["post"]["tags"][0] == "console"));
+    assert!(changes.len() > 10);
+    for (path, _) in changes {
+        assert_eq!(viewer.call(&format!("POST {}", path.replace("{name}", "t"))).status(), 403, "{path}");
+    }
+    assert_eq!(viewer.call("GET /api/staging/plugin.wasm").status(), 403);
+}
+
+#[test]
 fn the_console_needs_its_token_its_own_name_and_its_own_origin() {
     let site = Site::new(FILE);
     let node = site.start();

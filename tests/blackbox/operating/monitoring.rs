@@ -116,6 +116,10 @@ fn every_call_in_the_openapi_description_exists_and_every_reference_leads_somewh
             "m"
         } else if path.contains("/transports/") {
             "t"
+        } else if path.contains("/listeners/") {
+            "intake"
+        } else if path.contains("/channels/") {
+            "C"
         } else {
             "Q"
         };
@@ -129,5 +133,22 @@ fn every_call_in_the_openapi_description_exists_and_every_reference_leads_somewh
                 answer.text()
             );
         }
+    }
+}
+
+#[test]
+fn a_trickle_in_an_outage_and_a_slow_destination_each_have_a_forecast() {
+    let slow = Sink::answering(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        "200 OK"
+    });
+    for sink in [Sink::down(), slow] {
+        let site = Site::new(&sink.to("single"));
+        let node = site.start();
+        eventually("there is a forecast", || {
+            node.accept(0..1);
+            site.transport()["full_in_seconds"].is_number()
+        });
+        assert_has(&site.ok("status"), &["% used of", "when full it refuses new messages", "full in"]);
     }
 }

@@ -65,7 +65,7 @@ fn a_queue_that_is_full_by_its_depth_is_a_problem_until_it_is_read() {
     site.wait_for_event("problem_started", "Q");
     site.ok("queue get Q --all");
     site.ok("status --check");
-    expect_start_and_end(&site, "queue_nearly_full", "Q");
+    expect_start_and_end(&site, "queue_full", "Q");
 }
 
 #[test]

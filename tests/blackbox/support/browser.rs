@@ -59,6 +59,32 @@ impl Browser {
         self.call("POST", "/url", json!({"url": url}));
     }
 
+    pub fn reload(&self) {
+        self.call("POST", "/refresh", json!({}));
+    }
+
+    pub fn resize(&self, width: u32, height: u32) {
+        let params = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.call("POST", "/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
+    }
+
+    /// Goes to a new tab, and gives the one that it has left.
+    pub fn open_tab(&self) -> Value {
+        let left = self.call("GET", "/window", Value::Null);
+        self.switch_to(&self.call("POST", "/window/new", json!({"type": "tab"}))["handle"]);
+        left
+    }
+
+    pub fn switch_to(&self, tab: &Value) {
+        self.call("POST", "/window", json!({"handle": tab}));
+    }
+
+    /// Whether all of an element lies within the window.
+    pub fn is_on_screen(&self, selector: &str) -> bool {
+        let fits = "(box) => box.top >= 0 && box.left >= 0 && box.bottom <= innerHeight && box.right <= innerWidth";
+        self.evaluate(&format!("({fits})(document.querySelector({selector:?}).getBoundingClientRect())")) == true
+    }
+
     /// The value of a JavaScript expression, once any promise is settled.
     pub fn evaluate(&self, expression: &str) -> Value {
         self.call("POST", "/execute/sync", json!({"script": format!("return {expression}"), "args": []}))
