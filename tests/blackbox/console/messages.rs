@@ -93,24 +93,28 @@ fn the_log_has_pages_and_counts_and_the_address_carries_the_search() {
 fn a_binary_payload_has_offsets_and_characters_in_a_chosen_encoding() {
     let site = Site::new("to: {file: {path: out/m.bin, file_per_message: true}}, mapping_log: {}");
     let (node, browser) = (site.start(), open(&site));
-    node.put("t", [&[0xff; 16][..], b"\xc8\xc5\xd3\xd3\xd6\x41"].concat());
+    node.post("/transports/t", [&[0xff; 16][..], b"\xc8\xc5\xd3\xd3\xd6\x41"].concat());
     browser.click("a[href='#log']");
     browser.wait_for(".dump pre", &["00000010  c8 c5 d3 d3 d6 41", "|.....A|"]);
-    browser.click(".dump option[value='IBM037']");
+    browser.select(".dump select", "IBM037");
     browser.wait_for(".dump pre", &["|HELLO"]);
 }
 
 #[test]
 #[ignore = "needs chromium and chromedriver"]
 fn dead_letters_are_grouped_counted_and_asked_about_and_a_retry_that_fails_says_so() {
-    let sink = Sink::answering(|request| if request.text().contains("odd") { "400 No\n\nno station" } else { "422 No\n\nno part" });
+    let sink = Sink::answering(|request| match request.text().split_once(',').unwrap().1 {
+        "odd" => "400 No\n\nno station",
+        "event" => "422 No\n\nno part",
+        _ => "200 OK",
+    });
     let site = Site::empty();
     site.configure(
         &format!("{}, backout: {{threshold: 1, queue: ASIDE}}, mapping_log: {{}}", sink.to("single")),
         "queues: {ASIDE: {local: {}}, KEPT: {local: {}}}",
     );
     let (node, browser) = (site.start(), open(&site));
-    node.accept(0..120);
+    node.post("/maps/m", String::from_iter((0..120).map(|n| events(n..n + 1) + &order(n, "good"))));
     node.post("/maps/m", [120, 121, 122].map(|n| order(n, "odd")).join("\n"));
     browser.wait_for("#letter-count", &["123"]);
     browser.click("a[href='#letters']");
@@ -127,10 +131,10 @@ fn dead_letters_are_grouped_counted_and_asked_about_and_a_retry_that_fails_says_
     browser.click("#question-yes");
     browser.wait_for("#letter-outcome", &["3 messages of the last retry have failed again"]);
     browser.wait_for("#letter-entries", &["failed again"]);
-    assert_eq!(sink.requests().len(), 126);
+    assert_eq!(site.ledger("ASIDE")["moved"], 3);
 
     browser.click("#redirect-all");
-    browser.click("#question option[value='KEPT']");
+    browser.select("#question select", "KEPT");
     browser.click("#question-yes");
     site.wait_for_depth("KEPT", 3);
     browser.evaluate("location.hash = '#letters?queue=ASIDE'");
@@ -153,7 +157,10 @@ fn try_shows_values_payloads_and_errors_and_queues_nothing() {
     let site = Site::new("to: {file: {path: out}}, mapping_log: {}");
     let (node, browser) = (site.start(), open(&site));
     node.accept(7..8);
-    site.edit("payload: {ascii: {}}", "compute: {twice: n * 2}, payload: {template: '{{ twice }}:{{ text }}'}");
+    site.edit(
+        "payload: {ascii: {}}",
+        "compute: {twice: n * 2}, payload: {template: '{{ twice }}:{{ text }}'}",
+    );
     site.ok("reload");
     browser.click("a[href='#log']");
     browser.click("#log-entries a.changes");
@@ -166,7 +173,7 @@ fn try_shows_values_payloads_and_errors_and_queues_nothing() {
     browser.click("#try-input");
     browser.press("\n{\"n\": \"four\"}");
     browser.click("#try-form button");
-    browser.wait_for("#try-error", &["event 2", "four"]);
+    browser.wait_for("#try-error", &["line 2", "four"]);
     let status = site.status();
     assert_eq!([&status["transports"]["t"]["ledger"]["accepted"], &status["maps"]["m"]["failed"]], [1, 0]);
     assert_eq!(site.log("").len(), 1);

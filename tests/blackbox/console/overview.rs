@@ -102,7 +102,9 @@ fn a_queue_shows_its_room_what_it_turns_away_and_its_next_retry() {
 fn a_verdict_is_dated_for_each_address_and_an_outage_outdates_it() {
     let (sink, nowhere) = (Sink::up(), free_address());
     let relay = Relay::to(sink.address).unwrap();
-    let site = Site::new(&format!("to: {{http: {{url: ['http://{nowhere}/', 'http://{}/']}}}}", relay.address));
+    let connections = [nowhere, relay.address].map(|address| format!("{}({})", address.ip(), address.port()));
+    let site =
+        Site::new(&format!("to: {{http: {{url: 'http://mes/', connections: '{}'}}}}", connections.join(",")));
     let (node, browser) = (site.start(), open(&site));
     browser.click(".card .validate");
     browser.wait_for(".card .validation", &["Validated at 20"]);
@@ -122,16 +124,21 @@ fn a_verdict_is_dated_for_each_address_and_an_outage_outdates_it() {
 fn among_forty_transports_a_problem_leads_to_its_card_on_a_phone_too() {
     let others = (0..39).map(|n| format!("a{n}: {{to: {{file: {{path: out{n}}}}}}}"));
     let site = Site::empty();
-    site.configure(&Sink::down().to("lines"), &format!("transports: {{{}}}", Vec::from_iter(others).join(", ")));
+    site.configure(
+        &Sink::down().to("lines"),
+        &format!("transports: {{{}}}", Vec::from_iter(others).join(", ")),
+    );
     site.edit("  t: {", "  first: {to: {file: {path: out}}}\n  t: {");
     let (node, browser) = (site.start(), open(&site));
     browser.wait_for(".card h3", &["first"]);
     browser.resize(360, 640);
     node.accept(0..1);
-    browser.wait_for(".card", &["cannot connect"]);
+    browser.wait_for(".card", &["Connection refused"]);
     browser.evaluate("scrollTo(0, 0)");
     browser.click("#problems a");
-    eventually("the card has the focus", || browser.evaluate("document.activeElement.ariaLabel") == "Transport t");
+    eventually("the card has the focus", || {
+        browser.evaluate("document.activeElement.ariaLabel") == "Transport t"
+    });
     assert!(browser.is_on_screen(".card h3"));
 
     site.edit("first:", "a_very_long_name_that_has_no_place_to_break_and_is_not_valid!:");

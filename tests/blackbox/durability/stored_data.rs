@@ -32,6 +32,21 @@ fn what_maps_remember_opens_whole() {
     assert_eq!(site.read("out"), "a,0\na,10,x\na,3\na,7\na,1\na,21,y\n");
 }
 
+/// The backup has twelve queued events from three CSV files, and their log is in compressed history.
+#[test]
+fn a_backup_with_history_and_originals_opens_whole() {
+    let site = Site::empty();
+    site.copy("tests/stored/backup-1", ".");
+    site.ok("restore plant.tar.zst");
+    assert_eq!((site.log("").len(), site.files("data/logs/history").is_empty()), (12, false));
+    assert_eq!(site.log("--field n=1")[0]["id"], "355ecc1a7d4856a9064c7fc809000001");
+    site.edit("text: string", "text: {type: string, path: other}");
+    site.ok("log replay --yes --id 355ecc1a7d4856a9064c7fc809000001");
+    site.ok("transport start t");
+    let _node = site.start();
+    site.wait_for_out(&(payloads(0..12) + "1,more\n"));
+}
+
 #[test]
 fn format_2_opens_whole() {
     let site = stored("format-2");

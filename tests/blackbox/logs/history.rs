@@ -15,7 +15,8 @@ fn numbers_in(entries: &[Value]) -> Vec<u64> {
 fn with_history() -> (Site, String) {
     let site = Site::new("to: {file: {path: out}}, mapping_log: {size: 20KB, files: 2, keep: 30d}");
     let node = site.start();
-    let mut ids = Vec::from_iter((0..20).map(|n| node.post("/maps/m", events(100 * n..100 * (n + 1))).json()));
+    let mut ids =
+        Vec::from_iter((0..20).map(|n| node.post("/maps/m", events(100 * n..100 * (n + 1))).json()));
     site.wait_until("/ledger/delivered", 2000);
     assert_eq!(numbers_in(&site.log("")), all(0..2000));
     eventually("all rolled files are compressed", || site.files("data/logs/mapping").len() == 1);
@@ -27,12 +28,15 @@ fn with_history() -> (Site, String) {
 fn history_is_compressed_searched_and_replayed_like_any_log() {
     let (site, id) = with_history();
     let archives = site.files("data/logs/history");
-    let text = Vec::from_iter(archives.iter().flat_map(|path| zstd::decode_all(File::open(path).unwrap()).unwrap()));
+    let text =
+        Vec::from_iter(archives.iter().flat_map(|path| zstd::decode_all(File::open(path).unwrap()).unwrap()));
     assert_has(str::from_utf8(&text).unwrap(), &["\"type\":\"log\"", "\"payload\":\"700,event\""]);
     assert!(archives.iter().map(|path| path.metadata().unwrap().len()).sum::<u64>() * 4 < text.len() as u64);
 
     assert_eq!(numbers_in(&site.log("--status delivered")), all(0..2000));
-    for search in [&format!("--id {id}"), "--field n=700", "--field n=700.0 --field text=event", "--grep :700,"] {
+    for search in
+        [&format!("--id {id}"), "--field n=700", "--field n=700.0 --field text=event", "--grep :700,"]
+    {
         let found = site.log(search);
         assert_eq!((numbers_in(&found), &found[0]["status"]), (vec![700], &"delivered".into()), "{search}");
     }
@@ -45,7 +49,10 @@ fn history_goes_by_age_and_any_other_loss_is_told() {
     let (site, _) = with_history();
     let archives = site.files("data/logs/history");
     for (path, days) in archives.iter().zip([31, 31, 29]) {
-        File::open(path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(days * 86_400)).unwrap();
+        File::open(path)
+            .unwrap()
+            .set_modified(SystemTime::now() - Duration::from_secs(days * 86_400))
+            .unwrap();
     }
     let node = site.start();
     eventually("the old ones have gone", || site.files("data/logs/history") == archives[2..]);
@@ -56,7 +63,10 @@ fn history_goes_by_age_and_any_other_loss_is_told() {
     let _node = site.start();
     site.wait_for_problem("history");
     fs::write(&archives[4], &fs::read(&archives[4]).unwrap()[..100]).unwrap();
-    assert_has(&site.fails(1, "log show --field n=1"), &[archives[4].file_name().unwrap().to_str().unwrap(), "damaged"]);
+    assert_has(
+        &site.fails(1, "log show --field n=1"),
+        &[archives[4].file_name().unwrap().to_str().unwrap(), "damaged"],
+    );
 }
 
 #[test]
@@ -67,8 +77,14 @@ fn a_field_matches_the_whole_value_of_one_input() {
         "maps: {nested: {transport: t, inputs: {n: int64, text: {type: string, path: part.serial}}, payload: {ascii: {}}}}",
     );
     let node = site.start();
-    node.post("/maps/m", [order(1, "SN-10"), order(2, "SN-100"), order(3, "sn-10"), order(10, "other")].join("\n"));
-    node.post("/maps/nested", r#"{"n": 4, "part": {"serial": "SN\u002d10"}} {"n": 5, "text": "SN-10", "part": {"serial": "x"}}"#);
+    node.post(
+        "/maps/m",
+        [order(1, "SN-10"), order(2, "SN-100"), order(3, "sn-10"), order(10, "other")].join("\n"),
+    );
+    node.post(
+        "/maps/nested",
+        r#"{"n": 4, "part": {"serial": "SN\u002d10"}} {"n": 5, "text": "SN-10", "part": {"serial": "x"}}"#,
+    );
     for (search, expected) in [
         ("--field text=SN-10", vec![1, 4]),
         ("--field n=10", vec![10]),
@@ -94,7 +110,10 @@ fn a_local_queue_logs_its_puts_and_gets() {
     site.ok(&format!("queue backout Q {lease}"));
     assert_eq!(site.ok("queue get Q"), "first\n");
     let log = site.log("");
-    assert_eq!(Vec::from_iter(log.iter().flat_map(|entry| [&entry["payload"], &entry["status"]])), ["first", "delivered", "second", "queued"]);
+    assert_eq!(
+        Vec::from_iter(log.iter().flat_map(|entry| [&entry["payload"], &entry["status"]])),
+        ["first", "delivered", "second", "queued"]
+    );
     let outcomes = log[0]["attempts"].as_array().unwrap().iter().map(|attempt| &attempt["outcome"]);
     assert_eq!(Vec::from_iter(outcomes), ["leased", "backed_out", "leased", "delivered"]);
 }

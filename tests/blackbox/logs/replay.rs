@@ -10,7 +10,7 @@ fn with_wrong_map(transport: &str, settings: &str, [serial, torque]: [&str; 2]) 
     site.configure(
         &format!("{transport}, mapping_log: {{}}"),
         &format!(
-            "listeners: {{drop: {{from: {{file: {{folder: in}}}}, to: w}}}}\n\
+            "listeners: {{drop: {{from: {{file: {{folder: in, map: w, settle: 40ms}}}}}}}}\n\
              maps: {{w: {{transport: t, {settings} inputs: {{serial: {{type: string, path: {serial}}}, \
              torque: {{type: int32, path: {torque}}}}}, payload: {{ascii: {{}}}}}}}}"
         ),
@@ -19,7 +19,10 @@ fn with_wrong_map(transport: &str, settings: &str, [serial, torque]: [&str; 2]) 
 }
 
 fn mend(site: &Site, wrong: &str, right: &str) {
-    site.write("more.yaml", site.read("more.yaml").replace(&format!("path: {wrong}}}"), &format!("path: {right}}}")));
+    site.write(
+        "more.yaml",
+        site.read("more.yaml").replace(&format!("path: {wrong}}}"), &format!("path: {right}}}")),
+    );
 }
 
 fn replay(site: &Site, options: &str) -> Value {
@@ -37,7 +40,7 @@ fn a_mended_map_reads_each_record_again_in_any_format_and_from_any_source() {
     let cases: [(&str, &[u8], _); 5] = [
         ("read: {format: csv},", CSV.as_bytes(), ["serial", "angle", "torque"]),
         ("read: {format: csv},", &utf16, ["serial", "angle", "torque"]),
-        ("read: {format: delimited},", b"A,90,41\nB,42,42\n", ["1", "2", "3"]),
+        ("read: {format: delimited, columns: [a, b, c]},", b"A,90,41\nB,42,42\n", ["a", "b", "c"]),
         ("read: {format: xml, record: r},", xml.as_bytes(), ["'@serial'", "angle", "torque"]),
         ("read: {format: json, record: all},", json.as_bytes(), ["serial", "angle", "torque"]),
     ];
@@ -57,7 +60,9 @@ fn a_mended_map_reads_each_record_again_in_any_format_and_from_any_source() {
         assert_eq!(replay(&site, "--changed")["unchanged"], 3, "{read}");
         site.wait_for_out(&(sent + &"A,41\n".repeat(3)));
         for entry in site.log("--field serial=B") {
-            let shown = site.command(&format!("log show --format original --id {}", entry["id"].as_str().unwrap())).output();
+            let shown = site
+                .command(&format!("log show --format original --id {}", entry["id"].as_str().unwrap()))
+                .output();
             assert_eq!(shown.unwrap().stdout, body, "{read}");
         }
     }
@@ -66,7 +71,8 @@ fn a_mended_map_reads_each_record_again_in_any_format_and_from_any_source() {
 #[test]
 fn a_mended_decoder_reads_the_bytes_again() {
     let site = with_wrong_map(TO_FILE, "decoder: {plugin: d.js, transform: read},", ["serial", "torque"]);
-    let decoder = |index| format!("export const read = (bytes) => ({{serial: 'A', torque: bytes[{index}]}});");
+    let decoder =
+        |index| format!("export const read = (bytes) => ({{serial: 'A', torque: bytes[{index}]}});");
     site.stage_script("d.js", &decoder(0));
     let node = site.start();
     node.post("/maps/w", [0xff, 41]);
@@ -102,9 +108,12 @@ fn a_replay_is_linked_to_its_original_and_is_not_itself_replayed() {
     assert_eq!(replay(&site, "--changed")["replayed"], 0);
     site.wait_for_out("A,90\nB,42\nA,41\nB,42\nA,41\nB,42\n");
     let story = site.log(&format!("--id {id}"));
-    assert_eq!(Vec::from_iter(story.iter().map(|entry| entry["replay_of"].as_str())), [None, Some(&*id), Some(&*id)]);
+    assert_eq!(
+        Vec::from_iter(story.iter().map(|entry| entry["replay_of"].as_str())),
+        [None, Some(&*id), Some(&*id)]
+    );
     assert_has(&site.ok("map diff"), &["0 of 2 payloads would change"]);
-    assert_has(&site.ok("log audit"), &["log replay", "--since", "--changed"]);
+    assert_has(&site.ok("log audit"), &[r#"log replay {"since":"#]);
 }
 
 #[test]
@@ -116,28 +125,38 @@ fn queued_mistakes_are_replaced_and_rejected_events_can_be_skipped() {
     node.accept(5..6);
     mend(&site, "angle", "torque");
     site.ok("reload");
-    assert_has(&site.fails(1, "log replay --yes --map w"), &["high", "--skip-errors", "nothing was replayed"]);
+    assert_has(
+        &site.fails(1, "log replay --yes --map w"),
+        &["high", "--skip-errors", "nothing was replayed"],
+    );
     let done = replay(&site, "--map w --changed --replace-queued --skip-errors");
     assert_eq!(["replayed", "replaced", "unchanged", "skipped"].map(|name| &done[name]), [2, 2, 1, 1]);
-    let queued = || Vec::from_iter(site.browse("t").iter().map(|each| each["payload"].as_str().unwrap().to_owned()));
+    let queued =
+        || Vec::from_iter(site.browse("t").iter().map(|each| each["payload"].as_str().unwrap().to_owned()));
     assert_eq!(queued(), ["2,42", "3,90", "5,event", "1,41", "4,44"]);
     assert_eq!(site.log("--status purged").len(), 2);
 
     assert_has(&site.ok("queue purge t --map w --until 1h --yes"), &["0 messages"]);
     assert_has(&site.ok("queue purge t --map w --since 1h --yes"), &["4 messages"]);
     assert_eq!(queued(), ["5,event"]);
-    assert_has(&site.ok("log audit"), &["--replace-queued", "--skip-errors", "queue purge t", "--map w"]);
+    assert_has(
+        &site.ok("log audit"),
+        &[r#""changed":true,"replace_queued":true,"skip_errors":true"#, "queue purge t", r#""map":"w"}"#],
+    );
 }
 
 #[test]
 fn no_original_is_kept_of_a_secret_or_against_the_settings() {
-    let cases = [("path: angle}", "path: angle, secret: true}", "more.yaml"), ("mapping_log: {}", "mapping_log: {originals: false}", "towline.yaml")];
+    let cases = [
+        ("path: angle}", "path: angle, secret: true}", "more.yaml"),
+        ("mapping_log: {}", "mapping_log: {originals: false}", "towline.yaml"),
+    ];
     for (old, new, file) in cases {
         let site = with_wrong_map(TO_FILE, "", ["serial", "angle"]);
         site.write(file, site.read(file).replace(old, new));
-        site.write("all.csv", "serial,angle,badge\nA,90,unread\n");
+        site.write("all.csv", "serial,angle\nA,90\n");
         site.ok("send w all.csv");
         assert_eq!(site.log("").len(), 1);
-        assert!(!site.read("data/logs/mapping/t_000001.log").contains("unread"));
+        assert!(!site.read("data/logs/mapping/t_000001.log").contains("serial,angle"));
     }
 }

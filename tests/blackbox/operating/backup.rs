@@ -50,7 +50,7 @@ fn a_backup_under_load_shows_one_moment() {
         let _node = twin.start();
         let status = twin.status();
         let count = status["transports"]["t"]["ledger"]["queued"].as_u64().unwrap();
-        assert!(possible.contains(&count) && count % 10 == 0, "{count} is not in {possible:?}");
+        assert!(possible.contains(&count) && count.is_multiple_of(10), "{count} is not in {possible:?}");
         assert_eq!(status["incidents"], serde_json::json!([]));
         twin.ok("transport resume t");
         twin.wait_for_out(&payloads(0..count));

@@ -96,9 +96,8 @@ fn watch_goes_on_reporting() {
 
 #[test]
 fn every_call_in_the_openapi_description_exists_and_every_reference_leads_somewhere() {
-    let site = Site::manager(
-        "queues: {Q: {local: {}}}\ntransports: {t: {to: {file: {path: out}}}}\nmaps: {m: {transport: t, inputs: {n: int8}, payload: {json: }}}",
-    );
+    let site = Site::hub(free_address(), "", "Q: {local: {}}");
+    site.extend("transports: {t: {to: {file: {path: out}}}}\nmaps: {m: {transport: t, inputs: {n: int8}, payload: {json: }}}");
     site.write("staging/Q", "");
     let (node, console) = (site.start(), site.console());
     let description = console.json("GET /openapi.json");

@@ -30,8 +30,12 @@ fn merged(site: &Site) -> Value {
 
 #[test]
 fn an_override_sets_keys_removes_them_and_changes_a_choice() {
-    let site = plant("P1", "transports: {t: {to: {file: {path: out}}, retry: {short_count: 9}, mapping_log: null}, spare: ~}");
-    let expected = json!({"t": {"to": {"file": {"path": "out"}}, "retry": {"short_count": 9, "long_interval": "5m"}}});
+    let site = plant(
+        "P1",
+        "transports: {t: {to: {file: {path: out}}, retry: {short_count: 9}, mapping_log: null}, spare: ~}",
+    );
+    let expected =
+        json!({"t": {"to": {"file": {"path": "out"}}, "retry": {"short_count": 9, "long_interval": "5m"}}});
     assert_eq!(merged(&site)["transports"], expected);
     site.send(0..1);
     assert_eq!(site.read("plants/out"), "0,event\n");
@@ -51,7 +55,7 @@ fn the_merged_configuration_has_defaults_filled_in_and_no_secret() {
     }
     site.write("plants/P1.yaml", "");
     let printed = site.ok("config");
-    assert_has(&printed, &["name: P1", "user: line"]);
+    assert_has(&printed, &["name: P1", "password: \"***\""]);
     assert!(!printed.contains("hunter22") && !printed.contains("written"), "{printed}");
 }
 

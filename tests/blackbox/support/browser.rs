@@ -65,7 +65,11 @@ impl Browser {
 
     pub fn resize(&self, width: u32, height: u32) {
         let params = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.call("POST", "/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}));
+        self.call(
+            "POST",
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": params}),
+        );
     }
 
     /// Goes to a new tab, and gives the one that it has left.
@@ -81,8 +85,10 @@ impl Browser {
 
     /// Whether all of an element lies within the window.
     pub fn is_on_screen(&self, selector: &str) -> bool {
-        let fits = "(box) => box.top >= 0 && box.left >= 0 && box.bottom <= innerHeight && box.right <= innerWidth";
-        self.evaluate(&format!("({fits})(document.querySelector({selector:?}).getBoundingClientRect())")) == true
+        let fits =
+            "(box) => box.top >= 0 && box.left >= 0 && box.bottom <= innerHeight && box.right <= innerWidth";
+        self.evaluate(&format!("({fits})(document.querySelector({selector:?}).getBoundingClientRect())"))
+            == true
     }
 
     /// The value of a JavaScript expression, once any promise is settled.
@@ -103,9 +109,21 @@ impl Browser {
     #[track_caller]
     pub fn click(&self, selector: &str) {
         self.wait_for(selector, &[]);
+        self.click_on(selector);
+    }
+
+    #[track_caller]
+    fn click_on(&self, selector: &str) {
         let found = self.call("POST", "/element", json!({"using": "css selector", "value": selector}));
         let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.call("POST", &format!("/element/{element}/click"), json!({}));
+    }
+
+    /// Chooses the option with this value from a list.
+    #[track_caller]
+    pub fn select(&self, list: &str, value: &str) {
+        self.wait_for(list, &[value]);
+        self.click_on(&format!("{list} option[value='{value}']"));
     }
 
     /// Presses each key, wherever the focus is.
