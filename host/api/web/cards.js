@@ -24,7 +24,8 @@ export const figuresOf = ({ depth, rates, oldest_age_seconds: age }) => [number(
 
 /** How much room a queue uses, and its forecast. @param {Json} queue */
 export function room(queue) {
-  const limit = queue.max_storage === null ? "" : ` of ${size(queue.max_storage)} used (${number(queue.used * 100)}%)`;
+  const depth = queue.max_depth === null ? "" : `, and ${number(queue.depth)} of ${counted(queue.max_depth, "message")}`;
+  const limit = queue.max_storage === null ? "" : ` of ${size(queue.max_storage)} used${depth} (${number(queue.used * 100)}%)`;
   const times = { full: queue.full_in_seconds, empty: queue.empty_in_seconds, "first expiry": queue.first_expiry_in_seconds };
   const forecast = Object.entries(times).filter(([, seconds]) => seconds !== null).map(([what, seconds]) => `${what} in ${span(seconds)}`);
   return [size(queue.stored_bytes) + limit, ...forecast].join(", ");
@@ -34,6 +35,17 @@ export function room(queue) {
 export function losses({ is_full: isFull, when_full: whenFull, last_minute: lately }) {
   const counts = Object.keys(lately).filter((what) => lately[what]).map((what) => `${number(lately[what])} ${what}`);
   return [isFull && `It is full, and ${WHEN_FULL[whenFull]}.`, counts.length && `In the last minute: ${counts.join(", ")}.`].filter(Boolean).join(" ");
+}
+
+/** Whether a transport delivers, and still falls behind. @param {Json} transport */
+export const isBehind = ({ is_failing: isFailing, state, full_in_seconds: fullIn, round_trip_limit: limit, empty_in_seconds: emptyIn }) =>
+  !isFailing && state === "running" && emptyIn === null && (fullIn !== null || Boolean(limit));
+
+/** @param {Json} transport */
+function pace(transport) {
+  const limit = transport.round_trip_limit;
+  const cause = limit ? ` It sends ${limit.at_once} at a time, and waits ${number(limit.milliseconds)} ms for each answer; more concurrency sends more at once.` : "";
+  return isBehind(transport) ? `It does not keep up.${cause}` : "";
 }
 
 /** What becomes of new messages while a transport is suspended. @param {Json} transport */
@@ -49,7 +61,7 @@ const setBadge = (element, word) => Object.assign(element, { className: badge(wo
 /** @param {string} name */
 export function transportCard(name) {
   const state = make("span");
-  const [place, trouble, lost] = [make("p.mono.muted"), make("p.trouble.bad"), make("p.trouble.bad")];
+  const [place, trouble, lost, slow] = [make("p.mono.muted"), make("p.trouble.bad"), make("p.trouble.bad"), make("p.trouble.warn")];
   const [waiting, space, ledger] = [make("span"), make("p.room"), make("p.ledger")];
   const gauge = Object.assign(make("meter"), { low: 0.5, high: 0.8, optimum: 0, ariaLabel: "Room used", value: 0 });
   const values = [0, 1, 2, 3].map(() => make("dd"));
@@ -71,7 +83,7 @@ export function transportCard(name) {
   const figures = make("dl.figures", ...["Waiting", "In / s", "Out / s", "Oldest"].map((label, at) => make("div", make("dt", label), values[at])));
   const title = make("div.title", make("h3", name), state, check.button, hold);
   const charts = make("div.charts", depth.element, rate.element);
-  const element = make("article.panel.card", title, place, check.element, trouble, next, lost, figures, gauge, space, charts, ledger);
+  const element = make("article.panel.card", title, place, check.element, trouble, next, lost, slow, figures, gauge, space, charts, ledger);
   Object.assign(element, { ariaLabel: `Transport ${name}`, tabIndex: -1 });
 
   /** @param {Json} status @param {Json} history */
@@ -87,6 +99,7 @@ export function transportCard(name) {
     next.hidden = !problem || transport.state === "stopped";
     setText(waiting, transport.next_retry_at ? `Next retry in ${span(Math.ceil((Date.parse(transport.next_retry_at) - now) / 1000))}` : "Trying now");
     setText(lost, losses(transport));
+    setText(slow, pace(transport));
     figuresOf(transport).forEach((figure, at) => setText(values[at], figure));
     gauge.value = transport.used;
     setText(space, room(transport));
@@ -112,7 +125,7 @@ export function listenerCard(name) {
     setBadge(state, listener.trouble ? "down" : "listening");
     setText(place, `${listener.kind} · ${listener.address ?? "not started"}`);
     setText(trouble, visible(listener.trouble ?? ""));
-    setText(counts, `${counted(listener.accepted, "event")} accepted; ${counted(listener.refused, "refusal")}`);
+    setText(counts, `${counted(listener.accepted, "event")} accepted; ${counted(listener.refused, "submission")} refused, each with all of its events`);
     check.update({ time: Date.parse(status.time), state: `${Boolean(listener.trouble)} ${status.config_hash}` });
   }
   return { element, update };

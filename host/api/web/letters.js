@@ -114,7 +114,7 @@ function showReasons({ messages, reasons, failed_again: failedAgain }) {
 async function act(verb, queue, query) {
   const { messages, end } = await get(pathOf(queue, "/count", query));
   if (messages === 0) return tell(`No message on ${queue} matches.`, "warn");
-  const filters = [query.has("grep") && `the text “${query.get("grep")}”`, query.has("reason") && "the chosen reason"].filter(Boolean);
+  const filters = [query.has("grep") && `the text “${query.get("grep")}”`, query.has("reason") && `the reason “${visible(query.get("reason") ?? "")}”`].filter(Boolean);
   const which = `${counted(messages, "message")} on ${queue}${filters.length ? ` with ${filters.join(" and ")}` : ""}`;
   const places = [status.transports, status.queues, status.maps].flatMap(Object.keys).filter((name) => ![queue, "NODE.EVENTS"].includes(name));
   const question = `${verb} ${which}${verb === "Purge" ? " for good" : ""}?`;
@@ -122,16 +122,16 @@ async function act(verb, queue, query) {
   if (!answer) return;
   const done = await post(pathOf(queue, verb === "Purge" ? "/purge" : "/retry", query), JSON.stringify({ end, to: answer.choice || null }));
   if (verb === "Purge") tell(`Purged ${counted(done, "message")}.`);
-  else tellRetried(done);
+  else tellRetried(done, answer.choice);
   await read();
   // The button that had the focus may have gone with its message.
   if (document.activeElement === document.body) (byId("letter-entries").querySelector("summary") ?? byId("letter-text")).focus();
 }
 
-/** @param {Json} done */
-function tellRetried({ retried: sent, failed, reasons }) {
+/** @param {Json} done @param {string} to Where they were redirected, if they were. */
+function tellRetried({ retried: sent, failed, reasons }, to) {
   retried = sent;
-  const queued = sent ? `Queued ${counted(sent, "message")} again, which is not yet a delivery. Any that fail come back here.` : "";
+  const queued = sent ? `Queued ${counted(sent, "message")} ${to ? `for ${to}` : "again"}, which is not yet a delivery. Any that fail come back here.` : "";
   const stayed = failed ? `${counted(failed, "message")} could not go, and stayed: ${visible(reasons[0][1])}` : "";
   tell([queued, stayed].filter(Boolean).join("\n") || "Nothing was left to retry.", failed ? "bad" : "warn");
 }
@@ -140,7 +140,7 @@ function tellRetried({ retried: sent, failed, reasons }) {
 function line(queue, message) {
   const { id, time, dead_letter: letter } = message;
   const state = letter?.failed_again ? "failed_again" : letter ? "dead_lettered" : "queued";
-  const summary = { time: letter?.time || time, status: state, place: visible(letter?.origin ?? ""), text: payloadOf(message), reason: letter && visible(letter.reason) };
+  const summary = { time: letter?.time || time, status: state, place: visible(letter?.origin ?? ""), text: payloadOf(message), reason: letter && visible(letter.reason.replace(/^\S+:\/\/\S+: /, "")) };
   /** @param {"Retry" | "Redirect" | "Purge"} verb */
   const button = (verb) => onClick(make(`button.${verb.toLowerCase()}.changes`, `${verb} this message`), () => act(verb, queue, new URLSearchParams({ id })));
   return entry(summary, () => [

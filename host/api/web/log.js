@@ -65,17 +65,31 @@ export async function open(values) {
   const { query, next, messages } = found;
   const before = skipped(values);
   list.replaceChildren(...messages.map(line));
-  if (messages.length === 1) list.firstChild.open = true;
+  const { opened = messages.length === 1 ? [0] : [], scrolled = 0 } = history.state ?? {};
+  await Promise.all(opened.map((/** @type {number} */ at) => openLine(list.children[at])));
   byId("log-pages").replaceChildren(...pageLinks("log", values, { key: "before", next, shown: messages.length }, ["Newest", "Older"]));
+  scrollTo(0, scrolled);
   summary.textContent = describe(before, messages.length, next ? null : { messages: messages.length, is_complete: true });
   const rest = next && (await get(`log/count?${query}`).catch(() => null));
   if (rest && turn === latest) summary.textContent = describe(before, messages.length, rest);
 }
 
+/** Ends once the line has its story. @param {HTMLDetailsElement | undefined} details */
+function openLine(details) {
+  return details && new Promise((resolve) => Object.assign(details, { open: true, ontoggle: resolve }));
+}
+
+/** Notes the open lines and the scroll position in the history, for Back and for a reload. */
+function notePlace() {
+  const lines = [...byId("log-entries").children];
+  if (byId("log").hidden || lines.length === 0) return;
+  history.replaceState({ opened: lines.flatMap((details, at) => (details.open ? [at] : [])), scrolled: scrollY }, "");
+}
+
 /** @param {number} before @param {number} shown @param {Json} rest The count from this page on, if that is known. */
 function describe(before, shown, rest) {
   const isLast = rest?.is_complete && rest.messages <= shown;
-  if (isLast && before + shown === 0) return "No logged message matches. A transport logs only if it sets mapping_log.";
+  if (isLast && before + shown === 0) return "No logged message matches. Only transports and queues with mapping_log are searched, and a date or a minute means its start.";
   if (isLast && before === 0) return `${counted(shown, "message")}, newest first.`;
   if (shown === 0) return isLast ? "No older message matches." : "Nothing was found in this part of the log. Older searches on.";
   const range = `Messages ${number(before + 1)} to ${number(before + shown)}`;
@@ -118,6 +132,8 @@ function story(message) {
   ];
 }
 
+byId("log-entries").addEventListener("toggle", notePlace, { capture: true });
+addEventListener("scrollend", notePlace);
 byId("log-form").addEventListener("submit", (/** @type {Event} */ event) => {
   event.preventDefault();
   go(address("log", valuesOf(byId("log-form"))));

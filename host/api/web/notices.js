@@ -43,7 +43,9 @@ export function confirm(question, verb, choices = []) {
   const dialog = byId("question");
   byId("question-text").textContent = question;
   byId("question-yes").textContent = verb;
-  offer(byId("question-choice"), choices);
+  // Nothing is chosen at first, so that a hasty click sends nothing to the wrong place.
+  offer(byId("question-choice"), ["", ...choices], (name) => name || "choose…");
+  Object.assign(byId("question-choice"), { value: "", required: choices.length > 0 });
   byId("question-choice").parentElement.hidden = choices.length === 0;
   dialog.returnValue = "";
   dialog.showModal();

@@ -1,7 +1,7 @@
 // The problems, the flow, a card for each transport and listener, and the queues. What has a problem comes first.
 
 import { post } from "./api.js";
-import { balance, figuresOf, listenerCard, losses, room, transportCard } from "./cards.js";
+import { balance, figuresOf, isBehind, listenerCard, losses, room, transportCard } from "./cards.js";
 import { address, arrange, byId, link, make, setChildren, setText } from "./dom.js";
 import { showFlow } from "./flow.js";
 import { counted, visible } from "./format.js";
@@ -12,9 +12,16 @@ import { onClick, tell } from "./notices.js";
 
 /** With more transports than this, the flow is too tall to stand above their cards. */
 const FEW_TRANSPORTS = 6;
+const STILL_MS = 20000;
 
 /** Cards stay from one update to the next, and so keep the keyboard's focus. @type {Record<string, Map<string, Card>>} */
 const cards = { transport: new Map(), listener: new Map() };
+
+/** Until this time the cards keep their places, so that a click meant for one does not land on another. */
+let stillUntil = 0;
+for (const type of ["pointermove", "pointerdown", "keydown"]) {
+  for (const id of ["transports", "listeners"]) byId(id).addEventListener(type, () => (stillUntil = performance.now() + STILL_MS));
+}
 
 onClick(byId("acknowledge"), async () => tell(`Acknowledged ${counted((await post("acknowledge")).length, "problem")}.`));
 
@@ -29,13 +36,14 @@ export function open(values) {
 
 /** @param {Json} status @param {Json} charts */
 export function update(status, charts) {
-  const problems = status.problem_details.map((/** @type {Json} */ problem) => ({ ...problem, about: subjectOf(problem, status) }));
+  const problems = status.problem_details.map((/** @type {Json} */ problem) => 
+    ({ ...problem, about: subjectOf(problem, status), isLogged: Number.isInteger(status.transports[problem.source]?.mapping_log_gaps) }));
   const isCurrent = (/** @type {Json} */ problem) => ["cannot_deliver", "listener_trouble", "queue_full"].includes(problem.kind);
   /** @param {string} kind @param {Json} members */
   const failingFirst = (kind, members) => {
     const rank = (/** @type {string} */ name) => {
       const own = problems.filter((/** @type {Json} */ problem) => problem.about === kind && problem.source === name);
-      return own.some(isCurrent) ? 0 : own.length ? 1 : 2;
+      return own.some(isCurrent) ? 0 : own.length || (kind === "transport" && isBehind(members[name])) ? 1 : 2;
     };
     return Object.keys(members).sort((a, b) => rank(a) - rank(b));
   };
@@ -60,22 +68,27 @@ function subjectOf({ kind, source }, status) {
 }
 
 /** @param {Json} problem */
-function problemLine({ kind, source, text, about }) {
+function problemLine({ kind, source, text, about, isLogged }) {
   /** @type {Record<string, string>} */
   const pages = {
+    expired: address("log", { transport: source, status: "expired" }),
+    evicted: address("log", { transport: source, status: "evicted" }),
     dead_letters: address("letters", { queue: source }),
     listener_refusing: address("log", { status: "refused" }),
     map_refusing: address("log", { status: "refused", map: source }),
     keys_forgotten: address("log", { map: source }),
   };
-  const href = pages[kind] ?? (about && address("overview", { [about]: source }));
+  const href = (isLogged || !["expired", "evicted"].includes(kind) ? pages[kind] : null) ?? (about && address("overview", { [about]: source }));
   return make("li", href ? link(visible(text), href) : visible(text));
 }
 
 /** @param {Element} place @param {Map<string, Card>} kept @param {string[]} names @param {(name: string) => Card} create */
 function showCards(place, kept, names, create) {
   [...kept.keys()].filter((name) => !names.includes(name)).forEach((name) => kept.delete(name));
-  arrange(place, names.map((name) => {
+  const position = new Map([...place.children].map((element, at) => [element, at]));
+  const placeOf = (/** @type {string} */ name) => position.get(kept.get(name)?.element ?? place) ?? position.size;
+  const order = performance.now() < stillUntil ? names.toSorted((a, b) => placeOf(a) - placeOf(b)) : names;
+  arrange(place, order.map((name) => {
     const card = kept.get(name) ?? create(name);
     kept.set(name, card);
     return card.element;

@@ -22,6 +22,7 @@ export async function open(values) {
   const labels = new Map(recent.map((/** @type {Json} */ each) => [each.id, `${moment(each.time)}  ${visible(JSON.stringify(each.input)).slice(0, 80)}`]));
   offer(byId("try-event"), [...new Set(["", id, ...labels.keys()])], (each) => labels.get(each) ?? (each || "none: use the text below"));
   byId("try-event").value = id;
+  if (id) byId("try-input").value = byId("try-format").value = "";
   if (id || byId("try-input").value) await run();
 }
 
@@ -36,7 +37,8 @@ async function run() {
   const { events, count, error } = await answer.catch((failure) => ({ events: [], count: 0, error: failure.message }));
   if (turn !== latest) return;
   const some = events.length < count ? `, of which the first ${events.length} are shown` : "";
-  byId("try-summary").textContent = error ? "This input would be refused whole." : `${counted(count, "event")}${some}. Nothing was queued.`;
+  const hint = id || format || count ? "" : " If it is not in the map's own format, choose its format above.";
+  byId("try-summary").textContent = error ? `This input would be refused whole.${hint}` : `${counted(count, "event")}${some}. Nothing was queued.`;
   byId("try-error").textContent = visible(error ?? "");
   byId("try-events").replaceChildren(...events.flatMap((/** @type {Json} */ event, /** @type {number} */ index) =>
     Object.keys(event.maps).map((name) => result(`Event ${index + 1}, map ${name}`, event.maps[name]))));

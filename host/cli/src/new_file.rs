@@ -18,7 +18,10 @@ impl NewFile {
     /// Fails if there is a file of that name.
     pub fn create(path: &Path) -> Result<Self> {
         if path.exists() {
-            return Err(Error::write(path, io::ErrorKind::AlreadyExists.into()));
+            return Err(Error::write(
+                path,
+                io::Error::new(io::ErrorKind::AlreadyExists, "it exists already"),
+            ));
         }
         let folder = std::path::absolute(path)?.with_file_name("");
         let partial = NamedTempFile::new_in(&folder).map_err(|error| Error::write(path, error))?;

@@ -64,7 +64,12 @@ fn the_log_has_pages_and_counts_and_the_address_carries_the_search() {
         browser.click("#log-pages a:last-child");
         browser.wait_for("#log-summary", &[summary]);
     }
-    browser.wait_for("#log-entries details:last-child", &["0,event"]);
+    browser.click("#log-entries details:last-child summary");
+    browser.click("#log-entries details:last-child a.changes");
+    browser.wait_for("#try-events", &["0,event"]);
+    browser.evaluate("history.back()");
+    browser.wait_for("#log-entries details:last-child .story", &["0,event"]);
+    eventually("the line is in view", || browser.is_on_screen("#log-entries details:last-child summary"));
 
     browser.press(&format!("/  tÜr \"a\" {}", Browser::ENTER));
     browser.wait_for("#log-summary", &["1 message,"]);
@@ -119,7 +124,7 @@ fn dead_letters_are_grouped_counted_and_asked_about_and_a_retry_that_fails_says_
     browser.wait_for("#letter-count", &["123"]);
     browser.click("a[href='#letters']");
     browser.wait_for("#letter-summary", &["Messages 1 to 100 of 123"]);
-    browser.wait_for("#letter-reasons", &["120", "no part", "no station"]);
+    browser.wait_for("#letter-reasons", &["120", "t: HTTP 422", "no part", "no station"]);
     browser.click("#letter-pages a");
     browser.wait_for("#letter-entries details:last-child summary", &["122,odd", "no station"]);
 
@@ -134,8 +139,10 @@ fn dead_letters_are_grouped_counted_and_asked_about_and_a_retry_that_fails_says_
     assert_eq!(site.ledger("ASIDE")["moved"], 3);
 
     browser.click("#redirect-all");
+    browser.click("#question-yes");
     browser.select("#question select", "KEPT");
     browser.click("#question-yes");
+    browser.wait_for("#notice", &["Queued 3 messages for KEPT"]);
     site.wait_for_depth("KEPT", 3);
     browser.evaluate("location.hash = '#letters?queue=ASIDE'");
     browser.wait_for("#letter-summary", &["of 120"]);
@@ -147,7 +154,10 @@ fn dead_letters_are_grouped_counted_and_asked_about_and_a_retry_that_fails_says_
     browser.click("#letter-entries summary");
     browser.click("#letter-entries .actions a");
     browser.wait_for("#log-entries .story", &["115,event", "no part"]);
-    assert_eq!(site.ledger("ASIDE")["queued"], 5);
+    assert_eq!(
+        ["dead_lettered", "purged", "moved"].map(|status| site.log(&format!("t --status {status}")).len()),
+        [5, 115, 3]
+    );
     assert_eq!(browser.errors(), json!([]));
 }
 

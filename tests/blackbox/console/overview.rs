@@ -149,3 +149,22 @@ fn among_forty_transports_a_problem_leads_to_its_card_on_a_phone_too() {
     browser.click("#notice-close");
     assert_eq!(browser.evaluate("document.querySelector('#notice').hidden"), true);
 }
+
+#[test]
+#[ignore = "needs chromium and chromedriver"]
+fn a_slow_transport_says_so_and_no_card_moves_under_the_pointer() {
+    let (slow, down) = (Sink::slow(), Sink::down());
+    let site = Site::empty();
+    site.configure(&slow.to("single"), &format!("transports: {{other: {{{}}}}}", down.to("single")));
+    let (node, browser) = (site.start(), open(&site));
+    node.post("/transports/other", "0,event");
+    browser.wait_for(".card", &["other", "Retry now"]);
+    browser.click(".card .retry-now");
+    down.start(None);
+    browser.wait_for(".card", &["other", "1 delivered"]);
+    eventually("it falls behind", || {
+        node.accept(0..1);
+        site.transport()["full_in_seconds"].is_number()
+    });
+    browser.wait_for(".card:last-child", &["It does not keep up", "full in"]);
+}

@@ -137,11 +137,7 @@ fn every_call_in_the_openapi_description_exists_and_every_reference_leads_somewh
 
 #[test]
 fn a_trickle_in_an_outage_and_a_slow_destination_each_have_a_forecast() {
-    let slow = Sink::answering(|_| {
-        std::thread::sleep(std::time::Duration::from_millis(300));
-        "200 OK"
-    });
-    for sink in [Sink::down(), slow] {
+    for sink in [Sink::down(), Sink::slow()] {
         let site = Site::new(&sink.to("single"));
         let node = site.start();
         eventually("there is a forecast", || {

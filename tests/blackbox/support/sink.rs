@@ -68,6 +68,14 @@ impl Sink {
         sink
     }
 
+    /// Confirms about three requests a second.
+    pub fn slow() -> Self {
+        Self::answering(|_| {
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            "200 OK"
+        })
+    }
+
     /// Takes requests and never answers.
     pub fn hung() -> Self {
         Self::answering(|_| {

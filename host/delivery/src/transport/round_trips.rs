@@ -29,7 +29,7 @@ impl RoundTrips {
             let round_trip = self.waited / self.messages;
             let limit = RoundTripLimit {
                 milliseconds: round_trip.as_millis() as u64,
-                messages_a_second: (f64::from(self.messages) / length.as_secs_f64()).round() as u64,
+                messages_a_second: f64::from(self.messages) / length.as_secs_f64(),
                 at_once: self.waited.div_duration_f64(length).round().max(1.0) as u64,
             };
             *self = Self {

@@ -87,7 +87,7 @@ pub struct RoundTripLimit {
     /// How many messages are on their way at once.
     pub at_once: u64,
     /// The rate that this gives.
-    pub messages_a_second: u64,
+    pub messages_a_second: f64,
 }
 
 /// The sending end of a channel. "Current" is the last batch sent, and "last" the last one confirmed.

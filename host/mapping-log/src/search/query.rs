@@ -38,6 +38,9 @@ pub enum BadQuery {
     /// One of its fields.
     #[error("a field is written as NAME=VALUE, such as serial=SN-1003")]
     Field,
+    /// Its `since` and `until`.
+    #[error("the period ends before it starts")]
+    Period,
     /// Its `encoding`.
     #[error("there is no such encoding; expected one of {}", Charset::NAMES)]
     Encoding,
@@ -46,6 +49,9 @@ pub enum BadQuery {
 impl Query {
     /// `inputs` says where the maps' events have the inputs that a field may name.
     pub fn compile(&self, inputs: &[InputPath]) -> Result<Filter, BadQuery> {
+        if self.since.zip(self.until).is_some_and(|(since, until)| until < since) {
+            return Err(BadQuery::Period);
+        }
         let field = |text: &String| match text.split_once('=') {
             Some((name, value)) if !name.trim().is_empty() => Ok(Field::new(name.trim(), value, inputs)),
             _ => Err(BadQuery::Field),

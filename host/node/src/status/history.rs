@@ -1,7 +1,7 @@
 //! A running node's last five minutes, from which come its rates, its forecasts and the console's charts.
 
 use std::collections::{HashMap, VecDeque};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -11,6 +11,7 @@ use towline_store::{QueueStatus, Room};
 
 use super::{Losses, Rates};
 
+const INTERVAL: Duration = Duration::from_secs(1);
 const KEPT_SAMPLES: usize = 300;
 /// A rate is taken over this many samples.
 const RATE_SAMPLES: usize = 10;
@@ -76,6 +77,12 @@ impl History {
         for queue in queues.into_iter().filter(|queue| !is_hidden_queue(&queue.name)) {
             let sample = Sample::of(&queue);
             let samples = all.entry(queue.name).or_default();
+            // A node that was frozen has missed samples, and without them its charts would draw the past too near.
+            if let Some(last) = samples.back().copied() {
+                let missed = (sample.at - last.at).as_secs().min(KEPT_SAMPLES as u64) as u32;
+                samples
+                    .extend((1..missed).rev().map(|ago| Sample { at: sample.at - ago * INTERVAL, ..last }));
+            }
             samples.drain(..samples.len().saturating_sub(KEPT_SAMPLES - 1));
             samples.push_back(sample);
         }
@@ -104,13 +111,13 @@ impl History {
         // A destination that takes large batches makes a growing backlog shrink for moments.
         let is_growing = shrinking <= 0.0 || (is_flowing && 2.0 * growth > shrinking);
         let before = recent(FORECAST_SAMPLES).last()?.losses;
+        let delivered = lately.slope(&now, |each| each.delivered);
         Some(Trend {
-            rates: Some(Rates {
-                accepted: lately.slope(&now, |each| each.accepted),
-                delivered: lately.slope(&now, |each| each.delivered),
-            }),
+            rates: Some(Rates { accepted: lately.slope(&now, |each| each.accepted), delivered }),
             full_in: full_in.reduce(f64::min).filter(|_| has_backlog && is_growing),
-            empty_in: time(now.depth, shrinking).filter(|_| has_backlog && !is_growing && now.depth > 0),
+            // A queue that shrinks only by its losses is not draining.
+            empty_in: time(now.depth, shrinking)
+                .filter(|_| has_backlog && !is_growing && now.depth > 0 && delivered > 0.0),
             last_minute: Losses {
                 refused: now.losses.refused.saturating_sub(before.refused),
                 evicted: now.losses.evicted.saturating_sub(before.evicted),

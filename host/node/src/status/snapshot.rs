@@ -86,6 +86,9 @@ impl Monitor {
         let trend = self.history.trend(queue, room, is_flowing).unwrap_or_default();
         let Level { used, when_full, is_full } = self.level(queue, config);
         let capacity = store.capacity(id);
+        // A backlog stops growing once its oldest messages expire.
+        let ttl = config.transports.get(&queue.name).and_then(|transport| transport.policy.ttl);
+        let full_in = trend.full_in.filter(|seconds| ttl.is_none_or(|ttl| *seconds < ttl.as_secs_f64()));
         QueueReport {
             depth: queue.ledger.queued,
             stored_bytes: queue.bytes,
@@ -97,7 +100,7 @@ impl Monitor {
             is_full,
             last_minute: trend.last_minute,
             rates: trend.rates,
-            full_in_seconds: trend.full_in.filter(|_| !is_full && queue.name != EVENT_QUEUE),
+            full_in_seconds: full_in.filter(|_| !is_full && queue.name != EVENT_QUEUE),
             empty_in_seconds: trend.empty_in,
             first_expiry_in_seconds: oldest_age
                 .and_then(|age| store.first_expiry(id, age))

@@ -9,9 +9,8 @@ use towline_mapping_log::Fate;
 use towline_pipeline::Pipeline;
 use towline_store::{Bookmark, Message, Reason, Transaction};
 
-use super::reasons::{Groups, ReasonGroup};
-use super::search::dead_letter_field;
-use super::{LastRetry, Search, log_removed};
+use super::reasons::{Groups, ReasonGroup, group_of};
+use super::{LastRetry, Search, log_removed, origins_of};
 use crate::read_blocking;
 use crate::view::{MessageView, Page};
 
@@ -56,8 +55,8 @@ pub async fn count(search: Search, last_retry: LastRetry) -> Result<Chosen, Reje
         search.store.reader().peek(search.queue, search.after, true, |at, message| {
             if search.matches(at, message) {
                 messages += 1;
-                if let Some(reason) = dead_letter_field(&message.attributes().headers, "reason") {
-                    groups.add(reason);
+                if let Some(group) = group_of(&message.attributes().headers) {
+                    groups.add(group);
                     failed_again += u64::from(last_retry.has(message.id()));
                 }
             }
@@ -82,6 +81,7 @@ pub async fn purge(pipeline: &Pipeline, mut search: Search) -> Result<u64, Rejec
             return Ok(purged);
         }
         let ids = batch.ids();
+        let origins = origins_of(&batch);
         let count = batch.len() as u64;
         search.advance(batch.positions());
         let mut transaction = Transaction::default();
@@ -90,6 +90,8 @@ pub async fn purge(pipeline: &Pipeline, mut search: Search) -> Result<u64, Rejec
         committed
             .map_err(|error| Rejection::unavailable(format!("{purged} were purged, and then {error}")))?;
         purged += count;
-        log_removed(pipeline, search.queue, &ids, Fate::Purged, Timestamp::now());
+        for (queue, ids) in origins.into_iter().chain([(search.queue, ids)]) {
+            log_removed(pipeline, queue, &ids, Fate::Purged, Timestamp::now());
+        }
     }
 }

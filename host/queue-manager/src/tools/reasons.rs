@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::search::{dead_letter_field, origin_of};
+
 /// Reasons can quote a message, so the number of groups needs a bound.
 const MAX_COUNTED: usize = 10_000;
 const MAX_SHOWN: usize = 20;
@@ -15,14 +17,21 @@ const BEFORE_CODES: [&str; 6] = ["HTTP", "SQLSTATE", "code", "error", "reason", 
 /// Some dead letters with the same reason.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ReasonGroup {
-    /// The reason, with `…` for each word that has a digit in it. A browse can ask for this.
+    /// Their origin and their reason, with `…` for each word that has a digit in it. A browse can ask for this.
     pub reason: String,
     /// How many there are.
     pub messages: u64,
 }
 
-/// The name of a reason's group.
-pub(super) fn group_of(reason: &str) -> String {
+/// The name of the group of the dead letter that has these headers. Its origin stands in place of any URL at its start.
+pub(super) fn group_of(headers: &[(String, String)]) -> Option<String> {
+    let reason = dead_letter_field(headers, "reason")?;
+    let is_url = |start: &str| start.contains("://") && !start.contains(' ');
+    let reason = reason.split_once(": ").filter(|(start, _)| is_url(start)).map_or(reason, |(_, rest)| rest);
+    Some(format!("{}: {}", origin_of(headers).unwrap_or_default(), without_numbers(reason)))
+}
+
+fn without_numbers(reason: &str) -> String {
     let mut group = String::new();
     let mut previous = "";
     for piece in
@@ -41,8 +50,7 @@ pub(super) fn group_of(reason: &str) -> String {
 pub(super) struct Groups(HashMap<String, u64>);
 
 impl Groups {
-    pub fn add(&mut self, reason: &str) {
-        let group = group_of(reason);
+    pub fn add(&mut self, group: String) {
         if self.0.len() < MAX_COUNTED || self.0.contains_key(&group) {
             *self.0.entry(group).or_default() += 1;
         }
@@ -64,8 +72,14 @@ mod tests {
 
     #[test]
     fn serials_and_lines_do_not_part_a_group_and_codes_do() {
-        assert_eq!(group_of(r#"HTTP 422 Bad: {"unknown":"SN-17.2"}"#), r#"HTTP 422 Bad: {"unknown":"…"}"#);
-        assert_eq!(group_of("line 12: field `n` is missing"), "line …: field `n` is missing");
-        assert_eq!(group_of("put: reason 2053, {\"code\": \"E7\"}"), "put: reason 2053, {\"code\": \"E7\"}");
+        assert_eq!(
+            without_numbers(r#"HTTP 422 Bad: {"unknown":"SN-17.2"}"#),
+            r#"HTTP 422 Bad: {"unknown":"…"}"#
+        );
+        assert_eq!(without_numbers("line 12: field `n` is missing"), "line …: field `n` is missing");
+        assert_eq!(
+            without_numbers("put: reason 2053, {\"code\": \"E7\"}"),
+            "put: reason 2053, {\"code\": \"E7\"}"
+        );
     }
 }

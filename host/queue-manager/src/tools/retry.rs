@@ -108,9 +108,14 @@ pub async fn retry(
         let id = first.id();
         let target = RetryTarget::of(first, to.as_deref());
         let positions = batch.positions().to_vec();
+        let mut left_origins = if to.is_some() { super::origins_of(&batch) } else { Default::default() };
+        left_origins.retain(|origin, _| Some(*origin) != to.as_deref().map(QueueId::of));
         match send_again(pipeline, &directory.get(), batch, search.queue, &target).await {
             Ok(sent) => {
                 last_retry.add(sent);
+                for (origin, ids) in left_origins {
+                    log_removed(pipeline, origin, &ids, Fate::Moved, Timestamp::now());
+                }
                 done.retried += positions.len() as u64;
                 limit = (2 * limit).min(MAX_AT_ONCE);
             }

@@ -126,7 +126,6 @@ impl Search {
             &self.filter;
         let attributes = message.attributes();
         let headers = &attributes.headers;
-        let origin_word = || dead_letter_field(headers, "origin")?.split(' ').next();
         self.end.has_passed(at)
             && (self.target.is_none() || attributes.target == self.target)
             && correlation_id
@@ -134,14 +133,12 @@ impl Search {
                 .is_none_or(|id| attributes.correlation_id.as_deref() == Some(id.as_bytes()))
             && priority.is_none_or(|priority| at.priority == priority)
             && id.is_none_or(|id| message.id() == id)
-            && origin.as_deref().is_none_or(|origin| origin_word() == Some(origin))
+            && origin.as_deref().is_none_or(|origin| origin_of(headers) == Some(origin))
             && older_than.is_none_or(|age| message.age() >= age.0)
             && since.is_none_or(|since| message.event_time_us() >= since.as_microsecond())
             && until.is_none_or(|until| message.event_time_us() <= until.as_microsecond())
             && self.of_map.as_ref().is_none_or(|ids| ids.contains(&message.id()))
-            && reason.as_ref().is_none_or(|group| {
-                dead_letter_field(headers, "reason").map(group_of).as_ref() == Some(group)
-            })
+            && reason.as_ref().is_none_or(|group| group_of(headers).as_ref() == Some(group))
             && self.grep.as_ref().is_none_or(|text| contains_text(message, headers, text))
     }
 
@@ -254,4 +251,9 @@ fn read_cursor(cursor: &str) -> Result<Position, Rejection> {
         Some(Position { priority: priority.parse().ok()?, seq: seq.parse().ok()? })
     };
     position().ok_or_else(|| invalid("`after` is not a cursor that a browse gave"))
+}
+
+/// The name of the transport, queue or listener that a dead letter came from.
+pub(super) fn origin_of(headers: &[(String, String)]) -> Option<&str> {
+    dead_letter_field(headers, "origin")?.split(' ').next()
 }

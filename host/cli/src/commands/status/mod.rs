@@ -210,7 +210,7 @@ fn print_transport(
     if let Some(RoundTripLimit { milliseconds, at_once, messages_a_second }) = status.round_trip_limit {
         writeln!(
             out,
-            "  limited     by the round trip: {at_once} at a time, {milliseconds} ms each, {messages_a_second} a second; \
+            "  limited     by the round trip: {at_once} at a time, {milliseconds} ms each, {messages_a_second:.1} a second; \
              more `concurrency` sends more at once, and `order_by` keeps each key in order"
         )?;
     }
