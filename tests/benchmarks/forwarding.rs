@@ -131,6 +131,42 @@ fn during_a_drain(site: &Site) -> [f64; 2] {
     [calm, draining]
 }
 
+/// Maps that remember, beside a plain one.
+pub fn with_state() {
+    let (site, mut slow) = (Site::empty(), Site::empty());
+    Faults::install(&mut slow).on("slow-sync");
+    let maps = [
+        ("a plain map", "payload: {ascii: }"),
+        (
+            "`$sequence`",
+            "payload: {ascii: {fields: [$sequence, serial, station, part, count, torque, angle, ok, operator, time]}}",
+        ),
+        (
+            "`previous`",
+            "previous: {key: station}, compute: {step: count - previous.count if previous else 0}, payload: {ascii: }",
+        ),
+        ("`on_change`", "on_change: {}, payload: {ascii: }"),
+    ];
+    let loads = [
+        (&site, Load::SINGLE),
+        (&slow, Load { events: 6400, ..Load::SINGLE }),
+        (&site, Load { events: 1_000_000, ..Load::BATCH }),
+    ];
+    let measure = |map: &str, (site, load): (&Site, Load)| {
+        configure(site, &Counter::up().to(), &format!("transport: t, {map}"), "");
+        let node = site.start();
+        rate(load.events, || _ = load.post(node.address))
+    };
+    let rounds = [(); ROUNDS].map(|()| maps.map(|(_, map)| loads.map(|load| measure(map, load))));
+    println!(
+        "\n| Events accepted a second | 64 callers, 1 a request | with 10 ms a sync | 16 callers, 500 a request |\n|---|---|---|---|"
+    );
+    for (index, (name, _)) in maps.iter().enumerate() {
+        let [single, slow, batch] = medians(&rounds.map(|round| round[index]));
+        println!("| {name} | {single:.0} | {slow:.0} | {batch:.0} |");
+    }
+}
+
 pub fn variants() {
     let (site, mut slow) = (Site::empty(), Site::empty());
     site.stage("tests/plugins/bench", Build::Native);

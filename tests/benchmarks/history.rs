@@ -12,11 +12,15 @@ const PER_REQUEST: usize = 500;
 /// Posts events that each have a serial number of their own, and gives the id of the one in the middle.
 fn fill(node: &Node, events: usize) -> String {
     let samples = Vec::from_iter((0..10_007).map(event));
-    let halves = Vec::from_iter(samples.iter().enumerate().map(|(n, text)| text.split_once(&format!("{n:010}")).unwrap()));
+    let halves = Vec::from_iter(
+        samples.iter().enumerate().map(|(n, text)| text.split_once(&format!("{n:010}")).unwrap()),
+    );
     let (mut client, mut id) = (node.client(), String::new());
     for first in (0..events).step_by(PER_REQUEST) {
         let line = |n: usize| format!("{}{n:010}{}", halves[n % halves.len()].0, halves[n % halves.len()].1);
-        let answer = client.post("/maps/torque", "", String::from_iter((first..first + PER_REQUEST).map(line))).unwrap();
+        let answer = client
+            .post("/maps/torque", "", String::from_iter((first..first + PER_REQUEST).map(line)))
+            .unwrap();
         assert_eq!(answer.status(), 202, "{}", answer.text());
         if first == events / 2 {
             id = answer.json()["first_id"].as_str().unwrap().into();
@@ -35,7 +39,8 @@ fn site_with(counter: &Counter, settings: &str) -> Site {
 /// Has the kernel forget the contents of a folder's files.
 fn evict(site: &Site, folder: &str) {
     for path in site.files(folder) {
-        rustix::fs::fadvise(std::fs::File::open(path).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        rustix::fs::fadvise(std::fs::File::open(path).unwrap(), 0, None, rustix::fs::Advice::DontNeed)
+            .unwrap();
     }
 }
 
@@ -51,7 +56,11 @@ pub fn searches() {
     });
     let files = site.files("data/logs/history");
     let bytes: u64 = files.iter().map(|file| file.metadata().unwrap().len()).sum();
-    println!("\n{} files of {} MB in all, logged and compressed at {logged:.0} a second.", files.len(), bytes / 1_000_000);
+    println!(
+        "\n{} files of {} MB in all, logged and compressed at {logged:.0} a second.",
+        files.len(),
+        bytes / 1_000_000
+    );
     println!("\n| Search | ms, in the page cache | ms, from the disk |\n|---|---|---|");
     let searches = [
         (format!("--id {id}"), 1),
@@ -73,7 +82,8 @@ pub fn mending() {
     let node = site.start();
     fill(&node, QUEUED);
     println!("\n| With a million queued and logged | Seconds |\n|---|---|");
-    let time = |site: &Site, command: &str| println!("| `{command}` | {:.1} |", seconds(|| _ = site.ok(command)));
+    let time =
+        |site: &Site, command: &str| println!("| `{command}` | {:.1} |", seconds(|| _ = site.ok(command)));
     time(&site, "backup all.tar.zst");
     time(&site, "log replay --changed --yes");
     site.write("more.yaml", site.read("more.yaml").replace("{ascii: }", "{json: }"));

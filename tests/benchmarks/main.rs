@@ -4,9 +4,11 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod backlogs;
 mod distance;
 mod formats;
 mod forwarding;
+mod history;
 mod load;
 mod logs;
 mod maps;
@@ -23,7 +25,7 @@ mod transports;
 
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 16] = [
     ("peers", forwarding::beside_peers),
     ("variants", forwarding::variants),
     ("formats", formats::run),
@@ -36,6 +38,10 @@ const PARTS: [(&str, fn()); 12] = [
     ("sources", sources::run),
     ("operating", operating::run),
     ("logs", logs::run),
+    ("history", history::searches),
+    ("mending", history::mending),
+    ("backlogs", backlogs::run),
+    ("state", forwarding::with_state),
 ];
 
 fn median(mut values: Vec<f64>) -> f64 {

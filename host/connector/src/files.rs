@@ -41,6 +41,10 @@ pub trait FileIntake: Send + Sync {
     /// The listener offers it again until there is room, so a wait does not count as refused.
     async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection>;
 
+    /// Stores the first chunks of new files, each with its key, in one commit, and says whether it did. If it did not,
+    /// nothing is stored or counted, and [`Self::submit`] says what is wrong with any of them.
+    async fn try_submit_all(&self, map: &str, files: Vec<(String, Chunk)>) -> bool;
+
     /// How many of a file's events are accepted, once the commits in progress have ended.
     async fn accepted_events(&self, key: &str) -> u64;
 

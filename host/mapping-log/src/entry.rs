@@ -173,6 +173,9 @@ pub struct Entry {
     /// The event's number, if its map numbers them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sequence: Option<u64>,
+    /// Its number among the events that its map's `previous` or `on_change` has seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ordinal: Option<u64>,
     /// Whether its plugin made an earlier payload of the same event.
     #[serde(default, skip_serializing_if = "is_default")]
     pub further: bool,

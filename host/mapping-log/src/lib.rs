@@ -35,8 +35,8 @@ pub use log::MappingLog;
 pub use manager::MappingLogs;
 pub use original::{ORIGINAL_PART_BYTES, Original};
 pub use search::{
-    BadCursor, BadQuery, BadTime, Cursor, Filter, InputPath, Order, Originals, Query, Searched, maps_of,
-    parse_time, search,
+    BadCursor, BadQuery, BadTime, Cursor, Filter, InputPath, Order, Originals, Query, Searched, kept_since,
+    maps_of, parse_time, search,
 };
 pub use settings::{BadMessageSize, MappingLogSettings, MessageSize};
 

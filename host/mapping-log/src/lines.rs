@@ -36,6 +36,8 @@ pub struct Input<'a> {
     pub previous: Option<&'a [u8]>,
     /// Its number, or 0 if its map does not number events.
     pub sequence: u64,
+    /// Its number among the events that its map has remembered, or 0.
+    pub ordinal: u64,
     /// Whether a plugin has made an earlier payload of it.
     pub is_further: bool,
     /// Whether its secrets have been starred out.
@@ -159,6 +161,9 @@ impl Lines {
         self.text.push(b'"');
         if let Some(input) = &input {
             self.add_lineage(&input.lineage);
+        }
+        if let Some(Input { ordinal: ordinal @ 1.., .. }) = input {
+            _ = write!(self.text, r#","ordinal":{ordinal}"#);
         }
         if input.is_some_and(|input| input.is_masked) {
             self.text.extend_from_slice(MASKED);

@@ -42,7 +42,10 @@ pub use lookup::{LoadedLookups, LookupSettings, Lookups};
 pub use map::{Format, Map, MapSpec, PayloadKind};
 pub use read::{Batch, Events, InputSchema, Parser, Piece, RawEvent, Reader, Routing};
 pub use read_settings::{InputFormat, ReadSettings};
-pub use trigger::{MapState, OnChangeSettings, PreviousEvent, PreviousSettings, Trigger};
+pub use trigger::{
+    Change, Logged, MapState, Numbers, OnChangeSettings, PreviousEvent, PreviousSettings, Retrace, Trigger,
+    Undo,
+};
 pub use write::{
     AsciiSettings, Field, JsonSettings, Macros, PairsSettings, TemplateSettings, WriteSettings, XmlSettings,
     check_constant,

@@ -4,6 +4,7 @@ mod key;
 mod on_change;
 mod previous;
 mod remembered;
+mod retrace;
 mod state;
 mod table;
 
@@ -14,7 +15,8 @@ pub use self::on_change::OnChangeSettings;
 use self::previous::Previous;
 pub use self::previous::PreviousSettings;
 pub use self::remembered::PreviousEvent;
-pub use self::state::MapState;
+pub use self::retrace::{Change, Logged, Retrace};
+pub use self::state::{MapState, Numbers, Undo};
 use crate::{Event, Inputs};
 
 /// A map's `previous` and `on_change`.
@@ -43,6 +45,11 @@ impl Trigger {
     /// Whether it needs a [`MapState`].
     pub fn remembers(&self) -> bool {
         self.previous.is_some() || self.on_change.is_some()
+    }
+
+    /// The path of each input from which `previous` may get a key or a value.
+    pub fn paths(&self) -> impl Iterator<Item = &(String, String)> {
+        self.previous.iter().flat_map(|previous| &previous.paths)
     }
 
     /// Whether the map has `on_change`.

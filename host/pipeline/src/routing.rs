@@ -153,6 +153,12 @@ impl RoutedMap {
         }
     }
 
+    /// Whether its submissions should first try a short turn at the maps' states.
+    pub(crate) fn takes_short_turns(&self) -> bool {
+        self.converter.mappers.iter().any(|mapper| mapper.state.is_some())
+            && self.routes.iter().all(|route| route.stores)
+    }
+
     /// The `max_storage` of the smallest queue that its payloads go to.
     pub fn smallest_queue_bytes(&self) -> u64 {
         self.routes.iter().map(|route| route.max_bytes).min().unwrap_or(u64::MAX)

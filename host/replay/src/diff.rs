@@ -6,8 +6,9 @@ use serde::Serialize;
 use towline_mapping_log::{Entry, Filter, Folders};
 use towline_pipeline::Converters;
 
-use crate::history::{find_replays, for_each_event};
-use crate::remap::{Obstacle, Payload, Remapper};
+use crate::history::find_replays;
+use crate::remap::{Obstacle, Payload};
+use crate::retrace::for_each_retraced;
 
 /// What a map has made of an event, or would make of it.
 #[derive(PartialEq, Eq)]
@@ -39,32 +40,31 @@ pub struct Compared {
     pub shortened: u64,
 }
 
-/// Shows `visit` each change to the events that match. An event that has been replayed counts by its latest replay.
+/// Shows `visit` each change to the events that match. An event that has been replayed is compared with its latest replay.
 pub fn diff(
     folders: &Folders,
     filter: &Filter,
     converters: &Converters,
     mut visit: impl FnMut(Change) -> io::Result<()>,
 ) -> io::Result<Compared> {
-    let replays = find_replays(folders, filter)?;
-    let mut remapper = Remapper::new(folders, converters);
+    let mut replays = find_replays(folders, filter)?;
     let mut compared = Compared::default();
-    for_each_event(folders, filter, |event| {
+    for_each_retraced(folders, filter, converters, |event, remapper, read| {
         let entry = &event.first;
-        if entry.map.is_none() || replays.get(&event.root()).is_some_and(|replays| replays.latest != entry.id)
-        {
+        if entry.map.is_none() || entry.replay_of.is_some() {
             return Ok(());
         }
-        let Some(was) = event.payloads().filter(|_| entry.has_whole_input()) else {
+        let latest = replays.remove(&entry.id).map_or_else(|| event.version(), |replays| replays.latest);
+        let Some(was) = latest.payloads.filter(|_| entry.has_whole_input()) else {
             compared.shortened += 1;
             return Ok(());
         };
-        let now = match remapper.read(entry) {
+        let now = match read {
             Err(Obstacle::NotLogged) => return Ok(()),
-            Ok(_) if remapper.was_held_back(entry) => Ok(Vec::new()),
-            read => read.and_then(|read| remapper.payloads(entry, &read, entry.id)),
+            Ok(read) if read.change != towline_mapping::Change::Passes && was.is_empty() => Ok(Vec::new()),
+            read => read.and_then(|read| remapper.payloads(entry, &read, latest.id)),
         };
-        let mut was = outcomes(Ok(was)).into_iter();
+        let mut was = outcomes(Ok(was.into())).into_iter();
         let mut now = outcomes(now).into_iter();
         for _ in 0..was.len().max(now.len()) {
             let [was, now] =

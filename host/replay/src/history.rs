@@ -6,14 +6,26 @@ use std::ops::ControlFlow;
 
 use indexmap::IndexMap;
 use towline_connector::MessageId;
-use towline_mapping_log::{Cursor, Entry, Filter, Folders, MessageStatus, Order, search};
+use towline_mapping_log::{Cursor, Entry, Fate, Filter, Folders, MessageStatus, Order, search};
 
-use crate::remap::{Payload, digest};
+use crate::remap::Payload;
 
 /// One event of one transport. It has several messages if a plugin made several payloads of it.
 pub(crate) struct LoggedEvent {
     pub first: Entry,
     further: Vec<Entry>,
+}
+
+/// What was made of an event when it came in, or by one replay.
+#[derive(Clone)]
+pub(crate) struct Version {
+    /// The id of its first message.
+    pub id: MessageId,
+    /// Its payloads, unless the log lacks a part of one.
+    pub payloads: Option<Box<[Payload]>>,
+    pub is_queued: bool,
+    /// True if one of its messages has left its queue, and is nowhere.
+    pub is_lost: bool,
 }
 
 impl LoggedEvent {
@@ -30,11 +42,19 @@ impl LoggedEvent {
         std::iter::once(&self.first).chain(&self.further)
     }
 
-    /// Its payloads, unless the log lacks a part of one.
-    pub fn payloads(&self) -> Option<Vec<Payload>> {
+    /// What was made of it.
+    pub fn version(&self) -> Version {
         let sent = self.entries().filter(|entry| entry.status != MessageStatus::Filtered);
         let payload = |entry: &Entry| Payload { bytes: entry.bytes().into(), headers: entry.headers.clone() };
-        sent.map(|entry| entry.payload_size.is_none().then(|| payload(entry))).collect()
+        let is_loss = |fate| matches!(fate, Fate::Expired | Fate::Evicted | Fate::Purged | Fate::Damaged);
+        Version {
+            id: self.first.id,
+            payloads: sent.map(|entry| entry.payload_size.is_none().then(|| payload(entry))).collect(),
+            is_queued: self.first.is_queued(),
+            is_lost: self
+                .entries()
+                .any(|entry| matches!(entry.status, MessageStatus::Ended(fate) if is_loss(fate))),
+        }
     }
 
     /// Its messages that are still queued.
@@ -72,10 +92,7 @@ pub(crate) fn for_each_event(
 
 /// What the log knows of an event's replays.
 pub(crate) struct Replays {
-    /// The id of the latest.
-    pub latest: MessageId,
-    /// The [`digest`] of its payloads, if the log has them whole.
-    pub digest: Option<u64>,
+    pub latest: Version,
     /// The messages of any of them that are still queued.
     pub queued: Vec<MessageId>,
 }
@@ -86,8 +103,7 @@ pub(crate) fn find_replays(folders: &Folders, filter: &Filter) -> io::Result<Has
     for_each_event(folders, &filter.for_replays(), |event| {
         let mut queued = all.remove(&event.root()).map(|earlier| earlier.queued).unwrap_or_default();
         queued.extend(event.queued());
-        let digest = event.payloads().map(|payloads| digest(&payloads));
-        all.insert(event.root(), Replays { latest: event.first.id, digest, queued });
+        all.insert(event.root(), Replays { latest: event.version(), queued });
         Ok(())
     })?;
     Ok(all)

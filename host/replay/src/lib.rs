@@ -6,6 +6,7 @@
 //! | `diff` | `map diff`: shows the payloads that would change |
 //! | `trial` | the console's Try page: shows one input's values and payloads |
 //! | `history` | the log's entries as events, each with its latest replay |
+//! | `retrace` | works out each event's `previous` and `on_change` anew |
 //! | `remap` | reads an event again from its original, and makes its payloads |
 
 mod diff;
@@ -13,6 +14,7 @@ mod history;
 mod remap;
 mod replace;
 mod replay;
+mod retrace;
 mod trial;
 
 pub use self::diff::{Change, Compared, Outcome, diff};

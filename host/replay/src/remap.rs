@@ -1,15 +1,14 @@
 //! Reads a logged event again, and makes its payloads as today's map would.
 
 use std::collections::VecDeque;
-use std::hash::{Hash, Hasher};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use tempfile::SpooledTempFile;
 use towline_connector::{IdSource, MessageId, Rejection};
-use towline_mapping_log::{Entry, Folders, MessageStatus, Originals};
+use towline_mapping::Change;
+use towline_mapping_log::{Entry, Folders, Originals};
 use towline_pipeline::{Arrival, Converter, Converters, Product, Replay};
-use xxhash_rust::xxh3::Xxh3;
 
 /// Files and requests that came in side by side have their events mixed in the log.
 const CACHED_ORIGINALS: usize = 16;
@@ -17,19 +16,12 @@ const CACHED_ORIGINALS: usize = 16;
 const MAX_MEMORY_BYTES: usize = 2 << 20;
 
 /// What a map has made of an event for one transport.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Payload {
     /// Its bytes.
     pub bytes: Vec<u8>,
     /// Its headers.
     pub headers: Vec<(String, String)>,
-}
-
-/// A hash that differs if any payload does.
-pub(crate) fn digest(payloads: &[Payload]) -> u64 {
-    let mut hasher = Xxh3::new();
-    payloads.hash(&mut hasher);
-    hasher.finish()
 }
 
 /// Why an event cannot be mapped again.
@@ -60,6 +52,9 @@ pub(crate) struct Reread {
     pub json: Vec<u8>,
     /// True if its original has left the log, so that it has only the values that were read at the time.
     pub lacks_original: bool,
+    /// What it sees as `previous`.
+    pub previous: Option<Vec<u8>>,
+    pub change: Change,
 }
 
 /// The events of one original, one after another.
@@ -84,14 +79,6 @@ impl<'a> Remapper<'a> {
         Self { converters, originals, cache: VecDeque::new(), ids: IdSource::repeatable() }
     }
 
-    /// True for an event that `on_change` may have held back. Whether it would today depends on events that may have left
-    /// the log.
-    pub fn was_held_back(&self, entry: &Entry) -> bool {
-        let converter = entry.map.as_ref().and_then(|map| self.converters.get(map));
-        entry.status == MessageStatus::Filtered
-            && converter.is_some_and(|converter| converter.mappers[0].map.trigger.has_on_change())
-    }
-
     /// Reads an event for the map that logged it.
     pub fn read(&mut self, entry: &Entry) -> Result<Reread, Obstacle> {
         let map = entry.map.as_ref().ok_or(Obstacle::NotLogged)?;
@@ -114,7 +101,9 @@ impl<'a> Remapper<'a> {
             None => None,
         };
         let lacks_original = entry.original.is_some() && from_original.is_none();
-        Ok(Reread { converter, json: from_original.unwrap_or_else(|| input.get().into()), lacks_original })
+        let json = from_original.unwrap_or_else(|| input.get().into());
+        let previous = entry.previous.as_ref().map(|previous| previous.get().into());
+        Ok(Reread { converter, json, lacks_original, previous, change: Change::Passes })
     }
 
     /// The payloads of an event for its transport, if its first message had this id.
@@ -132,7 +121,7 @@ impl<'a> Remapper<'a> {
         Ok(payloads)
     }
 
-    /// Maps an event with the time, the sequence number and the previous event that it had.
+    /// Maps an event with the time and the sequence number that it had.
     pub fn convert(
         &self,
         entry: &Entry,
@@ -140,7 +129,7 @@ impl<'a> Remapper<'a> {
         id: MessageId,
         take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
-        let previous = entry.previous.as_ref().map(|previous| previous.get().as_bytes());
+        let previous = event.previous.as_deref();
         let replay = Replay { id, sequence: entry.sequence.unwrap_or(0), previous };
         let time = entry.first_time.unwrap_or(entry.time);
         event.converter.convert(

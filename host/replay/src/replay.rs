@@ -5,19 +5,26 @@ use std::io;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use towline_connector::{MessageId, Rejection, RejectionKind};
-use towline_mapping_log::{Attempt, Cursor, Fate, Filter, MessageStatus};
+use towline_mapping::Change;
+use towline_mapping_log::{Attempt, Cursor, Fate, Filter, MessageStatus, kept_since};
 use towline_pipeline::{Pipeline, Replayed};
 use towline_store::{QueueId, Reason, Transaction};
 
-use crate::history::{LoggedEvent, Replays, find_replays, for_each_event};
-use crate::remap::{Obstacle, Remapper, Reread, digest};
+use crate::history::{LoggedEvent, Replays, find_replays};
+use crate::remap::{Obstacle, Remapper, Reread};
 use crate::replace::Finder;
+use crate::retrace::for_each_retraced;
 
 const CHUNK_BYTES: usize = 1 << 20;
 const MAX_REASONS: usize = 10;
+
+/// Replays take turns, so that each knows what the one before it has sent.
+static TURN: Mutex<()> = Mutex::new(());
 
 /// How the events that a filter has chosen are replayed.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
@@ -39,6 +46,12 @@ pub struct Report {
     pub filtered: u64,
     /// How many events were left out, since their payloads would be the same.
     pub unchanged: u64,
+    /// How many of those have been purged, or have been lost from their queue.
+    pub unchanged_and_lost: u64,
+    /// How many filtered events were left out, since `on_change` has nothing in the period to compare them with.
+    pub not_compared: u64,
+    /// Each log that no longer has the start of the period, with the time of its oldest message.
+    pub logs_start: IndexMap<String, Timestamp>,
     /// How many earlier messages of the replayed events were taken off their queue.
     pub replaced: u64,
     /// How many earlier messages of those events were queued, and were not taken off.
@@ -68,10 +81,11 @@ struct Replay<'a> {
     filter: &'a Filter,
     options: Options,
     is_rehearsal: bool,
-    remapper: Remapper<'a>,
     replays: HashMap<MessageId, Replays>,
     /// The events with replays that have been taken, since each can match more than once.
     taken: HashSet<MessageId>,
+    /// The transports whose logs have had a match.
+    matched: HashSet<String>,
     /// For each transport, the chunk that is being filled.
     open: IndexMap<String, (Chunk, Finder)>,
     report: Report,
@@ -85,6 +99,7 @@ pub fn replay(
     options: Options,
     is_rehearsal: bool,
 ) -> Result<(Report, Cursor), Rejection> {
+    let _turn = (!is_rehearsal).then(|| TURN.lock());
     pipeline.logs().flush();
     let folders = pipeline.logs().folders();
     let routing = pipeline.routing();
@@ -93,13 +108,16 @@ pub fn replay(
         filter,
         options,
         is_rehearsal,
-        remapper: Remapper::new(folders, &routing.converters),
+        matched: HashSet::new(),
         replays: find_replays(folders, filter).map_err(Rejection::unavailable)?,
         taken: HashSet::new(),
         open: IndexMap::new(),
         report: Report::default(),
     };
-    let ended = for_each_event(folders, filter, |event| replay.add(&event).map_err(io::Error::other))
+    let add = |event: &LoggedEvent, remapper: &Remapper, read| {
+        replay.add(event, remapper, read).map_err(io::Error::other)
+    };
+    let ended = for_each_retraced(folders, filter, &routing.converters, add)
         .map_err(|error| error.downcast().unwrap_or_else(Rejection::unavailable))
         .and_then(|end| (0..replay.open.len()).try_for_each(|index| replay.send(index)).map(|()| end));
     let progress = match replay.report.replayed {
@@ -110,21 +128,34 @@ pub fn replay(
     };
     let end =
         ended.map_err(|rejection| Rejection { error: format!("{rejection}\n{progress}"), ..rejection })?;
+    for transport in replay.matched.into_iter().filter(|_| filter.id.is_none()) {
+        let start = kept_since(folders, &transport).map_err(Rejection::unavailable)?;
+        replay
+            .report
+            .logs_start
+            .extend(start.filter(|start| filter.since < Some(*start)).map(|start| (transport, start)));
+    }
     Ok((replay.report, end))
 }
 
 impl Replay<'_> {
-    fn add(&mut self, event: &LoggedEvent) -> Result<(), Rejection> {
+    fn add(
+        &mut self,
+        event: &LoggedEvent,
+        remapper: &Remapper,
+        read: Result<Reread, Obstacle>,
+    ) -> Result<(), Rejection> {
         let root = event.root();
         if !self.is_meant(event) || (self.replays.contains_key(&root) && !self.taken.insert(root)) {
             return Ok(());
         }
-        let obstacle = match self.prepare(event) {
+        if !self.matched.contains(&event.first.transport) {
+            self.matched.insert(event.first.transport.clone());
+        }
+        let obstacle = match read.and_then(|read| Ok(self.is_to_go(event, remapper, &read)?.then_some(read)))
+        {
             Ok(Some(read)) => return self.push(event, read),
-            Ok(None) => {
-                self.report.unchanged += 1;
-                return Ok(());
-            }
+            Ok(None) => return Ok(()),
             Err(obstacle) => obstacle,
         };
         let id = event.first.id;
@@ -149,39 +180,51 @@ impl Replay<'_> {
     /// filter asks for it, or if a changed map might no longer filter it out.
     fn is_meant(&self, event: &LoggedEvent) -> bool {
         let entry = &event.first;
-        let may_pass_now = self.options.changed && !self.remapper.was_held_back(entry);
-        let is_asked_for = self.filter.id.is_some() || self.filter.status.is_some();
         let is_of_a_transport =
             entry.map.is_some() || self.pipeline.routing().routes.contains_key(&entry.transport);
         is_of_a_transport
-            && (is_asked_for
-                || (entry.replay_of.is_none() && (entry.status != MessageStatus::Filtered || may_pass_now)))
+            && (self.asks_by_name()
+                || (entry.replay_of.is_none()
+                    && (entry.status != MessageStatus::Filtered || self.options.changed)))
     }
 
-    /// Reads an event again and tries it out. Gives `None` if only changes are wanted, and it has none.
-    fn prepare(&mut self, event: &LoggedEvent) -> Result<Option<Reread>, Obstacle> {
+    fn asks_by_name(&self) -> bool {
+        self.filter.id.is_some() || self.filter.status.is_some()
+    }
+
+    /// Tries an event out, says whether it is to be replayed, and counts it if not.
+    fn is_to_go(
+        &mut self,
+        event: &LoggedEvent,
+        remapper: &Remapper,
+        read: &Reread,
+    ) -> Result<bool, Obstacle> {
         let entry = &event.first;
-        let read = self.remapper.read(entry)?;
         if !self.pipeline.routing().route(&entry.transport)?.stores {
             let problem = format!("transport {} has store and forward off", entry.transport);
             return Err(Rejection::new(RejectionKind::Invalid, problem).into());
         }
         self.report.without_original += u64::from(read.lacks_original);
-        if !(self.is_rehearsal || self.options.changed || self.options.skip_errors) {
-            return Ok(Some(read));
+        if read.change != Change::Passes && !self.asks_by_name() {
+            self.report.not_compared += u64::from(read.change == Change::Unknown);
+            self.report.unchanged += u64::from(read.change == Change::HeldBack);
+            return Ok(false);
+        } else if !(self.is_rehearsal || self.options.changed || self.options.skip_errors) {
+            return Ok(true);
         }
-        let latest = self.replays.get(&event.root());
-        let payloads =
-            self.remapper.payloads(entry, &read, latest.map_or(entry.id, |replays| replays.latest))?;
-        if self.options.changed {
-            let was =
-                latest.map_or_else(|| event.payloads().map(|was| digest(&was)), |replays| replays.digest);
-            if was.ok_or(Obstacle::NotLogged)? == digest(&payloads) {
-                return Ok(None);
-            }
+        let latest =
+            self.replays.get(&event.root()).map_or_else(|| event.version(), |replays| replays.latest.clone());
+        let payloads = remapper.payloads(entry, read, latest.id)?;
+        // A queued message moves along with the changed ones before it, so that it does not overtake them.
+        let must_move =
+            self.options.replace_queued && self.open.contains_key(&entry.transport) && latest.is_queued;
+        if self.options.changed && !must_move && *latest.payloads.ok_or(Obstacle::NotLogged)? == *payloads {
+            self.report.unchanged += 1;
+            self.report.unchanged_and_lost += u64::from(latest.is_lost);
+            return Ok(false);
         }
         self.report.filtered += u64::from(self.is_rehearsal && payloads.is_empty());
-        Ok(Some(read))
+        Ok(true)
     }
 
     fn push(&mut self, event: &LoggedEvent, read: Reread) -> Result<(), Rejection> {
@@ -194,7 +237,7 @@ impl Replay<'_> {
             self.send(index)?;
         }
         let (chunk, _) = &mut self.open[index];
-        let previous = entry.previous.as_ref().map(|previous| Vec::from(previous.get()));
+        let previous = read.previous;
         chunk.map.clone_from(&read.converter.name);
         chunk.bytes += read.json.len() + previous.as_ref().map_or(0, Vec::len);
         chunk.queued.extend(event.queued());

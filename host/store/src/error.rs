@@ -47,6 +47,9 @@ pub enum CommitError {
     /// A write or a sync failed.
     #[error("the disk that holds the data directory failed: {0}")]
     Disk(Arc<io::Error>),
+    /// A transaction before it in its [`crate::Chain`] has failed.
+    #[error("an earlier request that this one built on has failed")]
+    ChainBroken,
     /// The store has been closed.
     #[error("the node is shutting down")]
     Closed,

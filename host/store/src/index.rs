@@ -3,16 +3,19 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 use towline_message::layout::expiry_ms;
 
 use crate::entry::Record;
+use crate::keys::{CorrelationKey, Keys};
 use crate::segment::SegmentId;
 
 /// The most that must be read to reach a message, unless the message itself is larger.
 const MAX_SPAN: u64 = 128 * 1024;
+const MAX_SKIPPED: usize = 256;
 
 /// A range of a segment that holds some of a lane's messages, in order, perhaps among other entries.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -66,6 +69,9 @@ pub(crate) struct Extent {
     /// A sweep found that nothing here expires before this.
     #[serde(skip)]
     pub fresh_until_ms: u64,
+    /// What a search by correlation id has found here.
+    #[serde(skip)]
+    pub keys: Option<Arc<Keys>>,
 }
 
 impl Extent {
@@ -89,7 +95,7 @@ impl Index {
                 if !rest.is_empty() {
                     self.0.insert(
                         rest.start,
-                        Extent { block: Block { seqs: rest, ..old.block.clone() }, ..old },
+                        Extent { block: Block { seqs: rest, ..old.block.clone() }, ..old.clone() },
                     );
                 }
             }
@@ -100,7 +106,10 @@ impl Index {
         {
             before.fresh_until_ms = 0;
         } else {
-            self.0.insert(seqs.start, Extent { segment, block: block.clone(), live: 0, fresh_until_ms: 0 });
+            self.0.insert(
+                seqs.start,
+                Extent { segment, block: block.clone(), live: 0, fresh_until_ms: 0, keys: None },
+            );
         }
     }
 
@@ -122,6 +131,20 @@ impl Index {
 
     pub fn starting_at(&mut self, seq: u64) -> Option<&mut Extent> {
         self.0.get_mut(&seq)
+    }
+
+    /// Skips the extents from `seq` on that are known to lack a key, and gives the first number that may have it.
+    pub fn first_that_may_have(&self, key: CorrelationKey, mut seq: u64) -> u64 {
+        let start = self.find(seq).map_or(seq, |extent| extent.block.seqs.start);
+        // The limit keeps the catalog's lock from being held for long.
+        for Extent { block, keys, .. } in self.0.range(start..).map(|(_, extent)| extent).take(MAX_SKIPPED) {
+            let rest = seq..block.seqs.end;
+            if !keys.as_ref().is_some_and(|keys| keys.covers(&rest) && !keys.has(key)) {
+                break;
+            }
+            seq = rest.end;
+        }
+        seq
     }
 
     /// The first number after `seq` at which an extent starts.

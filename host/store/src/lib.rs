@@ -29,6 +29,7 @@
 
 mod batch;
 mod catalog;
+mod chain;
 mod checkpoint;
 mod clock;
 mod disk;
@@ -39,6 +40,7 @@ mod group;
 mod head_mark;
 mod index;
 mod inspection;
+mod keys;
 mod ledger;
 mod log;
 mod mailbox;
@@ -59,9 +61,11 @@ mod writer;
 
 pub use batch::{Batch, Bookmark, Members, Position};
 pub use catalog::{FileDamage, Overflow, Policy, QueueId, QueueStatus};
+pub use chain::Chain;
 pub use clock::{Clock, SystemClock};
 pub use disk::{Disk, DiskFile, OsDisk};
 pub use error::{CommitError, OpenError};
+pub use keys::CorrelationKey;
 pub use ledger::{Ledger, Reason};
 pub use log::Layout;
 pub use reader::{Pick, Pinned, Reader, Selection};

@@ -25,6 +25,11 @@ const CHECKPOINT_RATIO: u64 = 64;
 /// A group buffer that huge messages have grown past this is not kept.
 const MAX_IDLE_BUFFER: usize = 8 << 20;
 
+/// A sync is slower when it first fills a block of a file, since the file system must record that too. So a group that is
+/// smaller than the first of these sizes fills the second with zeros, on behalf of those that follow it.
+const SMALL_GROUP_BYTES: usize = 64 * 1024;
+const FILL_AHEAD_BYTES: u64 = 512 * 1024;
+
 /// How the store uses its disk. Beyond what is queued, it takes `max_garbage` and three segments.
 #[derive(Debug, Clone, Copy)]
 pub struct Layout {
@@ -44,10 +49,19 @@ struct Head {
     id: SegmentId,
     file: Box<dyn DiskFile>,
     end: u64,
+    /// How far the file's blocks are known to have been written, now or in an earlier use.
+    filled_to: u64,
     sealed: bool,
     has_grown: bool,
     /// The file of the [`HeadMark`], unless it could not be opened.
     mark: Option<Box<dyn DiskFile>>,
+}
+
+#[derive(Default)]
+struct Spare {
+    name: String,
+    /// True if it has been a segment in this run.
+    is_filled: bool,
 }
 
 pub(crate) struct Log {
@@ -63,7 +77,7 @@ pub(crate) struct Log {
     pub overheads: BTreeMap<SegmentId, u64>,
     /// Missing until the first write, and after a failure: a file whose sync failed is never written again.
     head: Option<Head>,
-    spares: VecDeque<String>,
+    spares: VecDeque<Spare>,
     next_number: u64,
     next_checkpoint: u64,
     checkpoint_size: u64,
@@ -99,7 +113,7 @@ impl Log {
             snapshots: Vec::new(),
         };
         for (name, _) in files.iter().filter(|(name, _)| is_spare(name)) {
-            _ = log.keep_as_spare(name.clone());
+            _ = log.keep_as_spare(name.clone(), false);
         }
         log
     }
@@ -154,6 +168,9 @@ impl Log {
                 continue;
             }
             head.sealed = false;
+            if self.buffer.len() < SMALL_GROUP_BYTES {
+                head.fill_ahead(end, self.layout.segment_size);
+            }
             if let Err(error) = head.file.write_at(&self.buffer, head.end).and_then(|()| head.file.sync()) {
                 // The page cache may still show the group, and a restart must not take it for synced.
                 head.seal();
@@ -247,7 +264,7 @@ impl Log {
             _ => self.segments.remove(&segment),
         };
         self.overheads.remove(&segment);
-        self.keep_as_spare(spare)
+        self.keep_as_spare(spare, true)
     }
 
     /// What the segments and their checkpoint take on disk.
@@ -258,13 +275,13 @@ impl Log {
     /// Creates spares until there are [`SPARES`] of them.
     pub fn replenish(&mut self) -> io::Result<()> {
         while self.spares.len() < SPARES {
-            self.keep_as_spare(spare_name(random_id()? as u64))?;
+            self.keep_as_spare(spare_name(random_id()? as u64), false)?;
         }
         Ok(())
     }
 
     /// Brings a file to a segment's size, or deletes it if it is not needed or cannot grow.
-    fn keep_as_spare(&mut self, name: String) -> io::Result<()> {
+    fn keep_as_spare(&mut self, name: String, is_filled: bool) -> io::Result<()> {
         let disk = &self.shared.disk;
         let size = self.layout.segment_size;
         if self.spares.len() >= SPARES {
@@ -272,7 +289,7 @@ impl Log {
         }
         let sized = disk.create(&name).and_then(|file| file.reserve(size).and_then(|()| file.truncate(size)));
         match sized {
-            Ok(()) => self.spares.push_back(name),
+            Ok(()) => self.spares.push_back(Spare { name, is_filled }),
             Err(_) => _ = disk.remove(&name),
         }
         sized
@@ -290,7 +307,7 @@ impl Log {
     /// Starts a new segment with a summary of the catalog.
     pub fn roll(&mut self) -> io::Result<()> {
         if self.spares.is_empty() {
-            self.keep_as_spare(spare_name(random_id()? as u64))?;
+            self.keep_as_spare(spare_name(random_id()? as u64), false)?;
         }
         self.seal();
         // From here on a newer summary may exist, which would hide anything added to the old head.
@@ -309,12 +326,13 @@ impl Log {
         };
 
         let spare = self.spares.pop_front().unwrap_or_default();
-        self.shared.disk.rename(&spare, &id.file_name())?;
+        self.shared.disk.rename(&spare.name, &id.file_name())?;
         self.segments.insert(id, self.layout.segment_size);
         match self.start_segment(id, &summary) {
             Ok(head) => {
                 self.overheads.insert(id, head.end + EMPTY_SIZE as u64);
-                self.head = Some(head);
+                let filled_to = if spare.is_filled { self.layout.segment_size } else { head.end };
+                self.head = Some(Head { filled_to, ..head });
             }
             Err(error) => {
                 _ = self.free(id);
@@ -358,10 +376,19 @@ impl Head {
             id,
             file,
             end,
+            filled_to: end,
             sealed: false,
             has_grown: false,
             mark: disk.create(head_mark::FILE_NAME).ok(),
         })
+    }
+
+    /// Writes zeros after a group that will reach to `end`, unless its blocks are filled. A failure costs only time.
+    fn fill_ahead(&mut self, end: u64, segment_size: u64) {
+        if end > self.filled_to && end < segment_size {
+            self.filled_to = segment_size.min(end + FILL_AHEAD_BYTES);
+            _ = self.file.write_at(&vec![0; (self.filled_to - end) as usize], end);
+        }
     }
 
     fn write_mark(&self) {

@@ -14,10 +14,11 @@ use towline_message::layout::{expiry_ms, id_of};
 use crate::catalog::{Lane, LaneId};
 use crate::entry::{Entry, entries};
 use crate::index::Extent;
+use crate::keys::Keys;
 use crate::op::Seqs;
 use crate::segment::SegmentId;
 use crate::shared::{Discarded, Shared, report_damage};
-use crate::{Batch, Bookmark, MAX_PRIORITY, Members, Message, Position, QueueId, Reason};
+use crate::{Batch, Bookmark, CorrelationKey, MAX_PRIORITY, Members, Message, Position, QueueId, Reason};
 
 /// A scratch buffer that one huge message has grown past this is not kept.
 const MAX_IDLE_SCRATCH: usize = 1 << 20;
@@ -34,6 +35,10 @@ pub struct Selection {
     pub lowest_first: bool,
     /// Copy each one that is taken, so that a scattered few do not keep their neighbours' bytes in memory.
     pub is_sparse: bool,
+    /// Only messages with this key are wanted, so others may be passed over unseen.
+    pub wanted: Option<CorrelationKey>,
+    /// End the scan where it would have to read from the disk.
+    pub only_read_ahead: bool,
 }
 
 /// Which messages a [`Selection`] takes, by their pins.
@@ -91,6 +96,15 @@ struct Window {
     /// Where reading would go on if the extent has grown since.
     end_offset: u64,
     records: VecDeque<Loaded>,
+}
+
+/// What has come of looking for a lane's next message.
+enum Opening {
+    /// The window starts with it.
+    Open,
+    LaneEnd,
+    /// It is on the disk, which the selection does not allow to be read.
+    Unread,
 }
 
 /// Reads and claims messages for one consumer.
@@ -164,7 +178,12 @@ impl Reader {
         let mut batch = Batch::new(self.shared.clone(), queue);
         for priority in priorities {
             let mut from = selection.after.0[usize::from(priority)];
-            while self.open_window(LaneId { queue, priority }, from)? {
+            loop {
+                match self.open_window(LaneId { queue, priority }, from, &selection)? {
+                    Opening::Open => {}
+                    Opening::LaneEnd => break,
+                    Opening::Unread => return Ok(batch),
+                }
                 match self.pick_from_window(selection, &mut pick, &mut batch) {
                     Some(next) => from = next,
                     None => return Ok(batch),
@@ -250,17 +269,22 @@ impl Reader {
     }
 
     /// Makes the window start at the lane's first unclaimed message from `from` on, if there is one.
-    fn open_window(&mut self, lane_id: LaneId, from: u64) -> io::Result<bool> {
+    fn open_window(&mut self, lane_id: LaneId, mut from: u64, selection: &Selection) -> io::Result<Opening> {
         loop {
             let mut catalog = self.shared.catalog.lock();
             let lane = catalog.lane(lane_id);
-            let Some(first) = lane.unclaimed_in(from..u64::MAX).next() else { return Ok(false) };
+            let Some(first) = lane.unclaimed_in(from..u64::MAX).next() else { return Ok(Opening::LaneEnd) };
+            from = selection.wanted.map_or(first, |key| lane.index.first_that_may_have(key, first));
+            if from > first {
+                continue;
+            }
             let window = self.window.as_mut().filter(|window| window.lane == lane_id);
             let read_up_to = match window {
                 Some(window) if window.seqs.contains(&first) => {
                     window.seqs.start = first;
-                    return Ok(true);
+                    return Ok(Opening::Open);
                 }
+                _ if selection.only_read_ahead => return Ok(Opening::Unread),
                 Some(window) => Some((window.segment, window.seqs.end, window.end_offset)),
                 None => None,
             };
@@ -281,6 +305,9 @@ impl Reader {
                 _ => block.span.start,
             };
             let records = self.load_checked(lane_id, &extent, first, start)?;
+            if let Some(records) = records.as_ref().filter(|_| selection.wanted.is_some()) {
+                self.note_keys(lane_id, &extent, first, records);
+            }
             self.window = records.map(|records| Window {
                 lane: lane_id,
                 segment: *segment,
@@ -288,6 +315,19 @@ impl Reader {
                 end_offset: block.span.end,
                 records,
             });
+        }
+    }
+
+    /// Notes the keys of an extent's messages from `first` on, unless they are known.
+    fn note_keys(&self, lane: LaneId, extent: &Extent, first: u64, records: &VecDeque<Loaded>) {
+        let seqs = first..extent.block.seqs.end;
+        if !extent.keys.as_ref().is_some_and(|keys| keys.covers(&seqs)) {
+            let keys = Arc::new(Keys::of(seqs, records.iter()));
+            if let Some(now) =
+                self.shared.catalog.lock().lane(lane).index.starting_at(extent.block.seqs.start)
+            {
+                now.keys = Some(keys);
+            }
         }
     }
 

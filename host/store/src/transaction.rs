@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::op::Op;
-use crate::{Batch, Messages, QueueId, Reason};
+use crate::{Batch, Chain, Messages, QueueId, Reason};
 
 /// Appends to and removes from any queues, and updates the caller's own small pieces of state.
 #[derive(Default)]
@@ -12,6 +12,8 @@ pub struct Transaction {
     pub(crate) ops: Vec<Op>,
     /// The batches that stay claimed until the transaction has ended.
     pub(crate) held: Vec<Batch>,
+    pub(crate) chains: Vec<Arc<Chain>>,
+    pub(crate) sequel: Option<Box<dyn FnOnce() + Send + Sync>>,
 }
 
 impl Transaction {
@@ -75,6 +77,19 @@ impl Transaction {
     /// Adds to a counter.
     pub fn add(&mut self, key: impl Into<String>, amount: u64) -> &mut Self {
         self.ops.push(Op::Add { key: key.into(), amount });
+        self
+    }
+
+    /// Makes it the next of a chain. It is not for [`crate::Store::commit_later`].
+    pub fn follow(&mut self, chain: Arc<Chain>) -> &mut Self {
+        self.chains.push(chain);
+        self
+    }
+
+    /// Has `sequel` run if it is committed, in the order of the commits. The next sync waits for that.
+    /// It is not for [`crate::Store::commit_later`].
+    pub fn then(&mut self, sequel: impl FnOnce() + Send + Sync + 'static) -> &mut Self {
+        self.sequel = Some(Box::new(sequel));
         self
     }
 

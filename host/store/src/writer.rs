@@ -60,7 +60,13 @@ impl Pending {
         }
     }
 
-    pub fn end(self, result: Result<(), CommitError>) {
+    pub fn end(mut self, result: Result<(), CommitError>) {
+        if let Some(sequel) = self.transaction.sequel.take().filter(|_| result.is_ok()) {
+            sequel();
+        }
+        for chain in &self.transaction.chains {
+            chain.note_end(result.is_ok());
+        }
         // Claims are given back first, so that whoever is told finds them there.
         drop(self.transaction);
         if let Some(reply) = self.reply {
@@ -212,6 +218,9 @@ impl Writer {
 
     /// Admits a transaction to the group. Returns false if it must wait for the next group.
     fn admit(&mut self, transaction: &Transaction, admissions: &mut Admissions) -> Result<bool, CommitError> {
+        if transaction.chains.iter().any(|chain| chain.is_broken()) {
+            return Err(CommitError::ChainBroken);
+        }
         let mut amounts: Vec<(QueueId, Amount)> = Vec::with_capacity(transaction.appends.len());
         for (queue, messages) in &transaction.appends {
             let amount = Amount { count: messages.len() as u64, bytes: messages.stored_size() };
@@ -288,8 +297,9 @@ impl Writer {
 
     fn write(&mut self, admissions: &Admissions) -> io::Result<()> {
         let transactions = || admissions.admitted.iter().map(|pending| &pending.transaction);
-        let ops: Vec<Op> =
+        let mut ops: Vec<Op> =
             transactions().chain([&admissions.evictions]).flat_map(|each| each.ops.clone()).collect();
+        ops.dedup_by(|later, earlier| earlier.merge(later));
         if ops.is_empty() && admissions.added.is_empty() {
             return Ok(());
         }

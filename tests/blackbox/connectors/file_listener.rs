@@ -1,5 +1,6 @@
 //! The `file` listener.
 
+mod backlog;
 mod strays;
 mod writers;
 

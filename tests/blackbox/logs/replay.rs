@@ -130,15 +130,16 @@ fn queued_mistakes_are_replaced_and_rejected_events_can_be_skipped() {
         &["high", "--skip-errors", "nothing was replayed"],
     );
     let done = replay(&site, "--map w --changed --replace-queued --skip-errors");
-    assert_eq!(["replayed", "replaced", "unchanged", "skipped"].map(|name| &done[name]), [2, 2, 1, 1]);
+    assert_eq!(["replayed", "replaced", "unchanged", "skipped"].map(|name| &done[name]), [3, 3, 0, 1]);
     let queued =
         || Vec::from_iter(site.browse("t").iter().map(|each| each["payload"].as_str().unwrap().to_owned()));
-    assert_eq!(queued(), ["2,42", "3,90", "5,event", "1,41", "4,44"]);
-    assert_eq!(site.log("--status purged").len(), 2);
+    assert_eq!(queued(), ["3,90", "5,event", "1,41", "2,42", "4,44"]);
+    assert_eq!(site.log("--status purged").len(), 3);
 
     assert_has(&site.ok("queue purge t --map w --until 1h --yes"), &["0 messages"]);
     assert_has(&site.ok("queue purge t --map w --since 1h --yes"), &["4 messages"]);
     assert_eq!(queued(), ["5,event"]);
+    assert_eq!(replay(&site, "--map w --changed --skip-errors")["unchanged_and_lost"], 3);
     assert_has(
         &site.ok("log audit"),
         &[r#""changed":true,"replace_queued":true,"skip_errors":true"#, "queue purge t", r#""map":"w"}"#],
@@ -159,4 +160,29 @@ fn no_original_is_kept_of_a_secret_or_against_the_settings() {
         assert_eq!(site.log("").len(), 1);
         assert!(!site.read("data/logs/mapping/t_000001.log").contains("serial,angle"));
     }
+}
+
+#[test]
+fn two_replays_at_once_send_each_change_once() {
+    let site = with_wrong_map(
+        "to: {file: {path: out}}, initial_state: stopped",
+        "read: {format: csv},",
+        ["serial", "angle"],
+    );
+    let node = site.start();
+    node.post("/maps/w", format!("serial,angle,torque\n{}", "A,90,41\n".repeat(5000)));
+    mend(&site, "angle", "torque");
+    site.ok("reload");
+    std::thread::scope(|scope| [(); 2].map(|()| _ = scope.spawn(|| replay(&site, "--changed"))));
+    assert_eq!(site.transport()["depth"], 10_000);
+}
+
+#[test]
+fn a_period_that_has_partly_left_the_log_is_not_passed_off_as_mended() {
+    let site = Site::new("to: {file: {path: out}}, mapping_log: {size: 2KB, files: 2}");
+    (0..5).for_each(|n| _ = site.send(20 * n..20 * (n + 1)));
+    assert_has(
+        &site.fails(1, "log replay --since 1h --yes"),
+        &["the log of t goes back only to", "was not replayed"],
+    );
 }

@@ -45,6 +45,13 @@ impl Filter {
         Self { transport: self.transport.clone(), since: self.since, only_replays: true, ..Self::default() }
     }
 
+    /// The filter for all messages of the same logs, map and time, unless this is that filter.
+    pub fn period(&self) -> Option<Self> {
+        let is_narrower =
+            self.id.is_some() || self.status.is_some() || self.grep.is_some() || !self.fields.is_empty();
+        is_narrower.then(|| Self { id: None, status: None, grep: None, fields: Vec::new(), ..self.clone() })
+    }
+
     /// Checks what the index says of a block's own messages.
     pub(crate) fn admits_block(&self, block: &Block) -> bool {
         let Some((earliest, latest)) = block.times else { return false };

@@ -16,6 +16,7 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 use std::time::Instant;
 
+use jiff::Timestamp;
 use towline_message::{IdRun, MessageId};
 
 use self::block::BlockText;
@@ -112,6 +113,19 @@ pub fn search(
         Cursor(logs.iter().filter_map(|log| Some((log.blocks.name.clone(), log.rest()?))).collect());
     rest.0.extend(turned_down);
     Ok(Searched { end: Cursor(ends.collect()), rest: (!rest.0.is_empty()).then_some(rest) })
+}
+
+/// The time of a log's oldest message, if the log has had older files.
+pub fn kept_since(folders: &Folders, transport: &str) -> io::Result<Option<Timestamp>> {
+    let mut oldest = None;
+    if folders.list()?.iter().find(|(name, _)| name == transport).is_some_and(|(_, serial)| *serial > 1) {
+        let filter = Filter { transport: Some(transport.into()), ..Filter::default() };
+        search(folders, &filter, Order::OldestFirst, |entry| {
+            oldest = Some(entry.time);
+            Ok(ControlFlow::Break(()))
+        })?;
+    }
+    Ok(oldest)
 }
 
 /// The map of each of these messages that the logs know. A ready payload has none.

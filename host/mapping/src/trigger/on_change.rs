@@ -53,6 +53,8 @@ pub(super) struct QueueCounts {
     departed: u64,
     /// How many messages have left without being delivered.
     lost: u64,
+    /// True if `accepted` may lack events that have been remembered as sent.
+    is_behind: bool,
 }
 
 /// What has become of an event that was sent.
@@ -65,9 +67,15 @@ enum Fate {
 }
 
 impl QueueCounts {
-    pub fn new((name, accepted, queued, delivered): (&str, u64, u64, u64)) -> Self {
+    pub fn new((name, accepted, queued, delivered): (&str, u64, u64, u64), is_behind: bool) -> Self {
         let departed = accepted.saturating_sub(queued);
-        Self { queue: xxh3_64(name.as_bytes()), accepted, departed, lost: departed.saturating_sub(delivered) }
+        Self {
+            queue: xxh3_64(name.as_bytes()),
+            accepted,
+            departed,
+            lost: departed.saturating_sub(delivered),
+            is_behind,
+        }
     }
 
     /// The fate of an event that entered the queue when that had these counts. Waiting for the event's turn keeps a
@@ -77,7 +85,7 @@ impl QueueCounts {
             Fate::Pending
         } else if self.lost != lost {
             Fate::MayBeLost
-        } else if self.departed == self.accepted {
+        } else if self.departed == self.accepted && !self.is_behind {
             Fate::Delivered
         } else {
             Fate::Pending
@@ -111,11 +119,25 @@ impl OnChange {
 
     /// Whether the event has changed, in which case it is remembered.
     pub fn has_changed(&self, event: &Event, state: &mut MapState) -> bool {
+        self.compare(event, state, false)
+    }
+
+    /// Remembers an event as sent, whether or not it has changed.
+    pub fn note_sent(&self, event: &Event, state: &mut MapState) {
+        self.compare(event, state, true);
+    }
+
+    /// Whether an event with this one's key is remembered.
+    pub fn knows(&self, event: &Event, state: &mut MapState) -> bool {
+        state.last_sent.get(self.key.hash(event, &mut state.scratch), FOR_EVER).is_some()
+    }
+
+    fn compare(&self, event: &Event, state: &mut MapState, counts_as_first: bool) -> bool {
         let MapState { last_sent, queues, scratch, .. } = state;
         let key = self.key.hash(event, scratch);
         let hash = self.exact.hash(event, scratch) ^ u128::from(self.deadbands_fingerprint);
         scratch.clear();
-        if let Some(last) = last_sent.get(key, FOR_EVER)
+        if let Some(last) = last_sent.get(key, FOR_EVER).filter(|_| !counts_as_first)
             && let Some(counts) = self.counts_if_same(last, hash, event)
         {
             match fate(counts, queues) {

@@ -29,6 +29,8 @@ pub(super) struct Previous {
     pub key: Key,
     pub ttl_ns: u64,
     remembered: Remembered,
+    /// See [`super::Trigger::paths`].
+    pub paths: Vec<(String, String)>,
 }
 
 impl Previous {
@@ -37,8 +39,14 @@ impl Previous {
         inputs: &Inputs,
         remembered: &[usize],
     ) -> Result<Self, SettingsError> {
+        let key = Key::of_names(&settings.key, inputs).map_err(|error| error.under("key"))?;
+        let used = [key.slots(), remembered].concat();
+        // A value that is not simply read may come of any input.
+        let uses_all = used.iter().any(|slot| !inputs.read().any(|(read, _)| read == *slot));
+        let sources = inputs.read().filter(|(slot, _)| uses_all || used.contains(slot));
         Ok(Self {
-            key: Key::of_names(&settings.key, inputs).map_err(|error| error.under("key"))?,
+            key,
+            paths: sources.map(|(slot, input)| (inputs.name(slot), input.key.to_string())).collect(),
             ttl_ns: settings.ttl.unless_zero().map_or(FOR_EVER, nanoseconds),
             remembered: Remembered::new(remembered, inputs),
         })
@@ -56,10 +64,23 @@ impl Map {
         state: &mut MapState,
         last: &mut PreviousEvent,
     ) -> Result<bool, Fault> {
+        self.evaluate_next_or(event, index, state, None, last)
+    }
+
+    /// The same, with the values in `otherwise` for a key that `state` does not know.
+    #[inline]
+    pub(super) fn evaluate_next_or(
+        &self,
+        event: &mut Event,
+        index: usize,
+        state: &mut MapState,
+        otherwise: Option<&[u8]>,
+        last: &mut PreviousEvent,
+    ) -> Result<bool, Fault> {
         let Some(previous) = &self.trigger.previous else { return self.evaluate(event, None) };
         self.compute_keys(event)?;
         let key = previous.key.hash(event, &mut state.scratch);
-        previous.remembered.read(state.previous.get(key, previous.ttl_ns), last);
+        previous.remembered.read(state.previous.get(key, previous.ttl_ns).or(otherwise), last);
         let passes = self.evaluate_after(event, last)?;
         previous.remembered.write(event, &mut state.scratch);
         if state.scratch.len() > MAX_REMEMBERED_BYTES {

@@ -37,10 +37,20 @@ pub(super) struct Table {
     changes: Changes,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 struct Entry {
     stamp: u64,
     value: Vec<u8>,
+}
+
+/// What some keys had before their changes were kept.
+#[derive(Debug)]
+pub(super) struct Replaced(Vec<(u128, Option<Entry>)>);
+
+impl Replaced {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
 }
 
 /// Every change since the last were kept, in order, so that the first of them can be kept without the rest.
@@ -131,6 +141,21 @@ impl Table {
         }
         self.changes = changes;
         self.roll_back();
+    }
+
+    /// What [`Self::keep`] would replace.
+    pub fn to_be_replaced(&self) -> Replaced {
+        Replaced(self.changes.last_of_each().map(|(key, ..)| (key, self.kept.get(&key).cloned())).collect())
+    }
+
+    /// Undoes a [`Self::keep`].
+    pub fn put_back(&mut self, replaced: Replaced) {
+        for (key, entry) in replaced.0 {
+            match entry {
+                Some(Entry { stamp, value }) => self.insert(key, stamp, &value),
+                None => self.remove(key),
+            }
+        }
     }
 
     /// Undoes the changes.

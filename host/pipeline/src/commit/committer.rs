@@ -64,6 +64,17 @@ impl Committer {
         }
     }
 
+    /// Makes one attempt to store a commit, and neither counts nor reports a failure, after which it gives the commit back.
+    pub async fn try_once(&self, commit: Commit) -> Result<Accepted, Box<Commit>> {
+        if self.abandoned.is_backed_up() || commit.is_direct() {
+            return Err(commit.into());
+        }
+        match self.sync(commit, Transaction::default()).await {
+            (commit, Ok(())) => Ok(commit.accepted),
+            (commit, Err(_)) => Err(commit.into()),
+        }
+    }
+
     pub async fn commit_now(&self, commit: Commit, transaction: Transaction) -> Result<(), CommitError> {
         let (_, result) = self.sync(commit, transaction).await;
         if let Err(CommitError::QueueFull { queue }) = &result {
@@ -75,12 +86,12 @@ impl Committer {
     /// Makes one attempt to store `commit` along with `transaction`, and gives the commit back for another.
     fn sync(
         &self,
-        commit: Commit,
+        mut commit: Commit,
         mut transaction: Transaction,
     ) -> impl Future<Output = (Commit, Result<(), CommitError>)> {
         let size = commit.size();
         commit.add_to(&mut transaction, &commit.accepted.clone().into());
-        let mut receipt = self.store.commit(transaction);
+        let mut receipt = commit.offer(transaction, &self.store);
         let mut pending = commit;
         // Unlike an `async` block, this can move to another task after its first poll, and so needs no box.
         let syncing = poll_fn(move |context| {

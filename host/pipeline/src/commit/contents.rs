@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use towline_connector::{Accepted, Position};
-use towline_store::{IdRun, Messages, QueueId, Store, Transaction};
+use towline_store::{IdRun, Messages, QueueId, Receipt, Store, Transaction};
 
 use super::keys::{Outcome, Reservation};
 use super::{FileProgress, MemoryLease, QueueWrite};
-use crate::convert::MapStates;
+use crate::convert::{MapStates, Turn};
 use crate::routing::RoutedMap;
 
 /// A submission that is ready to be stored. Dropping it leaves no trace.
@@ -120,6 +120,21 @@ impl Commit {
         if let Some(file) = &self.file {
             file.add_to(transaction);
         }
+    }
+
+    /// Offers the store a transaction to which it has been added.
+    pub(super) fn offer(&mut self, mut transaction: Transaction, store: &Store) -> Receipt {
+        let Some(MapEffects { states, .. }) =
+            self.map_effects.as_mut().filter(|effects| effects.states.turn == Turn::Short)
+        else {
+            return store.commit(transaction);
+        };
+        // A replay needs the log in the order in which the map saw the events, and callers wake in any order.
+        let logged = Vec::from_iter(self.writes.iter_mut().filter_map(QueueWrite::take_lines));
+        if !logged.is_empty() {
+            transaction.then(move || logged.iter().for_each(|(log, lines)| log.write(lines)));
+        }
+        states.offer_and_release(transaction, store)
     }
 
     /// Does what may happen only once it is synced.

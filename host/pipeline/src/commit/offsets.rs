@@ -28,7 +28,7 @@ pub struct FileProgress {
 }
 
 impl FileProgress {
-    pub(super) fn add_to(&self, transaction: &mut Transaction) {
+    pub(crate) fn add_to(&self, transaction: &mut Transaction) {
         transaction.set(offset_key(&self.file), Some(self.to.to_le_bytes().into()));
     }
 }

@@ -65,6 +65,13 @@ impl<'a> StateQueue<'a> {
         Self { mapper, store, id: QueueId::of(&name), name }
     }
 
+    /// Whether [`Self::make_ready`] has nothing to do.
+    pub(super) fn is_ready(mapper: &Mapper, shared: &SharedState, store: &Store) -> bool {
+        shared.keys == StoredKeys::Same
+            && shared.ready_for.as_ptr() == Arc::as_ptr(&mapper.map)
+            && !StateQueue::of(mapper, store).is_oversized(&shared.state)
+    }
+
     /// Makes a map's keys ready for a submission: read, suited to the map's settings, and within their limits.
     /// The keys are read at the first event, so that starting the node does not wait for them.
     pub(super) async fn make_ready(
@@ -72,9 +79,6 @@ impl<'a> StateQueue<'a> {
         mut shared: Locked,
         store: &Arc<Store>,
     ) -> Result<Locked, Rejection> {
-        if shared.keys != StoredKeys::Unread && !StateQueue::of(mapper, store).needs_rewrite(&mut shared) {
-            return Ok(shared);
-        }
         let mapper = mapper.clone();
         let store = store.clone();
         // The task has the lock, so it ends its work even if the caller hangs up.
@@ -84,12 +88,18 @@ impl<'a> StateQueue<'a> {
                 queue.read(&mut shared.state).map_err(Rejection::unavailable)?;
                 shared.keys = StoredKeys::Same;
             }
+            if queue.has_other_paths() {
+                shared.state.forget_previous();
+                shared.keys = StoredKeys::Stale;
+            }
             if queue.needs_rewrite(&mut shared) {
                 shared.keys = StoredKeys::Stale;
                 queue.trim(&mut shared.state);
                 queue.rewrite(&shared.state)?;
                 shared.keys = StoredKeys::Same;
             }
+            queue.note_paths();
+            shared.ready_for = Arc::downgrade(&mapper.map);
             Ok(shared)
         });
         task.await.map_err(Rejection::unavailable)?
@@ -112,14 +122,40 @@ impl<'a> StateQueue<'a> {
         Ok(())
     }
 
+    fn paths_key(&self) -> String {
+        format!("map/{}/paths", self.mapper.name)
+    }
+
+    /// Whether an input that `previous` depends on has another path now, so that what it remembers is of something else.
+    fn has_other_paths(&self) -> bool {
+        let stored = self.store.value(&self.paths_key()).and_then(|json| serde_json::from_slice(&json).ok());
+        let was: Vec<(String, String)> = stored.unwrap_or_default();
+        self.mapper
+            .map
+            .trigger
+            .paths()
+            .any(|(name, path)| was.iter().any(|was| was.0 == *name && was.1 != *path))
+    }
+
+    fn note_paths(&self) {
+        let paths = serde_json::to_vec(&Vec::from_iter(self.mapper.map.trigger.paths())).ok();
+        if paths != self.store.value(&self.paths_key()) {
+            let mut transaction = Transaction::default();
+            transaction.set(self.paths_key(), paths);
+            self.store.commit_later(transaction);
+        }
+    }
+
     /// Also drops the keys that an edit of the map has made meaningless.
     fn needs_rewrite(&self, shared: &mut SharedState) -> bool {
         if shared.state.adopt(&self.mapper.map.trigger) {
             shared.keys = StoredKeys::Stale;
         }
-        shared.keys == StoredKeys::Stale
-            || shared.state.is_overfull()
-            || self.store.status(self.id).bytes > 2 * shared.state.stored_size() as u64 + SLACK_BYTES
+        shared.keys == StoredKeys::Stale || self.is_oversized(&shared.state)
+    }
+
+    fn is_oversized(&self, state: &MapState) -> bool {
+        state.is_overfull() || self.store.status(self.id).bytes > 2 * state.stored_size() as u64 + SLACK_BYTES
     }
 
     /// A block that is lost to damage may have changed any key, so all that came before it is dropped. The store counts

@@ -108,6 +108,11 @@ impl<M> QueueWrite<M> {
         self.route.as_ref().is_none_or(|route| route.stores)
     }
 
+    /// Takes its log lines away, along with their log.
+    pub(super) fn take_lines(&mut self) -> Option<(Arc<MappingLog>, Lines)> {
+        self.log.take().zip(self.lines.take())
+    }
+
     pub(super) fn write_log(&self) {
         if let Some((log, lines)) = self.log.as_ref().zip(self.lines.as_ref()) {
             log.write(lines);

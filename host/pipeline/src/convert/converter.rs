@@ -3,8 +3,11 @@
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use towline_connector::{Record, Rejection, RejectionKind};
-use towline_mapping::{Events, InputFormat, InputSchema, MAX_EVENT_BYTES, Parser, Reader};
+use towline_mapping::{
+    Change, Events, InputFormat, InputSchema, Logged, MAX_EVENT_BYTES, Parser, Reader, Retrace,
+};
 use towline_plugins::Transform;
 use towline_settings::SettingsError;
 
@@ -94,6 +97,23 @@ impl Converter {
                 Ok(())
             },
         )
+    }
+
+    /// Has its first map take one logged event, in JSON, as the next of a run. See [`Retrace::next`].
+    pub fn retrace(
+        &self,
+        json: &[u8],
+        time: Timestamp,
+        logged: Logged,
+        run: &mut Retrace,
+    ) -> Result<(Option<Vec<u8>>, Change), Rejection> {
+        let mut reader = Reader::of_json(&self.schema, json, None);
+        let mut events = reader.events();
+        events.next_routed().map_err(|error| self.reject_fault(&error.fault))?;
+        let (map, event) = (&self.mappers[0].map, events.values(0));
+        map.inputs().set_arrival(time, event);
+        let (previous, change) = run.next(map, event, logged).map_err(|fault| self.reject_fault(&fault))?;
+        Ok((previous.map(Vec::from), change))
     }
 
     /// Converts some events with the maps' `states`, and ends as soon as `take` fails.

@@ -18,6 +18,7 @@ mod rejections;
 mod run;
 mod states;
 mod steps;
+mod unsynced;
 mod upload;
 
 pub(crate) use self::arrival::AbandonOnDrop;
@@ -31,6 +32,6 @@ pub use self::mapper::{MapTransport, Mapper};
 pub(crate) use self::original::original_of;
 pub use self::product::{Product, Provenance};
 pub use self::rejections::empty_body;
-pub(crate) use self::states::{MapStates, SharedState, StoredKeys};
+pub(crate) use self::states::{MapStates, SharedState, StoredKeys, Turn};
 pub use self::steps::Step;
 pub use self::upload::Upload;

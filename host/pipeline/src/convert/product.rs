@@ -45,6 +45,8 @@ pub struct Provenance<'a> {
     pub time: Timestamp,
     /// The event's sequence number, or 0 if its map does not number events.
     pub sequence: u64,
+    /// The event's number among those that its map has remembered, or 0.
+    pub ordinal: u64,
     /// What the event saw as `previous`, as a JSON object.
     pub previous: Option<&'a [u8]>,
     /// About the memory that the event has added to its map's state, until that is committed.

@@ -27,8 +27,9 @@ struct Buffers {
 /// What a map's conditions and state have made of an event.
 struct Verdict {
     passes: bool,
-    /// See [`Provenance`] for this field and the next.
+    /// See [`Provenance`] for this field and the next two.
     sequence: u64,
+    ordinal: u64,
     state_memory: usize,
 }
 
@@ -93,7 +94,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         map.inputs().set_arrival(self.arrival.time, event);
         previous.clear();
         let mut state = self.states.of(mapper);
-        let mut verdict = Verdict { passes: false, sequence: 0, state_memory: 0 };
+        let mut verdict = Verdict { passes: false, sequence: 0, ordinal: 0, state_memory: 0 };
         match (self.arrival.replay, &mut state) {
             (Some(replay), _) => {
                 verdict.passes = map.evaluate_again(event, replay.previous, previous)?;
@@ -104,6 +105,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 verdict.passes = map.evaluate_next(event, self.event, state, previous)?
                     && map.trigger.has_changed(event, state);
                 verdict.state_memory = state.changes_memory() - before;
+                verdict.ordinal = if map.trigger.remembers() { state.next_ordinal() } else { 0 };
             }
             (None, None) => verdict.passes = map.evaluate(event, None)?,
         }
@@ -131,7 +133,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         if self.lanes[mapper].is_empty() {
             self.open_lanes(mapper);
         }
-        let Verdict { passes, sequence, state_memory } =
+        let Verdict { passes, sequence, ordinal, state_memory } =
             self.judge(mapper, event, previous).map_err(fault_here)?;
         let time = map.event_time(event).unwrap_or(self.arrival.time);
         for (index, transport) in converter.mappers[mapper].transports.iter().enumerate() {
@@ -149,6 +151,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
                 input,
                 time,
                 sequence,
+                ordinal,
                 previous: None,
                 state_memory,
                 is_further: false,

@@ -23,10 +23,17 @@ const DIRECT_BYTES: usize = 192;
 pub(super) enum MapInput {
     /// What a listener has received, with any format that the listener insists on.
     Records(Vec<Record>, Option<InputFormat>),
-    /// Events from a file, which has already been through its format or decoder, and where the first lies in that file.
-    Chunk(ChunkEvents, Metadata, Lineage),
+    /// Events from files, which have already been through their format or decoder.
+    Chunks(Vec<FileChunk>),
     /// Events from the mapping log, for just one of the map's transports.
     Replay { events: Vec<Replayed>, transport: String },
+}
+
+pub(super) struct FileChunk {
+    pub events: ChunkEvents,
+    pub metadata: Metadata,
+    /// Where the first event lies in its file.
+    pub lineage: Lineage,
 }
 
 pub(super) enum ChunkEvents {
@@ -51,12 +58,20 @@ pub struct Replayed {
     pub previous: Option<Vec<u8>>,
 }
 
+impl ChunkEvents {
+    fn size(&self) -> usize {
+        match self {
+            Self::Batch(batch) => batch.size(),
+            Self::Json(json) => json.len(),
+        }
+    }
+}
+
 impl MapInput {
     pub fn size(&self) -> usize {
         match self {
             Self::Records(records, _) => records.iter().map(|record| record.body.len()).sum(),
-            Self::Chunk(ChunkEvents::Batch(batch), ..) => batch.size(),
-            Self::Chunk(ChunkEvents::Json(json), ..) => json.len(),
+            Self::Chunks(chunks) => chunks.iter().map(|chunk| chunk.events.size()).sum(),
             Self::Replay { events, .. } => events.iter().map(|event| event.input.len()).sum(),
         }
     }
@@ -130,16 +145,7 @@ impl<'a> Collector<'a> {
             MapInput::Records(records, format) => {
                 records.iter().try_for_each(|record| self.add_record(record, *format, states))
             }
-            MapInput::Chunk(events, metadata, lineage) => {
-                self.lineage = *lineage;
-                self.arrival.metadata = metadata;
-                let schema = &self.map.converter.schema;
-                let reader = match events {
-                    ChunkEvents::Batch(batch) => Reader::of_batch(schema, batch, metadata.members()),
-                    ChunkEvents::Json(json) => Reader::of_json(schema, &json[..], metadata.members()),
-                };
-                self.add_events(reader, states)
-            }
+            MapInput::Chunks(chunks) => chunks.iter().try_for_each(|chunk| self.add_chunk(chunk, states)),
             MapInput::Replay { events, transport } => self.add_replayed(events, transport, states),
         }
     }
@@ -191,6 +197,18 @@ impl<'a> Collector<'a> {
         self.memory.cover(self.usage.total())
     }
 
+    fn add_chunk(&mut self, chunk: &'a FileChunk, states: &mut MapStates) -> Result<(), Rejection> {
+        let FileChunk { events, metadata, lineage } = chunk;
+        self.lineage = *lineage;
+        self.arrival.metadata = metadata;
+        let schema = &self.map.converter.schema;
+        let reader = match events {
+            ChunkEvents::Batch(batch) => Reader::of_batch(schema, batch, metadata.members()),
+            ChunkEvents::Json(json) => Reader::of_json(schema, &json[..], metadata.members()),
+        };
+        self.add_events(reader, states)
+    }
+
     fn add_events(&mut self, mut reader: Reader, states: &mut MapStates) -> Result<(), Rejection> {
         let arrival = self.arrival;
         let mut json = Vec::new();
@@ -234,6 +252,7 @@ impl<'a> Collector<'a> {
             json: json.as_bytes(),
             previous: None,
             sequence: 0,
+            ordinal: 0,
             is_further: false,
             is_masked: self.map.has_secrets,
             lineage: Lineage::default(),
@@ -381,6 +400,7 @@ fn logged_input<'a>(
         json,
         previous,
         sequence: of.sequence,
+        ordinal: of.ordinal,
         is_further: of.is_further,
         is_masked: map.has_secrets,
         lineage: Lineage {

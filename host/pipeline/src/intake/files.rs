@@ -13,9 +13,9 @@ use towline_mapping_log::Lineage;
 use towline_store::Transaction;
 
 use super::ListenerIntake;
-use super::collector::{ChunkEvents, MapInput};
+use super::collector::{ChunkEvents, FileChunk, MapInput};
 use crate::commit::{Commit, FileProgress, set_offset};
-use crate::convert::{AbandonOnDrop, Arrival, Converter, Upload, outline};
+use crate::convert::{AbandonOnDrop, Arrival, Converter, Turn, Upload, outline};
 use crate::health::IncidentKind;
 
 /// A chunk's events, as a listener hands them back.
@@ -23,6 +23,14 @@ struct FileEvents {
     batch: Arc<Batch>,
     /// The id under which the mapping logs keep their file.
     original: Option<MessageId>,
+}
+
+fn unpack(chunk: Chunk) -> Result<FileChunk, Rejection> {
+    let Chunk { events, from, metadata, .. } = chunk;
+    let FileEvents { batch, original } =
+        events.downcast_ref().ok_or_else(|| Rejection::unavailable("this chunk is not from the node"))?;
+    let lineage = Lineage { original: original.map(|id| (id, from)), replay_of: None };
+    Ok(FileChunk { events: ChunkEvents::Batch(batch.clone()), metadata, lineage })
 }
 
 /// The store's key for the mark that a file's failure has been recorded.
@@ -115,16 +123,25 @@ impl FileIntake for ListenerIntake {
     }
 
     async fn submit(&self, map: &str, key: &str, chunk: Chunk) -> Result<(), Rejection> {
-        let Chunk { events, from, to, metadata } = chunk;
-        let FileEvents { batch, original } =
-            events.downcast_ref().ok_or_else(|| Rejection::unavailable("this chunk is not from the node"))?;
-        let lineage = Lineage { original: original.map(|id| (id, from)), replay_of: None };
-        let input = MapInput::Chunk(ChunkEvents::Batch(batch.clone()), metadata, lineage);
-        let mut commit = self.pipeline.prepare_events(map, input, None).await?;
+        let progress = FileProgress { file: key.into(), from: chunk.from, to: chunk.to };
+        let input = MapInput::Chunks(vec![unpack(chunk)?]);
+        let mut commit = self.pipeline.prepare_events(map, input, None, Turn::Whole).await?;
         commit.will_retry = true;
-        let accepted = self.pipeline.admit_chunk(commit, FileProgress { file: key.into(), from, to }).await?;
+        let accepted = self.pipeline.admit_chunk(commit, progress).await?;
         self.state.count_accepted(accepted.accepted);
         Ok(())
+    }
+
+    async fn try_submit_all(&self, map: &str, files: Vec<(String, Chunk)>) -> bool {
+        let mut offsets = Transaction::default();
+        let mut chunks = Vec::new();
+        for (file, chunk) in files {
+            FileProgress { file, from: chunk.from, to: chunk.to }.add_to(&mut offsets);
+            let Ok(chunk) = unpack(chunk) else { return false };
+            chunks.push(chunk);
+        }
+        let prepared = self.pipeline.prepare_events(map, MapInput::Chunks(chunks), None, Turn::Whole).await;
+        self.try_commit(prepared, offsets).await
     }
 
     async fn accepted_events(&self, key: &str) -> u64 {

@@ -11,8 +11,10 @@ use towline_mapping::InputFormat;
 use towline_mapping_log::LoggedRefusal;
 use towline_store::{QueueId, Transaction};
 
+use super::collector::MapInput;
 use super::{Pipeline, dead_letter};
 use crate::commit::{Commit, Lookup, QueueWrite, position_key};
+use crate::convert::Turn;
 use crate::health::{EventKind, Incident, IncidentKind, ListenerState};
 
 /// Takes one listener's records and files, and keeps that listener's counts.
@@ -69,23 +71,47 @@ impl ListenerIntake {
             Target::Map(name) => pipeline.keys.look_up("maps", name, &record),
             Target::Transport(name) => pipeline.keys.look_up("transports", name, &record),
         };
-        let key = match lookup.await? {
+        let mut key = match lookup.await? {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
-        let was_rejected = record.was_rejected;
-        let prepared = pipeline.prepare(&target, vec![record], self.format, describer).await;
-        if let Err(rejection) = &prepared
-            && let Some(map) = target.map().filter(|_| !was_rejected)
-        {
-            pipeline.count_failed(map, rejection);
+        let counted_map = target.map().filter(|_| !record.was_rejected);
+        let count_failed = |rejection: &Rejection| {
+            if let Some(map) = counted_map {
+                pipeline.count_failed(map, rejection);
+            }
+        };
+        if let Some(map) = pipeline.with_short_turns(&target) {
+            let input = MapInput::Records(vec![record.clone()], self.format);
+            let prepared = pipeline.prepare_events(map, input, describer, Turn::Short).await;
+            let mut commit = prepared.inspect_err(count_failed)?.at(position.clone());
+            commit.key = key;
+            match pipeline.committer.try_once(commit).await {
+                Ok(accepted) => return Ok(self.counted(accepted)),
+                Err(commit) => key = commit.key,
+            }
         }
-        let mut commit = prepared?.at(position);
+        let prepared = pipeline.prepare(&target, vec![record], self.format, describer).await;
+        let mut commit = prepared.inspect_err(count_failed)?.at(position);
         commit.key = key;
         commit.will_retry = will_retry;
-        let accepted = pipeline.admit(commit).await?;
+        Ok(self.counted(pipeline.admit(commit).await?))
+    }
+
+    fn counted(&self, accepted: Accepted) -> Accepted {
         self.state.count_accepted(accepted.accepted);
-        Ok(accepted)
+        accepted
+    }
+
+    /// Stores a commit along with `transaction`, if that works at once, and says whether it did.
+    pub(super) async fn try_commit(
+        &self,
+        prepared: Result<Commit, Rejection>,
+        transaction: Transaction,
+    ) -> bool {
+        let Some(commit) = prepared.ok().filter(|commit| !commit.is_direct()) else { return false };
+        let events = commit.accepted.accepted;
+        self.commit_now(commit, transaction).await.inspect(|()| self.state.count_accepted(events)).is_ok()
     }
 
     /// Stores a gap or a failed file along with `commit`, and then raises its event.
@@ -124,14 +150,16 @@ impl Intake for ListenerIntake {
     }
 
     async fn try_submit_all(&self, target: &Target, records: &[Record], position: Option<Position>) -> bool {
-        let prepared = self.pipeline.prepare(target, records.into(), self.format, None).await;
-        let Some(commit) = prepared.ok().filter(|commit| !commit.is_direct()) else { return false };
-        let events = commit.accepted.accepted;
-        let is_stored = self.commit_now(commit.at(position), Transaction::default()).await.is_ok();
-        if is_stored {
-            self.state.count_accepted(events);
-        }
-        is_stored
+        let pipeline = &self.pipeline;
+        let prepared = match pipeline.with_short_turns(target) {
+            Some(map) => {
+                pipeline
+                    .prepare_events(map, MapInput::Records(records.into(), self.format), None, Turn::Short)
+                    .await
+            }
+            None => pipeline.prepare(target, records.into(), self.format, None).await,
+        };
+        self.try_commit(prepared.map(|commit| commit.at(position)), Transaction::default()).await
     }
 
     async fn dead_letter(&self, letter: DeadLetter<'_>) -> Result<(), Rejection> {

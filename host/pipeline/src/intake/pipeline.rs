@@ -16,13 +16,13 @@ use towline_mapping_log::{Lineage, MappingLogs};
 use towline_plugins::Plugins;
 use towline_store::{CommitError, IdSource, Store, Transaction};
 
-use super::collector::{ChunkEvents, Collector, MapInput, Replayed};
+use super::collector::{ChunkEvents, Collector, FileChunk, MapInput, Replayed};
 use crate::commit::{
     Commit, Committer, FileOffsets, FileProgress, Keys, Lookup, MemoryLease, MemoryPool, QueueWrite,
     StateQueue, map_counter,
 };
 use crate::config::TransportConfig;
-use crate::convert::{AbandonOnDrop, Arrival, Converters, MapStates, empty_body};
+use crate::convert::{AbandonOnDrop, Arrival, Converters, MapStates, Turn, empty_body};
 use crate::health::{Events, IncidentKind, Incidents};
 use crate::routing::{Route, RoutingTable};
 
@@ -39,7 +39,7 @@ pub struct Pipeline {
     logs: Arc<MappingLogs>,
     incidents: Incidents,
     routing: RwLock<Arc<RoutingTable>>,
-    committer: Committer,
+    pub(super) committer: Committer,
     pub(super) keys: Keys,
     files: Arc<FileOffsets>,
     memory: Arc<MemoryPool>,
@@ -138,7 +138,7 @@ impl Pipeline {
         }
         converters.plugins().fill_cache();
         for mapper in converters.mappers.values() {
-            mapper.restore_sequence(&self.store);
+            mapper.restore_numbers(&self.store);
         }
         let table = Arc::new(RoutingTable::new(routes, converters));
         *self.routing.write() = table.clone();
@@ -162,9 +162,18 @@ impl Pipeline {
         describer: Option<Describer<'_>>,
     ) -> Result<Commit, Rejection> {
         match target {
-            Target::Map(map) => self.prepare_events(map, MapInput::Records(records, format), describer).await,
+            Target::Map(map) => {
+                self.prepare_events(map, MapInput::Records(records, format), describer, Turn::Whole).await
+            }
             Target::Transport(transport) => self.prepare_payloads(transport, &records),
         }
+    }
+
+    /// The target's name, if it is a map whose submissions should first try a short turn.
+    pub(super) fn with_short_turns<'t>(&self, target: &'t Target) -> Option<&'t str> {
+        target
+            .map()
+            .filter(|name| self.routing.read().maps.get(*name).is_some_and(|map| map.takes_short_turns()))
     }
 
     /// Has `build` make a commit from a body of this size, within the node's memory. `build` runs in the caller's task
@@ -240,9 +249,8 @@ impl Pipeline {
         original: Option<MessageId>,
     ) -> Result<Accepted, Rejection> {
         let lineage = Lineage { original: original.map(|id| (id, progress.from)), replay_of: None };
-        let commit = self
-            .prepare_events(map, MapInput::Chunk(ChunkEvents::Json(events), metadata, lineage), None)
-            .await?;
+        let chunk = FileChunk { events: ChunkEvents::Json(events), metadata, lineage };
+        let commit = self.prepare_events(map, MapInput::Chunks(vec![chunk]), None, Turn::Whole).await?;
         self.admit_chunk(commit, progress).await
     }
 
@@ -264,7 +272,8 @@ impl Pipeline {
         transport: &str,
         events: Vec<Replayed>,
     ) -> Result<Commit, Rejection> {
-        self.prepare_events(map, MapInput::Replay { events, transport: transport.into() }, None).await
+        self.prepare_events(map, MapInput::Replay { events, transport: transport.into() }, None, Turn::Whole)
+            .await
     }
 
     /// Counts a rejection against its map, if it was for a bad event.
@@ -325,15 +334,20 @@ impl Pipeline {
         map: &str,
         mut input: MapInput,
         describer: Option<Describer<'_>>,
+        turn: Turn,
     ) -> Result<Commit, Rejection> {
         let map = self.routing.read().map(map)?.clone();
         match &mut input {
             MapInput::Records(records, _) => map.converter.select_metadata(records, describer),
-            MapInput::Chunk(_, metadata, _) => *metadata = map.converter.metadata_paths.select(metadata),
+            MapInput::Chunks(chunks) => {
+                for FileChunk { metadata, .. } in chunks {
+                    *metadata = map.converter.metadata_paths.select(metadata);
+                }
+            }
             MapInput::Replay { .. } => {}
         }
         let size = input.size();
-        let mut states = MapStates::lock(&map.converter, &self.store).await?;
+        let mut states = MapStates::lock(&map.converter, &self.store, turn).await?;
         if size <= MAX_INLINE_BYTES && !map.converter.has_plugin() {
             let mut collector =
                 Collector::new(&map, &input, Arrival::now(&self.ids), self.memory.lease_inline());

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use towline_connector::queues::{Ending, Format, Get, Reply};
 use towline_connector::{Rejection, RejectionKind};
 use towline_mapping_log::Fate;
-use towline_store::{Batch, Bookmark, Content, Message, Pick, Position, Selection};
+use towline_store::{Batch, Bookmark, Content, CorrelationKey, Message, Pick, Position, Reader, Selection};
 
 use super::{LeaseGuard, Queue};
 use crate::view::{MAX_PAGE_BYTES, MessageView, Page};
@@ -35,6 +35,16 @@ impl Selector {
     /// True if it must look into each message, and so may pass over many.
     fn is_selective(&self) -> bool {
         self.correlation_id.is_some() || self.target.is_some()
+    }
+
+    fn selection(&self, from: Bookmark) -> Selection {
+        let lane = self.priority.map(|priority| Bookmark::lane_from(Position { priority, seq: 0 }));
+        Selection {
+            after: lane.unwrap_or_default().later(from),
+            is_sparse: self.is_selective(),
+            wanted: self.correlation_id.as_ref().map(|id| CorrelationKey::of(id.as_bytes())),
+            ..Selection::default()
+        }
     }
 
     fn matches(&self, message: &Message) -> bool {
@@ -117,7 +127,9 @@ impl Queue {
             let from = if returns == last_returns { searched_to } else { Bookmark::default() };
             last_returns = returns;
             searched_to = store.end(self.id);
-            if store.has_unclaimed(self.id) {
+            if let Some(batch) = self.claim_read_ahead(selector) {
+                return Ok(Some(batch));
+            } else if store.has_unclaimed(self.id) {
                 let queue = self.clone();
                 let selector = selector.clone();
                 let batch = read_blocking(move || queue.claim(&selector, from)).await?;
@@ -139,20 +151,23 @@ impl Queue {
         }
     }
 
+    /// Claims one message if that needs no disk, and so no other thread.
+    fn claim_read_ahead(&self, selector: &Selector) -> Option<Batch> {
+        let mut reader = self.reader.try_lock().filter(|_| selector.max == 1 && !selector.is_selective())?;
+        let selection = Selection { only_read_ahead: true, ..selector.selection(Bookmark::default()) };
+        self.scan(&mut reader, selector, selection).ok().filter(|batch| !batch.is_empty())
+    }
+
     fn claim(&self, selector: &Selector, from: Bookmark) -> io::Result<Batch> {
         // A selective search can be long, so it has a reader of its own and keeps no other get waiting.
-        let mut own_reader;
-        let mut shared_reader;
-        let reader = if selector.is_selective() {
-            own_reader = self.pipeline.store().reader();
-            &mut own_reader
+        if selector.is_selective() {
+            self.scan(&mut self.pipeline.store().reader(), selector, selector.selection(from))
         } else {
-            shared_reader = self.reader.lock();
-            &mut *shared_reader
-        };
-        let lane = selector.priority.map(|priority| Bookmark::lane_from(Position { priority, seq: 0 }));
-        let after = lane.unwrap_or_default().later(from);
-        let selection = Selection { after, is_sparse: selector.is_selective(), ..Selection::default() };
+            self.scan(&mut self.reader.lock(), selector, selector.selection(from))
+        }
+    }
+
+    fn scan(&self, reader: &mut Reader, selector: &Selector, selection: Selection) -> io::Result<Batch> {
         // A message is given alone for its last try, so that its neighbours are never moved aside with it.
         let alone_from =
             self.backout_threshold.map_or(u64::MAX, |threshold| threshold.saturating_sub(1).max(1));

@@ -1,5 +1,7 @@
 //! Full queues, full disks, and how disk, memory and start-up grow with the backlog.
 
+use std::sync::Arc;
+
 use super::rig::{Rig, SMALL, messages, numbers, queue, transaction};
 use crate::*;
 
@@ -161,4 +163,75 @@ fn a_claim_stays_within_its_bytes_but_takes_at_least_one_message() {
     assert_eq!((numbers(&first), numbers(&second)), (vec![0], vec![1, 2, 3]));
     drop(first);
     assert_eq!(numbers(&rig.claim(queue("q"), 3)), [0, 4, 5]);
+}
+
+#[test]
+fn a_chain_commits_nothing_after_its_first_failure() {
+    let mut rig = Rig::new(SMALL);
+    rig.limit(queue("q"), Policy { max_depth: 3, ..Policy::default() });
+    let [first, second] = [(); 2].map(|()| Arc::new(Chain::default()));
+    let put = |number, count, chains: &[&Arc<Chain>]| {
+        let mut change = transaction(|change| change.append(queue("q"), messages(number..number + count)));
+        chains.iter().for_each(|chain| _ = change.follow(Arc::clone(chain)));
+        change
+    };
+    let results = rig.commit_all(vec![
+        put(0, 1, &[&first]),
+        put(1, 3, &[&first]),
+        put(4, 1, &[&first, &second]),
+        put(5, 1, &[&second]),
+        put(6, 1, &[]),
+    ]);
+    use CommitError::{ChainBroken, QueueFull};
+    assert!(matches!(
+        results[..],
+        [Ok(()), Err(QueueFull { .. }), Err(ChainBroken), Err(ChainBroken), Ok(())]
+    ));
+    assert_eq!((first.committed(), second.committed(), rig.deliver(queue("q"), 9)), (1, 0, vec![0, 6]));
+}
+
+#[test]
+fn a_search_by_key_passes_over_what_it_has_read_and_misses_nothing() {
+    let (mut rig, mut rng) = (Rig::new(SMALL), fastrand::Rng::with_seed(1));
+    let (mut queued, mut leased, mut looked_at) = (Vec::new(), Vec::new(), 0);
+    for number in 0..3000 {
+        let attributes = Attributes {
+            correlation_id: Some(rng.u16(..2000).to_le_bytes().into()),
+            ..Attributes::default()
+        };
+        let (priority, mut one) = (rng.u8(..2), Messages::default());
+        one.push(
+            &Draft {
+                priority,
+                attributes: Some(&attributes),
+                ..Draft::new(MessageId(number), 0, Content::Text)
+            },
+            b"x",
+        );
+        rig.commit(|change| change.append(queue("q"), one.into())).unwrap();
+        queued.push((1 - priority, number, attributes.correlation_id));
+
+        let id = Some(Vec::from(rng.u16(..2000).to_le_bytes()));
+        let selection = Selection { wanted: id.as_deref().map(CorrelationKey::of), ..Selection::default() };
+        let pick = |_, message: &Message| {
+            looked_at += 1;
+            if message.attributes().correlation_id == id { Pick::TakeLast } else { Pick::Skip }
+        };
+        let batch = Reader::new(rig.writer.shared.clone()).scan(queue("q"), selection, pick).unwrap();
+        let held = Vec::from_iter(leased.iter().flat_map(numbers));
+        let expected =
+            queued.iter().filter(|each| each.2 == id && !held.contains(&each.1)).min().map(|each| each.1);
+        assert_eq!(numbers(&batch), Vec::from_iter(expected));
+        if rng.bool() {
+            queued.retain(|each| Some(each.1) != expected);
+            rig.commit(|change| change.remove(batch, Reason::Delivered)).unwrap();
+        } else {
+            leased.push(batch);
+        }
+        if number % 200 == 0 {
+            leased.clear();
+            rig.settle().unwrap();
+        }
+    }
+    assert!(looked_at < 3000 * 200, "{looked_at}");
 }

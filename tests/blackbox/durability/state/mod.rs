@@ -1,5 +1,6 @@
 //! What maps remember: `previous` and `on_change`.
 
+mod callers;
 mod edits;
 mod files;
 mod limits;

@@ -1,4 +1,4 @@
-//! `log replay` and `map diff` give an event the previous values that it saw.
+//! What `log replay` and `map diff` give an event as `previous`, and make of `on_change`.
 
 use serde_json::json;
 
@@ -83,4 +83,68 @@ fn a_remembered_secret_reaches_no_log_even_after_the_map_has_dropped_it() {
         assert!(!String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("sesame"), "{file:?}");
     }
     assert!(!site.read("stderr").contains("sesame"));
+}
+
+/// Events whose `count` and `key` are the wrong ones to read.
+fn with_other_fields(keys_and_counts: &[(&str, i64)]) -> String {
+    let event = |(key, count): &(&str, i64)| {
+        json!({"key": "a", "count": 5, "real_key": key, "real_count": count}).to_string()
+    };
+    keys_and_counts.iter().map(event).collect()
+}
+
+fn mended(map: &str) -> String {
+    map.replace("key: string", "key: {type: string, path: real_key}")
+        .replace("count: int64", "count: {type: int64, path: real_count}")
+}
+
+#[test]
+fn after_a_path_is_mended_no_event_is_compared_with_a_value_from_the_wrong_one() {
+    let site = logging(COUNTER);
+    let node = site.start();
+    post(&node, with_other_fields(&[("a", 1000), ("b", 50), ("a", 1003)]));
+    node.stop();
+    set_map(&site, &mended(COUNTER));
+    let node = site.start();
+    post(&node, with_other_fields(&[("a", 1009), ("b", 57)]));
+    assert_eq!(site.browse("t")[3]["payload"], "a,0");
+    assert_has(&site.ok("map diff"), &["- a,0\n+ a,3\n", "4 of 5 payloads would change"]);
+
+    site.ok("log replay --yes --changed --replace-queued --field count=1003");
+    assert_eq!(site.browse("t")[4]["payload"], "a,3");
+    site.ok("log replay --yes --changed --replace-queued");
+    assert_has(&site.ok("map diff"), &["0 of 5 payloads would change"]);
+    assert_eq!(delivered(&site), ["a,0", "b,0", "a,3", "a,6", "b,7"]);
+}
+
+#[test]
+fn on_change_is_judged_again_where_the_period_has_an_event_to_compare_with() {
+    let map =
+        "\n    inputs: {key: string, count: int64}\n    on_change: {key: key}\n    payload: {ascii: {}}";
+    let site = logging(map);
+    let node = site.start();
+    post(&node, with_other_fields(&[("a", 1)]));
+    let since = jiff::Timestamp::now();
+    post(&node, with_other_fields(&[("a", 2), ("a", 2), ("a", 3)]));
+    set_map(&site, &mended(map));
+    site.ok("reload");
+    assert_has(
+        &site.ok(&format!("log replay --yes --changed --since {since}")),
+        &["replayed 0", "3 filtered events left out"],
+    );
+    for _ in 0..2 {
+        site.ok("log replay --yes --changed --replace-queued");
+    }
+    assert_eq!(delivered(&site), ["a,1", "a,2", "a,3"]);
+}
+
+#[test]
+fn an_event_after_a_gap_in_the_log_keeps_the_previous_values_that_it_saw() {
+    let site = logging(COUNTER);
+    for (number, is_logged) in [(1, true), (2, true), (4, false), (8, true), (16, true)] {
+        site.configure(&format!("{HELD}, mapping_log: {{enabled: {is_logged}}}"), &site.read("more.yaml"));
+        site.write("event.json", count("a", number));
+        site.ok("send p event.json");
+    }
+    assert_has(&site.ok("map diff"), &["0 of 4 payloads would change"]);
 }

@@ -113,15 +113,28 @@ pub fn compile(project: &Project, query: &Query) -> Result<Filter> {
     query.compile(&project.input_paths()).map_err(|error| Error::Usage(error.to_string()))
 }
 
-/// Says why a search may have found nothing.
-fn explain_absence(project: &Project, query: &Query) -> Result {
+fn check_name(project: &Project, query: &Query) -> Result {
     let known = [project.names("transports"), project.names("queues"), vec![DEAD_LETTER_QUEUE]].concat();
     if let Some(name) = query.transport.as_ref().filter(|name| !known.contains(&name.as_str())) {
         return Err(Error::Usage(format!("there is no transport `{name}`; {}", suggest(name, known))));
     }
+    Ok(())
+}
+
+/// Says why a search may have found nothing.
+fn explain_absence(project: &Project, query: &Query) -> Result {
+    check_name(project, query)?;
     let inputs = project.input_paths();
     let mut fields = query.field.iter().filter_map(|field| Some(field.split_once('=')?.0.trim()));
     let help = match (fields.find(|name| inputs.iter().all(|input| input.name != *name)), query.status) {
+        (Some(_), _)
+            if query
+                .transport
+                .as_ref()
+                .is_some_and(|name| project.names("queues").contains(&name.as_str())) =>
+        {
+            "; a local queue's messages have no inputs, so use `--grep`".into()
+        }
         (Some(name), _) => {
             let names = BTreeSet::from_iter(inputs.iter().map(|input| input.name.as_str()));
             format!("; no map has an input `{name}`: {}", suggest(name, names))
@@ -130,6 +143,9 @@ fn explain_absence(project: &Project, query: &Query) -> Result {
             "; those that a destination refused for good are `--status dead_lettered`".into()
         }
         (_, Some(_)) => String::new(),
+        (_, None) if query.grep.is_some() || !query.field.is_empty() => {
+            "; only transports and queues with `mapping_log` were searched".into()
+        }
         (_, None) => "; a transport logs only if it sets `mapping_log`".into(),
     };
     Ok(writeln!(io::stderr(), "no logged message matches{help}")?)

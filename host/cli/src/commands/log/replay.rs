@@ -8,7 +8,7 @@ use towline_mapping_log::Query;
 use towline_node::Project;
 use towline_replay::Options;
 
-use super::{FilterArguments, compile, explain_absence};
+use super::{FilterArguments, check_name, compile};
 use crate::error::{Error, Result};
 use crate::output::{Report, confirm, count, printable};
 use crate::session::Session;
@@ -49,9 +49,10 @@ pub async fn replay(project: &Project, arguments: ReplayArguments) -> Result {
         Ok(client.replay(request.clone()).await?)
     };
     let (mut done, end) = Session::for_maps(project).await?.run(rehearse).await?;
-    if done.replayed + done.unchanged + done.impossible + done.skipped == 0 {
-        explain_absence(project, &query)?;
-        return Err(Error::Failed("nothing was replayed".into()));
+    if done.replayed + done.unchanged + done.not_compared + done.impossible + done.skipped == 0 {
+        check_name(project, &query)?;
+        let help = "only what a map has accepted, for a transport with `mapping_log`, can be replayed";
+        return Err(Error::Failed(format!("no such event matches, and nothing was replayed; {help}")));
     }
     if done.replayed > 0 {
         if !yes {
@@ -70,6 +71,10 @@ pub async fn replay(project: &Project, arguments: ReplayArguments) -> Result {
     });
     if done.impossible > 0 && !skip_errors {
         return Err(Error::Failed(format!("{} could not be replayed", count(done.impossible, "message"))));
+    } else if query.since.is_some() && !done.logs_start.is_empty() && !skip_errors {
+        return Err(Error::Failed(
+            "the first part of that period has left the log, and was not replayed".into(),
+        ));
     }
     Ok(())
 }
@@ -82,13 +87,19 @@ fn print_details(out: &mut dyn Write, report: &towline_replay::Report, options: 
     };
     let details = [
         (report.unchanged, "event", "unchanged, and left out"),
+        (
+            report.unchanged_and_lost,
+            "event",
+            "among those never arrived; `--status purged`, `expired` or `evicted` sends such",
+        ),
+        (
+            report.not_compared,
+            "filtered event",
+            "left out, as `on_change` has nothing earlier in the period to compare with",
+        ),
         (report.replaced, "earlier message", "taken off the queue"),
         (report.still_queued, "earlier message", still_queued),
-        (
-            report.without_original,
-            "event",
-            "with only the values that were read at the time, as the original has left the log",
-        ),
+        (report.without_original, "event", "taken from the logged input, as the original has left the log"),
         (report.impossible + report.skipped, "event", "left out, such as:"),
     ];
     for (number, noun, what) in details.into_iter().filter(|(number, ..)| *number > 0) {
@@ -96,6 +107,12 @@ fn print_details(out: &mut dyn Write, report: &towline_replay::Report, options: 
     }
     for (id, reason) in &report.reasons {
         writeln!(out, "    {id}  {}", printable(reason))?;
+    }
+    for (transport, start) in &report.logs_start {
+        writeln!(
+            out,
+            "  the log of {transport} goes back only to {start:.3}; earlier messages stay as they are, even if they are queued"
+        )?;
     }
     Ok(())
 }

@@ -143,44 +143,37 @@ impl Folder {
         Ok(path)
     }
 
-    /// Moves a file into a folder of its own under `.working`. The inner error is about this file alone.
-    pub fn claim(&self, file: &Path, id: &str, length: u64) -> io::Result<io::Result<Claimed>> {
-        self.claim_as(file, file.file_name().unwrap_or_default(), id, length)
-    }
-
-    /// Like [`Self::claim`], and gives the file this name.
-    pub fn claim_as(
-        &self,
-        file: &Path,
-        name: &OsStr,
-        id: &str,
-        length: u64,
-    ) -> io::Result<io::Result<Claimed>> {
-        let working = self.subfolder(".working", id)?;
-        let own = working.join(format!("{id}-{length}"));
+    /// Moves a file into a folder of its own under `.working`, and gives it this name. The inner error is about this file
+    /// alone. [`Self::sync_claims`] must follow.
+    pub fn claim(&self, file: &Path, name: &OsStr, id: &str, length: u64) -> io::Result<io::Result<Claimed>> {
+        let own = self.subfolder(".working", id)?.join(format!("{id}-{length}"));
         fs::create_dir(&own)?;
         let path = own.join(name);
         if let Err(error) = fs::rename(file, &path) {
             _ = fs::remove_dir(&own);
             return Ok(Err(error));
         }
-        // The file's events must not be committed while a power cut could still put it back.
-        for folder in [&own, &working, file.parent().unwrap_or(&self.path)] {
-            File::open(folder)?.sync_all()?;
-        }
         Ok(Ok(Claimed { path, id: id.into(), length }))
     }
 
-    /// Finds a file that an earlier run, or an earlier try, was working on. Whatever else lies there is left alone.
+    /// Makes claims last, since a file's events must not be committed while a power cut could still put it back `from`
+    /// where it came.
+    pub fn sync_claims(&self, claims: &[Claimed], from: &Path) -> io::Result<()> {
+        let own = claims.iter().filter_map(|claimed| claimed.path.parent());
+        own.chain([&*self.path.join(".working"), from]).try_for_each(sync_folder)
+    }
+
+    /// Finds the first file that an earlier run, or an earlier try, has claimed. Whatever else lies there is left alone.
     pub fn claimed(&self) -> io::Result<Option<Claimed>> {
-        let claims = match fs::read_dir(self.path.join(".working")) {
+        let mut claims = match fs::read_dir(self.path.join(".working")) {
             Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
                 return Ok(None);
             }
-            claims => claims?,
+            claims => claims?.collect::<io::Result<Vec<_>>>()?,
         };
+        // The ids of one run rise.
+        claims.sort_by_cached_key(fs::DirEntry::file_name);
         for own in claims {
-            let own = own?;
             let name = own.file_name().to_string_lossy().into_owned();
             let (id, length) = name.split_once('-').unwrap_or((&name, ""));
             let is_ours = id.len() == ID_LENGTH && id.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -208,14 +201,29 @@ impl Folder {
         Ok(None)
     }
 
-    /// Moves a file to `done`, and keeps its receipt.
-    pub fn finish(&self, claimed: &Claimed, mut receipt: Receipt) -> io::Result<()> {
-        let target = self.free_name("done", claimed)?;
-        let dropped = claimed.path.file_name().filter(|name| target.file_name() != Some(name));
-        receipt.name = dropped.and_then(OsStr::to_str).map(Into::into);
-        let kept = self.subfolder(".taken", &claimed.id)?.join(target.file_name().unwrap_or_default());
-        write_new(&kept, &serde_json::to_vec(&receipt)?)?;
-        put_away(claimed, &target)
+    /// Moves files to `done`, and keeps their receipts.
+    pub fn finish(&self, files: &mut [(Claimed, Receipt)]) -> io::Result<()> {
+        for (claimed, receipt) in &mut *files {
+            let target = self.free_name("done", claimed)?;
+            let dropped = claimed.path.file_name().filter(|name| target.file_name() != Some(name));
+            receipt.name = dropped.and_then(OsStr::to_str).map(Into::into);
+            let kept = self.subfolder(".taken", &claimed.id)?.join(target.file_name().unwrap_or_default());
+            write_new(&kept, &serde_json::to_vec(&receipt)?)?;
+            fs::rename(&claimed.path, target)?;
+        }
+        self.end_claims(files.iter().map(|(claimed, _)| claimed), &self.done())
+    }
+
+    /// Removes the folders of claims whose files have been moved `to` another, and makes all of that last.
+    fn end_claims<'a>(&self, claims: impl Iterator<Item = &'a Claimed>, to: &Path) -> io::Result<()> {
+        sync_folder(to)?;
+        for Claimed { path, id, .. } in claims {
+            let Some(own) = path.parent().filter(|own| fs::remove_dir(own).is_err()) else { continue };
+            sync_folder(own)?;
+            // Anything left in the claim's folder would be taken for the claimed file.
+            _ = fs::rename(own, own.with_file_name(format!("left-{id}")));
+        }
+        sync_folder(&self.path.join(".working"))
     }
 
     /// Moves a file to `failed`, with the reason beside it.
@@ -225,7 +233,8 @@ impl Folder {
         // The reason repeats a little of the file, so it is for the same readers.
         let mode = fs::symlink_metadata(&claimed.path)?.mode() & 0o644 | 0o600;
         _ = note.set_permissions(PermissionsExt::from_mode(mode));
-        put_away(claimed, &target)
+        fs::rename(&claimed.path, &target)?;
+        self.end_claims([claimed].into_iter(), &self.path.join("failed"))
     }
 
     /// A path in `subfolder` at which neither the file nor its reason overwrites anything.
@@ -297,17 +306,8 @@ fn write_new(path: &Path, content: &[u8]) -> io::Result<File> {
     Ok(file)
 }
 
-fn put_away(claimed: &Claimed, target: &Path) -> io::Result<()> {
-    fs::rename(&claimed.path, target)?;
-    for folder in [target, &claimed.path].into_iter().filter_map(Path::parent) {
-        File::open(folder)?.sync_all()?;
-    }
-    if let Some(own) = claimed.path.parent() {
-        // Anything left in the claim's folder would be taken for the claimed file.
-        _ = fs::remove_dir(own)
-            .or_else(|_| fs::rename(own, own.with_file_name(format!("left-{}", claimed.id))));
-    }
-    Ok(())
+fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
 }
 
 #[cfg(test)]
@@ -321,11 +321,11 @@ mod tests {
         let dropped = folder.path.join("a.csv");
         let id = "7".repeat(ID_LENGTH);
         fs::write(&dropped, "1\n").unwrap();
-        folder.claim(&dropped, &id, 2).unwrap().unwrap();
+        folder.claim(&dropped, "a.csv".as_ref(), &id, 2).unwrap().unwrap();
 
         let found = folder.claimed().unwrap().unwrap();
         assert_eq!((&found.id, found.length), (&id, 2));
-        folder.finish(&found, Receipt { length: 2, hash: None, events: 1, name: None }).unwrap();
+        folder.finish(&mut [(found, Receipt { length: 2, hash: None, events: 1, name: None })]).unwrap();
         assert!(folder.claimed().unwrap().is_none());
         assert!(folder.changed_files().is_empty());
 

@@ -1,7 +1,10 @@
 //! Takes a drop folder's files, one after another.
 
+mod group;
+
 use std::fs::File;
 use std::io;
+use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -46,7 +49,10 @@ pub(super) struct DropFolder {
 
 /// What is to be done next.
 enum Work {
-    Claimed(Claimed),
+    /// A file that an earlier run, or an earlier try, has claimed.
+    Resumed(Claimed),
+    /// Files that have just been claimed, oldest first.
+    Claimed(Vec<Claimed>),
     Changed(ChangedFile),
     /// No file is ready. If one waits for an operator, this says why.
     Nothing(Option<String>),
@@ -96,8 +102,15 @@ impl DropFolder {
     pub async fn run(self: Arc<Self>, mut stop: watch::Receiver<()>) {
         let work = async {
             let mut has_failed = false;
+            let mut group_size = 1;
             loop {
-                let taken = self.take_one(stop.clone()).await;
+                let taken = self.take_next(group_size, stop.clone()).await;
+                // Groups grow only while all goes well, so that files which must wait mostly do so where they were dropped.
+                group_size = if matches!(taken, Ok(Duration::ZERO)) {
+                    group::MAX_FILES.min(2 * group_size)
+                } else {
+                    1
+                };
                 // With a backlog, it may be long before a turn with nothing to do reports the present state.
                 if std::mem::replace(&mut has_failed, taken.is_err()) && matches!(taken, Ok(Duration::ZERO)) {
                     self.set_problem(None);
@@ -153,47 +166,78 @@ impl DropFolder {
         self.files.record_end(&self.map, path)
     }
 
-    fn find_work(&self) -> io::Result<Work> {
+    fn find_work(&self, group_size: usize) -> io::Result<Work> {
         if let Some(claimed) = self.folder.claimed()? {
-            return Ok(Work::Claimed(claimed));
+            // The try that claimed it may have failed before its sync.
+            self.folder.sync_claims(std::slice::from_ref(&claimed), &self.folder.path)?;
+            return Ok(Work::Resumed(claimed));
         }
         let mut backlog = self.backlog.lock();
+        let mut group = Vec::new();
         while let Some((path, length)) = backlog.next(&self.folder, |file| self.record_end(file))? {
             if path.parent() != Some(&self.folder.path) {
-                match self.folder.receipt(&path).filter(|receipt| receipt.length != length) {
+                // One that is passed over here comes again after the next scan.
+                match self
+                    .folder
+                    .receipt(&path)
+                    .filter(|receipt| receipt.length != length && group.is_empty())
+                {
                     Some(receipt) => return Ok(Work::Changed(ChangedFile { path, length, receipt })),
                     None => continue,
                 }
             }
-            match self.folder.claim(&path, &self.files.new_id().to_string(), length)? {
+            let name = path.file_name().unwrap_or_default();
+            match self.folder.claim(&path, name, &self.files.new_id().to_string(), length)? {
                 Ok(claimed) => {
                     backlog.forget(&path);
-                    return Ok(Work::Claimed(claimed));
+                    group.push(claimed);
+                    if group.len() == group_size || length > group::MAX_SMALL_BYTES {
+                        break;
+                    }
                 }
                 Err(error) => backlog.pass_over(&path, &error),
             }
         }
-        Ok(Work::Nothing(backlog.problem()))
+        if group.is_empty() {
+            return Ok(Work::Nothing(backlog.problem()));
+        }
+        self.folder.sync_claims(&group, &self.folder.path)?;
+        Ok(Work::Claimed(group))
     }
 
-    /// Takes one file if one is ready, and gives the pause before the next. An error is one that trying again may mend.
-    async fn take_one(self: &Arc<Self>, mut stop: watch::Receiver<()>) -> Result<Duration, Rejection> {
-        let work = self.on_disk(Self::find_work).await;
+    /// Takes up to so many files that are ready, and gives the pause before the next. An error is one that trying again
+    /// may mend.
+    async fn take_next(
+        self: &Arc<Self>,
+        group_size: usize,
+        mut stop: watch::Receiver<()>,
+    ) -> Result<Duration, Rejection> {
+        let work = self.on_disk(move |this| this.find_work(group_size)).await;
         let work =
             work.map_err(|error| Rejection::unavailable(format!("its folder cannot be used: {error}")))?;
-        let claimed_id = if let Work::Claimed(claimed) = &work { Some(claimed.id.as_str()) } else { None };
-        self.check_unfinished(claimed_id).await?;
-        let claimed = match work {
-            Work::Claimed(claimed) => claimed,
+        let resumed_id = if let Work::Resumed(claimed) = &work { Some(claimed.id.as_str()) } else { None };
+        self.check_unfinished(resumed_id).await?;
+        match work {
+            Work::Resumed(claimed) => _ = self.take_alone(claimed, &mut stop).await?,
+            Work::Claimed(group) => self.take_group(group, &mut stop).await?,
             Work::Changed(changed) => return self.take_again(changed).await,
             Work::Nothing(problem) => {
                 self.set_problem(problem);
                 return Ok(self.poll);
             }
-        };
+        }
+        Ok(Duration::ZERO)
+    }
+
+    /// Accepts the rest of one file and puts it away, unless a stop comes first.
+    async fn take_alone(
+        self: &Arc<Self>,
+        claimed: Claimed,
+        stop: &mut watch::Receiver<()>,
+    ) -> Result<ControlFlow<()>, Rejection> {
         let loaded = tokio::select! {
             loaded = self.load(&claimed) => loaded,
-            _ = stop.changed() => return Ok(Duration::ZERO),
+            _ = stop.changed() => return Ok(ControlFlow::Break(())),
         };
         if let Err(rejection) = &loaded
             && rejection.kind == RejectionKind::Unavailable
@@ -205,10 +249,10 @@ impl DropFolder {
             self.files.clear_unfinished(None).await?;
         }
         match loaded {
-            Ok(receipt) => self.finish(claimed, receipt).await?,
+            Ok(receipt) => self.finish(vec![(claimed, receipt)]).await?,
             Err(rejection) => self.fail(claimed, &rejection).await?,
         }
-        Ok(Duration::ZERO)
+        Ok(ControlFlow::Continue(()))
     }
 
     /// Claims a file that has changed in `done`, to go on after the events that it had.
@@ -226,9 +270,11 @@ impl DropFolder {
             }
             // A bad file is claimed with a length of 0, so that it fails after a crash too.
             let length = if checked.is_ok() { length } else { 0 };
-            let claimed = this.folder.claim_as(&path, receipt.name_of(&path), &id, length)?;
+            let claimed = this.folder.claim(&path, receipt.name_of(&path), &id, length)?;
             let claimed = claimed.inspect_err(|error| this.backlog.lock().pass_over(&path, error));
-            Ok(claimed.ok().map(|claimed| (claimed, checked)))
+            let Ok(claimed) = claimed else { return Ok(None) };
+            this.folder.sync_claims(std::slice::from_ref(&claimed), &this.folder.done())?;
+            Ok(Some((claimed, checked)))
         };
         match self.on_disk(claim).await.inspect_err(|_| self.files.forget(&key))? {
             Some((claimed, Err(rejection))) => self.fail(claimed, &rejection).await?,
@@ -238,14 +284,19 @@ impl DropFolder {
         Ok(Duration::ZERO)
     }
 
-    async fn finish(self: &Arc<Self>, claimed: Claimed, receipt: Receipt) -> Result<(), Rejection> {
-        let name = shown_name(&claimed.path);
-        let key = progress_key(&claimed.id);
-        let events = receipt.events;
-        let moved = self.on_disk(move |this| this.folder.finish(&claimed, receipt)).await;
-        moved.map_err(|error| Rejection::unavailable(format!("{name} cannot be moved to done/: {error}")))?;
-        self.files.forget(&key);
-        tracing::info!("listener {}: {name} is done, with {events} event(s)", self.name);
+    async fn finish(self: &Arc<Self>, mut files: Vec<(Claimed, Receipt)>) -> Result<(), Rejection> {
+        let put_away = move |this: &Self| {
+            this.folder.finish(&mut files).map_err(|error| {
+                let left = files.iter().map(|(claimed, _)| &claimed.path).find(|path| path.exists());
+                let name = left.map_or("a file".into(), |path| shown_name(path));
+                io::Error::other(format!("{name} cannot be moved to done/: {error}"))
+            })?;
+            Ok(files)
+        };
+        for (Claimed { path, id, .. }, Receipt { events, .. }) in self.on_disk(put_away).await? {
+            self.files.forget(&progress_key(&id));
+            tracing::info!("listener {}: {} is done, with {events} event(s)", self.name, shown_name(&path));
+        }
         Ok(())
     }
 
@@ -272,15 +323,32 @@ impl DropFolder {
 
     /// Accepts whatever of a file has not been accepted yet.
     async fn load(self: &Arc<Self>, claimed: &Claimed) -> Result<Receipt, Rejection> {
-        let Claimed { path, length, .. } = claimed.clone();
         let skipped = self.files.accepted_events(&progress_key(&claimed.id)).await;
-        if length == 0 {
+        if claimed.length == 0 {
             return Err(malformed(if skipped == 0 {
                 "it is empty"
             } else {
                 "it has changed since it was taken"
             }));
         }
+        let (CheckedFile { events, mut chunks }, receipt, ending) = self.check(claimed, skipped).await?;
+        while let Some(chunk) = chunks.recv().await.transpose()? {
+            if chunk.to < events {
+                self.note_unfinished(claimed);
+            }
+            let may_be_cut = ending != Ending::Whole && chunk.to == events;
+            self.submit(claimed, chunk, may_be_cut).await?;
+        }
+        Ok(receipt)
+    }
+
+    /// Checks all of a file. It gives the events after the first `skipped`, the file's receipt, and how it ends.
+    async fn check(
+        &self,
+        claimed: &Claimed,
+        skipped: u64,
+    ) -> Result<(CheckedFile, Receipt, Ending), Rejection> {
+        let Claimed { path, length, .. } = claimed.clone();
         let record_end = self.record_end(&path);
         let dropped_at = self.folder.path.join(path.file_name().unwrap_or_default());
         let inspect = move || {
@@ -293,15 +361,9 @@ impl DropFolder {
         };
         let inspected = spawn_blocking(inspect).await.map_err(Rejection::unavailable)?;
         let (file, hash, ending) = inspected.map_err(unreadable)?;
-        let CheckedFile { events, mut chunks } = self.files.check(&self.map, file).await?;
-        while let Some(chunk) = chunks.recv().await.transpose()? {
-            if chunk.to < events {
-                self.note_unfinished(claimed);
-            }
-            let may_be_cut = ending != Ending::Whole && chunk.to == events;
-            self.submit(claimed, chunk, may_be_cut).await?;
-        }
-        Ok(Receipt { length, hash: Some(hash), events, name: None })
+        let checked = self.files.check(&self.map, file).await?;
+        let receipt = Receipt { length, hash: Some(hash), events: checked.events, name: None };
+        Ok((checked, receipt, ending))
     }
 
     /// Offers a chunk until there is room for it, since starting again would check all of a large file each time.
