@@ -98,6 +98,16 @@ pub fn with_settings(site: &Site, settings: &str, load: Load) -> f64 {
     })
 }
 
+fn unbatched(site: &Site) -> f64 {
+    let (counter, load) = (Counter::up(), Load { events: 64_000, ..Load::BATCH });
+    configure(site, &counter.to().replace(", body: lines", ""), "transport: t, payload: {ascii: }", "");
+    let node = site.start();
+    rate(load.events, || {
+        load.post(node.address);
+        counter.wait_for(load.events);
+    })
+}
+
 /// Each event goes to so many transports, all with one destination.
 fn fanned_out(site: &Site, transports: usize, load: Load) -> f64 {
     let (counter, names) =
@@ -173,9 +183,10 @@ pub fn variants() {
     Faults::install(&mut slow).on("slow-sync");
     let names = [
         "16 callers, 500 events a request",
-        "the same, with the mapping log",
-        "the same, through a native plugin",
-        "the same, to 200 transports, in messages a second",
+        "the same, with the default of one message in each outgoing request",
+        "the same as the first, with the mapping log",
+        "the same as the first, through a native plugin",
+        "the same as the first, to 200 transports, in messages a second",
         "64 callers, 1 event a request, to 3 transports, with 10 ms a sync",
     ];
     let round = |()| {
@@ -183,7 +194,14 @@ pub fn variants() {
             ["", "mapping_log: {}", "custom_payload: {plugin: bench.so, transform: ascii}"]
                 .map(|settings| with_settings(&site, settings, Load::BATCH));
         let wide = 200.0 * fanned_out(&site, 200, Load { events: 32_000, ..Load::BATCH });
-        [plain, logged, native, wide, fanned_out(&slow, 3, Load { events: 12_800, ..Load::SINGLE })]
+        [
+            plain,
+            unbatched(&site),
+            logged,
+            native,
+            wide,
+            fanned_out(&slow, 3, Load { events: 12_800, ..Load::SINGLE }),
+        ]
     };
     println!("\n| Load | Events a second |\n|---|---|");
     names
