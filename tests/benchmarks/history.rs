@@ -32,7 +32,7 @@ fn fill(node: &Node, events: usize) -> String {
 fn site_with(counter: &Counter, settings: &str) -> Site {
     let site = Site::empty();
     let map = format!("maps: {{torque: {{transport: t, inputs: {INPUTS}, payload: {{ascii: }}}}}}");
-    site.configure(&format!("{}, store_and_forward: {{max_storage: 8GB}}, {settings}", counter.to()), &map);
+    site.configure(&format!("{}, {settings}", counter.to()), &map);
     site
 }
 

@@ -47,14 +47,14 @@ pub fn diff(
     converters: &Converters,
     mut visit: impl FnMut(Change) -> io::Result<()>,
 ) -> io::Result<Compared> {
-    let mut replays = find_replays(folders, filter)?;
+    let replays = find_replays(folders, filter)?;
     let mut compared = Compared::default();
-    for_each_retraced(folders, filter, converters, |event, remapper, read| {
+    for_each_retraced(folders, filter, converters, &replays, |event, remapper, read| {
         let entry = &event.first;
         if entry.map.is_none() || entry.replay_of.is_some() {
             return Ok(());
         }
-        let latest = replays.remove(&entry.id).map_or_else(|| event.version(), |replays| replays.latest);
+        let latest = replays.get(&entry.id).map_or_else(|| event.version(), |replays| replays.latest.clone());
         let Some(was) = latest.payloads.filter(|_| entry.has_whole_input()) else {
             compared.shortened += 1;
             return Ok(());

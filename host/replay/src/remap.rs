@@ -55,6 +55,8 @@ pub(crate) struct Reread {
     /// What it sees as `previous`.
     pub previous: Option<Vec<u8>>,
     pub change: Change,
+    /// Its sequence number, or 0 if it has yet to get one.
+    pub sequence: u64,
 }
 
 /// The events of one original, one after another.
@@ -103,7 +105,14 @@ impl<'a> Remapper<'a> {
         let lacks_original = entry.original.is_some() && from_original.is_none();
         let json = from_original.unwrap_or_else(|| input.get().into());
         let previous = entry.previous.as_ref().map(|previous| previous.get().into());
-        Ok(Reread { converter, json, lacks_original, previous, change: Change::Passes })
+        Ok(Reread {
+            converter,
+            json,
+            lacks_original,
+            previous,
+            change: Change::Passes,
+            sequence: entry.sequence.unwrap_or(0),
+        })
     }
 
     /// The payloads of an event for its transport, if its first message had this id.
@@ -130,7 +139,7 @@ impl<'a> Remapper<'a> {
         take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
         let previous = event.previous.as_deref();
-        let replay = Replay { id, sequence: entry.sequence.unwrap_or(0), previous };
+        let replay = Replay { id, sequence: event.sequence, previous };
         let time = entry.first_time.unwrap_or(entry.time);
         event.converter.convert(
             &event.json,

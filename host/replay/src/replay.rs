@@ -50,6 +50,8 @@ pub struct Report {
     pub unchanged_and_lost: u64,
     /// How many filtered events were left out, since `on_change` has nothing in the period to compare them with.
     pub not_compared: u64,
+    /// How many events of maps with `previous` or `on_change` are missing from the logs, within the period.
+    pub missing: u64,
     /// Each log that no longer has the start of the period, with the time of its oldest message.
     pub logs_start: IndexMap<String, Timestamp>,
     /// How many earlier messages of the replayed events were taken off their queue.
@@ -81,7 +83,7 @@ struct Replay<'a> {
     filter: &'a Filter,
     options: Options,
     is_rehearsal: bool,
-    replays: HashMap<MessageId, Replays>,
+    replays: &'a HashMap<MessageId, Replays>,
     /// The events with replays that have been taken, since each can match more than once.
     taken: HashSet<MessageId>,
     /// The transports whose logs have had a match.
@@ -103,13 +105,14 @@ pub fn replay(
     pipeline.logs().flush();
     let folders = pipeline.logs().folders();
     let routing = pipeline.routing();
+    let replays = find_replays(folders, filter).map_err(Rejection::unavailable)?;
     let mut replay = Replay {
         pipeline,
         filter,
         options,
         is_rehearsal,
         matched: HashSet::new(),
-        replays: find_replays(folders, filter).map_err(Rejection::unavailable)?,
+        replays: &replays,
         taken: HashSet::new(),
         open: IndexMap::new(),
         report: Report::default(),
@@ -117,7 +120,7 @@ pub fn replay(
     let add = |event: &LoggedEvent, remapper: &Remapper, read| {
         replay.add(event, remapper, read).map_err(io::Error::other)
     };
-    let ended = for_each_retraced(folders, filter, &routing.converters, add)
+    let ended = for_each_retraced(folders, filter, &routing.converters, &replays, add)
         .map_err(|error| error.downcast().unwrap_or_else(Rejection::unavailable))
         .and_then(|end| (0..replay.open.len()).try_for_each(|index| replay.send(index)).map(|()| end));
     let progress = match replay.report.replayed {
@@ -126,7 +129,8 @@ pub fn replay(
         }
         _ => "nothing was replayed".into(),
     };
-    let end =
+    let end;
+    (end, replay.report.missing) =
         ended.map_err(|rejection| Rejection { error: format!("{rejection}\n{progress}"), ..rejection })?;
     for transport in replay.matched.into_iter().filter(|_| filter.id.is_none()) {
         let start = kept_since(folders, &transport).map_err(Rejection::unavailable)?;
@@ -245,7 +249,7 @@ impl Replay<'_> {
         chunk.events.push(Replayed {
             lineage: entry.lineage(),
             time: entry.first_time.unwrap_or(entry.time),
-            sequence: entry.sequence.unwrap_or(0),
+            sequence: read.sequence,
             input: read.json,
             previous,
         });

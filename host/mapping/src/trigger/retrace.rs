@@ -37,6 +37,10 @@ pub struct Retrace {
     last_ordinal: u64,
     /// True once an event is known to be missing, as those before the run are.
     has_gap: bool,
+    /// True once an event has seen other values than were logged, which are then of no use after a gap.
+    has_differed: bool,
+    /// How many events are missing between those that it has taken.
+    pub missing: u64,
     last: PreviousEvent,
 }
 
@@ -49,9 +53,13 @@ impl Retrace {
         event: &mut Event,
         logged: Logged,
     ) -> Result<(Option<&[u8]>, Change), Fault> {
-        if std::mem::replace(&mut self.last_ordinal, logged.ordinal) + 1 != logged.ordinal {
-            self.state.forget_keys();
+        let expected = std::mem::replace(&mut self.last_ordinal, logged.ordinal) + 1;
+        if logged.ordinal != expected {
+            self.missing += if expected > 1 { logged.ordinal.saturating_sub(expected) } else { 0 };
             self.has_gap = true;
+            if !self.has_differed {
+                self.state.forget_keys();
+            }
         }
         if self.state.is_overfull() {
             self.state.trim(&map.trigger);
@@ -62,6 +70,7 @@ impl Retrace {
         self.last.clear();
         let otherwise = logged.previous.filter(|_| self.has_gap);
         let passes = map.evaluate_next_or(event, 0, &mut self.state, otherwise, &mut self.last)?;
+        self.has_differed |= self.last.json() != logged.previous;
         let change = match map.trigger.on_change.as_ref().filter(|_| passes) {
             None => Change::Passes,
             Some(on_change) if logged.was_sent => {

@@ -139,12 +139,36 @@ fn on_change_is_judged_again_where_the_period_has_an_event_to_compare_with() {
 }
 
 #[test]
-fn an_event_after_a_gap_in_the_log_keeps_the_previous_values_that_it_saw() {
+fn a_gap_in_the_log_is_told_and_the_event_after_it_sees_the_logged_values_unless_those_were_misread() {
     let site = logging(COUNTER);
     for (number, is_logged) in [(1, true), (2, true), (4, false), (8, true), (16, true)] {
         site.configure(&format!("{HELD}, mapping_log: {{enabled: {is_logged}}}"), &site.read("more.yaml"));
-        site.write("event.json", count("a", number));
+        site.write(
+            "event.json",
+            json!({"key": "a", "count": number, "real_key": "a", "real_count": 100 * number}).to_string(),
+        );
         site.ok("send p event.json");
     }
     assert_has(&site.ok("map diff"), &["0 of 4 payloads would change"]);
+    set_map(&site, &mended(COUNTER));
+    assert_has(&site.ok("log replay --yes --changed --replace-queued"), &["1 event missing from the log"]);
+    assert_eq!(
+        Vec::from_iter(site.browse("t")[2..].iter().map(|each| &each["payload"])),
+        ["a,100", "a,600", "a,800"]
+    );
+}
+
+#[test]
+fn an_event_that_a_replay_has_numbered_keeps_that_number() {
+    let map = "\n    inputs: {key: string, count: int64}\n    when: count > 5\n    payload: {ascii: {fields: [$sequence, count]}}";
+    let site = logging(map);
+    let node = site.start();
+    post(&node, with_other_fields(&[("a", 7)]));
+    set_map(&site, &mended(map));
+    site.ok("reload");
+    for options in [" --changed", " --changed", " --status filtered"] {
+        site.ok(&format!("log replay --yes{options}"));
+    }
+    assert_has(&site.ok("map diff"), &["0 of 1 payload would change"]);
+    assert_eq!(delivered(&site), ["1,7", "1,7"]);
 }

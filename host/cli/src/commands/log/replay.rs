@@ -97,6 +97,7 @@ fn print_details(out: &mut dyn Write, report: &towline_replay::Report, options: 
             "filtered event",
             "left out, as `on_change` has nothing earlier in the period to compare with",
         ),
+        (report.missing, "event", "missing from the log, as after a crash, and so not mended"),
         (report.replaced, "earlier message", "taken off the queue"),
         (report.still_queued, "earlier message", still_queued),
         (report.without_original, "event", "taken from the logged input, as the original has left the log"),
