@@ -35,7 +35,7 @@ export function showFlow({ listeners, maps, transports }, order) {
 /** @param {HTMLElement} name @param {string} state @param {string} detail */
 function box(name, state, detail) {
   const item = make(`li.${state ? toneOf(state) : "idle"}`, make("b", name), state && badge(state), make("span.muted", detail));
-  // The cards have the same for the keyboard, and these change too often to keep its focus.
+  // The flow's links change too often to keep the keyboard's focus, and the cards can be reached without them.
   name.tabIndex = -1;
   return Object.assign(item, { title: detail });
 }

@@ -24,7 +24,7 @@ export function span(seconds) {
 function clockOf(timeZone) {
   const digits = "2-digit";
   const parts = /** @type {const} */ ({ year: "numeric", month: digits, day: digits, hour: digits, minute: digits, second: digits });
-  // Sweden writes the year first.
+  // The locale is Swedish because that puts the year first.
   return new Intl.DateTimeFormat("sv-SE", { timeZone, ...parts, fractionalSecondDigits: 3 });
 }
 

@@ -47,6 +47,6 @@ function show() {
   setText(byId("stale"), isStale ? `The node does not answer.${since} The page goes on trying.` : "");
 }
 
-// A timer of its own, since a call that hangs tells nothing.
+// Staleness has a timer of its own, since a call that hangs tells nothing.
 setInterval(() => document.hidden || show(), 500);
 document.addEventListener("visibilitychange", show);

@@ -61,7 +61,7 @@ fn check_empty(data_dir: &Path) -> Result<(), RestoreError> {
     }
     for entry in entries {
         let entry = entry?.file_name().to_string_lossy().into_owned();
-        // A new disk has the first of these, and `towline check` makes the second.
+        // A new disk has `lost+found`, and `towline check` makes `cache`.
         if !["lost+found", "cache"].contains(&&*entry) && !entry.starts_with(UNPACKING) {
             return Err(RestoreError::NotEmpty { path: data_dir.into(), entry });
         }

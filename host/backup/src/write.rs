@@ -81,7 +81,7 @@ impl<W: Write> Backup<'_, W> {
         for entry in entries.iter().filter(|entry| is_wanted(&entry.file_name().to_string_lossy())) {
             let path = Path::new(folder).join(entry.file_name());
             let file = match File::open(entry.path()) {
-                // The node has deleted or compressed it since the listing.
+                // The node has deleted or compressed the file since the listing.
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 file => file.map_err(|error| about(&path, &error))?,
             };

@@ -127,7 +127,7 @@ impl Trial {
         format: Option<InputFormat>,
         events: &mut Vec<Vec<u8>>,
     ) -> Result<(), String> {
-        // An error here comes again below.
+        // The rehearsal below gives any error of this reading too, with its line.
         _ = converter.read_record(record, format, |json| {
             self.count += 1;
             events.extend((events.len() < MAX_EVENTS).then(|| json.into()));

@@ -17,7 +17,7 @@ use super::transports::TransportSettings;
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "towline.yaml")]
 pub(super) struct Settings {
-    // These four are used before the rest is read, and are here for the schema.
+    // These four settings are used before the rest is read, and are here for the schema.
     /// The node itself.
     node: NodeSettings,
     /// More files with these same sections. `*` is a wildcard. A name defined twice is an error.

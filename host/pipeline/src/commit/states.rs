@@ -49,7 +49,7 @@ impl MapStates {
             if !is_ready {
                 shared = StateQueue::make_ready(mapper, shared, store).await?;
             }
-            // This must be asked before the ledgers are read.
+            // The chain is looked at before the ledgers, so that a commit in between cannot be missed by both.
             let is_behind = shared.unsynced.has_changes_sent();
             if mapper.map.trigger.remembers() {
                 let ledgers = mapper.transports.iter().map(|transport| {

@@ -63,7 +63,7 @@ impl Senders {
             (state.clone(), state.superseded.subscribe())
         };
         let failed_attempts = state.turn.clone().lock_owned().await;
-        // This comes after the subscription, so that a stop is either seen here or ends the turn.
+        // The check comes after the subscription, so that a stop is either seen here or ends the turn.
         if self.is_stopped(&sender.channel) {
             return Err(NoTurn::Stopped(sender.channel));
         }

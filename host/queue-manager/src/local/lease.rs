@@ -119,7 +119,7 @@ impl Queue {
     /// Counts a backout against each message. A lone one that reaches the threshold is moved, and this gives its new queue.
     async fn back_out(&self, batch: Batch, detail: &str) -> Result<Option<String>, CommitError> {
         let store = self.pipeline.store();
-        // This comes first, since another get can have the messages as soon as the backout is committed.
+        // The log line comes first, since another get can have the messages as soon as the backout is committed.
         self.recorder(&batch)(Fate::BackedOut, detail);
         if let [message] = batch.messages()
             && let Some(threshold) = self.backout_threshold

@@ -171,7 +171,7 @@ impl Folder {
             }
             claims => claims?.collect::<io::Result<Vec<_>>>()?,
         };
-        // The ids of one run rise.
+        // Claims are named by rising ids, so their names give the order of their files.
         claims.sort_by_cached_key(fs::DirEntry::file_name);
         for own in claims {
             let name = own.file_name().to_string_lossy().into_owned();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use tokio::sync::watch;
 use towline_connector::Rejection;
 use towline_connector::files::{CheckedFile, Chunk};
@@ -12,6 +13,8 @@ use crate::listener::folder::{Claimed, Receipt, progress_key};
 /// A larger file ends its group.
 pub(super) const MAX_SMALL_BYTES: u64 = 8 * 1024;
 pub(super) const MAX_FILES: usize = 128;
+/// Reading a file passes between threads several times, and other files fill those waits.
+const READ_AT_ONCE: usize = 4;
 
 /// A file that has been checked, with all of its events.
 struct SmallFile {
@@ -27,20 +30,19 @@ impl DropFolder {
         group: Vec<Claimed>,
         stop: &mut watch::Receiver<()>,
     ) -> Result<(), Rejection> {
-        let mut group = group.into_iter().peekable();
-        while group.peek().is_some() {
+        let reading =
+            stream::iter(group).map(|claimed| async move { (self.read_small(&claimed).await, claimed) });
+        let mut files = tokio::select! {
+            files = reading.buffered(READ_AT_ONCE).collect::<Vec<_>>() => files.into_iter().peekable(),
+            _ = stop.changed() => return Ok(()),
+        };
+        while files.peek().is_some() {
             let mut run = Vec::new();
-            while let Some(claimed) = group.peek() {
-                let read = tokio::select! {
-                    read = self.read_small(claimed) => read,
-                    _ = stop.changed() => return Ok(()),
-                };
-                let Some(file) = read else { break };
+            while let Some((Some(file), _)) = files.next_if(|(file, _)| file.is_some()) {
                 run.push(file);
-                group.next();
             }
             let left = self.take_run(run).await?;
-            for claimed in left.into_iter().chain(group.next()) {
+            for claimed in left.into_iter().chain(files.next().map(|(_, claimed)| claimed)) {
                 if self.take_alone(claimed, stop).await?.is_break() {
                     return Ok(());
                 }

@@ -168,7 +168,7 @@ impl DropFolder {
 
     fn find_work(&self, group_size: usize) -> io::Result<Work> {
         if let Some(claimed) = self.folder.claimed()? {
-            // The try that claimed it may have failed before its sync.
+            // The try that claimed the file may have failed before its sync.
             self.folder.sync_claims(std::slice::from_ref(&claimed), &self.folder.path)?;
             return Ok(Work::Resumed(claimed));
         }
@@ -176,7 +176,7 @@ impl DropFolder {
         let mut group = Vec::new();
         while let Some((path, length)) = backlog.next(&self.folder, |file| self.record_end(file))? {
             if path.parent() != Some(&self.folder.path) {
-                // One that is passed over here comes again after the next scan.
+                // A changed file that is passed over here comes again after the next scan.
                 match self
                     .folder
                     .receipt(&path)
