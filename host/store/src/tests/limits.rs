@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::rig::{Rig, SMALL, messages, numbers, queue, transaction};
+use super::rig::{Rig, SMALL, messages, numbers, payload, queue, transaction};
 use crate::*;
 
 /// The head, two spares and the allowed garbage; and each of those files may overrun by a group.
@@ -206,7 +206,7 @@ fn a_search_by_key_passes_over_what_it_has_read_and_misses_nothing() {
                 attributes: Some(&attributes),
                 ..Draft::new(MessageId(number), 0, Content::Text)
             },
-            b"x",
+            &payload(number),
         );
         rig.commit(|change| change.append(queue("q"), one.into())).unwrap();
         queued.push((1 - priority, number, attributes.correlation_id));
