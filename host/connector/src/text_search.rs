@@ -16,10 +16,10 @@ pub struct TextSearch {
 /// Why there can be no search for some text.
 #[derive(Debug, thiserror::Error)]
 pub enum BadSearch {
-    /// It would match every message, which is dangerous in a purge.
+    /// The text would match every message, which is dangerous in a purge.
     #[error("the text to look for has only spaces")]
     Blank,
-    /// It is past the limit.
+    /// The text has too many characters.
     #[error("the text to look for has more than {MAX_CHARACTERS} characters")]
     TooLong,
 }

@@ -29,9 +29,9 @@ pub enum Fate {
     Retried,
     /// A consumer of a local queue got them under a lease.
     Leased,
-    /// That consumer backed them out, or let the lease run out.
+    /// A consumer backed the messages out, or let their lease run out.
     BackedOut,
-    /// It gave them back untouched.
+    /// A consumer gave the messages back untouched.
     Released,
     /// They were sent and not confirmed.
     #[serde(untagged)]

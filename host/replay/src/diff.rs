@@ -54,7 +54,7 @@ pub fn diff(
         if entry.map.is_none() || entry.replay_of.is_some() {
             return Ok(());
         }
-        let latest = replays.get(&entry.id).map_or_else(|| event.version(), |replays| replays.latest.clone());
+        let latest = event.latest(&replays);
         let Some(was) = latest.payloads.filter(|_| entry.has_whole_input()) else {
             compared.shortened += 1;
             return Ok(());

@@ -43,8 +43,12 @@ impl LoggedEvent {
         std::iter::once(&self.first).chain(&self.further)
     }
 
-    /// What was made of it.
-    pub fn version(&self) -> Version {
+    /// What was last made of the event: by its latest replay, or else when it came in.
+    pub fn latest(&self, replays: &HashMap<MessageId, Replays>) -> Version {
+        replays.get(&self.root()).map_or_else(|| self.version(), |replays| replays.latest.clone())
+    }
+
+    fn version(&self) -> Version {
         let sent = self.entries().filter(|entry| entry.status != MessageStatus::Filtered);
         let payload = |entry: &Entry| Payload { bytes: entry.bytes().into(), headers: entry.headers.clone() };
         let is_loss = |fate| matches!(fate, Fate::Expired | Fate::Evicted | Fate::Purged | Fate::Damaged);

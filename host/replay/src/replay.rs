@@ -216,8 +216,7 @@ impl Replay<'_> {
         } else if !(self.is_rehearsal || self.options.changed || self.options.skip_errors) {
             return Ok(true);
         }
-        let latest =
-            self.replays.get(&event.root()).map_or_else(|| event.version(), |replays| replays.latest.clone());
+        let latest = event.latest(self.replays);
         let payloads = remapper.payloads(entry, read, latest.id)?;
         // A queued message moves along with the changed ones before it, so that it does not overtake them.
         let must_move =

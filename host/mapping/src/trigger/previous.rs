@@ -67,7 +67,7 @@ impl Map {
         self.evaluate_next_or(event, index, state, None, last)
     }
 
-    /// The same, with the values in `otherwise` for a key that `state` does not know.
+    /// Like [`Self::evaluate_next`], with the values in `otherwise` for a key that `state` does not know.
     #[inline]
     pub(super) fn evaluate_next_or(
         &self,

@@ -22,11 +22,11 @@ pub struct Logged<'a> {
 /// What `on_change` makes of a logged event today.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Change {
-    /// It is not held back, though `when` may filter it out.
+    /// The event is not held back, though `when` may filter it out.
     Passes,
-    /// It is the same as the last one that was sent.
+    /// The event is the same as the last one that was sent.
     HeldBack,
-    /// It was filtered out, and no earlier event with its key has been retraced.
+    /// The event was filtered out, and no earlier event with its key has been retraced.
     Unknown,
 }
 

@@ -29,7 +29,7 @@ pub struct Status {
     pub running: bool,
     /// What needs an operator, each in a few words.
     pub problems: Vec<String>,
-    /// The same problems, each with its kind and its source.
+    /// Each of `problems`, with its kind and its source.
     pub problem_details: Vec<Problem>,
     /// Its past losses and gaps, acknowledged or not.
     pub incidents: Vec<IncidentReport>,
@@ -119,7 +119,7 @@ pub enum WhenFull {
 }
 
 impl WhenFull {
-    /// The same in words, which follow the queue's name.
+    /// What a full queue does, in words that can follow its name.
     pub fn describe(self) -> &'static str {
         match self {
             Self::Refuses => "refuses new messages",

@@ -36,7 +36,7 @@ impl QueueWrite {
         Self { queue, messages, route: None, log, lines, lifts_headers: false }
     }
 
-    /// The same for a transport.
+    /// Like [`Self::local`], for a transport's queue.
     pub fn routed(route: &Arc<Route>, time: Timestamp, input_size: usize) -> Self {
         let write = Self::local(route.queue, route.log.clone(), time, input_size);
         Self { route: Some(route.clone()), lifts_headers: route.is_channel(), ..write }
