@@ -60,11 +60,10 @@ type Event struct {
 	Bytes   []byte // the map's own payload, or else the event as it came; it lasts until the transform returns
 	Fields  Fields
 
-	metadata []byte // as the node sent it, since few transforms read it
+	metadata string // as the node sent it, since few transforms read it
 }
 
 // Metadata gives a fact about where the event came from, such as "file.name" or "http.headers.x-plant", or nil.
-// Call it before the transform returns.
 func (event *Event) Metadata(path string) any {
 	found := item{kind: kindMap, data: event.metadata}
 	// The third step is a name that a sender chose, which can have points in it.
@@ -101,41 +100,62 @@ var (
 	little       = binary.LittleEndian
 )
 
+// item is a part of a request. A request is copied once, as a string, so that names and texts need no copies of their own.
 type item struct {
 	kind       byte
-	name, data []byte
+	name, data string
 }
 
-func items(bytes []byte) (found []item) {
-	for len(bytes) >= 9 {
-		nameEnd := 9 + little.Uint32(bytes[1:])
-		end := nameEnd + little.Uint32(bytes[5:])
-		found = append(found, item{bytes[0], bytes[9:nameEnd], bytes[nameEnd:end]})
-		bytes = bytes[end:]
+const headerSize = 9
+
+func uint32At(text string, at int) uint32 {
+	return uint32(text[at]) | uint32(text[at+1])<<8 | uint32(text[at+2])<<16 | uint32(text[at+3])<<24
+}
+
+func uint64At(text string) uint64 { return uint64(uint32At(text, 0)) | uint64(uint32At(text, 4))<<32 }
+
+// next gives the first item of a text and the rest of that text. With no item left, it gives a null.
+func next(text string) (item, string) {
+	if len(text) < headerSize {
+		return item{}, ""
 	}
-	return found
+	nameEnd := headerSize + uint32At(text, 1)
+	end := nameEnd + uint32At(text, 5)
+	return item{text[0], text[headerSize:nameEnd], text[nameEnd:end]}, text[end:]
 }
 
-func fields(bytes []byte) (found Fields) {
-	for _, each := range items(bytes) {
-		found = append(found, Field{string(each.name), each.value()})
+func fields(text string) (found Fields) {
+	if text != "" {
+		// Counting the fields costs less than growing their slice.
+		count := 0
+		for rest := text; rest != ""; count++ {
+			_, rest = next(rest)
+		}
+		found = make(Fields, count)
+	}
+	for index := range found {
+		var each item
+		each, text = next(text)
+		found[index] = Field{each.name, each.value()}
 	}
 	return found
 }
 
 // member gives a map's member of this name, or else of this name in another case, or else a null.
 func (each item) member(name string) (found item) {
-	if each.kind != kindMap {
-		return found
-	}
-	for _, member := range items(each.data) {
-		if string(member.name) == name {
+	for rest := each.data; each.kind == kindMap && rest != ""; {
+		var member item
+		if member, rest = next(rest); member.name == name {
 			return member
-		} else if found.name == nil && strings.EqualFold(string(member.name), name) {
+		} else if found.name == "" && strings.EqualFold(member.name, name) {
 			found = member
 		}
 	}
 	return found
+}
+
+func (each item) time() time.Time {
+	return time.Unix(int64(uint64At(each.data)), int64(uint32At(each.data, 8))).UTC()
 }
 
 func (each item) value() any {
@@ -143,20 +163,22 @@ func (each item) value() any {
 	case kindBool:
 		return each.data[0] != 0
 	case kindInt:
-		return int64(little.Uint64(each.data))
+		return int64(uint64At(each.data))
 	case kindUint:
-		return little.Uint64(each.data)
+		return uint64At(each.data)
 	case kindFloat:
-		return math.Float64frombits(little.Uint64(each.data))
+		return math.Float64frombits(uint64At(each.data))
 	case byte(Text):
-		return string(each.data)
+		return each.data
 	case kindTime:
-		return time.Unix(int64(little.Uint64(each.data)), int64(little.Uint32(each.data[8:]))).UTC()
+		return each.time()
 	case kindMap:
 		return fields(each.data)
 	case kindList:
 		var values []any
-		for _, member := range items(each.data) {
+		for rest := each.data; rest != ""; {
+			var member item
+			member, rest = next(rest)
 			values = append(values, member.value())
 		}
 		return values
@@ -169,27 +191,30 @@ func put(kind byte, name string, data []byte) {
 	reply = append(append(reply, name...), data...)
 }
 
-func answer(request item) (err error) {
-	switch open := openers[string(request.name)]; {
+func answer(bytes []byte) (err error) {
+	request, _ := next(string(bytes))
+	switch {
 	case request.kind == kindDescribe:
 		for _, name := range names {
 			put(byte(Text), "", []byte(name))
 		}
 		return nil
-	case request.kind == kindOpen && open != nil:
-		opened, err = open(fields(request.data))
+	case request.kind == kindOpen && openers[request.name] != nil:
+		opened, err = openers[request.name](fields(request.data))
 		return err
 	case request.kind != kindEvent || opened == nil:
 		return errors.New("the node sent an unexpected request")
 	}
-	parts := items(request.data)
+	id, rest := next(request.data)
+	arrival, rest := next(rest)
+	headers, rest := next(rest)
+	payload, rest := next(rest)
+	payloadEnd := len(bytes) - len(rest)
+	values, rest := next(rest)
+	metadata, _ := next(rest)
 	event := Event{
-		Map: string(request.name), ID: string(parts[0].data), Time: parts[1].value().(time.Time),
-		Headers: fields(parts[2].data), Bytes: parts[3].data, Fields: fields(parts[4].data),
-	}
-	// A node need not send the items after the fields.
-	if len(parts) > 5 {
-		event.metadata = parts[5].data
+		Map: request.name, ID: id.data, Time: arrival.time(), Headers: fields(headers.data),
+		Bytes: bytes[payloadEnd-len(payload.data) : payloadEnd], Fields: fields(values.data), metadata: metadata.data,
 	}
 	payloads, err := opened(&event)
 	for _, payload := range payloads {
@@ -213,7 +238,7 @@ func inputBuffer(size uint32) unsafe.Pointer {
 //go:wasmexport towline_call
 func call(size uint32) unsafe.Pointer {
 	reply = append(reply[:0], 0, 0, 0, 0)
-	if err := answer(items(input[:size])[0]); err != nil {
+	if err := answer(input[:size]); err != nil {
 		put(kindError, "", []byte(err.Error()))
 	}
 	little.PutUint32(reply, uint32(len(reply)-4))

@@ -64,6 +64,10 @@ pub trait FileIntake: Send + Sync {
     /// Drops the progress and any failure of a file that has been put away. It does not wait for the sync.
     fn forget(&self, key: &str);
 
+    /// Forgets the files of the last [`Self::try_submit_all`], which must all have been put away. A crash can come between
+    /// that and [`Self::forget`].
+    fn forget_group(&self);
+
     /// The file that the listener has begun and not finished.
     fn unfinished(&self) -> Option<UnfinishedFile>;
 

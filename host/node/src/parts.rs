@@ -140,11 +140,7 @@ impl Parts {
             .or_insert_with(|| Arc::new(ListenerState::new(name)))
             .clone();
         *state.problem.lock() = None;
-        let intake = Arc::new(ListenerIntake {
-            pipeline: self.pipeline.clone(),
-            format: config.format,
-            state: state.clone(),
-        });
+        let intake = Arc::new(ListenerIntake::new(self.pipeline.clone(), config.format, state.clone()));
         let queues = self.queues.for_listener(intake.clone());
         let listening =
             config.listener.start(NodeHandle { intake: intake.clone(), files: intake, queues, stop }).await?;

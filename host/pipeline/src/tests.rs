@@ -77,7 +77,7 @@ impl Fixture {
         let (events, _) = Events::new("NODE");
         let pipeline = Pipeline::new("NODE", Arc::new(store), events, logs, watch::channel(()).1).unwrap();
         pipeline.reconfigure(&transports, converters).unwrap();
-        let intake = ListenerIntake { pipeline, format: None, state: Arc::new(ListenerState::new("in")) };
+        let intake = ListenerIntake::new(pipeline, None, Arc::new(ListenerState::new("in")));
         Self { intake, _folder: folder }
     }
 

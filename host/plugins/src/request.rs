@@ -1,5 +1,7 @@
 //! What the node says to a plugin.
 
+use std::rc::Rc;
+
 use jiff::Timestamp;
 use serde_json::Value as Json;
 use towline_mapping::{Event, InputType, Inputs, List, Value};
@@ -11,6 +13,9 @@ use crate::script;
 pub(crate) const WORKER_BATCH_BYTES: usize = 512 * 1024;
 /// The size of a batch in this process, which is small enough to stay in the processor's nearest cache.
 pub(crate) const LOCAL_BATCH_BYTES: usize = 12 * 1024;
+
+/// A context's buffers start at this size, since growing by steps would cost a record with one event more than its call.
+const USUAL_ITEM_BYTES: usize = 384;
 
 /// How a submission came in.
 pub struct Circumstances<'a> {
@@ -24,11 +29,13 @@ pub struct Circumstances<'a> {
     pub metadata: Option<&'a serde_json::Map<String, Json>>,
 }
 
-/// What the events of one submission have in common, encoded once.
+/// What the events of one record have in common, encoded once.
 pub struct EventContext {
     map: String,
+    /// The time, and the size of its item at the start of `time_and_headers`.
+    time: (Timestamp, usize),
     time_and_headers: Vec<u8>,
-    fields: Vec<Field>,
+    fields: Rc<[Field]>,
     /// The kind of the item that holds the fields.
     fields_kind: u8,
     /// The item after the fields, which is left out if there is no metadata.
@@ -98,18 +105,6 @@ impl Label {
 
 impl EventContext {
     pub(crate) fn new(inputs: Option<&Inputs>, circumstances: &Circumstances, is_for_script: bool) -> Self {
-        let Circumstances { map, time, headers, metadata } = *circumstances;
-        let mut encoded = Vec::new();
-        put_value(&mut encoded, &Label::new(""), Value::Time(time, &format!("{time:.6}")));
-        put_with(&mut encoded, kind::MAP, b"", |out| {
-            for (name, value) in headers.iter() {
-                put(out, kind::TEXT, name.as_bytes(), value.as_bytes());
-            }
-        });
-        let mut encoded_metadata = Vec::new();
-        if metadata.is_some() {
-            put_members(&mut encoded_metadata, kind::MAP, "", metadata);
-        }
         let fields_of = |inputs: &Inputs| {
             let label = |(slot, name)| {
                 if is_for_script { Label::typed(name, inputs.declared_type(slot)) } else { Label::new(name) }
@@ -121,13 +116,44 @@ impl EventContext {
             };
             inputs.visible().map(field).collect()
         };
-        Self {
-            map: map.into(),
-            time_and_headers: encoded,
-            fields: inputs.map(fields_of).unwrap_or_default(),
-            fields_kind: if is_for_script && inputs.is_none() { script::NO_FIELDS } else { kind::MAP },
-            metadata: encoded_metadata,
+        let fields = inputs.map(fields_of).unwrap_or_default();
+        let fields_kind = if is_for_script && inputs.is_none() { script::NO_FIELDS } else { kind::MAP };
+        Self::with(fields, fields_kind, None, circumstances)
+    }
+
+    /// The context of another record of the same map. It costs much less than a new one.
+    pub fn for_next(&self, circumstances: &Circumstances) -> Self {
+        let (time, size) = self.time;
+        let time_item = (time == circumstances.time).then(|| &self.time_and_headers[..size]);
+        Self::with(self.fields.clone(), self.fields_kind, time_item, circumstances)
+    }
+
+    fn with(
+        fields: Rc<[Field]>,
+        fields_kind: u8,
+        time_item: Option<&[u8]>,
+        circumstances: &Circumstances,
+    ) -> Self {
+        let Circumstances { map, time, headers, metadata } = *circumstances;
+        let mut time_and_headers = Vec::with_capacity(USUAL_ITEM_BYTES);
+        match time_item {
+            Some(item) => time_and_headers.extend_from_slice(item),
+            None => {
+                put_value(&mut time_and_headers, &Label::new(""), Value::Time(time, &format!("{time:.6}")))
+            }
         }
+        let time = (time, time_and_headers.len());
+        put_with(&mut time_and_headers, kind::MAP, b"", |out| {
+            for (name, value) in headers.iter() {
+                put(out, kind::TEXT, name.as_bytes(), value.as_bytes());
+            }
+        });
+        let mut encoded_metadata = Vec::new();
+        if metadata.is_some() {
+            encoded_metadata.reserve(USUAL_ITEM_BYTES);
+            put_members(&mut encoded_metadata, kind::MAP, "", metadata);
+        }
+        Self { map: map.into(), time, time_and_headers, fields, fields_kind, metadata: encoded_metadata }
     }
 
     /// An event's fields, for a later step that runs when the event itself has gone.
@@ -139,7 +165,7 @@ impl EventContext {
 
     #[inline(always)]
     fn put_fields(&self, out: &mut Vec<u8>, event: &Event) {
-        for field in &self.fields {
+        for field in self.fields.iter() {
             match event.value(field.slot) {
                 Value::List(list) if !field.members.is_empty() => {
                     put_objects(out, field, list.items().len(), event);

@@ -7,8 +7,10 @@ use parking_lot::Mutex;
 use towline_mapping::Inputs;
 
 use crate::instance::{Instance, Options, call_once};
+use crate::script::{self, javascript::names_metadata};
 use crate::{
-    Circumstances, EventContext, Failed, Fault, Isolation, Plugin, PluginSettings, Reply, Requests, request,
+    Circumstances, EventContext, Failed, Fault, Isolation, Kind, Plugin, PluginSettings, Reply, Requests,
+    request,
 };
 
 /// A transform that is ready for events. It keeps as many instances as have run at once.
@@ -17,6 +19,8 @@ pub struct Transform {
     pub plugin: Arc<Plugin>,
     /// Its name.
     pub name: String,
+    /// False if it is sure not to ask for an event's metadata.
+    pub takes_metadata: bool,
     open_request: Vec<u8>,
     options: Options,
     batch_bytes: usize,
@@ -35,7 +39,9 @@ impl Transform {
     ) -> Result<Self, Fault> {
         let open_request = request::open(name, settings.config.as_ref());
         call_once(&mut *instance, &open_request, &plugin.log)?;
+        let file = &plugin.file;
         Ok(Self {
+            takes_metadata: file.kind != Kind::JavaScript || names_metadata(script::text(file)?.as_bytes()),
             plugin,
             name: name.into(),
             open_request,
@@ -50,7 +56,7 @@ impl Transform {
         })
     }
 
-    /// What the events of one submission have in common. A decoder has no `inputs`.
+    /// What the events of one record have in common. A decoder has no `inputs`.
     pub fn context(&self, inputs: Option<&Inputs>, circumstances: &Circumstances) -> EventContext {
         EventContext::new(inputs, circumstances, self.plugin.file.kind.is_script())
     }

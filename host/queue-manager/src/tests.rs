@@ -40,8 +40,7 @@ impl Fixture {
         let pipeline = Pipeline::new("HUB", Arc::new(store), events, logs, stop.subscribe()).unwrap();
         let manager =
             QueueManager::new(pipeline.clone(), "HUB", &path.join("towline.yaml"), stop.subscribe());
-        let listener =
-            manager.for_listener(Arc::new(ListenerIntake { pipeline, format: None, state: Arc::default() }));
+        let listener = manager.for_listener(Arc::new(ListenerIntake::new(pipeline, None, Arc::default())));
         let fixture = Self { manager, listener, stop, folder };
         fixture.configure(queues_yaml);
         fixture

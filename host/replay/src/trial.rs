@@ -140,7 +140,7 @@ impl Trial {
 
     fn note(&mut self, converter: &Converter, product: Product) {
         let (of, payload) = match product {
-            Product::Event => {
+            Product::Event { .. } => {
                 return self.events.extend((self.events.len() < MAX_EVENTS).then(TriedEvent::default));
             }
             Product::Payload { of, bytes, headers, .. } => (of, Some((bytes, headers))),

@@ -23,8 +23,10 @@ pub(crate) struct Mailbox {
 #[derive(Default)]
 struct Inbox {
     waiting: VecDeque<Pending>,
+    /// How many callers wait for those transactions.
+    callers: usize,
     due: Option<Instant>,
-    /// The next group waits until it has this many transactions, or until this time.
+    /// The next group waits until it has this many callers, or until this time.
     expected: Option<(usize, Instant)>,
     expire_first: bool,
     snapshot_requests: Vec<oneshot::Sender<Snapshot>>,
@@ -33,8 +35,7 @@ struct Inbox {
 
 impl Inbox {
     fn next_group_at(&self) -> Option<Instant> {
-        let held_until =
-            self.expected.filter(|(count, _)| self.waiting.len() < *count).map(|(_, until)| until);
+        let held_until = self.expected.filter(|(count, _)| self.callers < *count).map(|(_, until)| until);
         self.due.map(|due| held_until.map_or(due, |until| due.max(until)))
     }
 }
@@ -48,6 +49,7 @@ impl Mailbox {
             return;
         }
         let before = inbox.next_group_at();
+        inbox.callers += pending.callers();
         pending.join(&mut inbox.waiting);
         inbox.due = Some(inbox.due.map_or(due, |earlier| earlier.min(due)));
         if inbox.next_group_at() != before {
@@ -62,7 +64,7 @@ impl Mailbox {
     pub fn expect(&self, answers: usize, sync: Duration) {
         let mut inbox = self.inbox.lock();
         inbox.expected =
-            Some((inbox.waiting.len() + answers, Instant::now() + sync.saturating_sub(QUICK_SYNC) / 4));
+            Some((inbox.callers + answers, Instant::now() + sync.saturating_sub(QUICK_SYNC) / 4));
     }
 
     /// Waits until transactions are due or until `deadline`, and takes them all. Says whether the store is closing.
@@ -71,6 +73,7 @@ impl Mailbox {
         loop {
             let wake_at = inbox.next_group_at().map_or(deadline, |at| at.min(deadline));
             if inbox.closed || wake_at <= Instant::now() {
+                inbox.callers = 0;
                 inbox.due = None;
                 inbox.expected = None;
                 waiting.append(&mut inbox.waiting);

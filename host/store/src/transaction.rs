@@ -14,6 +14,8 @@ pub struct Transaction {
     pub(crate) held: Vec<Batch>,
     pub(crate) chains: Vec<Arc<Chain>>,
     pub(crate) sequel: Option<Box<dyn FnOnce() + Send + Sync>>,
+    /// How many callers wait for it beside one.
+    pub(crate) further_callers: usize,
 }
 
 impl Transaction {
@@ -90,6 +92,12 @@ impl Transaction {
     /// It is not for [`crate::Store::commit_later`].
     pub fn then(&mut self, sequel: impl FnOnce() + Send + Sync + 'static) -> &mut Self {
         self.sequel = Some(Box::new(sequel));
+        self
+    }
+
+    /// Says that so many callers wait for it. On a slow disk, the next sync then waits a little for as many to return.
+    pub fn on_behalf_of(&mut self, callers: usize) -> &mut Self {
+        self.further_callers = callers.saturating_sub(1);
         self
     }
 

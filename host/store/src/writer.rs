@@ -60,6 +60,11 @@ impl Pending {
         }
     }
 
+    /// How many callers wait for its outcome.
+    pub fn callers(&self) -> usize {
+        usize::from(self.reply.is_some()) + self.transaction.further_callers
+    }
+
     pub fn end(mut self, result: Result<(), CommitError>) {
         if let Some(sequel) = self.transaction.sequel.take().filter(|_| result.is_ok()) {
             sequel();
@@ -150,7 +155,7 @@ impl Writer {
     }
 
     /// Commits a group from the front of `waiting`, and answers each transaction in it. Gives back those
-    /// that failed with nobody to tell. Before any answer, `synced` hears how many are about to be given.
+    /// that failed with nobody to tell. Before any answer, `synced` hears how many callers wait.
     pub fn commit_group(
         &mut self,
         waiting: &mut VecDeque<Pending>,
@@ -179,7 +184,7 @@ impl Writer {
         drop(admissions.evictions);
         if result.is_ok() {
             admissions.losses.iter().for_each(&self.observer);
-            synced(admissions.admitted.iter().filter(|pending| pending.reply.is_some()).count());
+            synced(admissions.admitted.iter().map(Pending::callers).sum());
         }
         let (to_retry, ended): (Vec<_>, Vec<_>) =
             admissions.admitted.into_iter().partition(|pending| result.is_err() && pending.reply.is_none());

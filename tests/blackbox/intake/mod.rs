@@ -1,5 +1,6 @@
 //! From a submission to its commit.
 
+mod groups;
 mod limits;
 mod metadata;
 mod routing;

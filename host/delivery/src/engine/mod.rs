@@ -31,6 +31,8 @@ use crate::Rules;
 
 /// Under a steady stream, batches that are not full start this far apart, since each costs both ends a round trip.
 const LINGER: Duration = Duration::from_millis(2);
+/// So many lone messages in quick succession count as a steady stream.
+const LONE_RUN: u32 = 64;
 
 /// What the driver must do next.
 #[derive(Debug, PartialEq, Eq)]
@@ -104,6 +106,8 @@ pub(crate) struct Engine {
     probe_at: Option<Duration>,
     sent_at: Duration,
     linger_until: Duration,
+    /// When a batch last emptied the queue, and how many in a row have, each within [`LINGER`] of the one before.
+    lone_run: (Duration, u32),
     refusals: Refusals,
     suspects: Suspects,
     keys: Keys,
@@ -140,6 +144,7 @@ impl Engine {
             probe_at: None,
             sent_at: Duration::ZERO,
             linger_until: Duration::ZERO,
+            lone_run: (Duration::ZERO, 0),
             refusals: Refusals::resuming(moved_in_a_row),
             suspects: Suspects::default(),
             keys: Keys::default(),
@@ -294,9 +299,12 @@ impl Engine {
     }
 
     /// A [`Step::Send`] has emptied the queue with a batch that is not full. A lone message starts no wait, since
-    /// its sender may be waiting for an answer.
+    /// its sender may be waiting for an answer. After a long run of them, one wait finds out whether that is so.
     pub fn caught_up(&mut self, messages: usize) {
-        if messages > 1 {
+        let (last, count) = self.lone_run;
+        let count = if self.sent_at < last + LINGER { count + 1 } else { 1 };
+        self.lone_run = (self.sent_at, count);
+        if messages > 1 || count == LONE_RUN {
             self.linger_until = self.sent_at + LINGER;
         }
     }

@@ -1,7 +1,6 @@
 //! A running transport: an engine between its queue and its destination.
 //!
-//! It has a thread of its own, so that a slow disk read or a slow file cannot hold up intake or another transport. One that
-//! spreads its batches has an engine and a thread for each address, which compete for the queue.
+//! One that spreads its batches has an engine and a driver for each address, which compete for the queue.
 
 mod call;
 mod confirmed;
@@ -16,6 +15,7 @@ mod spec;
 mod status;
 #[cfg(test)]
 mod tests;
+mod threads;
 
 use std::io;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -46,7 +46,7 @@ pub struct Transport {
     has_ended: Arc<AtomicBool>,
 }
 
-/// Sets a flag when the thread that holds it ends, even by a panic.
+/// Sets a flag when the task that holds it ends, even by a panic.
 struct EndFlag(Arc<AtomicBool>);
 
 impl Drop for EndFlag {
@@ -56,7 +56,7 @@ impl Drop for EndFlag {
 }
 
 impl Transport {
-    /// Starts the transport's thread. It obeys commands, but connects to nothing until it is activated.
+    /// Starts the transport. It obeys commands, but connects to nothing until it is activated.
     pub fn start(mut spec: TransportSpec, store: Arc<Store>, observer: Observer) -> io::Result<Self> {
         let name = spec.name.clone();
         let remembered =
@@ -87,13 +87,10 @@ impl Transport {
             let scope = Scope { own: own.to_vec(), others, is_first: index == 0 };
             let driver = Driver::new(shared.clone(), index, scope, control);
             let (commands, inbox) = mpsc::unbounded_channel();
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             let end_flag = EndFlag(has_ended.clone());
-            std::thread::Builder::new().name(name.clone()).spawn(move || {
+            threads::spawn(&name, async move {
                 let _end_flag = end_flag;
-                runtime.block_on(driver.run(inbox));
-                // A name lookup that hangs must not hold the thread.
-                runtime.shutdown_background();
+                driver.run(inbox).await;
             })?;
             drivers.push(commands);
         }
@@ -120,7 +117,7 @@ impl Transport {
         self.status.clone()
     }
 
-    /// Whether it has finished, or any of its threads has crashed.
+    /// Whether it has finished, or any of its drivers has crashed.
     pub fn has_ended(&self) -> bool {
         self.has_ended.load(Ordering::Relaxed) || self.status.has_changed().is_err()
     }

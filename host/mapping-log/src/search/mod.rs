@@ -236,12 +236,15 @@ impl Search<'_> {
         let text = self.read(&log.blocks, block)?;
         let only_hits = self.hits_suffice(log, block)?;
         let (serial, start) = log.blocks.all[block].start();
-        let mut matches = Vec::new();
-        for (offset, line) in text.lines(only_hits) {
+        let lines = text.lines(only_hits);
+        let mut matches = Vec::with_capacity(lines.len());
+        for (offset, line) in lines {
             let position = (serial, start + offset as u64);
             if position < log.before
                 && line.starts_with(MESSAGE_START.as_bytes())
-                && let Ok(mut entry) = serde_json::from_slice::<Entry>(line)
+                // Checking the whole line is quicker than letting the parser check each string.
+                && let Ok(line) = str::from_utf8(line)
+                && let Ok(mut entry) = serde_json::from_str::<Entry>(line)
                 && self.filter.admits(&entry)
             {
                 entry.decode(self.filter.encoding);

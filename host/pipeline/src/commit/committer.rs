@@ -64,15 +64,14 @@ impl Committer {
         }
     }
 
-    /// Makes one attempt to store a commit, and neither counts nor reports a failure, after which it gives the commit back.
-    pub async fn try_once(&self, commit: Commit) -> Result<Accepted, Box<Commit>> {
+    /// Makes one attempt to store a commit, and neither counts nor reports a failure. It gives the commit back, and says
+    /// whether that is stored.
+    pub async fn try_once(&self, commit: Commit) -> (Commit, bool) {
         if self.abandoned.is_backed_up() || commit.is_direct() {
-            return Err(commit.into());
+            return (commit, false);
         }
-        match self.sync(commit, Transaction::default()).await {
-            (commit, Ok(())) => Ok(commit.accepted),
-            (commit, Err(_)) => Err(commit.into()),
-        }
+        let (commit, result) = self.sync(commit, Transaction::default()).await;
+        (commit, result.is_ok())
     }
 
     pub async fn commit_now(&self, commit: Commit, transaction: Transaction) -> Result<(), CommitError> {

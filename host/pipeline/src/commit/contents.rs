@@ -21,12 +21,25 @@ pub struct Commit {
     /// What its maps did, unless its messages came ready-made.
     pub(crate) map_effects: Option<MapEffects>,
     pub(crate) key: Option<Reservation>,
+    /// Each record's share of it, if a map has made it.
+    pub(crate) shares: Vec<Share>,
+    /// True if each of those records has a caller of its own.
+    pub(crate) is_group: bool,
     /// Where its events lie in their file, if they are a chunk of one.
     pub(crate) file: Option<FileProgress>,
     /// Its share of the node's memory, which it holds until it is committed or rejected.
     pub(crate) memory: Option<MemoryLease>,
     /// See [`towline_connector::Submission::will_retry`].
     pub(crate) will_retry: bool,
+}
+
+/// One record's part in a commit.
+#[derive(Default)]
+pub(crate) struct Share {
+    /// What its sender is told, if it came by itself.
+    pub accepted: Accepted,
+    /// Its key, if it came by itself with one.
+    pub key: Option<Reservation>,
 }
 
 /// What mapping a submission has done, beside making messages.
@@ -117,9 +130,19 @@ impl Commit {
         if let Some(key) = &self.key {
             key.add_to(transaction, outcome);
         }
+        for (key, outcome) in self.keyed_shares() {
+            key.add_to(transaction, &outcome);
+        }
         if let Some(file) = &self.file {
             file.add_to(transaction);
         }
+        if self.is_group {
+            transaction.on_behalf_of(self.shares.len());
+        }
+    }
+
+    fn keyed_shares(&self) -> impl Iterator<Item = (&Reservation, Outcome)> {
+        self.shares.iter().filter_map(|share| Some((share.key.as_ref()?, share.accepted.clone().into())))
     }
 
     /// Offers the store a transaction to which it has been added.
@@ -146,6 +169,9 @@ impl Commit {
         }
         if let Some(key) = &self.key {
             key.remember(self.accepted.clone().into());
+        }
+        for (key, outcome) in self.keyed_shares() {
+            key.remember(outcome);
         }
     }
 

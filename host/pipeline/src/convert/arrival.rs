@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
-use towline_connector::{IdSource, MessageId, Metadata, Rejection};
-use towline_plugins::Circumstances;
+use towline_connector::{IdSource, MessageId, Metadata, Record, Rejection};
+use towline_plugins::{Circumstances, Transform};
 
 /// When and how a submission came in.
 #[derive(Clone, Copy)]
@@ -43,9 +43,15 @@ impl<'a> Arrival<'a> {
         Self { ids, time, headers: &[], metadata: &Metadata::NONE, abandoned: None, replay: None }
     }
 
-    /// What a plugin is told of it.
-    pub(super) fn circumstances<'s>(&'s self, map: &'s str) -> Circumstances<'s> {
-        Circumstances { map, time: self.time, headers: self.headers, metadata: self.metadata.facts() }
+    /// The same arrival, with a record's headers and metadata.
+    pub(crate) fn of(self, record: &'a Record) -> Self {
+        Self { headers: &record.headers, metadata: &record.metadata, ..self }
+    }
+
+    /// What a transform is told of it.
+    pub(super) fn circumstances<'s>(&'s self, map: &'s str, transform: &Transform) -> Circumstances<'s> {
+        let metadata = if transform.takes_metadata { self.metadata.facts() } else { None };
+        Circumstances { map, time: self.time, headers: self.headers, metadata }
     }
 
     pub(super) fn check_not_abandoned(&self) -> Result<(), Rejection> {

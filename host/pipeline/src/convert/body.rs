@@ -8,6 +8,7 @@ use towline_connector::files::Outline;
 use towline_connector::{Charset, Record, Rejection, RejectionKind};
 use towline_mapping::{Fault, InputFormat, Parser, Piece, Reader};
 
+use super::decoder::decode_each;
 use super::rejections::at_line;
 use super::{Arrival, Converter, empty_body, form};
 
@@ -21,22 +22,60 @@ pub(crate) struct RecordEvents<'a> {
     pub are_verbatim: bool,
 }
 
-/// All the events of a record, or `None` if its decoder has made no event of it.
+/// The events of each record, or `None` for one of which the decoder has made no event.
 ///
 /// `format` is what the listener insists on. Without it, the map or the content type decides. `cover` is told how much
-/// memory the reader takes as that grows, and can end the work.
-pub(crate) fn reader_of<'a>(
+/// memory the readers take as that grows, and can end the work.
+pub(crate) fn read_records<'a>(
+    converter: &'a Converter,
+    records: &'a [Record],
+    format: Option<InputFormat>,
+    arrival: &Arrival,
+    mut cover: impl FnMut(usize) -> Result<(), Rejection>,
+) -> Result<Vec<Option<RecordEvents<'a>>>, Rejection> {
+    if records.iter().any(|record| record.body.is_empty()) {
+        return Err(empty_body());
+    }
+    let mut read = Vec::with_capacity(records.len());
+    let mut total = 0;
+    let mut read_next = |decoded| {
+        let earlier = total;
+        let events = read_record(converter, &records[read.len()], format, decoded, |size| {
+            total = earlier + size;
+            cover(total)
+        });
+        events.map(|events| read.push(events))
+    };
+    match &converter.decoder {
+        Some(decoder) => {
+            let inputs = records.iter().map(|record| (&record.body[..], arrival.of(record)));
+            decode_each(decoder, &converter.name, inputs, |objects| read_next(Some(objects)))?;
+        }
+        None => records.iter().try_for_each(|_| read_next(None))?,
+    }
+    Ok(read)
+}
+
+/// Like [`read_records`], for one record of any size.
+pub(super) fn reader_of<'a>(
     converter: &'a Converter,
     record: &'a Record,
     format: Option<InputFormat>,
     arrival: &Arrival,
+) -> Result<Option<RecordEvents<'a>>, Rejection> {
+    Ok(read_records(converter, std::slice::from_ref(record), format, arrival, |_| Ok(()))?.pop().flatten())
+}
+
+/// `decoded` is what any decoder has made of the record.
+fn read_record<'a>(
+    converter: &'a Converter,
+    record: &'a Record,
+    format: Option<InputFormat>,
+    decoded: Option<Vec<u8>>,
     mut cover: impl FnMut(usize) -> Result<(), Rejection>,
 ) -> Result<Option<RecordEvents<'a>>, Rejection> {
-    if record.body.is_empty() {
-        return Err(empty_body());
-    }
     let metadata = record.metadata.members();
-    let decoded = match converter.decode(&record.body, arrival)? {
+    let decoded = match decoded {
         None if format.or(converter.schema.read.format).is_none() => {
             form::as_json(record, &converter.schema)?
         }

@@ -11,11 +11,12 @@ use towline_mapping::{
 use towline_plugins::Transform;
 use towline_settings::SettingsError;
 
-use super::decoder::decode;
+use super::body::reader_of;
+use super::decoder::decode_one;
 use super::metadata::MetadataPaths;
 use super::pieces::for_each_piece;
 use super::run::Run;
-use super::{Arrival, MapStates, Mapper, Product, reader_of};
+use super::{Arrival, MapStates, Mapper, Product};
 
 /// A map or a router, ready for events.
 pub struct Converter {
@@ -48,13 +49,20 @@ impl Converter {
 
     /// True if it calls a plugin, and so may block.
     pub(crate) fn has_plugin(&self) -> bool {
-        let mut transports = self.mappers.iter().flat_map(|mapper| &mapper.transports);
-        self.decoder.is_some() || transports.any(|transport| !transport.steps.is_empty())
+        self.transforms().next().is_some()
+    }
+
+    /// Its decoder and the steps of its maps.
+    pub(super) fn transforms(&self) -> impl Iterator<Item = &Arc<Transform>> {
+        let transports = self.mappers.iter().flat_map(|mapper| &mapper.transports);
+        self.decoder
+            .iter()
+            .chain(transports.flat_map(|transport| &transport.steps).map(|step| &step.transform))
     }
 
     /// Turns what a caller sent into JSON events, one on each line, if there is a decoder.
     pub fn decode(&self, body: &[u8], arrival: &Arrival) -> Result<Option<Vec<u8>>, Rejection> {
-        self.decoder.as_ref().map(|decoder| decode(decoder, &self.name, body, arrival)).transpose()
+        self.decoder.as_ref().map(|decoder| decode_one(decoder, &self.name, body, arrival)).transpose()
     }
 
     /// Opens input of any length, whose metadata has been selected. A decoder takes all of it at once.
@@ -89,8 +97,7 @@ impl Converter {
         let mut states = if arrival.replay.is_some() { MapStates::default() } else { MapStates::blank(self) };
         let metadata = self.metadata_paths.select(arrival.metadata);
         self.convert_with(
-            Reader::of_json(&self.schema, json, metadata.members()).events(),
-            arrival,
+            [(*arrival, Reader::of_json(&self.schema, json, metadata.members()).events())],
             &mut states,
             |product| {
                 take(product);
@@ -116,15 +123,14 @@ impl Converter {
         Ok((previous.map(Vec::from), change))
     }
 
-    /// Converts some events with the maps' `states`, and ends as soon as `take` fails.
-    pub(crate) fn convert_with(
-        &self,
-        events: Events,
-        arrival: &Arrival,
-        states: &mut MapStates,
+    /// Converts the events of some records with the maps' `states`, and ends as soon as `take` fails.
+    pub(crate) fn convert_with<'a>(
+        &'a self,
+        records: impl IntoIterator<Item = (Arrival<'a>, Events<'a>)>,
+        states: &'a mut MapStates,
         take: impl FnMut(Product) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
-        Run::new(self, arrival, states, take).convert(events)
+        Run::convert(self, records, states, take)
     }
 
     /// Like [`Self::convert`], for a record as a listener would submit it.
@@ -135,8 +141,8 @@ impl Converter {
         arrival: &Arrival,
         mut take: impl FnMut(Product),
     ) -> Result<(), Rejection> {
-        let Some(mut events) = reader_of(self, record, format, arrival, |_| Ok(()))? else { return Ok(()) };
-        self.convert_with(events.reader.events(), arrival, &mut MapStates::blank(self), |product| {
+        let Some(mut events) = reader_of(self, record, format, arrival)? else { return Ok(()) };
+        self.convert_with([(*arrival, events.reader.events())], &mut MapStates::blank(self), |product| {
             take(product);
             Ok(())
         })
@@ -159,7 +165,7 @@ impl Converter {
                 take(product);
                 Ok(())
             };
-            self.convert_with(events, arrival, &mut states, take)?;
+            self.convert_with([(*arrival, events)], &mut states, take)?;
             states.keep();
             Ok(())
         })

@@ -31,7 +31,7 @@ pub(super) struct Growth {
 impl Growth {
     pub fn note(&mut self, product: &Product) {
         let (of, payload) = match product {
-            Product::Event => {
+            Product::Event { .. } => {
                 self.events += 1;
                 self.latest_products = 0;
                 return;

@@ -10,7 +10,7 @@ use towline_delivery::SizeLimit;
 use towline_mapping::{Event, Fault, InputSchema, Macros, Map, Value};
 use towline_plugins::Transform;
 
-use super::decoder::decode;
+use super::decoder::decode_one;
 use super::rejections::NO_MORE_IS_SHOWN;
 use super::{Arrival, SharedState, Step};
 use crate::config::HeaderSource;
@@ -65,7 +65,7 @@ impl Mapper {
         };
         if let Some(decoder) = self.reply_decoder.clone() {
             let map = self.name.clone();
-            let decoding = move || decode(&decoder, &map, &reply, &Arrival::now(&IdSource::repeatable()));
+            let decoding = move || decode_one(&decoder, &map, &reply, &Arrival::now(&IdSource::repeatable()));
             let decoded = tokio::task::spawn_blocking(decoding).await.map_err(|error| bad_reply(&error))?;
             reply = decoded.map_err(|error| bad_reply(&error))?;
         }

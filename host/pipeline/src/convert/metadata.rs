@@ -24,18 +24,23 @@ struct FieldPath {
 }
 
 impl Converter {
-    /// Gives each record the metadata that it needs here. Any `describer` stands in for the records' own.
-    /// A map that reads none and has no plugin causes none to be made.
+    /// Has any `describer` give the records their metadata, unless neither the maps nor their plugins can read any.
     #[inline]
-    pub(crate) fn select_metadata(&self, records: &mut [Record], describer: Option<Describer>) {
-        let paths = &self.metadata_paths;
+    pub(crate) fn describe(&self, records: &mut [Record], describer: Option<Describer>) {
         if let Some(describer) = describer
-            && (paths.start_with(describer.source) || self.has_plugin())
+            && (self.metadata_paths.start_with(describer.source)
+                || self.transforms().any(|each| each.takes_metadata))
         {
             for (index, record) in records.iter_mut().enumerate() {
                 record.metadata = describer.metadata(index);
             }
         }
+    }
+
+    /// Picks from each record's metadata what the maps read.
+    #[inline]
+    pub(crate) fn select_metadata(&self, records: &mut [Record]) {
+        let paths = &self.metadata_paths;
         // Records that share their metadata, such as one connection's frames, share what is selected of it too.
         let mut selected = Metadata::NONE;
         for record in records.iter_mut().filter(|record| paths.may_read(&record.metadata)) {

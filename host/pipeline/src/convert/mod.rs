@@ -24,7 +24,7 @@ mod upload;
 pub(crate) use self::arrival::AbandonOnDrop;
 pub use self::arrival::{Arrival, Replay};
 pub use self::body::decode_text;
-pub(crate) use self::body::{RecordEvents, outline, reader_of};
+pub(crate) use self::body::{outline, read_records};
 pub use self::converter::Converter;
 pub use self::load::Converters;
 pub(crate) use self::mapper::check_payload;

@@ -7,8 +7,9 @@ use towline_connector::{IdSource, MessageId, Metadata, Record, Rejection};
 use towline_mapping::{Events, InputFormat};
 use towline_mapping_log::Original;
 
+use super::body::reader_of;
 use super::pieces::for_each_piece;
-use super::{Arrival, Converter, reader_of};
+use super::{Arrival, Converter};
 
 /// The description of a record in which `converter` has found so many events. `format` is what the listener insists on.
 pub(crate) fn original_of(
@@ -65,8 +66,7 @@ impl Converter {
         mut take: impl FnMut(&[u8]) -> Result<(), Rejection>,
     ) -> Result<(), Rejection> {
         let ids = IdSource::repeatable();
-        let arrival = Arrival { headers: &record.headers, metadata: &record.metadata, ..Arrival::now(&ids) };
-        match reader_of(self, record, format, &arrival, |_| Ok(()))? {
+        match reader_of(self, record, format, &Arrival::now(&ids))? {
             Some(mut events) => self.take_each(events.reader.events(), &mut take),
             None => Ok(()),
         }

@@ -14,29 +14,42 @@ const PIECE_BYTES: usize = 1 << 20;
 /// Each event has the members of `metadata`.
 pub(super) fn for_each_piece(
     converter: &Converter,
-    parser: Parser,
+    mut parser: Parser,
     metadata: &Metadata,
     mut work: impl FnMut(Events) -> Result<(), Rejection>,
 ) -> Result<(), Rejection> {
+    let mut reader = Reader::new(&converter.schema, metadata.members());
+    let mut work_on = |piece: Result<Piece, ReadError>| {
+        reader.push(piece.map_err(|error| converter.reject_read(error))?);
+        work(reader.events())
+    };
+    let first = next_piece(&mut parser);
+    // Starting a thread would cost a small file more than all of its other work.
+    if is_last(&first) {
+        return work_on(first);
+    }
     thread::scope(|scope| {
         let (sender, pieces) = sync_channel(0);
         let parsing = thread::Builder::new().spawn_scoped(scope, move || parse_ahead(parser, &sender));
         parsing.map_err(Rejection::unavailable)?;
-        let mut reader = Reader::new(&converter.schema, metadata.members());
-        for piece in pieces {
-            reader.push(piece.map_err(|error| converter.reject_read(error))?);
-            work(reader.events())?;
-        }
-        Ok(())
+        [first].into_iter().chain(pieces).try_for_each(work_on)
     })
+}
+
+fn next_piece(parser: &mut Parser) -> Result<Piece, ReadError> {
+    let mut piece = Piece::default();
+    parser.fill(&mut piece, PIECE_BYTES).map(|()| piece)
+}
+
+fn is_last(piece: &Result<Piece, ReadError>) -> bool {
+    piece.as_ref().map_or(true, Piece::is_last)
 }
 
 fn parse_ahead(mut parser: Parser, pieces: &SyncSender<Result<Piece, ReadError>>) {
     loop {
-        let mut piece = Piece::default();
-        let parsed = parser.fill(&mut piece, PIECE_BYTES);
-        let has_more = parsed.is_ok() && !piece.is_last();
-        if pieces.send(parsed.map(|()| piece)).is_err() || !has_more {
+        let piece = next_piece(&mut parser);
+        let was_last = is_last(&piece);
+        if pieces.send(piece).is_err() || was_last {
             return;
         }
     }

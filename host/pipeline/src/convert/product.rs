@@ -7,7 +7,10 @@ use towline_mapping::RawEvent;
 /// One result of converting an event.
 pub enum Product<'a> {
     /// One more event has been read.
-    Event,
+    Event {
+        /// See [`Provenance::record`].
+        record: usize,
+    },
     /// A payload for one transport.
     Payload {
         /// The event that it was made of.
@@ -35,7 +38,9 @@ pub struct Provenance<'a> {
     pub mapper: usize,
     /// The transport's index among the map's.
     pub transport: usize,
-    /// How many events came before this one in the piece of input that is being converted.
+    /// How many records came before this event's, where several are converted together.
+    pub record: usize,
+    /// How many events came before this one in its record, or in the piece of it that is being converted.
     pub event: usize,
     /// The message's id.
     pub id: MessageId,

@@ -1,4 +1,4 @@
-//! One pass over a submission's events. Plugins get them in batches.
+//! One pass over the events of some records. Plugins get them in batches, which can span records.
 
 use towline_connector::Rejection;
 use towline_mapping::{Event, EventError, Events, Fault, Macros, PreviousEvent, RawEvent};
@@ -35,37 +35,57 @@ struct Verdict {
 
 pub(super) struct Run<'a, F> {
     converter: &'a Converter,
+    /// How the record that is being mapped came in.
     arrival: Arrival<'a>,
     states: &'a mut MapStates,
     /// For each map that has had an event, a lane for each of its transports.
     lanes: Vec<Vec<Lane<'a>>>,
     /// The time of arrival in RFC 3339, if a map uses it.
     time: String,
-    /// The index of the event that is being mapped.
+    /// The indexes of the record and of its event that are being mapped.
+    record: usize,
     event: usize,
     take: F,
 }
 
 impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
-    pub fn new(converter: &'a Converter, arrival: &Arrival<'a>, states: &'a mut MapStates, take: F) -> Self {
-        let uses_time = converter.mappers.iter().any(|mapper| mapper.map.uses_time());
-        let time = if uses_time { format!("{:.6}", arrival.time) } else { String::new() };
+    /// Converts each record's events, and ends as soon as `take` fails.
+    pub fn convert(
+        converter: &'a Converter,
+        records: impl IntoIterator<Item = (Arrival<'a>, Events<'a>)>,
+        states: &'a mut MapStates,
+        take: F,
+    ) -> Result<(), Rejection> {
+        let mut records = records.into_iter().peekable();
+        let Some(&(arrival, _)) = records.peek() else { return Ok(()) };
+        states.trim_blank(converter);
         let lanes = converter.mappers.iter().map(|_| Vec::new()).collect();
-        Self { converter, arrival: *arrival, states, lanes, time, event: 0, take }
+        let mut run =
+            Self { converter, arrival, states, lanes, time: String::new(), record: 0, event: 0, take };
+        let mut buffers = Buffers { payload: Vec::with_capacity(256), ..Buffers::default() };
+        let uses_time = converter.mappers.iter().any(|mapper| mapper.map.uses_time());
+        for (arrival, events) in records {
+            if uses_time && (run.record == 0 || arrival.time != run.arrival.time) {
+                run.time = format!("{:.6}", arrival.time);
+            }
+            run.arrival = arrival;
+            run.convert_record(events, &mut buffers)?;
+            run.record += 1;
+        }
+        run.flush_where(|_, _| true)
     }
 
-    pub fn convert(mut self, mut events: Events<'a>) -> Result<(), Rejection> {
-        self.states.trim_blank(self.converter);
-        let mut buffers = Buffers { payload: Vec::with_capacity(256), ..Buffers::default() };
+    fn convert_record(&mut self, mut events: Events<'a>, buffers: &mut Buffers) -> Result<(), Rejection> {
+        self.event = 0;
         while let Some((input, mappers)) = events.next_routed().map_err(|error| self.reject(&error))? {
-            (self.take)(Product::Event)?;
+            (self.take)(Product::Event { record: self.record })?;
             for &mapper in mappers {
                 let event = events.values(mapper);
-                self.map(mapper, event, input, &mut buffers)?;
+                self.map(mapper, event, input, buffers)?;
             }
             self.event += 1;
         }
-        self.flush_where(|_, _| true)
+        Ok(())
     }
 
     fn reject(&self, error: &EventError) -> Rejection {
@@ -78,7 +98,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
         self.lanes[index].extend(mapper.transports.iter().map(|transport| Lane {
             transport: &transport.name,
             ids: arrival.ids.series(),
-            batch: StepBatch::new(mapper, transport, arrival),
+            batch: StepBatch::new(mapper, transport, self.record, arrival),
         }));
     }
 
@@ -146,6 +166,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
             let lasting = Provenance {
                 mapper,
                 transport: index,
+                record: self.record,
                 event: self.event,
                 id,
                 input,
@@ -171,7 +192,7 @@ impl<'a, F: FnMut(Product) -> Result<(), Rejection>> Run<'a, F> {
             let text = if map.has_format() { &buffer[..] } else { input.json(buffer) };
             let headers = transport.headers_of(event, &macros).map_err(fault_here)?;
             if let Some(batch) = &mut lane.batch {
-                if batch.push(lasting, of.previous, (text, headers), event).map_err(here)? {
+                if batch.push(lasting, of.previous, (text, headers), event, &arrival).map_err(here)? {
                     batch.run(&mut self.take)?;
                 }
             } else {

@@ -1,6 +1,7 @@
 //! Runs batches of events through the plugins that make a transport's payloads, one step after another.
 
 use std::borrow::Cow;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use towline_connector::content_type::CONTENT_TYPE;
@@ -48,8 +49,8 @@ struct Batched<'a> {
     previous: Option<Box<[u8]>>,
     /// The headers that its map gives it.
     headers: Headers,
-    /// Its fields, as each step after the first takes them.
-    later_fields: Vec<Vec<u8>>,
+    /// For each step after the first, its record's context and its fields as that step takes them.
+    later: Vec<(Rc<EventContext>, Vec<u8>)>,
 }
 
 /// What one request to a step stands for: an event, or a payload that an earlier step has made of it.
@@ -63,11 +64,14 @@ struct Origin {
 
 /// The events that are being gathered for one transport of one map.
 pub(super) struct StepBatch<'a> {
+    map: &'a str,
     transport: &'a MapTransport,
     charset: Charset,
     arrival: Arrival<'a>,
-    /// For each step, what the events have in common.
-    contexts: Vec<EventContext>,
+    /// For each step, what the events of one record have in common.
+    contexts: Vec<Rc<EventContext>>,
+    /// The index of that record.
+    record: usize,
     /// The requests for the first step.
     requests: Option<Requests>,
     events: Vec<Batched<'a>>,
@@ -84,12 +88,23 @@ struct Progress<'r, 'a, F> {
 }
 
 impl<'a> StepBatch<'a> {
-    /// An empty batch, unless the transport has no steps.
-    pub fn new(mapper: &Mapper, transport: &'a MapTransport, arrival: Arrival<'a>) -> Option<Self> {
-        let context = |step: &Step| {
-            step.transform.context(Some(mapper.map.inputs()), &arrival.circumstances(&mapper.name))
-        };
+    /// An empty batch for the events from the record of this index on, unless the transport has no steps.
+    pub fn new(
+        mapper: &'a Mapper,
+        transport: &'a MapTransport,
+        record: usize,
+        arrival: Arrival<'a>,
+    ) -> Option<Self> {
+        let context =
+            |step: &Step| {
+                Rc::new(step.transform.context(
+                    Some(mapper.map.inputs()),
+                    &arrival.circumstances(&mapper.name, &step.transform),
+                ))
+            };
         (!transport.steps.is_empty()).then(|| Self {
+            map: &mapper.name,
+            record,
             transport,
             charset: mapper.map.charset(),
             arrival,
@@ -108,20 +123,29 @@ impl<'a> StepBatch<'a> {
         previous: Option<&[u8]>,
         (text, headers): (&[u8], Headers),
         event: &Event,
+        arrival: &Arrival,
     ) -> Result<bool, Rejection> {
+        if std::mem::replace(&mut self.record, of.record) != of.record {
+            for (context, step) in self.contexts.iter_mut().zip(&self.transport.steps) {
+                *context = Rc::new(context.for_next(&arrival.circumstances(self.map, &step.transform)));
+            }
+        }
         let first = &self.transport.steps[0];
         let requests = self.requests.get_or_insert_with(|| first.transform.batch());
         requests.push(&self.contexts[0], &of.id.hex(), &first.input(text, true, self.charset)?, event);
-        let later_fields = self.contexts[1..].iter().map(|context| context.encode_fields(event)).collect();
-        self.events.push(Batched { of, previous: previous.map(Into::into), headers, later_fields });
+        let later = self.contexts[1..]
+            .iter()
+            .map(|context| (context.clone(), context.encode_fields(event)))
+            .collect();
+        self.events.push(Batched { of, previous: previous.map(Into::into), headers, later });
         Ok(requests.is_full())
     }
 
     /// Runs the events through every step, and hands `take` their products in order.
     pub fn run(&mut self, take: &mut impl FnMut(Product) -> Result<(), Rejection>) -> Result<(), Rejection> {
         let Some(requests) = self.requests.take() else { return Ok(()) };
-        let Self { transport, charset, arrival, contexts, events, further_ids, .. } = self;
-        let run = StepRun { transport, charset: *charset, arrival, contexts, events };
+        let Self { transport, charset, arrival, events, further_ids, .. } = self;
+        let run = StepRun { transport, charset: *charset, arrival, events };
         let origin = |index: usize| Origin { event: index, id: events[index].of.id, headers: Vec::new() };
         let mut progress = Progress { further_ids, answered: 0, take };
         run.step(0, requests, &origin, &mut progress)?;
@@ -136,7 +160,6 @@ struct StepRun<'r, 'a> {
     transport: &'a MapTransport,
     charset: Charset,
     arrival: &'r Arrival<'a>,
-    contexts: &'r [EventContext],
     events: &'r [Batched<'a>],
 }
 
@@ -175,8 +198,8 @@ impl StepRun<'_, '_> {
                     .map_err(here)?;
                 let (requests, origins) =
                     passed_on.get_or_insert_with(|| (next.transform.batch(), Vec::new()));
-                let fields = &self.events[from.event].later_fields[index];
-                requests.push_encoded(&self.contexts[index + 1], &id.hex(), &bytes, fields);
+                let (context, fields) = &self.events[from.event].later[index];
+                requests.push_encoded(context, &id.hex(), &bytes, fields);
                 origins.push(origin);
                 if let Some(full) = passed_on.take_if(|(requests, _)| requests.is_full()) {
                     run_next(full, progress)?;

@@ -1,17 +1,16 @@
 //! Collects what a map makes of one submission as messages and log lines, and counts the memory that they take.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use towline_connector::pattern::SECRET_MARK;
-use towline_connector::{Accepted, Bytes, Content, Envelope, MessageId, Metadata, Record, Rejection};
-use towline_mapping::{Batch, InputFormat, Reader};
+use towline_connector::{Accepted, Content, Envelope, MessageId, Record, Rejection};
+use towline_mapping::{InputFormat, Reader};
 use towline_mapping_log::{Input, Lineage, LoggedPlugin};
 
-use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite};
-use crate::convert::{
-    Arrival, MapStates, Product, Provenance, RecordEvents, Replay, Step, original_of, reader_of,
-};
+use super::input::{ChunkEvents, FileChunk, MapInput, Replayed};
+use crate::commit::{Commit, MapEffects, MemoryLease, MessageSource, QueueWrite, Share};
+use crate::convert::{Arrival, MapStates, Product, Provenance, Replay, Step, original_of, read_records};
 use crate::routing::RoutedMap;
 
 /// What the log shows of a previous event, where events have secrets.
@@ -19,74 +18,18 @@ const MASKED_PREVIOUS: &[u8] = br#""***""#;
 /// About the memory that a message takes while it is delivered directly, beside a copy of its bytes.
 const DIRECT_BYTES: usize = 192;
 
-/// What is to be mapped for one commit.
-pub(super) enum MapInput {
-    /// What a listener has received, with any format that the listener insists on.
-    Records(Vec<Record>, Option<InputFormat>),
-    /// Events from files, which have already been through their format or decoder.
-    Chunks(Vec<FileChunk>),
-    /// Events from the mapping log, for just one of the map's transports.
-    Replay { events: Vec<Replayed>, transport: String },
-}
-
-pub(super) struct FileChunk {
-    pub events: ChunkEvents,
-    pub metadata: Metadata,
-    /// Where the first event lies in its file.
-    pub lineage: Lineage,
-}
-
-pub(super) enum ChunkEvents {
-    /// From a file that this process reads.
-    Batch(Arc<Batch>),
-    /// JSON lines from a command, whose maps may differ from the node's.
-    Json(Bytes),
-}
-
-/// A logged event. It keeps its time, its sequence number and its previous event, and its messages get new ids.
-#[derive(Debug)]
-pub struct Replayed {
-    /// The first message that it became, and its original.
-    pub lineage: Lineage,
-    /// When it came in.
-    pub time: Timestamp,
-    /// Its sequence number, or 0.
-    pub sequence: u64,
-    /// The event, in JSON.
-    pub input: Vec<u8>,
-    /// What it saw as `previous`, in JSON.
-    pub previous: Option<Vec<u8>>,
-}
-
-impl ChunkEvents {
-    fn size(&self) -> usize {
-        match self {
-            Self::Batch(batch) => batch.size(),
-            Self::Json(json) => json.len(),
-        }
-    }
-}
-
-impl MapInput {
-    pub fn size(&self) -> usize {
-        match self {
-            Self::Records(records, _) => records.iter().map(|record| record.body.len()).sum(),
-            Self::Chunks(chunks) => chunks.iter().map(|chunk| chunk.events.size()).sum(),
-            Self::Replay { events, .. } => events.iter().map(|event| event.input.len()).sum(),
-        }
-    }
-}
-
 /// A submission's products so far.
 pub(super) struct Collector<'a> {
     map: &'a Arc<RoutedMap>,
     input: &'a MapInput,
     arrival: Arrival<'a>,
-    /// Where the first of the events that are being mapped came from.
-    lineage: Lineage,
+    /// For each record that has events: its index in the input, and where its first event came from.
+    origins: Vec<(usize, Lineage)>,
     /// A write for each of the map's routes that has had a product.
     writes: Vec<Option<RouteWrite>>,
-    accepted: Accepted,
+    /// What has become of each of the input's records.
+    shares: Vec<Share>,
+    first_id: Option<MessageId>,
     filtered: Vec<u64>,
     sources: Vec<MessageSource>,
     usage: MemoryUsage,
@@ -97,13 +40,13 @@ struct RouteWrite {
     write: QueueWrite,
     /// The index of the map that its log lines name at present.
     logged_mapper: Option<usize>,
-    /// True if it has had a product of the record that is being mapped.
-    needs_original: bool,
+    /// The indexes in `origins` of the records of which it has had products, and whose originals are to be logged.
+    needs_originals: BTreeSet<usize>,
 }
 
 #[derive(Default, Clone, Copy)]
 struct MemoryUsage {
-    /// The record that is being mapped, in its parsed or decoded form.
+    /// The records in their parsed or decoded form.
     parsed: usize,
     messages: usize,
     /// Log lines, and what is kept for each event.
@@ -111,7 +54,7 @@ struct MemoryUsage {
 }
 
 impl MemoryUsage {
-    /// The store copies the messages to write them, and by then the parsed record has been freed.
+    /// The store copies the messages to write them, and by then the parsed records have been freed.
     #[inline]
     fn total(self) -> usize {
         self.messages + self.messages.max(self.parsed) + self.other
@@ -129,9 +72,10 @@ impl<'a> Collector<'a> {
             map,
             input,
             arrival,
-            lineage: Lineage::default(),
+            origins: Vec::with_capacity(input.len()),
             writes: map.routes.iter().map(|_| None).collect(),
-            accepted: Accepted::default(),
+            shares: std::iter::repeat_with(Share::default).take(input.len()).collect(),
+            first_id: None,
             filtered: Vec::new(),
             sources: Vec::new(),
             usage: MemoryUsage::default(),
@@ -142,79 +86,84 @@ impl<'a> Collector<'a> {
     /// Maps all of the input.
     pub fn collect(&mut self, states: &mut MapStates) -> Result<(), Rejection> {
         match self.input {
-            MapInput::Records(records, format) => {
-                records.iter().try_for_each(|record| self.add_record(record, *format, states))
-            }
-            MapInput::Chunks(chunks) => chunks.iter().try_for_each(|chunk| self.add_chunk(chunk, states)),
+            MapInput::Records(records, format) => self.add_records(records, *format, states),
+            MapInput::Chunks(chunks) => self.add_chunks(chunks, states),
             MapInput::Replay { events, transport } => self.add_replayed(events, transport, states),
         }
     }
 
     pub fn finish(self, states: MapStates) -> Commit {
-        let Self { map, writes, accepted, filtered, sources, memory, .. } = self;
+        let Self { map, writes, shares, first_id, filtered, sources, memory, .. } = self;
         let mut commit = Commit::of(writes.into_iter().flatten().map(|routed| routed.write));
-        commit.accepted = accepted;
+        let accepted = shares.iter().map(|share| share.accepted.accepted).sum();
+        commit.accepted =
+            Accepted { accepted, filtered: filtered.iter().sum(), first_id, ..Accepted::default() };
+        commit.shares = shares;
         commit.map_effects = Some(MapEffects { map: map.clone(), filtered, sources, states });
         commit.memory = Some(memory);
         commit
     }
 
-    fn add_record(
+    fn add_records(
         &mut self,
-        record: &'a Record,
+        records: &'a [Record],
         format: Option<InputFormat>,
         states: &mut MapStates,
     ) -> Result<(), Rejection> {
-        self.arrival.headers = &record.headers;
-        self.arrival.metadata = &record.metadata;
-        self.usage.parsed = 0;
+        let Self { map, arrival, .. } = *self;
         let cover = |size| {
             self.usage.parsed = size;
             self.memory.cover(self.usage.total())
         };
-        let map = self.map;
-        let Some(RecordEvents { reader, are_verbatim }) =
-            reader_of(&map.converter, record, format, &self.arrival, cover)?
-        else {
-            return self.add_undecoded(&record.body);
-        };
-        if are_verbatim || !map.keeps_originals {
-            self.lineage = Lineage::default();
-            return self.add_events(reader, states);
-        }
-        let id = self.arrival.ids.series().take();
-        let before = self.accepted.accepted;
-        self.lineage = Lineage { original: Some((id, 0)), replay_of: None };
-        self.add_events(reader, states)?;
-        let original = original_of(&map.converter, id, record, format, self.accepted.accepted - before);
-        for RouteWrite { write, needs_original, .. } in self.writes.iter_mut().flatten() {
-            if let Some(lines) = write.lines.as_mut().filter(|_| std::mem::take(needs_original)) {
-                let logged_before = lines.size();
-                lines.add_original(&original, 0, &record.body);
-                self.usage.other += lines.size() - logged_before;
+        let mut read = read_records(&map.converter, records, format, &arrival, cover)?;
+        let mut ids = arrival.ids.series();
+        for (index, events) in read.iter().enumerate() {
+            match events {
+                Some(events) => {
+                    let original = (map.keeps_originals && !events.are_verbatim).then(|| (ids.take(), 0));
+                    self.origins.push((index, Lineage { original, replay_of: None }));
+                }
+                None => self.add_undecoded(index, &records[index].body)?,
             }
         }
-        self.memory.cover(self.usage.total())
-    }
-
-    fn add_chunk(&mut self, chunk: &'a FileChunk, states: &mut MapStates) -> Result<(), Rejection> {
-        let FileChunk { events, metadata, lineage } = chunk;
-        self.lineage = *lineage;
-        self.arrival.metadata = metadata;
-        let schema = &self.map.converter.schema;
-        let reader = match events {
-            ChunkEvents::Batch(batch) => Reader::of_batch(schema, batch, metadata.members()),
-            ChunkEvents::Json(json) => Reader::of_json(schema, &json[..], metadata.members()),
-        };
-        self.add_events(reader, states)
-    }
-
-    fn add_events(&mut self, mut reader: Reader, states: &mut MapStates) -> Result<(), Rejection> {
-        let arrival = self.arrival;
+        let events = read
+            .iter_mut()
+            .zip(records)
+            .filter_map(|(events, record)| Some((arrival.of(record), events.as_mut()?.reader.events())));
         let mut json = Vec::new();
-        self.map
-            .converter
-            .convert_with(reader.events(), &arrival, states, |product| self.add(product, &mut json))
+        map.converter.convert_with(events, states, |product| self.add(product, &mut json))?;
+        self.add_originals(records, format)
+    }
+
+    fn add_originals(&mut self, records: &[Record], format: Option<InputFormat>) -> Result<(), Rejection> {
+        for RouteWrite { write, needs_originals, .. } in self.writes.iter_mut().flatten() {
+            let Some(lines) = &mut write.lines else { continue };
+            for (index, lineage) in needs_originals.iter().map(|origin| self.origins[*origin]) {
+                let Some((id, _)) = lineage.original else { continue };
+                let events = self.shares[index].accepted.accepted;
+                let original = original_of(&self.map.converter, id, &records[index], format, events);
+                let logged_before = lines.size();
+                lines.add_original(&original, 0, &records[index].body);
+                self.usage.other += lines.size() - logged_before;
+                self.memory.cover(self.usage.total())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_chunks(&mut self, chunks: &'a [FileChunk], states: &mut MapStates) -> Result<(), Rejection> {
+        let Self { map, arrival, .. } = *self;
+        let schema = &map.converter.schema;
+        self.origins.extend(chunks.iter().map(|chunk| chunk.lineage).enumerate());
+        let mut readers =
+            Vec::from_iter(chunks.iter().map(|FileChunk { events, metadata, .. }| match events {
+                ChunkEvents::Batch(batch) => Reader::of_batch(schema, batch, metadata.members()),
+                ChunkEvents::Json(json) => Reader::of_json(schema, &json[..], metadata.members()),
+            }));
+        let arrivals = chunks.iter().map(|chunk| Arrival { metadata: &chunk.metadata, ..arrival });
+        let events = arrivals.zip(readers.iter_mut().map(Reader::events));
+        let mut json = Vec::new();
+        map.converter.convert_with(events, states, |product| self.add(product, &mut json))
     }
 
     fn add_replayed(
@@ -223,29 +172,30 @@ impl<'a> Collector<'a> {
         transport: &str,
         states: &mut MapStates,
     ) -> Result<(), Rejection> {
-        let map = self.map;
-        let mut ids = self.arrival.ids.series();
+        let Self { map, arrival, .. } = *self;
+        self.origins.extend(events.iter().map(|event| event.lineage).enumerate());
+        let mut ids = arrival.ids.series();
+        let mut replays =
+            Vec::from_iter(events.iter().map(|Replayed { time, sequence, input, previous, .. }| {
+                let replay = Replay { id: ids.take(), sequence: *sequence, previous: previous.as_deref() };
+                (*time, replay, Reader::of_json(&map.converter.schema, &input[..], None))
+            }));
+        let events = replays.iter_mut().map(|(time, replay, reader)| {
+            (Arrival { time: *time, replay: Some(replay), ..arrival }, reader.events())
+        });
         let mut json = Vec::new();
-        for Replayed { lineage, time, sequence, input, previous } in events {
-            self.lineage = *lineage;
-            let replay = Replay { id: ids.take(), sequence: *sequence, previous: previous.as_deref() };
-            let arrival = Arrival { time: *time, replay: Some(&replay), ..self.arrival };
-            let add = |product: Product| match product {
-                Product::Payload { of, .. } | Product::Filtered { of, .. }
-                    if map.routes[map.route_index(of.mapper, of.transport)].name != transport =>
-                {
-                    Ok(())
-                }
-                product => self.add(product, &mut json),
-            };
-            let mut reader = Reader::of_json(&map.converter.schema, &input[..], None);
-            map.converter.convert_with(reader.events(), &arrival, states, add)?;
-        }
-        Ok(())
+        map.converter.convert_with(events, states, |product| match product {
+            Product::Payload { of, .. } | Product::Filtered { of, .. }
+                if map.routes[map.route_index(of.mapper, of.transport)].name != transport =>
+            {
+                Ok(())
+            }
+            product => self.add(product, &mut json),
+        })
     }
 
     /// Counts and logs as filtered a record of which the decoder has made no event, so that it does not vanish.
-    fn add_undecoded(&mut self, body: &[u8]) -> Result<(), Rejection> {
+    fn add_undecoded(&mut self, record: usize, body: &[u8]) -> Result<(), Rejection> {
         let shown = if self.map.has_secrets { b"***" } else { body };
         let json = serde_json::Value::from(String::from_utf8_lossy(shown)).to_string();
         let input = Input {
@@ -259,7 +209,8 @@ impl<'a> Collector<'a> {
         };
         let id = self.arrival.ids.series().take();
         for transport in 0..self.map.converter.mappers.first().map_or(0, |mapper| mapper.transports.len()) {
-            self.add_filtered(0, transport, id, Some(input), transport == 0);
+            self.log_filtered(0, transport, None, id, Some(input));
+            self.count_filtered(0, record, transport == 0);
         }
         self.memory.cover(self.usage.total())
     }
@@ -268,28 +219,21 @@ impl<'a> Collector<'a> {
     #[inline]
     fn add(&mut self, product: Product, json: &mut Vec<u8>) -> Result<(), Rejection> {
         let of = match product {
-            Product::Event => {
-                self.accepted.accepted += 1;
+            Product::Event { record } => {
+                self.shares[self.origins[record].0].accepted.accepted += 1;
                 return Ok(());
             }
             Product::Payload { of, bytes, content, headers } => {
-                self.add_payload(
-                    &of,
-                    logged_input(self.map, &of, &self.lineage, json),
-                    bytes,
-                    content,
-                    headers,
-                );
+                let (record, lineage) = &self.origins[of.record];
+                self.shares[*record].accepted.first_id.get_or_insert(of.id);
+                self.add_payload(&of, logged_input(self.map, &of, lineage, json), bytes, content, headers);
                 of
             }
             Product::Filtered { of, counts } => {
-                self.add_filtered(
-                    of.mapper,
-                    of.transport,
-                    of.id,
-                    logged_input(self.map, &of, &self.lineage, json),
-                    counts,
-                );
+                let (record, lineage) = self.origins[of.record];
+                let input = logged_input(self.map, &of, &lineage, json);
+                self.log_filtered(of.mapper, of.transport, Some(of.record), of.id, input);
+                self.count_filtered(of.mapper, record, counts);
                 of
             }
         };
@@ -309,13 +253,13 @@ impl<'a> Collector<'a> {
         content: Content,
         headers: Vec<(String, String)>,
     ) {
-        self.accepted.first_id.get_or_insert(of.id);
+        self.first_id.get_or_insert(of.id);
         let mut message = Envelope::new(of.id, of.time.as_microsecond(), content, payload);
         message.attributes.headers = headers;
         if self.map.has_secrets {
             message.attributes.headers.push((SECRET_MARK.into(), String::new()));
         }
-        let write = self.write_for(of.mapper, of.transport);
+        let write = self.write_for(of.mapper, of.transport, Some(of.record));
         let stored_before = write.messages.stored_size();
         let logged_before = write.log_size();
         write.add_mapped(&message, input);
@@ -330,18 +274,22 @@ impl<'a> Collector<'a> {
     }
 
     #[inline]
-    fn add_filtered(
+    fn count_filtered(&mut self, mapper: usize, record: usize, counts: bool) {
+        self.filtered.resize(self.filtered.len().max(mapper + 1), 0);
+        self.filtered[mapper] += u64::from(counts);
+        self.shares[record].accepted.filtered += u64::from(counts);
+    }
+
+    #[inline]
+    fn log_filtered(
         &mut self,
         mapper: usize,
         transport: usize,
+        origin: Option<usize>,
         id: MessageId,
         input: Option<Input>,
-        counts: bool,
     ) {
-        self.filtered.resize(self.filtered.len().max(mapper + 1), 0);
-        self.filtered[mapper] += u64::from(counts);
-        self.accepted.filtered += u64::from(counts);
-        if let (Some(lines), Some(input)) = (&mut self.write_for(mapper, transport).lines, input) {
+        if let (Some(lines), Some(input)) = (&mut self.write_for(mapper, transport, origin).lines, input) {
             let before = lines.size();
             lines.add_filtered(id, input);
             let logged = lines.size() - before;
@@ -349,17 +297,21 @@ impl<'a> Collector<'a> {
         }
     }
 
-    /// The write for one map's transport, whose next log line will name that map.
+    /// The write for one map's transport, whose next log line will name that map. `origin` is an index in `origins`.
     #[inline]
-    fn write_for(&mut self, mapper: usize, transport: usize) -> &mut QueueWrite {
+    fn write_for(&mut self, mapper: usize, transport: usize, origin: Option<usize>) -> &mut QueueWrite {
         let index = self.map.route_index(mapper, transport);
-        let RouteWrite { write, logged_mapper, needs_original } =
+        let RouteWrite { write, logged_mapper, needs_originals } =
             self.writes[index].get_or_insert_with(|| RouteWrite {
                 write: QueueWrite::routed(&self.map.routes[index], self.arrival.time, self.input.size()),
                 logged_mapper: None,
-                needs_original: false,
+                needs_originals: BTreeSet::new(),
             });
-        *needs_original = self.lineage.original.is_some();
+        if let Some(origin) = origin
+            && self.origins[origin].1.original.is_some()
+        {
+            needs_originals.insert(origin);
+        }
         if let Some(lines) = &mut write.lines
             && logged_mapper.replace(mapper) != Some(mapper)
         {

@@ -13,7 +13,7 @@ use towline_mapping_log::Lineage;
 use towline_store::Transaction;
 
 use super::ListenerIntake;
-use super::collector::{ChunkEvents, FileChunk, MapInput};
+use super::input::{ChunkEvents, FileChunk, MapInput};
 use crate::commit::{Commit, FileProgress, set_offset};
 use crate::convert::{AbandonOnDrop, Arrival, Converter, Turn, Upload, outline};
 use crate::health::IncidentKind;
@@ -45,6 +45,11 @@ impl ListenerIntake {
             return InputFormat::Raw;
         }
         self.format.unwrap_or_else(|| converter.schema.read.format_of(InputFormat::of_file(path)))
+    }
+
+    /// The store's key for the list of the files that the listener last stored together.
+    fn group_key(&self) -> String {
+        format!("group/{}", self.state.name)
     }
 
     fn unfinished_key(&self) -> String {
@@ -135,6 +140,8 @@ impl FileIntake for ListenerIntake {
     async fn try_submit_all(&self, map: &str, files: Vec<(String, Chunk)>) -> bool {
         let mut offsets = Transaction::default();
         let mut chunks = Vec::new();
+        let keys = Vec::from_iter(files.iter().map(|(key, _)| key));
+        offsets.set(self.group_key(), serde_json::to_vec(&keys).ok());
         for (file, chunk) in files {
             FileProgress { file, from: chunk.from, to: chunk.to }.add_to(&mut offsets);
             let Ok(chunk) = unpack(chunk) else { return false };
@@ -177,6 +184,17 @@ impl FileIntake for ListenerIntake {
         if store.value(&mark).is_some() {
             transaction.set(mark, None);
         }
+        store.commit_later(transaction);
+    }
+
+    fn forget_group(&self) {
+        let store = self.pipeline.store();
+        let Some(listed) = store.value(&self.group_key()) else { return };
+        for key in serde_json::from_slice::<Vec<String>>(&listed).unwrap_or_default() {
+            self.forget(&key);
+        }
+        let mut transaction = Transaction::default();
+        transaction.set(self.group_key(), None);
         store.commit_later(transaction);
     }
 

@@ -11,9 +11,10 @@ use towline_mapping::InputFormat;
 use towline_mapping_log::LoggedRefusal;
 use towline_store::{QueueId, Transaction};
 
-use super::collector::MapInput;
+use super::groups::{Groups, Keyed, Outcome};
+use super::input::MapInput;
 use super::{Pipeline, dead_letter};
-use crate::commit::{Commit, Lookup, QueueWrite, position_key};
+use crate::commit::{Commit, Lookup, QueueWrite, Reservation, position_key};
 use crate::convert::Turn;
 use crate::health::{EventKind, Incident, IncidentKind, ListenerState};
 
@@ -25,6 +26,7 @@ pub struct ListenerIntake {
     pub format: Option<InputFormat>,
     /// What `status` shows of the listener.
     pub state: Arc<ListenerState>,
+    groups: Groups,
 }
 
 /// Something that a listener has turned away.
@@ -44,6 +46,11 @@ pub struct Rejected<'a> {
 }
 
 impl ListenerIntake {
+    /// The handle of one listener.
+    pub fn new(pipeline: Arc<Pipeline>, format: Option<InputFormat>, state: Arc<ListenerState>) -> Self {
+        Self { pipeline, format, state, groups: Groups::default() }
+    }
+
     /// Counts a rejection against the listener, and writes it to the log of rejections.
     pub fn log_rejected(&self, rejected: Rejected) {
         let Rejected { id, caller, map, body, is_secret, reason } = rejected;
@@ -65,7 +72,7 @@ impl ListenerIntake {
         submission: Submission,
         describer: Option<Describer<'_>>,
     ) -> Result<Accepted, Rejection> {
-        let Submission { target, record, position, will_retry } = submission;
+        let Submission { target, mut record, position, will_retry } = submission;
         let pipeline = &self.pipeline;
         let lookup = match &target {
             Target::Map(name) => pipeline.keys.look_up("maps", name, &record),
@@ -75,6 +82,30 @@ impl ListenerIntake {
             Lookup::Seen(accepted) => return Ok(accepted),
             Lookup::New(key) => key,
         };
+        let caller = self.groups.enter();
+        if !caller.is_alone
+            && position.is_none()
+            && let Some(map) = pipeline.map_of(&target).filter(|map| Groups::suit(map, &record))
+        {
+            map.converter.describe(std::slice::from_mut(&mut record), describer);
+            let joined = self.groups.join(pipeline, map, self.format, Keyed { record, key });
+            match joined.await? {
+                Outcome::Accepted(accepted) => return Ok(self.counted(accepted)),
+                Outcome::Returned(keyed) => Keyed { record, key } = *keyed,
+            }
+        }
+        // The box keeps this large future from being copied for each member of a group.
+        Box::pin(self.accept_alone(Submission { target, record, position, will_retry }, key, describer)).await
+    }
+
+    async fn accept_alone(
+        &self,
+        submission: Submission,
+        mut key: Option<Reservation>,
+        describer: Option<Describer<'_>>,
+    ) -> Result<Accepted, Rejection> {
+        let Submission { target, record, position, will_retry } = submission;
+        let pipeline = &self.pipeline;
         let counted_map = target.map().filter(|_| !record.was_rejected);
         let count_failed = |rejection: &Rejection| {
             if let Some(map) = counted_map {
@@ -87,8 +118,8 @@ impl ListenerIntake {
             let mut commit = prepared.inspect_err(count_failed)?.at(position.clone());
             commit.key = key;
             match pipeline.committer.try_once(commit).await {
-                Ok(accepted) => return Ok(self.counted(accepted)),
-                Err(commit) => key = commit.key,
+                (commit, true) => return Ok(self.counted(commit.accepted)),
+                (commit, false) => key = commit.key,
             }
         }
         let prepared = pipeline.prepare(&target, vec![record], self.format, describer).await;

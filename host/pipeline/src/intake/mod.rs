@@ -3,10 +3,12 @@
 mod collector;
 mod dead_letter;
 mod files;
+mod groups;
+mod input;
 mod listener;
 mod pipeline;
 
-pub use self::collector::Replayed;
 pub use self::dead_letter::record_of_dead_letter;
+pub use self::input::Replayed;
 pub use self::listener::{ListenerIntake, Rejected};
 pub use self::pipeline::{MapCounts, Pipeline};

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use indexmap::IndexMap;
 use parking_lot::RwLock;
@@ -16,7 +17,8 @@ use towline_mapping_log::{Lineage, MappingLogs};
 use towline_plugins::Plugins;
 use towline_store::{CommitError, IdSource, Store, Transaction};
 
-use super::collector::{ChunkEvents, Collector, FileChunk, MapInput, Replayed};
+use super::collector::Collector;
+use super::input::{ChunkEvents, FileChunk, MapInput, Replayed};
 use crate::commit::{
     Commit, Committer, FileOffsets, FileProgress, Keys, Lookup, MemoryLease, MemoryPool, QueueWrite,
     StateQueue, map_counter,
@@ -24,7 +26,7 @@ use crate::commit::{
 use crate::config::TransportConfig;
 use crate::convert::{AbandonOnDrop, Arrival, Converters, MapStates, Turn, empty_body};
 use crate::health::{Events, IncidentKind, Incidents};
-use crate::routing::{Route, RoutingTable};
+use crate::routing::{Route, RoutedMap, RoutingTable};
 
 /// A larger body is prepared on a thread of its own, so that it does not keep small ones waiting.
 const MAX_INLINE_BYTES: usize = 256 * 1024;
@@ -174,6 +176,11 @@ impl Pipeline {
         target
             .map()
             .filter(|name| self.routing.read().maps.get(*name).is_some_and(|map| map.takes_short_turns()))
+    }
+
+    /// The map or router that a target names, if it names one that exists.
+    pub(super) fn map_of(&self, target: &Target) -> Option<Arc<RoutedMap>> {
+        self.routing.read().maps.get(target.map()?).cloned()
     }
 
     /// Has `build` make a commit from a body of this size, within the node's memory. `build` runs in the caller's task
@@ -338,7 +345,10 @@ impl Pipeline {
     ) -> Result<Commit, Rejection> {
         let map = self.routing.read().map(map)?.clone();
         match &mut input {
-            MapInput::Records(records, _) => map.converter.select_metadata(records, describer),
+            MapInput::Records(records, _) => {
+                map.converter.describe(records, describer);
+                map.converter.select_metadata(records);
+            }
             MapInput::Chunks(chunks) => {
                 for FileChunk { metadata, .. } in chunks {
                     *metadata = map.converter.metadata_paths.select(metadata);
@@ -346,27 +356,43 @@ impl Pipeline {
             }
             MapInput::Replay { .. } => {}
         }
+        self.map_input(&map, Arc::new(input), turn).await
+    }
+
+    /// Maps input whose metadata has been selected.
+    pub(super) async fn map_input(
+        self: &Arc<Self>,
+        map: &Arc<RoutedMap>,
+        input: Arc<MapInput>,
+        turn: Turn,
+    ) -> Result<Commit, Rejection> {
         let size = input.size();
         let mut states = MapStates::lock(&map.converter, &self.store, turn).await?;
         if size <= MAX_INLINE_BYTES && !map.converter.has_plugin() {
             let mut collector =
-                Collector::new(&map, &input, Arrival::now(&self.ids), self.memory.lease_inline());
+                Collector::new(map, &input, Arrival::now(&self.ids), self.memory.lease_inline());
             let collected = collector.collect(&mut states);
             if !collector.memory.is_outgrown() {
                 return collected.map(|()| collector.finish(states));
             }
             states.roll_back();
         }
-        let threads = map.threads.clone();
+        let threads = &map.threads;
+        let map = map.clone();
         let caller = AbandonOnDrop::default();
         let abandoned = caller.flag();
         let work = move |ids: &IdSource, memory| {
             let arrival = Arrival { abandoned: Some(&abandoned), ..Arrival::now(ids) };
             let mut collector = Collector::new(&map, &input, arrival, memory);
-            collector.collect(&mut states)?;
+            let began = Instant::now();
+            let collected = collector.collect(&mut states);
+            if map.converter.has_plugin() {
+                map.group_limit.note(size, began.elapsed());
+            }
+            collected?;
             Ok(collector.finish(states))
         };
-        self.prepare_on_thread(&threads, size, work).await
+        self.prepare_on_thread(threads, size, work).await
     }
 
     /// Runs `work` on one of `threads`, once there is memory for a body of this size.

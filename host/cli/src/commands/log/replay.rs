@@ -23,7 +23,7 @@ pub struct ReplayArguments {
     /// Take their earlier messages off the queue, if those are still waiting
     #[arg(long)]
     replace_queued: bool,
-    /// Leave out the events that cannot be replayed, and send the others
+    /// Leave out the events that cannot be replayed or have left the log, and send the others
     #[arg(long)]
     skip_errors: bool,
     /// Do not ask first

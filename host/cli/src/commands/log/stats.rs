@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use towline_mapping_log::{Entry, Fate, Folders, MessageStatus, Order, Query, search};
 use towline_node::Project;
 
@@ -27,7 +27,8 @@ struct Group {
     payload_bytes: u64,
     first: Option<Timestamp>,
     last: Option<Timestamp>,
-    statuses: BTreeMap<String, u64>,
+    #[serde(serialize_with = "by_name")]
+    statuses: Vec<(MessageStatus, u64)>,
     /// The mean time from acceptance to delivery.
     mean_wait_seconds: Option<f64>,
     longest_wait_seconds: Option<f64>,
@@ -35,11 +36,23 @@ struct Group {
     errors: BTreeMap<String, u64>,
 }
 
+fn named(statuses: &[(MessageStatus, u64)]) -> BTreeMap<String, u64> {
+    statuses.iter().map(|(status, number)| (word(status), *number)).collect()
+}
+
+fn by_name<S: Serializer>(
+    statuses: &[(MessageStatus, u64)],
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    named(statuses).serialize(serializer)
+}
+
 pub fn stats(project: &Project, folders: &Folders, query: &Query, report: Report) -> Result {
     let mut groups: BTreeMap<_, Group> = BTreeMap::new();
-    search(folders, &compile(project, query)?, Order::OldestFirst, |entry| {
+    search(folders, &compile(project, query)?, Order::OldestFirst, |mut entry| {
         let listener = entry.refusal.as_ref().map(|refusal| refusal.listener.clone());
-        let key = (listener, entry.refusal.is_none().then(|| entry.transport.clone()), entry.map.clone());
+        let transport = listener.is_none().then(|| std::mem::take(&mut entry.transport));
+        let key = (listener, transport, entry.map.take());
         let new = |(listener, transport, map): &(Option<String>, Option<String>, Option<String>)| Group {
             transport: transport.clone(),
             listener: listener.clone(),
@@ -66,7 +79,12 @@ impl Group {
         self.payload_bytes += entry.payload_size.unwrap_or_else(|| entry.bytes().len() as u64);
         self.first.get_or_insert(entry.time);
         self.last = Some(entry.time);
-        let alike = self.statuses.entry(word(entry.status)).or_default();
+        let index =
+            self.statuses.iter().position(|(status, _)| *status == entry.status).unwrap_or_else(|| {
+                self.statuses.push((entry.status, 0));
+                self.statuses.len() - 1
+            });
+        let (_, alike) = &mut self.statuses[index];
         *alike += 1;
         if entry.status == MessageStatus::Ended(Fate::Delivered)
             && let Some(attempt) = entry.attempts.last()
@@ -108,7 +126,7 @@ impl Group {
         writeln!(
             out,
             "  status   {}",
-            Vec::from_iter(self.statuses.iter().map(|(status, number)| format!("{number} {status}")))
+            Vec::from_iter(named(&self.statuses).iter().map(|(status, number)| format!("{number} {status}")))
                 .join(", ")
         )?;
         if let Some((mean, longest)) = self.mean_wait_seconds.zip(self.longest_wait_seconds) {

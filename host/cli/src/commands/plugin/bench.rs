@@ -60,7 +60,7 @@ fn time(case: &Case) -> Result<Option<Timing>> {
     )))?;
     let mut count = 0;
     case.convert(&reader, &events, &arrival, |product| {
-        count += u32::from(matches!(product, Product::Event))
+        count += u32::from(matches!(product, Product::Event { .. }))
     })?;
     if count == 0 {
         return Ok(None);

@@ -41,7 +41,7 @@ fn transcript(case: &Case) -> String {
     for (number, submission) in (1..).zip(&case.submissions) {
         text += &format!("# {number}\n");
         let result = case.submit(submission, &ids, |product| match product {
-            Product::Event => {}
+            Product::Event { .. } => {}
             Product::Filtered { .. } => text += "filtered\n",
             Product::Payload { bytes, content, headers, .. } => {
                 text.extend(headers.iter().map(|(name, value)| format!("header: {name}: {value}\n")));

@@ -11,7 +11,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,8 @@ pub(super) const SUBFOLDERS: [&str; 4] = [".working", "done", "failed", ".taken"
 const ID_LENGTH: usize = 32;
 /// A name has at most 255 bytes, and a `.reason` file has a longer one than the file that it is about.
 const MAX_NAME_BYTES: usize = 240;
+/// One thread syncs or removes the folders of so many claims.
+const CLAIMS_PER_THREAD: usize = 8;
 /// Programs give a file one of these endings until it is complete.
 const UNFINISHED: [&str; 7] = ["tmp", "temp", "part", "partial", "filepart", "crdownload", "swp"];
 /// Windows leaves these in any folder that someone has looked at.
@@ -159,8 +163,8 @@ impl Folder {
     /// Makes claims last, since a file's events must not be committed while a power cut could still put it back `from`
     /// where it came.
     pub fn sync_claims(&self, claims: &[Claimed], from: &Path) -> io::Result<()> {
-        let own = claims.iter().filter_map(|claimed| claimed.path.parent());
-        own.chain([&*self.path.join(".working"), from]).try_for_each(sync_folder)
+        side_by_side(claims, |claimed| claimed.path.parent().map_or(Ok(()), sync_folder))?;
+        [&self.path.join(".working"), from].into_iter().try_for_each(sync_folder)
     }
 
     /// Finds the first file that an earlier run, or an earlier try, has claimed. Whatever else lies there is left alone.
@@ -211,18 +215,19 @@ impl Folder {
             write_new(&kept, &serde_json::to_vec(&receipt)?)?;
             fs::rename(&claimed.path, target)?;
         }
-        self.end_claims(files.iter().map(|(claimed, _)| claimed), &self.done())
+        self.end_claims(&Vec::from_iter(files.iter().map(|(claimed, _)| claimed)), &self.done())
     }
 
     /// Removes the folders of claims whose files have been moved `to` another, and makes all of that last.
-    fn end_claims<'a>(&self, claims: impl Iterator<Item = &'a Claimed>, to: &Path) -> io::Result<()> {
+    fn end_claims(&self, claims: &[&Claimed], to: &Path) -> io::Result<()> {
         sync_folder(to)?;
-        for Claimed { path, id, .. } in claims {
-            let Some(own) = path.parent().filter(|own| fs::remove_dir(own).is_err()) else { continue };
+        side_by_side(claims, |Claimed { path, id, .. }| {
+            let Some(own) = path.parent().filter(|own| fs::remove_dir(own).is_err()) else { return Ok(()) };
             sync_folder(own)?;
             // Anything left in the claim's folder would be taken for the claimed file.
             _ = fs::rename(own, own.with_file_name(format!("left-{id}")));
-        }
+            Ok(())
+        })?;
         sync_folder(&self.path.join(".working"))
     }
 
@@ -234,7 +239,7 @@ impl Folder {
         let mode = fs::symlink_metadata(&claimed.path)?.mode() & 0o644 | 0o600;
         _ = note.set_permissions(PermissionsExt::from_mode(mode));
         fs::rename(&claimed.path, &target)?;
-        self.end_claims([claimed].into_iter(), &self.path.join("failed"))
+        self.end_claims(&[claimed], &self.path.join("failed"))
     }
 
     /// A path in `subfolder` at which neither the file nor its reason overwrites anything.
@@ -304,6 +309,19 @@ fn write_new(path: &Path, content: &[u8]) -> io::Result<File> {
     let file = File::create_new(path)?;
     file.write_all_at(content, 0)?;
     Ok(file)
+}
+
+/// Does something that waits for the disk to each item. The waits of several threads overlap, and can share a flush.
+fn side_by_side<T: Sync>(items: &[T], work: impl Fn(&T) -> io::Result<()> + Sync) -> io::Result<()> {
+    let work_on = |share: &[T]| share.iter().try_for_each(&work);
+    let mut shares = items.chunks(CLAIMS_PER_THREAD);
+    let own = shares.next().unwrap_or_default();
+    thread::scope(|scope| {
+        let spawned = shares.map(|share| thread::Builder::new().spawn_scoped(scope, || work_on(share)));
+        let others = spawned.collect::<io::Result<Vec<_>>>()?;
+        work_on(own)?;
+        others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 fn sync_folder(folder: &Path) -> io::Result<()> {

@@ -271,6 +271,12 @@ fn a_steady_stream_gathers_briefly_and_a_lone_message_goes_at_once() {
     assert!(matches!(send(SECOND, 1), Step::Send { .. }));
     assert_eq!(send(SECOND, 2), Step::Wait(Some(SECOND + LINGER)));
     assert!(matches!(send(SECOND + LINGER, 1), Step::Send { .. }));
+
+    let mut waits = |start: Duration, gap: Duration| {
+        (1..=LONE_RUN).filter(|index| matches!(send(start + gap * *index, 1), Step::Wait(_))).count()
+    };
+    assert_eq!(waits(2 * SECOND, LINGER), 0);
+    assert_eq!(waits(3 * SECOND, LINGER / 4), 1);
 }
 
 #[test]

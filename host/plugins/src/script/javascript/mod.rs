@@ -25,6 +25,12 @@ const MAX_STACK_BYTES: usize = 1 << 20;
 /// The request that is being answered, from which the context's getters take their values.
 type Current = Rc<RefCell<Vec<u8>>>;
 
+/// Whether a script can ask for metadata, which costs a single event more than the script does. A script imports nothing,
+/// so it must name the method. One that works the name out gets an error.
+pub(crate) fn names_metadata(source: &[u8]) -> bool {
+    memchr::memmem::find(source, b"metadata").is_some()
+}
+
 /// Loads a module, and answers the node until it goes away. `fixed_time` is a test case's, in milliseconds.
 pub(crate) fn run(parent: Parent, name: &str, source: &[u8], fixed_time: Option<i64>) -> io::Result<()> {
     let runtime = Runtime::new().map_err(io::Error::other)?;
@@ -43,6 +49,7 @@ struct Script<'js> {
     values: Rc<Values<'js>>,
     current: Current,
     exports: Object<'js>,
+    has_metadata: bool,
     /// The open transform, and its second argument.
     open: Option<(Function<'js>, Object<'js>)>,
     reply: Vec<u8>,
@@ -58,10 +65,20 @@ impl<'js> Script<'js> {
         let host = host::functions(&ctx, values.clone(), current.clone())?;
         prelude.get::<_, Function>("install")?.call::<_, ()>((host, fixed_time))?;
         let exports = Object::new(ctx.clone())?;
-        Ok(Self { ctx, prelude, values, current, exports, open: None, reply: Vec::new() })
+        Ok(Self {
+            ctx,
+            prelude,
+            values,
+            current,
+            exports,
+            has_metadata: false,
+            open: None,
+            reply: Vec::new(),
+        })
     }
 
     fn load(&mut self, name: &str, source: &[u8]) -> Result<(), Fault> {
+        self.has_metadata = names_metadata(source);
         let evaluate = || {
             let (module, evaluated) = Module::declare(self.ctx.clone(), name, source)?.eval()?;
             evaluated.finish::<()>()?;
@@ -88,7 +105,8 @@ impl<'js> Script<'js> {
             }
             (kind::OPEN, _) => {
                 let config = self.values.of(Item { kind: kind::MAP, ..request })?;
-                let context = self.prelude.get::<_, Function>("makeContext")?.call((config,))?;
+                let context =
+                    self.prelude.get::<_, Function>("makeContext")?.call((config, self.has_metadata))?;
                 self.open = Some((self.exports.get(str::from_utf8(request.name)?)?, context));
             }
             _ => {

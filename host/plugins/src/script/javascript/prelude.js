@@ -236,8 +236,9 @@ export const eventPrototype = new Proxy(
 /**
  * A transform's second argument. Its getters give the values of whichever event is running.
  * @param {object} config
+ * @param {boolean} hasMetadata False if the script's text does not name that method, so that the node sends none.
  */
-export function makeContext(config) {
+export function makeContext(config, hasMetadata) {
   return {
     config,
     get map() {
@@ -259,6 +260,7 @@ export function makeContext(config) {
     header: (name) => member(host.part("headers"), name),
     /** @param {string} path */
     metadata(path) {
+      if (!hasMetadata) throw new TypeError("write `context.metadata` in full, so that the node knows to send it");
       // The third step is a name that a sender chose, which can have points in it.
       const steps = /^([^.]*)(?:\.([^.]*)(?:\.(.*))?)?$/s.exec(path)?.slice(1) ?? [];
       return steps.filter((step) => step !== undefined).reduce(member, host.part("metadata"));

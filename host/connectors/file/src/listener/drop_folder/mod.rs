@@ -217,6 +217,9 @@ impl DropFolder {
             work.map_err(|error| Rejection::unavailable(format!("its folder cannot be used: {error}")))?;
         let resumed_id = if let Work::Resumed(claimed) = &work { Some(claimed.id.as_str()) } else { None };
         self.check_unfinished(resumed_id).await?;
+        if resumed_id.is_none() {
+            self.files.forget_group();
+        }
         match work {
             Work::Resumed(claimed) => _ = self.take_alone(claimed, &mut stop).await?,
             Work::Claimed(group) => self.take_group(group, &mut stop).await?,

@@ -2,6 +2,8 @@
 //!
 //! A reload replaces the whole table. A submission in progress ends with the entries that it started with.
 
+mod group_limit;
+
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,6 +16,7 @@ use towline_delivery::{AttemptLog, SizeLimit, Transport, TransportSpec};
 use towline_mapping_log::{Attempt, MappingLog, MappingLogs, Original};
 use towline_store::{Ledger, QueueId, Store};
 
+use self::group_limit::GroupLimit;
 use crate::config::{OnOverflow, TransportConfig};
 use crate::convert::{Converter, Converters, check_payload};
 use crate::health::{Events, RejectionStreak};
@@ -39,7 +42,7 @@ pub struct Route {
     pub name: String,
     /// Its queue.
     pub queue: QueueId,
-    /// The handle of its thread.
+    /// Its handle.
     pub transport: Arc<Transport>,
     /// Where it delivers.
     pub destination: Arc<dyn Destination>,
@@ -70,6 +73,7 @@ pub struct RoutedMap {
     route_indexes: Vec<Vec<usize>>,
     /// Bounds the threads, and so the plugin instances, that it can keep busy.
     pub(crate) threads: Arc<Semaphore>,
+    pub(crate) group_limit: GroupLimit,
     pub(crate) has_secrets: bool,
     /// True if a log keeps its input as that came. Input that may have a secret is never kept.
     pub keeps_originals: bool,
@@ -149,14 +153,19 @@ impl RoutedMap {
             streak: RejectionStreak::default(),
             route_indexes,
             threads: Arc::new(Semaphore::new(threads)),
+            group_limit: GroupLimit::new(converter.has_plugin()),
             has_secrets,
         }
     }
 
     /// Whether its submissions should first try a short turn at the maps' states.
     pub(crate) fn takes_short_turns(&self) -> bool {
-        self.converter.mappers.iter().any(|mapper| mapper.state.is_some())
-            && self.routes.iter().all(|route| route.stores)
+        self.converter.mappers.iter().any(|mapper| mapper.state.is_some()) && self.stores_all()
+    }
+
+    /// Whether all of its transports have store and forward on.
+    pub(crate) fn stores_all(&self) -> bool {
+        self.routes.iter().all(|route| route.stores)
     }
 
     /// The `max_storage` of the smallest queue that its payloads go to.
