@@ -1,5 +1,6 @@
 # New orders come from an ERP's table, cancellations from its outbox, and a supplier's shipments from a REST API.
-# Load schema.sql, and set the variables ERP_PASSWORD and SUPPLIER_TOKEN before any command.
+# Set PGPASSWORD and SUPPLIER_TOKEN, load schema.sql, and run `python3 api.py`, which stands in for the supplier, and
+# `towline run`. docs/recipes.md has the steps.
 node: {name: PLANT1}
 
 listeners:
@@ -9,7 +10,7 @@ listeners:
         host: 127.0.0.1
         port: 5432
         user: app
-        password: "${ERP_PASSWORD}"
+        password: "${PGPASSWORD}"
         database: postgres
         query: select id, article, quantity from orders
         cursor: id
@@ -21,7 +22,7 @@ listeners:
         host: 127.0.0.1
         port: 5432
         user: app
-        password: "${ERP_PASSWORD}"
+        password: "${PGPASSWORD}"
         database: postgres
         query: select * from cancellations where sent_at is null
         cursor: order_id

@@ -1,11 +1,12 @@
-# A gateway posts batches of tag readings. Each reading becomes a row in PostgreSQL, in metric units. A reading that is
-# the same as the tag's last one is left out. schema.sql makes the table.
+# A gateway publishes batches of tag readings by MQTT. Each reading becomes a row in PostgreSQL, in metric units. A reading
+# that is the same as the tag's last one is left out.
+# Set MQTT_PASSWORD and PGPASSWORD, load schema.sql, and run `towline run`. docs/recipes.md has the steps.
 node: {name: UTILITIES}
 
 listeners:
   gateway:
     from:
-      http: {bind: "127.0.0.1:8082"}
+      mqtt: {host: 127.0.0.1, port: 1883, user: app, password: "${MQTT_PASSWORD}", topic: gateway/readings, map: reading}
 
 lookups:
   tags: {file: tags.csv, key: id}
@@ -43,4 +44,4 @@ maps:
 transports:
   history:
     to:
-      postgres: {host: 127.0.0.1, port: 5432, user: app, database: app, table: readings}
+      postgres: {host: 127.0.0.1, port: 5432, user: app, password: "${PGPASSWORD}", database: postgres, table: readings}

@@ -1,4 +1,5 @@
 # Shipments are saved from a spreadsheet into a folder. Each row goes to a host as a record of 50 EBCDIC bytes.
+# Run `python3 host.py`, which stands in for the host, and `towline run`. docs/recipes.md has the steps.
 node: {name: DOCK}
 
 listeners:

@@ -38,6 +38,7 @@ async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> N
 
 async def main(host: str = "127.0.0.1", port: str = "5020") -> None:
     await asyncio.start_server(serve, host, int(port))
+    print("the press is running", flush=True)
     for serial in itertools.count(1001):
         # The data comes first and the counter last, and both stay until the acknowledgement equals the counter.
         registers[SERIAL : SERIAL + 2] = divmod(serial, 65536)

@@ -1,5 +1,6 @@
 # Gauges post their results over HTTP. Every result goes to the MES as XML, and those that are out of
 # tolerance also go to a file for each station.
+# Run `towline map test` to see the cases, or `towline run`.
 node: {name: LAB}
 
 listeners:

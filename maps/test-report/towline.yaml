@@ -1,5 +1,6 @@
 # A test stand drops an XML report for each part. Every measurement becomes a message with the part's serial number, the
 # station from the file's name, and a verdict. The report's summary, with the operator, comes after its measurements.
+# Run `python3 api.py`, which stands in for the REST API, and `towline run`. docs/recipes.md has the steps.
 node: {name: EOL}
 
 listeners:
@@ -33,4 +34,5 @@ maps:
 transports:
   results:
     to:
-      file: {path: out/measurements.jsonl}
+      http: {url: "http://127.0.0.1:9090/parts/{{ serial }}/measurements"}
+    mapping_log: {}

@@ -1,5 +1,6 @@
 # Tightening tools send delimited records over TCP. Each result becomes JSON on a queue, and a tool's
 # temperature is passed on only when it has moved.
+# Run `towline map test` to see the cases, or `towline run`.
 node: {name: LINE3}
 
 listeners:

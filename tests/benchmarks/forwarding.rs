@@ -5,7 +5,8 @@ use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use crate::load::{Counter, INPUTS, Load, usage};
-use crate::products::Product;
+use crate::plugins::JAVASCRIPT;
+use crate::products::{Plugin, Product};
 use crate::support::{Build, Faults, Site, free_address};
 use crate::{median, medians, rate, seconds};
 
@@ -16,14 +17,15 @@ enum Twist {
     None,
     /// The destination is down until all is queued and the forwarder has been killed. Only the rest is timed.
     Outage,
-    Wasm,
+    Through(Plugin),
 }
 
 /// Events a second, CPU µs an event, peak MB, and the median wait in ms.
 fn forward(site: &Site, product: Product, load: Load, twist: Twist) -> [f64; 4] {
     let (intake, counter) =
         (free_address(), if twist == Twist::Outage { Counter::down() } else { Counter::up() });
-    product.configure(site, (intake, counter.address), twist == Twist::Wasm);
+    let plugin = if let Twist::Through(plugin) = twist { plugin } else { Plugin::None };
+    product.configure(site, (intake, counter.address), plugin);
     let (mut running, mut began, mut before) = (product.start(site, intake), Instant::now(), (0.0, 0.0));
     let waits = load.post(intake);
     if twist == Twist::Outage {
@@ -46,11 +48,19 @@ fn forward(site: &Site, product: Product, load: Load, twist: Twist) -> [f64; 4] 
 pub fn beside_peers() {
     let site = Site::empty();
     site.stage("tests/plugins/bench", Build::Wasm);
+    site.stage_script("bench.js", JAVASCRIPT);
+    let million = Load { events: 1_000_000, ..Load::BATCH };
     let jobs = [
         ("1 caller, 1 event a request", Load::ONE, Twist::None),
         ("64 callers, 1 event a request", Load::SINGLE, Twist::None),
+        (
+            "the same, through a script",
+            Load { events: 96_000, ..Load::SINGLE },
+            Twist::Through(Plugin::Script),
+        ),
         ("16 callers, 500 events a request", Load::BATCH, Twist::None),
-        ("the same, through WASM", Load { events: 1_000_000, ..Load::BATCH }, Twist::Wasm),
+        ("the same, through WASM", million, Twist::Through(Plugin::Wasm)),
+        ("the same, through a script", million, Twist::Through(Plugin::Script)),
         ("restart, and drain 2 million", Load::BATCH, Twist::Outage),
     ];
     println!(
@@ -58,7 +68,8 @@ pub fn beside_peers() {
     );
     for (job, load, twist) in jobs {
         let can_run = |product: &Product| {
-            product.command(&site).is_some() && (*product, twist) != (Product::Vector, Twist::Wasm)
+            product.command(&site).is_some()
+                && !matches!((product, twist), (Product::Vector, Twist::Through(_)))
         };
         let products = Vec::from_iter(Product::ALL.into_iter().filter(can_run));
         // Taking them in turn spreads the machine's moods over all of them.

@@ -6,9 +6,10 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::Instant;
 
-use rustls::ServerConfig;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use rustls::{ClientConfig, ServerConfig};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
 
 use crate::support::{Message, PATIENCE, free_address, serve};
 
@@ -32,6 +33,21 @@ pub fn event(number: usize) -> String {
     format!("{event}\n")
 }
 
+/// How callers write and send their events.
+#[derive(Clone)]
+pub struct Manner {
+    pub content_type: &'static str,
+    pub write: fn(usize) -> String,
+    pub has_keys: bool,
+    pub tls: Option<Arc<ClientConfig>>,
+}
+
+impl Default for Manner {
+    fn default() -> Self {
+        Self { content_type: "application/json", write: event, has_keys: false, tls: None }
+    }
+}
+
 /// So many callers, each with a request at a time.
 #[derive(Clone, Copy)]
 pub struct Load {
@@ -49,10 +65,14 @@ impl Load {
     /// Posts to the map `torque`, and gives each request's wait in milliseconds, in rising order. All callers share
     /// one thread, which leaves the machine to what is measured.
     pub fn post(self, address: SocketAddr) -> Vec<f64> {
+        self.post_as(address, &Manner::default())
+    }
+
+    pub fn post_as(self, address: SocketAddr, manner: &Manner) -> Vec<f64> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
         let mut waits = runtime.block_on(async {
             let callers = tokio::task::JoinSet::from_iter(
-                (0..self.connections).map(|caller| self.call(address, caller)),
+                (0..self.connections).map(|caller| self.call(address, caller, manner.clone())),
             );
             callers.join_all().await.concat()
         });
@@ -60,14 +80,31 @@ impl Load {
         waits
     }
 
-    async fn call(self, address: SocketAddr, caller: usize) -> Vec<f64> {
-        let body: String = (0..self.per_request).map(|n| event(caller * self.per_request + n)).collect();
-        let head = "POST /maps/torque HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json";
-        let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-        let (mut stream, mut answer, mut waits) =
-            (TcpStream::connect(address).await.unwrap(), Vec::with_capacity(1024), Vec::new());
+    async fn call(self, address: SocketAddr, caller: usize, manner: Manner) -> Vec<f64> {
+        let stream = TcpStream::connect(address).await.unwrap();
         stream.set_nodelay(true).unwrap();
-        for _ in 0..self.events / self.per_request / self.connections {
+        let Some(tls) = manner.tls.clone() else { return self.repeat(stream, caller, &manner).await };
+        let stream = TlsConnector::from(tls).connect(address.ip().into(), stream).await.unwrap();
+        self.repeat(stream, caller, &manner).await
+    }
+
+    async fn repeat(
+        self,
+        mut stream: impl AsyncRead + AsyncWrite + Unpin,
+        caller: usize,
+        manner: &Manner,
+    ) -> Vec<f64> {
+        let body: String =
+            (0..self.per_request).map(|n| (manner.write)(caller * self.per_request + n)).collect();
+        let head =
+            format!("POST /maps/torque HTTP/1.1\r\nHost: localhost\r\nContent-Type: {}", manner.content_type);
+        let rest = format!("Content-Length: {}\r\n\r\n{body}", body.len());
+        let mut request = format!("{head}\r\n{rest}");
+        let (mut answer, mut waits) = (Vec::with_capacity(1024), Vec::new());
+        for number in 0..self.events / self.per_request / self.connections {
+            if manner.has_keys {
+                request = format!("{head}\r\nIdempotency-Key: {caller}-{number}\r\n{rest}");
+            }
             let began = Instant::now();
             stream.write_all(request.as_bytes()).await.unwrap();
             answer.clear();

@@ -17,6 +17,7 @@ mod plugins;
 mod products;
 mod queues;
 mod servers;
+mod singles;
 mod sources;
 #[allow(dead_code, unused_imports, reason = "the benchmarks need only part of the tests' support")]
 #[path = "../blackbox/support/mod.rs"]
@@ -25,9 +26,10 @@ mod transports;
 
 use std::time::Instant;
 
-const PARTS: [(&str, fn()); 16] = [
+const PARTS: [(&str, fn()); 17] = [
     ("peers", forwarding::beside_peers),
     ("variants", forwarding::variants),
+    ("singles", singles::run),
     ("formats", formats::run),
     ("maps", maps::run),
     ("plugins", plugins::run),

@@ -6,7 +6,7 @@ use crate::load::{Counter, INPUTS, Load, usage};
 use crate::support::Site;
 use crate::{median, seconds};
 
-const CASES: [(usize, usize); 4] = [(1, 0), (1, 1_000_000), (1, 10_000_000), (200, 1_000_000)];
+const CASES: [(usize, usize); 4] = [(1, 0), (1, 10_000_000), (200, 1_000_000), (1000, 5_000_000)];
 const IDLE: Duration = Duration::from_secs(5);
 
 fn milliseconds(work: impl Fn()) -> f64 {
@@ -22,7 +22,7 @@ fn measure((transports, backlog): (usize, usize)) -> Vec<(&'static str, f64)> {
         names.join(", ")
     );
     site.configure(&to, &format!("{map}\ntransports: {{{others}}}"));
-    Load { connections: 10, events: backlog / transports, ..Load::BATCH }.post(site.start().address);
+    Load { connections: 10, per_request: 100, events: backlog / transports }.post(site.start().address);
 
     let command = |arguments| milliseconds(|| _ = site.ok(arguments));
     let mut figures =
@@ -35,6 +35,12 @@ fn measure((transports, backlog): (usize, usize)) -> Vec<(&'static str, f64)> {
         (usage(node.child.id()).unwrap().0 - before) / IDLE.as_secs_f64() * 100.0,
     ));
     figures.push(("memory, MB", node.resident_bytes() as f64 / 1e6));
+    for (name, folder) in [("threads", "task"), ("open files", "fd")] {
+        figures.push((
+            name,
+            std::fs::read_dir(format!("/proc/{}/{folder}", node.child.id())).unwrap().count() as f64,
+        ));
+    }
     figures.extend(
         [
             ("`status`, ms", "status"),

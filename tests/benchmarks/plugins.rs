@@ -21,11 +21,12 @@ fn plugin_overhead(site: &Site, name: &str, plugin: &str, settings: &str) {
     println!("| {name} | {:.0} |", median((0..ROUNDS).map(time).collect()));
 }
 
-const JAVASCRIPT: &str = "
+pub const JAVASCRIPT: &str = "
 export const ascii = (e) => `${e.serial},${e.station},${e.part},${e.count},${e.torque},${e.angle},${e.ok},${e.operator},${e.time}`;
 export const json = (e) => ({id: e.serial, at: e.time, place: {station: e.station}, values: [e.torque, e.angle], ok: e.ok});
+export const decode = (bytes) => new TextDecoder().decode(bytes);
 export const nothing = (_, context) => context.bytes;";
-const PYTHON: &str = r#"
+pub const PYTHON: &str = r#"
 def ascii(e, context):
     return f"{e['serial']},{e['station']},{e['part']},{e['count']},{e['torque']},{e['angle']},{e['ok']},{e['operator']},{e['time']}"
 def json(e, context):
@@ -41,6 +42,18 @@ class Source:
         start, self.next = self.next, min(self.next + 1000, self.end)
         return [{"n": n, "text": "event"} for n in range(start, self.next)], self.next
 "#;
+const GO: &str = r#"package main
+
+import "towline"
+
+func nothing(event *towline.Event) ([]towline.Payload, error) {
+	return []towline.Payload{{Kind: towline.Bytes, Data: event.Bytes}}, nil
+}
+
+func init() { towline.Export("nothing", func(towline.Fields) (towline.Transform, error) { return nothing, nil }) }
+
+func main() {}
+"#;
 const SOURCE_EVENTS: usize = 500_000;
 
 fn of_three(round: impl Fn() -> f64) -> f64 {
@@ -48,21 +61,13 @@ fn of_three(round: impl Fn() -> f64) -> f64 {
 }
 
 fn scripts(site: &Site) {
-    println!(
-        "\n| Script, events a second | A line of nine fields | A nested JSON object | A line, 1 event a request |\n|---|---|---|---|"
-    );
+    println!("\n| Script, events a second | A line of nine fields | A nested JSON object |\n|---|---|---|");
     for (name, file) in [("JavaScript", "bench.js"), ("Python", "bench.py")] {
-        let jobs = [("ascii", Load::BATCH), ("json", Load::BATCH), ("ascii", Load::SINGLE)];
-        let [line, json, single] = jobs.map(|(transform, load)| {
-            of_three(|| {
-                with_settings(
-                    site,
-                    &format!("custom_payload: {{plugin: {file}, transform: {transform}}}"),
-                    load,
-                )
-            })
+        let [line, json] = ["ascii", "json"].map(|transform| {
+            let settings = format!("custom_payload: {{plugin: {file}, transform: {transform}}}");
+            of_three(|| with_settings(site, &settings, Load { events: 1_000_000, ..Load::BATCH }))
         });
-        println!("| {name} | {line:.0} | {json:.0} | {single:.0} |");
+        println!("| {name} | {line:.0} | {json:.0} |");
     }
 }
 
@@ -112,6 +117,10 @@ pub fn run() {
     site.write("staging/bare.wasm", wat::parse_str(include_str!("../plugins/bench/nothing.wat")).unwrap());
     plugin_overhead(&site, "WASM, the host alone", "bare.wasm", "");
     plugin_overhead(&site, "WASM, with the Rust SDK", &module, "");
+    site.ok("plugin new gopher --lang go");
+    site.write("gopher/main.go", GO);
+    site.ok_in("gopher", "plugin build --out ../staging");
+    plugin_overhead(&site, "WASM, with the Go SDK", "gopher.wasm", "");
     plugin_overhead(&site, "native in a worker, with the Rust SDK", &library, "");
     plugin_overhead(&site, "native with `isolation: none`, with the Rust SDK", &library, "isolation: none");
     plugin_overhead(&site, "JavaScript", &site.stage_script("bench.js", JAVASCRIPT), "");

@@ -9,6 +9,21 @@ use crate::support::{Site, spin_until};
 /// Gives back the record that it is given.
 const PASS_THROUGH: &str = r#"(module (memory (export "memory") 1) (func (export "pass") (param i32 i32 i32 i32 i32 i32) (result i32) local.get 4))"#;
 
+/// Makes the same line as the benchmarks' JavaScript.
+const LUA: &str = r#"function ascii(tag, time, e)
+  local values = {e.serial, e.station, e.part, e.count, e.torque, e.angle, tostring(e.ok), e.operator, e.time}
+  return 2, time, {line = table.concat(values, ",")}
+end"#;
+
+/// What each event goes through.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Plugin {
+    None,
+    Wasm,
+    /// JavaScript in Towline, and Lua in Fluent Bit.
+    Script,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Product {
     Towline,
@@ -48,14 +63,18 @@ impl Product {
         running
     }
 
-    /// With `wasm`, each event goes through a module. Towline's must have been staged.
-    pub fn configure(self, site: &Site, (intake, outlet): (SocketAddr, SocketAddr), wasm: bool) {
+    /// Towline's plugins must have been staged.
+    pub fn configure(self, site: &Site, (intake, outlet): (SocketAddr, SocketAddr), plugin: Plugin) {
         _ = std::fs::remove_dir_all(site.path("data"));
         std::fs::create_dir(site.path("data")).unwrap();
         let data = site.path("data").display().to_string();
         match self {
             Self::Towline => {
-                let payload = if wasm { "custom: {plugin: bench.wasm, transform: ascii}" } else { "ascii: " };
+                let payload = match plugin {
+                    Plugin::None => "ascii: ",
+                    Plugin::Wasm => "custom: {plugin: bench.wasm, transform: ascii}",
+                    Plugin::Script => "custom: {plugin: bench.js, transform: ascii}",
+                };
                 let to = format!(
                     "{{to: {{http: {{url: 'http://{outlet}/', body: lines}}}}, store_and_forward: {{max_storage: 8GB}}}}"
                 );
@@ -80,6 +99,7 @@ impl Product {
             }
             Self::FluentBit => {
                 site.write("pass.wasm", wat::parse_str(PASS_THROUGH).unwrap());
+                site.write("ascii.lua", LUA);
                 let storage = format!(
                     "storage.path: {data}, storage.max_chunks_up: 4096, storage.backlog.mem_limit: 1G"
                 );
@@ -88,10 +108,12 @@ impl Product {
                     intake.ip(),
                     intake.port()
                 );
-                let filter = if wasm {
-                    "filters: [{name: wasm, match: '*', wasm_path: pass.wasm, function_name: pass}], "
-                } else {
-                    ""
+                let filter = match plugin {
+                    Plugin::None => "",
+                    Plugin::Wasm => {
+                        "filters: [{name: wasm, match: '*', wasm_path: pass.wasm, function_name: pass}], "
+                    }
+                    Plugin::Script => "filters: [{name: lua, match: '*', script: ascii.lua, call: ascii}], ",
                 };
                 let manner = "format: json_lines, json_date_key: false, retry_limit: no_limits, log_response_payload: false";
                 let output = format!(

@@ -58,6 +58,25 @@ fn over_http(name: &str, format: &str, size: usize, callers: usize, batch: usize
     });
 }
 
+/// Each get commits the lease of the one before it, so a message takes one call.
+fn committing_with_each_get(callers: usize, messages: usize) {
+    print_medians("the same, with each get committing the one before", || {
+        let site = Site::manager(&format!("queues: {{{LARGE_QUEUE}}}"));
+        let node = site.start();
+        let put = rate(messages, || put_all(&node, "Q", callers, &lines(200, 1), messages));
+        let take_all = |client: &mut Client| {
+            let mut answer = client.post("/queues/Q/get?format=single", TOKEN, "").unwrap();
+            while let Some(lease) = answer.header("towline-lease") {
+                answer =
+                    client.post(&format!("/queues/Q/get?format=single&commit={lease}"), TOKEN, "").unwrap();
+            }
+        };
+        let got = rate(messages, || in_parallel(&node, callers, callers, take_all));
+        assert_eq!(site.ledger("Q")["delivered"], messages);
+        [put, got]
+    });
+}
+
 fn by_command(messages: usize) {
     print_medians("`queue put` and `queue get --all`, 200 B", || {
         let site = Site::manager(&format!("queues: {{{LARGE_QUEUE}}}"));
@@ -90,6 +109,7 @@ pub fn run() {
     println!("\n| Local queue, messages a second | Put | Get and commit |\n|---|---|---|");
     over_http("1 caller, 1 message of 200 B a call", "messages", 200, 1, 1, 3000);
     over_http("64 callers, 1 message of 200 B a call", "messages", 200, 64, 1, 64_000);
+    committing_with_each_get(64, 64_000);
     over_http("1 caller, 2,000 messages of 200 B a call", "messages", 200, 1, 2000, 1_000_000);
     over_http("the same, got as lines", "lines", 200, 1, 2000, 1_000_000);
     over_http("1 caller, 100 messages of 10 KB a call", "messages", 10_000, 1, 100, 30_000);

@@ -11,12 +11,14 @@
 mod commands;
 mod connectors;
 mod error;
+mod examples;
 mod expected;
 mod input;
 mod metadata;
 mod new_file;
 mod output;
 mod scaffold;
+mod service;
 mod session;
 
 use std::io::Write;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use crate::error::{Error, Result};
 
 /// Writes all of the files, or none if any exists.
-pub fn write_files(files: &[(PathBuf, String)]) -> Result {
+pub fn write_files(files: &[(PathBuf, impl AsRef<[u8]>)]) -> Result {
     if let Some((path, _)) = files.iter().find(|(path, _)| path.exists()) {
         return Err(Error::Failed(format!("{} already exists, so nothing was written", path.display())));
     }

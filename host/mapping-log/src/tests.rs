@@ -56,7 +56,7 @@ fn no_damage_causes_a_panic_and_the_index_hides_no_message() {
     let with_shorter_times = SAMPLE.replace("53901Z", "539Z");
     let last_time = SAMPLE.rfind(MESSAGE_START).unwrap() + MESSAGE_START.len();
     let with_a_late_time = [&SAMPLE[..last_time], r#""x":1,"#, &SAMPLE[last_time..]].concat();
-    towline_fuzzing::fuzz(2000, &[SAMPLE, &with_shorter_times, &with_a_late_time], |log, _| {
+    towline_fuzzing::fuzz("log-file", 2000, &[SAMPLE, &with_shorter_times, &with_a_late_time], |log, _| {
         fs::write(folder.path().join("t_000001.log"), log).unwrap();
         let find = |filter| find(&folders, &filter);
         let Ok(all) = find(Filter::default()) else { return false };

@@ -86,15 +86,21 @@ mod tests {
 
     #[test]
     fn any_list_that_is_taken_means_the_same_when_written_out() {
-        towline_fuzzing::fuzz(20_000, &["mq1(1415), (1422),mq3,::1(9)", "[::1](80),10.0.0.1"], |text, _| {
-            let Ok(list) = Address::parse_list(&String::from_utf8_lossy(text), Some(1414)) else {
-                return false;
-            };
-            let written =
-                Vec::from_iter(list.iter().map(|Address { host, port }| format!("{host}({port})"))).join(",");
-            assert_eq!(Address::parse_list(&written, None).unwrap(), list);
-            true
-        });
+        towline_fuzzing::fuzz(
+            "address-list",
+            20_000,
+            &["mq1(1415), (1422),mq3,::1(9)", "[::1](80),10.0.0.1"],
+            |text, _| {
+                let Ok(list) = Address::parse_list(&String::from_utf8_lossy(text), Some(1414)) else {
+                    return false;
+                };
+                let written =
+                    Vec::from_iter(list.iter().map(|Address { host, port }| format!("{host}({port})")))
+                        .join(",");
+                assert_eq!(Address::parse_list(&written, None).unwrap(), list);
+                true
+            },
+        );
     }
 
     #[test]

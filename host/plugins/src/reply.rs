@@ -142,7 +142,7 @@ mod tests {
         for (kind, name, data) in items.iter() {
             put(&mut sample, *kind, name.as_bytes(), data.as_bytes());
         }
-        towline_fuzzing::fuzz(50_000, &[sample], |bytes, _| {
+        towline_fuzzing::fuzz("plugin-reply", 50_000, &[sample], |bytes, _| {
             let Ok(reply) = Reply::check(bytes, &log) else { return false };
             for Payload { content, bytes, headers } in reply {
                 assert!(content == Content::Bytes || str::from_utf8(bytes).is_ok());

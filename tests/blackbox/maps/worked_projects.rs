@@ -1,5 +1,6 @@
-//! The projects in `maps/`, run as they are but for their addresses.
+//! The projects in `maps/`, run as they are but for their addresses. `docs/walkthroughs.rs` runs those of the recipes too.
 
+use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -9,11 +10,10 @@ use crate::support::*;
 /// A copy of a project whose cases pass, with another address in place of each of these ports.
 fn project<const N: usize>(name: &str, ports: [u16; N]) -> (Site, [SocketAddr; N]) {
     let mut site = Site::empty();
-    site.set_env("PROXY_PASSWORD", "secret");
-    site.set_env("MES_SECRET", "secret");
-    site.set_env("ERP_PASSWORD", "secret");
-    site.set_env("SUPPLIER_TOKEN", "secret");
-    site.copy(&format!("maps/{name}"), ".");
+    for name in ["PROXY_PASSWORD", "MES_SECRET", "MQTT_PASSWORD", "PGPASSWORD", "SUPPLIER_TOKEN"] {
+        site.set_env(name, "secret");
+    }
+    site.ok(&format!("init --example {name}"));
     site.ok("map test");
     let move_port = |port| {
         let address = free_address();
@@ -92,48 +92,26 @@ fn a_dropped_spreadsheet_goes_to_a_fixed_width_host() {
 }
 
 #[test]
-#[ignore = "needs `tests/servers install`"]
-fn a_gateways_batch_becomes_rows_in_postgresql() {
-    let (site, [gateway]) = project("gateway", [8082]);
-    let server = Server::up("postgres");
-    server.sql(&site.read("schema.sql"));
-    site.edit(
-        "host: 127.0.0.1, port: 5432, user: app, database: app",
-        &format!("{}, database: postgres", server.login()),
-    );
-    site.ok("validate history");
-    let _node = site.start();
-    let post = |case: &str| Client::connect(gateway).post("/maps/reading", "", site.read(case)).unwrap();
-    assert_has(post("reading.new-tag.json").text(), &["line 1", "compute.tag", "Oven2.Zone1.TempF"]);
-    assert_eq!(post("reading.batch.json").status(), 202);
-    let rows = "Oven1|zone_1|180.28|°C|good|2027-01-01 08:00:00+00|1\n\
-                Oven1|belt_speed|1.20|m/min|good|2027-01-01 08:00:00.25+00|0.75\n\
-                Press2|force||kN|unknown|2027-01-01 08:00:00.9+00|0.1\n";
-    eventually("the rows have arrived", || !server.sql("TABLE readings").is_empty());
-    assert_eq!(server.sql("TABLE readings"), rows);
-}
-
-#[test]
-fn the_gateways_cases_pass() {
-    let (site, []) = project("gateway", []);
-    assert_has(&site.read("reading.batch.expected"), &[r#""value":180.28"#]);
-}
-
-#[test]
-fn a_dropped_report_becomes_a_message_for_each_measurement() {
-    let (site, []) = project("test-report", []);
-    for name in ["measurement.ST4.xml", "measurement.ST4-no-summary.xml"] {
-        site.write(&format!("drop/{name}"), site.read(name));
+fn the_cases_of_the_recipes_projects_pass() {
+    for name in ["alerts", "erp-orders", "gateway", "test-report"] {
+        project(name, []);
     }
-    let _node = site.start();
-    let expected = site.read("measurement.ST4.expected");
-    assert_has(&expected, &[r#""station":"ST4","operator":"0417""#, r#""verdict":"FAIL""#]);
-    eventually("all three have arrived", || site.read("out/measurements.jsonl") == expected);
-    eventually("the other has failed", || site.path("drop/failed/measurement.ST4-no-summary.xml").exists());
-    assert_has(
-        &site.read("drop/failed/measurement.ST4-no-summary.xml.reason"),
-        &["line 5", "`operator` is missing"],
-    );
+}
+
+#[test]
+fn init_has_every_file_of_every_project() {
+    let names_in = |folder: &std::path::Path| {
+        let entries = std::fs::read_dir(folder).unwrap().flatten().filter(|entry| entry.path().is_file());
+        BTreeSet::from_iter(entries.map(|entry| entry.file_name()))
+    };
+    let folders = std::fs::read_dir(repository().join("maps")).unwrap().flatten();
+    for folder in folders.filter(|entry| entry.path().is_dir()) {
+        let site = Site::empty();
+        site.ok(&format!("init --example {}", folder.file_name().display()));
+        std::fs::remove_file(site.path("towline.schema.json")).unwrap();
+        assert_eq!(names_in(&site.path("")), names_in(&folder.path()));
+    }
+    assert_has(&Site::empty().fails(2, "init --example nothing"), &["plc-to-mq"]);
 }
 
 #[test]

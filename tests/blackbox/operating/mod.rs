@@ -9,4 +9,5 @@ mod monitoring;
 mod plants;
 mod problems;
 mod reload;
+mod service;
 mod validate;

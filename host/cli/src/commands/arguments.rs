@@ -14,6 +14,7 @@ use super::queue::QueueCommand;
 use super::send::SendArguments;
 use super::status::StatusArguments;
 use super::transport::TransportCommand;
+use crate::examples::{self, Example};
 use crate::output::Report;
 
 /// Turns events into the payloads that enterprise systems expect, and delivers them through any outage.
@@ -33,6 +34,9 @@ pub enum Command {
     Init {
         /// The folder for it [default: that of --config]
         directory: Option<PathBuf>,
+        /// Start from one of the manual's worked projects
+        #[arg(long, value_name = "NAME", value_parser = examples::parser())]
+        example: Option<&'static Example>,
     },
     /// Check the configuration, without connecting or touching any data
     Check(Report),

@@ -32,7 +32,9 @@ pub async fn run(arguments: Arguments, registry: &Registry) -> Result {
     let Arguments { config, command } = arguments;
     let project = || Project::open(&config, registry);
     match command {
-        Command::Init { directory } => init::init(&directory.unwrap_or_default().join(&config), registry),
+        Command::Init { directory, example } => {
+            init::init(&directory.unwrap_or_default().join(&config), example, registry)
+        }
         Command::Check(report) => check(&project()?, &config, report),
         Command::Schema { openapi } => {
             let schema =

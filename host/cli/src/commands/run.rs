@@ -10,6 +10,7 @@ use towline_node::{Project, Reloaded};
 
 use crate::error::{Error, Result};
 use crate::output::{Report, count};
+use crate::service;
 use crate::session::{Session, require_running};
 
 pub async fn run(project: &Project) -> Result {
@@ -44,12 +45,14 @@ pub async fn run(project: &Project) -> Result {
         }
     };
     if outcome.is_ok() {
+        service::report_ready();
         tokio::select! {
             () = signalled => {}
             () = reloads => {}
             fatal = node.supervise() => outcome = Err(fatal.into()),
         }
     }
+    service::report_stopping();
     node.shut_down().await;
     outcome
 }

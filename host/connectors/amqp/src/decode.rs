@@ -172,7 +172,7 @@ mod tests {
 
     #[test]
     fn a_damaged_message_is_refused_or_gives_valid_json() {
-        towline_fuzzing::fuzz(20_000, &[SAMPLE], |bytes, _| {
+        towline_fuzzing::fuzz("amqp-message", 20_000, &[SAMPLE], |bytes, _| {
             split_annotations(bytes).0.and_then(|annotations| annotations.get("d"));
             crate::metadata::describe("a", bytes);
             let Ok(record) = decode(&Bytes::copy_from_slice(bytes)) else { return false };

@@ -254,7 +254,7 @@ mod tests {
     fn messages_are_put_together_however_their_bytes_arrive() {
         let sample = frames([b"ab", b"cd", b"x", b"y", b"ef"]);
         assert_eq!(capture(&sample, 1), (vec![(1, "abcd".into()), (3, "ef".into())], frames([b""; 5])));
-        towline_fuzzing::fuzz(5000, &[sample], |bytes, rng| {
+        towline_fuzzing::fuzz("amqp-frames", 5000, &[sample], |bytes, rng| {
             let at_once = capture(bytes, usize::MAX);
             assert_eq!(capture(bytes, rng.usize(1..9)), at_once);
             !at_once.0.is_empty()

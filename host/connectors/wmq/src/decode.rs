@@ -195,7 +195,7 @@ mod tests {
     fn no_broken_header_causes_a_panic_or_a_loop() {
         let (whole, mut twice) = (wrapped(), wrapped());
         wrap(&mut twice);
-        towline_fuzzing::fuzz(20_000, &[&whole.body, &twice.body], |body, _| {
+        towline_fuzzing::fuzz("mq-headers", 20_000, &[&whole.body, &twice.body], |body, _| {
             decode(&MqMessage { body: body.into(), ..whole.clone() }).is_ok()
         });
     }

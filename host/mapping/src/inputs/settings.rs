@@ -75,7 +75,7 @@ pub struct InputSettings {
     #[serde(default)]
     #[schemars(extend("type" = ["string", "array"]))]
     pub(super) path: Vec<String>,
-    /// A regular expression that takes a part of the text: its first group, or else all that it matches.
+    /// A regular expression that takes a part of the text: its one group, or else all that it matches.
     #[serde(rename = "match")]
     pub(super) pattern: Option<String>,
     /// For a list, the fields of each of its objects. Each is as in `inputs`.

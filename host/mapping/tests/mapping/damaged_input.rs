@@ -26,7 +26,7 @@ fn no_damage_causes_a_panic_or_depends_on_how_the_file_arrives() {
         ),
     ];
     for (format, sample) in samples {
-        towline_fuzzing::fuzz(5000, &[sample], |input, _| {
+        towline_fuzzing::fuzz(&format!("reader-{}", format.name()), 5000, &[sample], |input, _| {
             let whole = in_pieces(&map, format, input, usize::MAX).ok();
             assert_eq!(in_pieces(&map, format, input, 1).ok(), whole);
             whole.is_some()

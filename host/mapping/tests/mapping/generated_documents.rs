@@ -74,7 +74,7 @@ fn every_record_comes_out_in_order_with_its_own_surroundings() {
 fn no_damage_causes_a_panic_and_what_is_not_json_is_refused() {
     let map = try_map(INPUTS, "json: {}", "read: {record: group.part}").unwrap();
     let json = r#"{"group": [{"part": [{"n": 1}, {"n": "2"}], "lot": "A\u00fc"}, {"part": {"n": 3}}], "head": {"line": 4}}"#;
-    towline_fuzzing::fuzz(5000, &[json], |input, _| {
+    towline_fuzzing::fuzz("reader-json-records", 5000, &[json], |input, _| {
         let is_read = in_pieces(&map, InputFormat::Json, input, usize::MAX).is_ok();
         let documents = input.split(|byte| *byte == 0).map(serde_json::Deserializer::from_slice);
         let is_json =
@@ -83,7 +83,7 @@ fn no_damage_causes_a_panic_and_what_is_not_json_is_refused() {
         is_read
     });
     let xml = "<r><group><part n='1'><part><n>2</n></part></part><lot>A</lot></group><head line='4'/></r>";
-    towline_fuzzing::fuzz(5000, &[xml], |input, _| {
+    towline_fuzzing::fuzz("reader-xml-records", 5000, &[xml], |input, _| {
         in_pieces(&map, InputFormat::Xml, input, usize::MAX).is_ok()
     });
 }

@@ -274,9 +274,10 @@ fn whatever_has_happened_to_a_file_the_store_opens_and_gives_only_real_messages_
     let mut rig = backlog(layout, 8, 3);
     rig.deliver(queue("q"), 4);
     rig.writer.close();
-    for name in [".seg", "checkpoint", "stopped", "head"].iter().flat_map(|part| rig.disk.names(part)) {
+    let names = [".seg", "checkpoint", "stopped", "head"].into_iter().flat_map(|part| rig.disk.names(part));
+    for (index, name) in names.enumerate() {
         let sample = rig.disk.read(&name);
-        towline_fuzzing::fuzz(300, &[&sample], |bytes, _| {
+        towline_fuzzing::fuzz(&format!("store-{index}"), 300, &[&sample], |bytes, _| {
             let disk = rig.disk.copy();
             disk.replace(&name, bytes);
             let mut damaged = match Rig::open(disk, rig.clock.clone(), layout, &[]) {

@@ -313,7 +313,7 @@ fn connect(state: &mut State, login: String) -> Result<(), i32> {
     state.login = login;
     let said = |line: &str| state.login.lines().any(|other| other == line);
     require(!said("channel=TO.QM1"), 2539)?;
-    require(said("channel=APP.SVRCONN"), 2540)?;
+    require(said("channel=APP.SVRCONN") || said("channel=DEV.APP.SVRCONN"), 2540)?;
     require(
         said(&format!("manager={}", state.name)) || said("manager=") || state.login.starts_with("manager=*"),
         2058,

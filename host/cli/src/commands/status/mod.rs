@@ -188,7 +188,8 @@ fn print_transport(
     running: bool,
 ) -> io::Result<()> {
     let status = &report.status;
-    let storing = if status.storing_and_forwarding { ", storing and forwarding" } else { "" };
+    let storing =
+        if status.storing_and_forwarding && report.stores { ", storing and forwarding" } else { "" };
     writeln!(out, "\ntransport {name}: {}{storing}\n  to          {}", word(status.state), status.address)?;
     if let Some(error) = &status.last_error {
         writeln!(out, "  last error  {:.0} {}: {}", error.time, word(error.kind), error.message)?;

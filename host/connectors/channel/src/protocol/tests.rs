@@ -96,21 +96,26 @@ fn no_frame_and_no_batch_with_a_good_checksum_causes_a_panic() {
     let mut control = preamble();
     Control::Propose { node: "A".into(), manager: "B".into(), queue: "Q".into(), terms: TERMS }
         .write(&mut control);
-    towline_fuzzing::fuzz(20_000, &[&batch, &control], |bytes, _| {
+    towline_fuzzing::fuzz("channel-frames", 20_000, &[&batch, &control], |bytes, _| {
         let mut decoder = Decoder::default();
         decoder.received.extend_from_slice(bytes);
         std::iter::from_fn(|| decoder.next().transpose()).all(|frame| frame.is_ok())
     });
-    towline_fuzzing::fuzz(20_000, &[reassemble(&mut rng, &batch).unwrap()], |mut content, _| {
-        let mut kept = Messages::default();
-        while let Ok(envelope) = decode_next(&mut content, TERMS) {
-            envelope.add_to(&mut kept);
-        }
-        for message in kept.unqueued() {
-            drop(message.attributes());
-        }
-        kept.len() == 3
-    });
+    towline_fuzzing::fuzz(
+        "channel-batch",
+        20_000,
+        &[reassemble(&mut rng, &batch).unwrap()],
+        |mut content, _| {
+            let mut kept = Messages::default();
+            while let Ok(envelope) = decode_next(&mut content, TERMS) {
+                envelope.add_to(&mut kept);
+            }
+            for message in kept.unqueued() {
+                drop(message.attributes());
+            }
+            kept.len() == 3
+        },
+    );
 }
 
 #[test]

@@ -172,12 +172,12 @@ mod tests {
         );
         let others =
             [Framing::ended_by(b"\n"), Framing::ended_by(b"$E$"), Framing::mllp(), Framing::FixedLength(3)];
-        for framing in prefixes.into_iter().chain(others) {
+        for (index, framing) in prefixes.into_iter().chain(others).enumerate() {
             let mut sample = Vec::new();
             for payload in ["first $", "", "the third, which is longer"] {
                 framing.write(payload.as_bytes(), &mut sample);
             }
-            towline_fuzzing::fuzz(5000, &[sample], |bytes, rng| {
+            towline_fuzzing::fuzz(&format!("framing-{index}"), 5000, &[sample], |bytes, rng| {
                 let at_once = cut(&framing, bytes, usize::MAX);
                 assert_eq!(cut(&framing, bytes, rng.usize(1..9)), at_once);
                 at_once.1

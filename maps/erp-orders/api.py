@@ -1,0 +1,1 @@
+../tutorial/api.py

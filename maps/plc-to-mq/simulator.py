@@ -1,0 +1,1 @@
+../press/simulator.py
