@@ -20,12 +20,17 @@ enum Twist {
     Through(Plugin),
 }
 
+impl Twist {
+    fn plugin(self) -> Plugin {
+        if let Self::Through(plugin) = self { plugin } else { Plugin::None }
+    }
+}
+
 /// Events a second, CPU µs an event, peak MB, and the median wait in ms.
 fn forward(site: &Site, product: Product, load: Load, twist: Twist) -> [f64; 4] {
     let (intake, counter) =
         (free_address(), if twist == Twist::Outage { Counter::down() } else { Counter::up() });
-    let plugin = if let Twist::Through(plugin) = twist { plugin } else { Plugin::None };
-    product.configure(site, (intake, counter.address), plugin);
+    product.configure(site, (intake, counter.address), twist.plugin());
     let (mut running, mut began, mut before) = (product.start(site, intake), Instant::now(), (0.0, 0.0));
     let waits = load.post(intake);
     if twist == Twist::Outage {
@@ -67,10 +72,7 @@ pub fn beside_peers() {
         "\n| Job | Product | Events a second | CPU µs an event | Peak MB | Median wait, ms |\n|---|---|---|---|---|---|"
     );
     for (job, load, twist) in jobs {
-        let can_run = |product: &Product| {
-            product.command(&site).is_some()
-                && !matches!((product, twist), (Product::Vector, Twist::Through(_)))
-        };
+        let can_run = |product: &Product| product.command(&site).is_some() && product.has(twist.plugin());
         let products = Vec::from_iter(Product::ALL.into_iter().filter(can_run));
         // Taking them in turn spreads the machine's moods over all of them.
         let rounds = [(); ROUNDS]

@@ -6,9 +6,6 @@ use std::process::{Child, Command, Stdio};
 use crate::load::INPUTS;
 use crate::support::{Site, spin_until};
 
-/// Gives back the record that it is given.
-const PASS_THROUGH: &str = r#"(module (memory (export "memory") 1) (func (export "pass") (param i32 i32 i32 i32 i32 i32) (result i32) local.get 4))"#;
-
 /// Makes the same line as the benchmarks' JavaScript.
 const LUA: &str = r#"function ascii(tag, time, e)
   local values = {e.serial, e.station, e.part, e.count, e.torque, e.angle, tostring(e.ok), e.operator, e.time}
@@ -43,6 +40,11 @@ impl Drop for Running {
 
 impl Product {
     pub const ALL: [Self; 3] = [Self::Towline, Self::Vector, Self::FluentBit];
+
+    /// Whether it has a plugin of this kind that does the same work as Towline's.
+    pub fn has(self, plugin: Plugin) -> bool {
+        self == Self::Towline || plugin == Plugin::None || (self, plugin) == (Self::FluentBit, Plugin::Script)
+    }
 
     /// How to run it, if it is there.
     pub fn command(self, site: &Site) -> Option<Command> {
@@ -98,7 +100,6 @@ impl Product {
                 );
             }
             Self::FluentBit => {
-                site.write("pass.wasm", wat::parse_str(PASS_THROUGH).unwrap());
                 site.write("ascii.lua", LUA);
                 let storage = format!(
                     "storage.path: {data}, storage.max_chunks_up: 4096, storage.backlog.mem_limit: 1G"
@@ -108,13 +109,8 @@ impl Product {
                     intake.ip(),
                     intake.port()
                 );
-                let filter = match plugin {
-                    Plugin::None => "",
-                    Plugin::Wasm => {
-                        "filters: [{name: wasm, match: '*', wasm_path: pass.wasm, function_name: pass}], "
-                    }
-                    Plugin::Script => "filters: [{name: lua, match: '*', script: ascii.lua, call: ascii}], ",
-                };
+                let lua = "filters: [{name: lua, match: '*', script: ascii.lua, call: ascii}], ";
+                let filter = if plugin == Plugin::Script { lua } else { "" };
                 let manner = "format: json_lines, json_date_key: false, retry_limit: no_limits, log_response_payload: false";
                 let output = format!(
                     "name: http, match: '*', host: {}, port: {}, {manner}",

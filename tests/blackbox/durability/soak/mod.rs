@@ -1,15 +1,20 @@
 //! Everything at once, under kills, a full disk, frozen destinations, clock steps and reloads.
 //!
-//! `SOAK_EVENTS`, `SOAK_KILLS` and `SOAK_SEED` set the size of a run. Each event becomes two messages.
+//! `SOAK_EVENTS`, `SOAK_KILLS` and `SOAK_SEED` set the size of a run. Each of those events becomes two messages, and each
+//! kill comes with a round of smaller streams.
 
-use std::io::{BufReader, Write};
+mod checker;
+mod edges;
+
+use std::io::BufReader;
 use std::net::{SocketAddr, TcpStream};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, RwLock};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use self::checker::Checker;
+use self::edges::Edges;
 use crate::support::*;
 
 const PER_REQUEST: u64 = 500;
@@ -18,44 +23,23 @@ fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |value| value.parse().unwrap())
 }
 
-/// A destination that knows which numbers must come. Each may come again, but none before its turn.
-#[derive(Default)]
-struct Checker {
-    next: AtomicU64,
-    repeats: AtomicU64,
-    has_gap: AtomicBool,
-    /// Whoever holds this for writing has frozen it.
-    thawed: RwLock<()>,
-}
-
-impl Checker {
-    fn start() -> (Arc<Self>, String) {
-        let (checker, address) = (Arc::new(Self::default()), free_address());
-        let own = checker.clone();
-        serve(address, None, move |mut stream| {
-            while let Ok(request) = Message::read(&mut stream) {
-                drop(own.thawed.read());
-                // A plugin's envelope has the number within it.
-                for line in request
-                    .text()
-                    .lines()
-                    .map(|line| line.split_once("\"n\":").map_or(line, |(_, rest)| rest))
-                {
-                    let number: u64 = line.split(',').next().unwrap().parse().unwrap();
-                    match own.next.compare_exchange(number, number + 1, SeqCst, SeqCst) {
-                        Ok(_) => {}
-                        Err(next) if number < next => _ = own.repeats.fetch_add(1, SeqCst),
-                        Err(_) => own.has_gap.store(true, SeqCst),
-                    }
-                }
-                _ = stream.get_mut().write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
+/// Sends a request under one key until it is accepted. `refused` hears of each 503.
+fn post_until_accepted(address: SocketAddr, path: &str, key: &str, body: &str, refused: impl Fn()) {
+    let key = format!("Idempotency-Key: {key}\r\n");
+    eventually("a request is accepted", || {
+        let answer = TcpStream::connect(address)
+            .and_then(|stream| Client(BufReader::new(stream)).post(path, &key, body));
+        answer.is_ok_and(|answer| {
+            assert!([202, 503].contains(&answer.status()), "{}", answer.text());
+            if answer.status() == 503 {
+                refused();
             }
-        });
-        (checker, format!("to: {{http: {{url: 'http://{address}/', body: lines}}}}"))
-    }
+            answer.status() == 202
+        })
+    });
 }
 
-/// One caller, which sends each request until it is accepted, under the same key.
+/// The caller that sends the bulk of the events.
 #[derive(Default)]
 struct Caller {
     allowed: AtomicU64,
@@ -66,16 +50,10 @@ struct Caller {
 impl Caller {
     fn post_all(&self, address: SocketAddr, total: u64) {
         for first in (0..total).step_by(PER_REQUEST as usize) {
-            let (key, body) = (format!("Idempotency-Key: {first}\r\n"), events(first..first + PER_REQUEST));
             spin_until("it may go on", || first < self.allowed.load(SeqCst));
-            spin_until("a request is accepted", || {
-                let answer = TcpStream::connect(address)
-                    .and_then(|stream| Client(BufReader::new(stream)).post("/maps/all", &key, &body));
-                answer.is_ok_and(|answer| {
-                    assert!([202, 503].contains(&answer.status()), "{}", answer.text());
-                    self.refusals.fetch_add(u64::from(answer.status() == 503), SeqCst);
-                    answer.status() == 202
-                })
+            let body = events(first..first + PER_REQUEST);
+            post_until_accepted(address, "/maps/all", &first.to_string(), &body, || {
+                _ = self.refusals.fetch_add(1, SeqCst)
             });
             self.accepted.store(first + PER_REQUEST, SeqCst);
         }
@@ -97,7 +75,7 @@ fn configure(plant: &Site, addresses: [SocketAddr; 2], to_checker: &str, batch: 
     );
     let enveloped = "{transport: u, inputs: {n: int64, text: string}, payload: {custom: {plugin: cloudevents.wasm, transform: envelope, config: {source: s, type: t}}}}";
     let more = format!(
-        "transports: {{u: {{{to_checker}, {common}}}}}\nmaps: {{enveloped: {enveloped}}}\nrouters: {{all: {{maps: [m, enveloped]}}}}"
+        "include: edges.yaml\ntransports: {{u: {{{to_checker}, {common}}}}}\nmaps: {{enveloped: {enveloped}}}\nrouters: {{all: {{maps: [m, enveloped]}}}}"
     );
     plant.configure(&format!("{}, {common}, mapping_log: {{size: 2MB}}", to_hub(addresses[1], "")), &more);
     plant.edit("127.0.0.1:0", &addresses[0].to_string());
@@ -108,17 +86,24 @@ fn nothing_is_lost_or_reordered_and_nothing_is_accepted_twice() {
     let (kills, mut rng) = (setting("SOAK_KILLS", 25), fastrand::Rng::with_seed(setting("SOAK_SEED", 1)));
     let step = (setting("SOAK_EVENTS", 300_000) / kills / 2).next_multiple_of(PER_REQUEST);
     let (total, addresses, caller) = (2 * step * kills, [free_address(), free_address()], Caller::default());
-    let [(near, to_near), (far, to_far)] = [(); 2].map(|()| Checker::start());
+    let [near, far, at_edge] = [(); 3].map(|()| Checker::start());
+    let (to_near, to_far) = (near.to(), far.to());
     let (mut plant, hub) = (Site::empty(), Site::hub(addresses[1], "", "Q: {remote: {transport: t}}"));
     hub.extend(&format!("transports: {{t: {{{to_far}, store_and_forward: {{max_storage: 8GB}}}}}}"));
     let faults = Faults::install(&mut plant);
     plant.stage_shipped();
+    let edges = Edges::new(&plant, at_edge.address);
     configure(&plant, addresses, &to_near, 5000);
     let (sites, mut nodes) = ([&plant, &hub], [Some(plant.start()), Some(hub.start())]);
 
     std::thread::scope(|scope| {
         scope.spawn(|| caller.post_all(addresses[0], total));
+        for caller in 0..edges::CALLERS {
+            let edges = &edges;
+            scope.spawn(move || edges.call(addresses[0], caller, kills));
+        }
         for _ in 0..kills {
+            edges.add_round();
             let signal = |node: &Option<Node>, signal| {
                 kill_process(Pid::from_child(&node.as_ref().unwrap().child), signal).unwrap()
             };
@@ -147,22 +132,21 @@ fn nothing_is_lost_or_reordered_and_nothing_is_accepted_twice() {
         }
     });
 
-    for checker in [&near, &far] {
-        while checker.next.load(SeqCst) < total {
-            let before = checker.next.load(SeqCst);
-            eventually("more has arrived", || checker.next.load(SeqCst) > before || before == total);
-        }
-        assert!(!checker.has_gap.load(SeqCst));
+    let at_edges = kills * edges::EVENTS_PER_ROUND;
+    for (checker, total) in [(&near, total), (&far, total), (&at_edge, at_edges)] {
+        checker.wait_for(total);
     }
-    for (site, transport) in [(&plant, "t"), (&plant, "u"), (&hub, "t")] {
+    for (site, transport, total) in
+        [(&plant, "t", total), (&plant, "u", total), (&hub, "t", total), (&plant, "v", at_edges)]
+    {
         eventually("all is recorded", || site.status()["transports"][transport]["depth"] == 0);
         let ledger = site.status()["transports"][transport]["ledger"].take();
-        assert_eq!([&ledger["accepted"], &ledger["delivered"]], [total, total]);
+        assert_eq!([&ledger["accepted"], &ledger["delivered"]], [total, total], "{transport}");
     }
-    let [near, far] = [near, far].map(|checker| checker.repeats.load(SeqCst));
+    let repeats = [near, far, at_edge].map(|checker| checker.seen.lock().unwrap().repeats);
+    let refusals = caller.refusals.load(SeqCst);
     println!(
-        "{} messages, {kills} kills, {} refusals; HTTP saw {near} and {far} again",
-        2 * total,
-        caller.refusals.load(SeqCst)
+        "{} messages, {kills} kills, {refusals} refusals; the destinations saw {repeats:?} again",
+        2 * total + at_edges
     );
 }
