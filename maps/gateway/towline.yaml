@@ -45,3 +45,4 @@ transports:
   history:
     to:
       postgres: {host: 127.0.0.1, port: 5432, user: app, password: "${PGPASSWORD}", database: postgres, table: readings}
+    mapping_log: {}

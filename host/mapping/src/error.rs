@@ -38,7 +38,7 @@ pub enum Fault {
     Layout(String),
     /// The input is not UTF-8.
     #[error(
-        "this is not UTF-8 text, nor valid in any encoding named for it; give its encoding in the map's `read.encoding`"
+        "this is not UTF-8 text, nor valid in any encoding named for it; give its encoding in the map's `read.encoding`, such as `windows-1252`"
     )]
     NotUtf8,
     /// The input is JSON, but not an object.

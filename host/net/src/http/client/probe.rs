@@ -33,7 +33,12 @@ impl Session {
             if matches!(answer.status.as_u16(), 401 | 407) {
                 return answer.outcome(&template.secrets).map(drop);
             }
-            trace.pass(format!("not turned down at a made-up path ({})", answer.status.as_u16()));
+            let code = answer.status.as_u16();
+            trace.pass(if NO_HEAD.contains(&answer.status) {
+                format!("not checked, since the server takes no HEAD ({code}); only a {method} would show it")
+            } else {
+                format!("not turned down at a made-up path ({code})")
+            });
             return Ok(());
         }
         let mut answer = self.look(Method::HEAD).await?;
