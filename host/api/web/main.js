@@ -138,7 +138,12 @@ byId("sign-out").addEventListener("click", () => {
   session.token = "";
   location.reload();
 });
-addEventListener("storage", (event) => event.key !== "theme" && (session.token ? show() : location.reload()));
+addEventListener("storage", (event) => {
+  if (event.key === "theme") return;
+  if (session.token) show();
+  // A tab that is signed out already may be saying why.
+  else if (byId("sign-in").hidden) location.reload();
+});
 
 addEventListener("keydown", (event) => {
   const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");

@@ -95,6 +95,15 @@ impl Fixture {
     }
 }
 
+/// The chunk of a file with one event.
+async fn only_chunk(fixture: &Fixture) -> Chunk {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(b"n\n7\n").unwrap();
+    file.rewind().unwrap();
+    let file = OpenFile { file, path: "in.csv".into(), length: 4, skipped: 0, metadata: Metadata::NONE };
+    FileIntake::check(&fixture.intake, "m", file).await.unwrap().chunks.recv().await.unwrap().unwrap()
+}
+
 fn map() -> Target {
     Target::Map("m".into())
 }
@@ -159,13 +168,7 @@ async fn a_dead_letter_keeps_its_position_and_can_be_submitted_again_with_its_me
 async fn a_chunk_is_accepted_only_where_its_file_has_stopped() {
     let fixture = Fixture::new(NUMBERED);
     // The file is checked by another node's map, as it would be before a reload.
-    let earlier = Fixture::new(NUMBERED);
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(b"n\n7\n").unwrap();
-    file.rewind().unwrap();
-    let file = OpenFile { file, path: "in.csv".into(), length: 4, skipped: 0, metadata: Metadata::NONE };
-    let chunk =
-        FileIntake::check(&earlier.intake, "m", file).await.unwrap().chunks.recv().await.unwrap().unwrap();
+    let chunk = only_chunk(&Fixture::new(NUMBERED)).await;
     let submit =
         |from| FileIntake::submit(&fixture.intake, "m", "f", Chunk { from, to: from + 1, ..chunk.clone() });
     submit(0).await.unwrap();
@@ -173,6 +176,19 @@ async fn a_chunk_is_accepted_only_where_its_file_has_stopped() {
     submit(1).await.unwrap();
     assert_eq!(fixture.intake.accepted_events("f").await, 2);
     assert_eq!(fixture.payloads(), ["1:7", "2:7"]);
+}
+
+#[tokio::test]
+async fn a_new_run_forgets_the_files_that_were_last_stored_together() {
+    let fixture = Fixture::new(NUMBERED);
+    let chunk = only_chunk(&fixture).await;
+    let files = Vec::from(["a", "b"].map(|key| (key.to_owned(), chunk.clone())));
+    assert!(FileIntake::try_submit_all(&fixture.intake, "m", files).await);
+    let restarted =
+        ListenerIntake::new(fixture.intake.pipeline.clone(), None, Arc::new(ListenerState::new("in")));
+    assert_eq!(restarted.accepted_events("b").await, 1);
+    restarted.forget_group();
+    assert_eq!([restarted.accepted_events("a").await, restarted.accepted_events("b").await], [0, 0]);
 }
 
 #[tokio::test]

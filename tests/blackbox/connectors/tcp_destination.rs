@@ -180,10 +180,16 @@ fn without_an_acknowledgement_a_receiver_that_talks_back_still_gets_everything()
 #[test]
 fn with_store_and_forward_off_a_link_closed_while_idle_is_just_opened_again() {
     let (address, (closed, was_closed)) = (free_address(), std::sync::mpsc::channel());
-    serve(address, None, move |mut stream| {
-        _ = stream.read_line(&mut String::new()).and_then(|_| stream.get_mut().write_all(b"OK\n"));
-        drop(stream);
-        _ = closed.send(());
+    let listener = std::net::TcpListener::bind(address).unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten().take(4) {
+            _ = std::io::BufReader::new(&stream)
+                .read_line(&mut String::new())
+                .and_then(|_| stream.write_all(b"OK\n"));
+            // Dropping would not close it while another test's child, between its fork and its exec, has a copy.
+            _ = stream.shutdown(std::net::Shutdown::Both);
+            _ = closed.send(());
+        }
     });
     let site = Site::new(&format!(
         "{}, store_and_forward: {{enabled: false}}",

@@ -55,3 +55,13 @@ fn validate_judges_a_port_by_who_holds_it_and_not_by_the_listeners_name() {
     configure(&[("tools", foreign.to_string())]);
     assert_has(&site.fails(1, "validate tools"), &["another program listens on that port"]);
 }
+
+#[test]
+fn validate_does_not_vouch_for_a_login_that_the_server_has_not_looked_at() {
+    let sink = Sink::answering(|_| "501 Not Implemented");
+    let site = Site::new(&format!(
+        "to: {{http: {{url: 'http://{}/{{{{ n }}}}', auth: {{bearer: guess}}}}}}",
+        sink.address
+    ));
+    assert_has(&site.ok("validate t"), &["not checked, since the server takes no HEAD (501)"]);
+}

@@ -62,6 +62,8 @@ pub(crate) struct Cluster {
 impl Cluster {
     /// `options` are the further settings for librdkafka.
     pub fn new(access: Access, options: &[(&str, &str)]) -> Result<Self, SettingsError> {
+        // Started this way, OpenSSL does not free its state at exit, which would crash a client's thread that still runs.
+        openssl_sys::init();
         let mut config = ClientConfig::new();
         for (key, value) in COMMON_OPTIONS.iter().chain(options) {
             config.set(*key, *value);
