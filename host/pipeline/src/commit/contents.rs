@@ -21,7 +21,7 @@ pub struct Commit {
     /// What its maps did, unless its messages came ready-made.
     pub(crate) map_effects: Option<MapEffects>,
     pub(crate) key: Option<Reservation>,
-    /// Each record's share of it, if a map has made it.
+    /// Each record's share of the commit, if a map has made that.
     pub(crate) shares: Vec<Share>,
     /// True if each of those records has a caller of its own.
     pub(crate) is_group: bool,
@@ -36,9 +36,9 @@ pub struct Commit {
 /// One record's part in a commit.
 #[derive(Default)]
 pub(crate) struct Share {
-    /// What its sender is told, if it came by itself.
+    /// What the record's sender is told, in a group.
     pub accepted: Accepted,
-    /// Its key, if it came by itself with one.
+    /// The record's idempotency key, in a group whose members have their own.
     pub key: Option<Reservation>,
 }
 

@@ -43,12 +43,12 @@ impl<'a> Arrival<'a> {
         Self { ids, time, headers: &[], metadata: &Metadata::NONE, abandoned: None, replay: None }
     }
 
-    /// The same arrival, with a record's headers and metadata.
+    /// An arrival at this time, with a record's headers and metadata.
     pub(crate) fn of(self, record: &'a Record) -> Self {
         Self { headers: &record.headers, metadata: &record.metadata, ..self }
     }
 
-    /// What a transform is told of it.
+    /// What a transform is told of the arrival.
     pub(super) fn circumstances<'s>(&'s self, map: &'s str, transform: &Transform) -> Circumstances<'s> {
         let metadata = if transform.takes_metadata { self.metadata.facts() } else { None };
         Circumstances { map, time: self.time, headers: self.headers, metadata }

@@ -52,7 +52,7 @@ impl Converter {
         self.transforms().next().is_some()
     }
 
-    /// Its decoder and the steps of its maps.
+    /// The transforms of the decoder and of each map's steps.
     pub(super) fn transforms(&self) -> impl Iterator<Item = &Arc<Transform>> {
         let transports = self.mappers.iter().flat_map(|mapper| &mapper.transports);
         self.decoder

@@ -49,7 +49,7 @@ pub(super) struct Groups {
 /// Counts one submission as in progress until it is dropped.
 pub(super) struct Caller<'a> {
     groups: &'a Groups,
-    /// True if no other was in progress when it began, so that waiting for a group would only delay it.
+    /// True if the submission began with no other in progress, so that waiting for a group would only delay it.
     pub is_alone: bool,
 }
 

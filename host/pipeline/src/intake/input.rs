@@ -56,12 +56,12 @@ impl ChunkEvents {
 }
 
 impl MapInput {
-    /// Its records, if it is what a listener has received.
+    /// The records that a listener has received. Other input has none.
     pub fn records(&self) -> &[Record] {
         if let Self::Records(records, _) = self { records } else { &[] }
     }
 
-    /// How many records, chunks or logged events it has.
+    /// The number of records, chunks or logged events.
     pub fn len(&self) -> usize {
         match self {
             Self::Records(records, _) => records.len(),

@@ -29,7 +29,7 @@ impl GroupLimit {
         self.bytes.load(Ordering::Relaxed)
     }
 
-    /// Waits briefly for the group before to leave the plugins. If that has, the next waits for the guard.
+    /// Waits briefly for the previous group to leave the plugins. The next group then waits for the guard that this gives.
     pub async fn wait_for_turn(&self) -> Option<MutexGuard<'_, ()>> {
         timeout(MAX_WAIT, self.turn.lock()).await.ok()
     }

@@ -42,7 +42,7 @@ pub struct Route {
     pub name: String,
     /// Its queue.
     pub queue: QueueId,
-    /// Its handle.
+    /// The running transport.
     pub transport: Arc<Transport>,
     /// Where it delivers.
     pub destination: Arc<dyn Destination>,
