@@ -252,6 +252,9 @@ impl<'a> Events<'a> {
         };
         if position.is_none() && self.loaded.json.is_complete {
             self.progress.end_report()?;
+            // The readers of a batch's records are all kept to its end, and a wide map's slots can dwarf a record.
+            self.progress.first = None;
+            self.progress.by_map = Vec::new();
         }
         Ok(position.map(|position| RawEvent { loaded: self.loaded, position, notes: Notes::default() }))
     }
