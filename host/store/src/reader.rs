@@ -454,7 +454,11 @@ impl Reader {
         }
         let mut bodies = Bytes::from(bodies);
         let loaded = |(seq, accepted_ms, size)| Loaded { seq, accepted_ms, body: bodies.split_to(size) };
-        Ok(found.into_iter().map(loaded).collect())
+        let mut records = Vec::from_iter(found.into_iter().map(loaded));
+        // Damage can put a copy of one whole entry in another's place. The copy must not pass for the message that it hides.
+        records.sort_by_key(|record| record.seq);
+        records.dedup_by_key(|record| record.seq);
+        Ok(records.into())
     }
 }
 
