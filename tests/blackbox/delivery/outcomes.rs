@@ -24,8 +24,10 @@ fn a_backlog_waits_out_an_outage_and_arrives_in_order() {
 
     sink.start(None);
     assert_eq!(sink.wait_for(1000), all(0..1000));
-    let status = site.wait_until("/ledger/delivered", 1000);
-    assert_eq!((&status["state"], &status["storing_and_forwarding"]), (&"running".into(), &false.into()));
+    site.wait_until("/ledger/delivered", 1000);
+    site.wait_until("/messages_sent", 1000);
+    let status = site.wait_until("/storing_and_forwarding", false);
+    assert_eq!(status["state"], "running");
     assert_eq!(
         [&status["messages_sent"], &status["short_retries_left"], &status["bytes_sent"]],
         [1000, 60, 8890]

@@ -190,7 +190,8 @@ fn copies_stay_within_their_size_and_all_logs_give_way_to_the_queue() {
     Faults::install(&mut site).on("disk-short");
     let node = site.start();
     node.accept(400..410);
-    assert_eq!(site.wait_until("/ledger/delivered", 410)["mapping_log_gaps"], 11);
+    site.wait_until("/ledger/delivered", 410);
+    site.wait_until("/mapping_log_gaps", 11);
     assert_eq!([site.files("staging").len(), site.files("data/logs/mapping").len()], [1, 1]);
     assert_has(&site.fails(1, "status --check"), &["mapping logs are not written"]);
 }

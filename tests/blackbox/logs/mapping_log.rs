@@ -107,7 +107,8 @@ fn a_log_that_cannot_be_written_stops_nothing_and_half_a_line_spoils_nothing() {
     site.write("data/logs/mapping", "in the way");
     let node = site.start();
     node.accept(0..3);
-    assert_eq!(site.wait_until("/ledger/delivered", 3)["mapping_log_gaps"], 4);
+    site.wait_until("/ledger/delivered", 3);
+    site.wait_until("/mapping_log_gaps", 4);
     fs::remove_file(site.path("data/logs/mapping")).unwrap();
     node.accept(3..4);
     site.wait_until("/ledger/delivered", 4);
