@@ -80,6 +80,8 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
                     contents.accept(&mut unconfirmed, span.end);
                 }
             }
+            // A disk that loses a write leaves the seal which that write replaced, and later groups still count.
+            Entry::Seal if span.start < synced_to => unconfirmed.broken.push(span),
             Entry::Seal => {
                 contents.accept(&mut unconfirmed, span.start);
                 sealed = true;
@@ -97,8 +99,6 @@ pub(crate) fn scan(bytes: &[u8], salt: u64, synced_to: u64) -> Contents {
     if !sealed && at > contents.end {
         contents.torn_end = Some(at);
     }
-    // Damage can leave a seal within what is known to have been synced.
-    contents.torn_end.take_if(|torn_end| *torn_end <= contents.end);
     contents
 }
 

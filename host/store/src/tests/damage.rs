@@ -2,7 +2,8 @@
 
 use super::rig::{Rig, SMALL, numbers, payload, queue};
 use super::simulated::SimulatedDisk;
-use crate::segment::{FORMAT_VERSION, Header};
+use crate::entry::entries;
+use crate::segment::{FORMAT_VERSION, HEADER_SIZE, Header, SegmentId};
 use crate::*;
 
 const ONE_SEGMENT: Layout = Layout { segment_size: 256 * 1024, max_garbage: 1 << 20 };
@@ -75,6 +76,50 @@ fn no_flipped_byte_anywhere_loses_more_than_one_message_or_goes_uncounted() {
             assert_eq!(flipped.ledger(queue("q")).damaged, lost, "byte {at} of {name}");
         }
     }
+}
+
+#[test]
+fn an_entry_that_is_copied_over_another_repeats_no_message_and_leaves_no_loss_uncounted() {
+    let layout = Layout { segment_size: 1024, max_garbage: 1 << 20 };
+    let rig = backlog(layout, 6, 3).restart();
+    for name in rig.disk.names(".seg") {
+        let whole = rig.disk.read(&name);
+        let salt = SegmentId::from_file_name(&name).unwrap().salt;
+        let spans =
+            entries(&whole, HEADER_SIZE, salt).map(|(span, _)| span.start as usize..span.end as usize);
+        let spans = Vec::from_iter(spans);
+        for (from, over) in spans.iter().flat_map(|from| spans.iter().map(move |over| (from, over))) {
+            let mut bytes = whole.clone();
+            bytes[over.start..].iter_mut().zip(&whole[from.clone()]).for_each(|(byte, new)| *byte = *new);
+            let disk = rig.disk.copy();
+            disk.replace(&name, &bytes);
+            let mut copied = Rig::open(disk, rig.clock.clone(), layout, &[]).unwrap();
+            copied.put(queue("q"), 18..19).unwrap();
+            let mut copied = copied.restart();
+            let delivered = drain(&mut copied);
+            let case = format!("{from:?} over {over:?} of {name}: {delivered:?}");
+            assert!(delivered.is_sorted_by(|a, b| a < b) && delivered.last() == Some(&18), "{case}");
+            // At worst a commit and the entry after it are hit, which costs a group and one message.
+            let lost = 19 - delivered.len() as u64;
+            assert!(lost <= 4 && copied.ledger(queue("q")).damaged == lost, "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_write_that_the_disk_has_lost_costs_no_later_group() {
+    let mut rig = backlog(ONE_SEGMENT, 1, 3);
+    rig.writer.log.seal();
+    let head = rig.disk.names(".seg").pop().unwrap();
+    let before = rig.disk.read(&head);
+    rig.put(queue("q"), 3..6).unwrap();
+    rig.put(queue("q"), 6..9).unwrap();
+    let mut rig = rig.restart_after(|disk| {
+        let (_, at) = find(disk, 3).unwrap();
+        disk.replace(&head, &[&before[..at], &disk.read(&head)[at..]].concat());
+    });
+    assert_eq!(drain(&mut rig), [0, 1, 2, 4, 5, 6, 7, 8]);
+    assert_eq!(rig.ledger(queue("q")).damaged, 1);
 }
 
 #[test]
