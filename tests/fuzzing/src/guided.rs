@@ -40,9 +40,22 @@ pub fn take_over(name: &str, seeds: impl Iterator<Item = Vec<u8>>, mut parser: P
     let words = Vec::from_iter(words.filter_map(|word| CString::new(word).ok()));
     let pointers = Vec::from_iter(words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]));
     PARSER.set((&raw mut parser).cast());
+    take_alarms();
     // SAFETY: the arguments and the parser outlive the call, which runs `test_one` on this thread.
     let code = unsafe { LLVMFuzzerRunDriver(&mut (words.len() as c_int), &mut pointers.as_ptr(), test_one) };
     std::process::exit(code)
+}
+
+/// libFuzzer notices a hang only if its alarm reaches this thread, so `guided` blocks the alarm in all others.
+#[expect(unsafe_code, reason = "the signal mask is set through the C library")]
+fn take_alarms() {
+    // SAFETY: a set of signals is plain data, and `sigemptyset` fills this one before it is read.
+    unsafe {
+        let mut alarm = std::mem::zeroed();
+        libc::sigemptyset(&mut alarm);
+        libc::sigaddset(&mut alarm, libc::SIGALRM);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &alarm, std::ptr::null_mut());
+    }
 }
 
 /// A panic cannot leave this function, so it aborts, and libFuzzer then saves the input.
