@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::support::{Site, TOKEN};
+use crate::support::{Client, Site, TOKEN};
 use crate::{median, rate, seconds};
 
 fn dropped_files(count: usize) {
@@ -28,15 +28,19 @@ fn correlated_gets(count: usize) {
         let line = |n| format!("{{\"payload\":\"{payload}\",\"correlation_id\":\"order-{n}\"}}\n");
         node.put("Q?format=messages", String::from_iter((first..first + 5000).map(line)));
     }
-    let mut get = |n: usize| {
+    let get = |client: &mut Client, n: usize| {
         let path = format!("/queues/Q/get?format=single&lease=0&correlation_id=order-{n}");
         seconds(|| assert_eq!(client.post(&path, TOKEN, "").unwrap().text(), payload)) * 1e3
     };
-    let first = get(count - 1);
-    let later = median((2..23).map(|back| get(count - back)).collect());
+    let first = get(&mut client, count - 1);
+    let later = median((2..23).map(|back| get(&mut client, count - back)).collect());
+    drop(node);
+    let node = site.start();
+    let restarted = get(&mut node.client(), count - 23);
     println!(
-        "| a get by correlation id, of the last of {count} | {first:.0} ms at first, and then {later:.1} ms |"
+        "| a get by correlation id, of the last of {count} | {first:.1} ms at first, and then {later:.1} ms |"
     );
+    println!("| the first after a restart | {restarted:.0} ms |");
 }
 
 pub fn run() {

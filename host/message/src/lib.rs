@@ -9,5 +9,5 @@ pub use message::{Attributes, Content, Draft, MAX_PRIORITY, MESSAGE_OVERHEAD, Me
 
 /// Reads a stored message's bytes in place, for the store's own use.
 pub mod layout {
-    pub use crate::message::{expiry_ms, field, id_of, is_whole};
+    pub use crate::message::{correlation_id_of, expiry_ms, field, id_of, is_whole};
 }

@@ -272,6 +272,11 @@ pub fn expiry_ms(body: &[u8]) -> Option<u64> {
     field(body, FIXED_SIZE).map(u64::from_le_bytes)
 }
 
+/// The correlation id of a laid-out message. It is the first of the attributes, so the others need not be read.
+pub fn correlation_id_of(body: &[u8]) -> Option<&[u8]> {
+    postcard::from_bytes(body.get(attributes_range(body)?)?).ok()?
+}
+
 /// Where the encoded attributes lie. The payload follows them.
 #[inline]
 fn attributes_range(body: &[u8]) -> Option<Range<usize>> {

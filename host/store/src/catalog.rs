@@ -54,11 +54,19 @@ pub struct Policy {
     pub on_overflow: Overflow,
     /// How long a message may stay.
     pub ttl: Option<Duration>,
+    /// Whether its messages may be sought by correlation id, so that a hash of each id is worth its memory.
+    pub is_searched: bool,
 }
 
 impl Default for Policy {
     fn default() -> Self {
-        Self { max_bytes: u64::MAX, max_depth: u64::MAX, on_overflow: Overflow::Refuse, ttl: None }
+        Self {
+            max_bytes: u64::MAX,
+            max_depth: u64::MAX,
+            on_overflow: Overflow::Refuse,
+            ttl: None,
+            is_searched: false,
+        }
     }
 }
 

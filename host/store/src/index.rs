@@ -69,7 +69,7 @@ pub(crate) struct Extent {
     /// A sweep found that nothing here expires before this.
     #[serde(skip)]
     pub fresh_until_ms: u64,
-    /// What a search by correlation id has found here.
+    /// The correlation ids here, as far as they are known.
     #[serde(skip)]
     pub keys: Option<Arc<Keys>>,
 }
@@ -131,6 +131,21 @@ impl Index {
 
     pub fn starting_at(&mut self, seq: u64) -> Option<&mut Extent> {
         self.0.get_mut(&seq)
+    }
+
+    /// Notes the keys of messages that have just been placed, of which the first has the number `first`.
+    pub fn note_keys(&mut self, first: u64, keys: &[Option<CorrelationKey>]) {
+        let end = first + keys.len() as u64;
+        for start in self.starts_overlapping(&(first..end)) {
+            let Some(extent) = self.0.get_mut(&start) else { continue };
+            let seqs = start.max(first)..extent.block.seqs.end.min(end);
+            let here = &keys[(seqs.start - first) as usize..(seqs.end - first) as usize];
+            let new = Keys::new(seqs, here.iter().flatten().copied());
+            match &mut extent.keys {
+                Some(known) => Arc::make_mut(known).append(new),
+                None => extent.keys = Some(Arc::new(new)),
+            }
+        }
     }
 
     /// Skips the extents from `seq` on that are known to lack a key, and gives the first number that may have it.

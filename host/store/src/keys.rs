@@ -1,14 +1,12 @@
 //! Lets a search by correlation id pass over extents without reading them.
 //!
-//! The first such search notes a hash for each message that it reads, and those go with their extent. A queue that
-//! nobody searches therefore spends no memory on this.
+//! An extent has a hash of each of its messages' correlation ids. The writer notes those of a queue that may be searched.
+//! They are not stored, so after a start the first search notes those of the messages that it reads.
 
 use std::ops::Range;
 
+use towline_message::layout::correlation_id_of;
 use xxhash_rust::xxh3::xxh3_64;
-
-use crate::Message;
-use crate::reader::Loaded;
 
 /// The hash of a correlation id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,23 +17,38 @@ impl CorrelationKey {
     pub fn of(correlation_id: &[u8]) -> Self {
         Self(xxh3_64(correlation_id) as u32)
     }
+
+    pub(crate) fn in_message(body: &[u8]) -> Option<Self> {
+        correlation_id_of(body).map(Self::of)
+    }
 }
 
 /// The keys of a range of a lane's messages.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Keys {
     seqs: Range<u64>,
-    sorted: Box<[CorrelationKey]>,
+    sorted: Vec<CorrelationKey>,
 }
 
 impl Keys {
-    /// `records` are all the intact messages among `seqs`.
-    pub fn of<'a>(seqs: Range<u64>, records: impl Iterator<Item = &'a Loaded>) -> Self {
-        let id_of = |record: &Loaded| Message::new(record.body.clone(), 0, 0, 0).attributes().correlation_id;
-        let mut keys = Vec::from_iter(records.filter_map(id_of).map(|id| CorrelationKey::of(&id)));
-        keys.sort_unstable();
-        keys.dedup();
-        Self { seqs, sorted: keys.into() }
+    /// `keys` are those of all the intact messages among `seqs`.
+    pub fn new(seqs: Range<u64>, keys: impl Iterator<Item = CorrelationKey>) -> Self {
+        let mut sorted = Vec::from_iter(keys);
+        sorted.sort_unstable();
+        sorted.dedup();
+        sorted.shrink_to_fit();
+        Self { seqs, sorted }
+    }
+
+    /// Takes in the keys of later messages, unless there would be a gap before those.
+    pub fn append(&mut self, later: Self) {
+        if self.seqs.end == later.seqs.start {
+            self.seqs.end = later.seqs.end;
+            self.sorted.reserve_exact(later.sorted.len());
+            self.sorted.extend(later.sorted);
+            // A stable sort merges the two sorted runs in linear time.
+            self.sorted.sort();
+        }
     }
 
     /// Whether it has the keys of all of these messages.

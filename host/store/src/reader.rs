@@ -322,7 +322,8 @@ impl Reader {
     fn note_keys(&self, lane: LaneId, extent: &Extent, first: u64, records: &VecDeque<Loaded>) {
         let seqs = first..extent.block.seqs.end;
         if !extent.keys.as_ref().is_some_and(|keys| keys.covers(&seqs)) {
-            let keys = Arc::new(Keys::of(seqs, records.iter()));
+            let keys = records.iter().filter_map(|record| CorrelationKey::in_message(&record.body));
+            let keys = Arc::new(Keys::new(seqs, keys));
             if let Some(now) =
                 self.shared.catalog.lock().lane(lane).index.starting_at(extent.block.seqs.start)
             {

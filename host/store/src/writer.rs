@@ -18,12 +18,13 @@ use crate::recovery::recover;
 use crate::segment::SegmentId;
 use crate::shared::Shared;
 use crate::{
-    Clock, CommitError, Disk, IdRuns, Layout, MAX_PRIORITY, OpenError, Overflow, Pick, QueueId, Reader,
-    Reason, Selection, Transaction,
+    Clock, CommitError, CorrelationKey, Disk, IdRuns, Layout, MAX_PRIORITY, OpenError, Overflow, Pick,
+    QueueId, Reader, Reason, Selection, Transaction,
 };
 
 /// A group takes no further transactions once its messages reach this size.
 const MAX_GROUP_BYTES: u64 = 2 << 20;
+const LANES: usize = MAX_PRIORITY as usize + 1;
 
 /// Messages that the store itself took off a queue: expired, evicted or damaged.
 #[derive(Debug)]
@@ -310,7 +311,7 @@ impl Writer {
         }
         let mut first_seqs = BTreeMap::new();
         for &queue in admissions.added.keys() {
-            let seqs = first_seqs.entry(queue).or_insert([0; MAX_PRIORITY as usize + 1]);
+            let seqs = first_seqs.entry(queue).or_insert([0; LANES]);
             for (&priority, lane) in &self.shared.catalog.lock().queue(queue).lanes {
                 seqs[usize::from(priority)] = lane.next_seq;
             }
@@ -330,7 +331,28 @@ impl Writer {
                 }
             }
         })?;
+        for (queue, first_seqs) in first_seqs {
+            self.note_keys(queue, first_seqs, admissions);
+        }
         Ok(())
+    }
+
+    /// Notes the correlation ids that a group has added to a queue, if that may be searched.
+    fn note_keys(&self, queue: QueueId, first_seqs: [u64; LANES], admissions: &Admissions) {
+        if !self.shared.catalog.lock().queue(queue).policy.is_searched {
+            return;
+        }
+        let mut keys: [Vec<_>; LANES] = Default::default();
+        let appends = admissions.admitted.iter().flat_map(|pending| &pending.transaction.appends);
+        for (priority, body) in
+            appends.filter(|(to, _)| *to == queue).flat_map(|(_, messages)| messages.iter())
+        {
+            keys[usize::from(priority)].push(CorrelationKey::in_message(body));
+        }
+        let mut catalog = self.shared.catalog.lock();
+        for (&priority, lane) in &mut catalog.queue(queue).lanes {
+            lane.index.note_keys(first_seqs[usize::from(priority)], &keys[usize::from(priority)]);
+        }
     }
 }
 

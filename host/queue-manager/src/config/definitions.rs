@@ -86,7 +86,7 @@ impl QueueDefinitions {
             let holds_events = name == EVENT_QUEUE;
             let max_depth = max_depth.unwrap_or(if holds_events { EVENT_QUEUE_DEPTH } else { u64::MAX });
             let on_overflow = if holds_events { Overflow::DeleteOldest } else { Overflow::Refuse };
-            Some((name, Policy { max_bytes, max_depth, on_overflow, ttl: None }))
+            Some((name, Policy { max_bytes, max_depth, on_overflow, ttl: None, is_searched: true }))
         })
     }
 

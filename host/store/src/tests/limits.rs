@@ -195,6 +195,9 @@ fn a_search_by_key_passes_over_what_it_has_read_and_misses_nothing() {
     let (mut rig, mut rng) = (Rig::new(SMALL), fastrand::Rng::with_seed(1));
     let (mut queued, mut leased, mut looked_at) = (Vec::new(), Vec::new(), 0);
     for number in 0..3000 {
+        if number % 70 == 0 {
+            rig.limit(queue("q"), Policy { is_searched: rng.bool(), ..Policy::default() });
+        }
         let attributes = Attributes {
             correlation_id: Some(rng.u16(..2000).to_le_bytes().into()),
             ..Attributes::default()
@@ -234,4 +237,35 @@ fn a_search_by_key_passes_over_what_it_has_read_and_misses_nothing() {
         }
     }
     assert!(looked_at < 3000 * 200, "{looked_at}");
+}
+
+#[test]
+fn a_search_by_key_reads_only_near_its_message_unless_it_is_the_first_after_a_start() {
+    let mut rig = Rig::new(SMALL);
+    rig.limit(queue("q"), Policy { is_searched: true, ..Policy::default() });
+    let attributes = |number: u128| Attributes {
+        correlation_id: Some(number.to_le_bytes().into()),
+        ..Attributes::default()
+    };
+    for first in (0..3000).step_by(30) {
+        let mut messages = Messages::default();
+        for number in first..first + 30 {
+            let draft = Draft::new(MessageId(number), 0, Content::Text);
+            messages.push(&Draft { attributes: Some(&attributes(number)), ..draft }, &payload(number));
+        }
+        rig.commit(|change| change.append(queue("q"), messages.into())).unwrap();
+    }
+    let segments_read_for = |rig: &mut Rig, number: u128| {
+        let (wanted, before) = (Some(CorrelationKey::of(&number.to_le_bytes())), rig.disk.state().bytes_read);
+        let pick = |_, message: &Message| {
+            if message.attributes() == attributes(number) { Pick::TakeLast } else { Pick::Skip }
+        };
+        let batch = rig.reader.scan(queue("q"), Selection { wanted, ..Selection::default() }, pick).unwrap();
+        assert_eq!(numbers(&batch), [number]);
+        (rig.disk.state().bytes_read - before) / SMALL.segment_size
+    };
+    assert!([2999, 1500, 0].into_iter().all(|number| segments_read_for(&mut rig, number) <= 1));
+    let mut rig = rig.restart();
+    assert!(segments_read_for(&mut rig, 2999) > 20);
+    assert!(segments_read_for(&mut rig, 2000) <= 1);
 }

@@ -23,7 +23,7 @@ fn policies() -> Vec<(QueueId, Policy)> {
         (queue("refusing"), Policy { max_bytes: 1500, ..unlimited }),
         (
             queue("evicting"),
-            Policy { max_bytes: 1500, max_depth: 8, on_overflow: Overflow::DeleteOldest, ttl: None },
+            Policy { max_bytes: 1500, max_depth: 8, on_overflow: Overflow::DeleteOldest, ..unlimited },
         ),
     ]
 }
