@@ -120,9 +120,9 @@ async fn lead(
 ) {
     // Every caller whose request has already arrived runs before this task does again.
     tokio::task::yield_now().await;
-    let mut turn = None;
+    let mut plugins = None;
     if map.converter.has_plugin() {
-        turn = map.group_limit.wait_for_turn().await;
+        plugins = map.group_limit.wait_for_turn().await;
         // While all of the map's threads are busy, the group may as well grow.
         drop(map.threads.acquire().await);
     }
@@ -133,7 +133,7 @@ async fn lead(
     let (members, mut answers): (Vec<_>, Vec<_>) = group.members.into_iter().unzip();
     let outcomes = tokio::select! {
         biased;
-        outcomes = commit(&pipeline, &map, format, members, turn) => outcomes,
+        outcomes = commit(&pipeline, &map, format, members, plugins) => outcomes,
         // The committer bounds the work whose callers have gone, and learns of it when its future is dropped.
         () = all_closed(&mut answers) => return,
     };
@@ -148,13 +148,13 @@ async fn all_closed(answers: &mut [oneshot::Sender<Outcome>]) {
     }
 }
 
-/// Gives each member's outcome, in order. Any `turn` at the map's plugins ends once the group is mapped.
+/// Gives each member's outcome, in order. Any hold on the map's `plugins` ends once the group is mapped.
 async fn commit(
     pipeline: &Arc<Pipeline>,
     map: &Arc<RoutedMap>,
     format: Option<InputFormat>,
     members: Vec<Keyed>,
-    turn: Option<MutexGuard<'_, ()>>,
+    plugins: Option<MutexGuard<'_, ()>>,
 ) -> Vec<Outcome> {
     let returned = |keyed| Outcome::Returned(Box::new(keyed));
     if members.len() < 2 {
@@ -164,8 +164,9 @@ async fn commit(
         members.into_iter().map(|Keyed { record, key }| (record, key)).unzip();
     map.converter.select_metadata(&mut records);
     let input = Arc::new(MapInput::Records(records, format));
-    let prepared = timeout(PATIENCE, pipeline.map_input(map, input.clone(), Turn::Short)).await;
-    drop(turn);
+    let turn = if map.takes_short_turns() { Turn::Short } else { Turn::Whole };
+    let prepared = timeout(PATIENCE, pipeline.map_input(map, input.clone(), turn)).await;
+    drop(plugins);
     if let Ok(Ok(mut commit)) = prepared {
         commit.is_group = true;
         for (share, key) in commit.shares.iter_mut().zip(keys) {
