@@ -8,7 +8,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use towline_settings::{FilePath, Megabytes, Period, SettingsError, Size};
+use towline_settings::{FilePath, MIN_SECRET_LENGTH, Megabytes, Period, SettingsError, Size, star_out};
 
 use crate::{Kind, PluginFile};
 
@@ -108,9 +108,7 @@ impl PluginSettings {
         let mut values: Vec<&Value> = self.config.iter().flat_map(|config| config.values()).collect();
         while let Some(value) = values.pop() {
             match value {
-                Value::String(text) if text.len() >= 4 => {
-                    message = message.replace(text, "***").replace(&text.escape_debug().to_string(), "***");
-                }
+                Value::String(text) if text.len() >= MIN_SECRET_LENGTH => message = star_out(&message, text),
                 Value::Array(members) => values.extend(members),
                 Value::Object(members) => values.extend(members.values()),
                 _ => {}

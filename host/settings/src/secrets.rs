@@ -10,6 +10,8 @@ use std::sync::{PoisonError, RwLock};
 use schemars::JsonSchema;
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 
+use crate::spellings::{ESCAPE_STARTS, replace_each, spelled_length};
+
 /// The type name that asks the deserializer for a value in parts: text as written and substituted text, by turns.
 pub(crate) const SECRET: &str = "Secret";
 
@@ -66,22 +68,18 @@ pub(crate) fn remember(text: &str, reference: &str) {
 /// Replaces any substituted text in a message with its reference, such as `${TOKEN}`.
 pub fn mask(message: &str) -> Cow<'_, str> {
     let known = SUBSTITUTED.read().unwrap_or_else(PoisonError::into_inner);
-    if !known.iter().any(|(text, _)| message.contains(text)) {
+    let may_have = |(text, _): &(String, _)| message.contains(text) || message.contains(ESCAPE_STARTS);
+    if !known.iter().any(may_have) {
         return message.into();
     }
-    let mut masked = String::new();
-    let mut rest = message;
-    while let Some(next) = rest.chars().next() {
-        // A message may be masked twice, so a reference is passed over whole.
-        let found = known.iter().find_map(|(text, reference)| {
-            let length = [reference, text].into_iter().find(|each| rest.starts_with(*each))?.len();
-            Some((reference.as_str(), length))
-        });
-        let (shown, length) = found.unwrap_or((&rest[..next.len_utf8()], next.len_utf8()));
-        masked.push_str(shown);
-        rest = &rest[length..];
-    }
-    masked.into()
+    let find = |rest: &str| {
+        known.iter().find_map(|(text, reference)| {
+            // A message may be masked twice, so a reference is passed over whole.
+            let as_reference = rest.starts_with(reference).then_some(reference.len());
+            Some((reference.as_str(), as_reference.or_else(|| spelled_length(rest, text))?))
+        })
+    };
+    replace_each(message, find).into()
 }
 
 /// Text that is never printed.

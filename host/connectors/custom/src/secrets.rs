@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
-use towline_settings::{MIN_SECRET_LENGTH, mask};
+use towline_settings::{MIN_SECRET_LENGTH, mask, star_out};
 
 use crate::program::Config;
 
@@ -20,7 +20,7 @@ static EMBEDDED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("(?i){in_url}|{assigned}|{in_oracle_login}")).ok()
 });
 
-/// The secrets in each form that a program is likely to print them in, longest first.
+/// The secrets, longest first. One that may be part of a URL is there both as written and decoded.
 pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
@@ -32,7 +32,8 @@ impl Secrets {
         for (name, value) in env {
             collect(&value.as_str().into(), is_secret(name), &mut found);
         }
-        let mut forms: Vec<String> = found.iter().flat_map(|secret| forms_of(secret)).collect();
+        let with_decoded = |secret: String| [percent_decode_str(&secret).decode_utf8_lossy().into(), secret];
+        let mut forms: Vec<String> = found.into_iter().flat_map(with_decoded).collect();
         forms.retain(|form| form.len() >= MIN_SECRET_LENGTH);
         forms.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
         forms.dedup();
@@ -41,7 +42,7 @@ impl Secrets {
 
     /// Masks these secrets, and any text that came from a variable or a file.
     pub fn mask(&self, text: &str) -> String {
-        self.0.iter().fold(mask(text).into_owned(), |text, secret| text.replace(secret, "***"))
+        self.0.iter().fold(mask(text).into_owned(), |text, secret| star_out(&text, secret))
     }
 }
 
@@ -54,7 +55,7 @@ fn collect(value: &Value, is_under_secret: bool, found: &mut Vec<String>) {
     match value {
         Value::Number(number) if is_under_secret => found.push(number.to_string()),
         Value::String(text) => {
-            // A variable's text is masked everywhere already, but only as it stands and not once it is escaped.
+            // A variable's text is masked everywhere already, but not once it has been decoded from a URL.
             found.extend((is_under_secret || mask(text) != *text).then(|| text.clone()));
             for parts in EMBEDDED.iter().flat_map(|pattern| pattern.captures_iter(text)) {
                 found.extend(parts.iter().skip(1).flatten().map(|password| password.as_str().to_owned()));
@@ -72,20 +73,6 @@ fn collect(value: &Value, is_under_secret: bool, found: &mut Vec<String>) {
         }
         _ => {}
     }
-}
-
-/// A secret as it stands, as Python and Rust quote its text and its bytes, and as it is within or outside a URL.
-fn forms_of(secret: &str) -> Vec<String> {
-    const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    let in_url = utf8_percent_encode(secret, IN_URL).to_string();
-    let from_url = percent_decode_str(secret).decode_utf8_lossy().into();
-    let mut forms =
-        vec![secret.into(), from_url, in_url.replace("%2F", "/"), in_url.replace("%20", "+"), in_url];
-    let bytes = secret.as_bytes().escape_ascii().to_string().replace(r"\'", "'").replace("\\\"", "\"");
-    for escaped in [secret.replace('\\', r"\\"), bytes] {
-        forms.extend([escaped.replace('\'', r"\'"), escaped.replace('"', "\\\""), escaped]);
-    }
-    forms
 }
 
 #[cfg(test)]

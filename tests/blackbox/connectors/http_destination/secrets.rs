@@ -60,6 +60,27 @@ fn what_a_variable_or_a_file_puts_in_a_url_is_sent_and_never_printed() {
 }
 
 #[test]
+fn a_password_is_not_printed_though_the_server_quotes_it_with_escapes() {
+    let address = free_address();
+    serve(address, None, |mut stream| {
+        while let Ok(request) = Message::read(&mut stream) {
+            let body = r"S3CR3T\u00f6\/\u003c, S3CR3T%C3%B6%2F%3C or S3CR3T&#246;/&lt; is wrong";
+            let body = if request.first_line.starts_with("HEAD") { "" } else { body };
+            _ = write!(stream.get_mut(), "HTTP/1.1 400 Bad\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        }
+    });
+    let auth = "auth: {basic: {user: app, password: '${KEY}'}}";
+    let mut site =
+        Site::new(&format!("to: {{http: {{url: 'http://{address}/', {auth}}}}}, mapping_log: {{}}"));
+    site.set_env("KEY", "S3CR3Tö/<");
+    let node = site.start();
+    node.accept(0..1);
+    site.wait_for_event("dead_lettered", "t");
+    let printed = all_that_is_printed(&site);
+    assert!(!printed.contains("S3CR3T") && printed.contains("***, *** or *** is wrong"), "{printed}");
+}
+
+#[test]
 fn a_variable_in_a_topic_or_a_user_is_shown_by_its_name_and_a_host_by_its_value() {
     let address = free_address();
     let mqtt = format!("host: '${{HOST}}', port: {}, user: '${{KEY}}', topic: 'in/${{KEY}}'", address.port());

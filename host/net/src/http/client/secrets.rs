@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use towline_settings::{MIN_SECRET_LENGTH, Piece, Secret, pieces};
 
 /// Headers that describe a request, and never carry a key.
@@ -112,7 +112,7 @@ impl<'a> PathAndQuery<'a> {
         self.steps.iter().any(Part::is_key) || self.parameters.iter().any(is_key)
     }
 
-    /// The texts that are not shown, in each form in which a server may repeat them.
+    /// The texts that are not shown, both as they are in the URL and as a server decodes them.
     pub fn hidden(&self) -> Vec<String> {
         let mut hidden = Vec::new();
         hidden.extend(self.steps.iter().filter(|step| step.origin != Origin::Written).map(|step| step.text));
@@ -121,12 +121,7 @@ impl<'a> PathAndQuery<'a> {
         }
         let after_host = self.url.substituted().iter().filter(|part| part.start >= self.start);
         hidden.extend(after_host.map(|part| &self.url.reveal()[part.clone()]));
-        let forms = |text: &str| {
-            let decoded = percent_decode_str(text).decode_utf8_lossy().into_owned();
-            let encoded =
-                utf8_percent_encode(text, const { &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_') });
-            [text.to_owned(), decoded, encoded.to_string()]
-        };
+        let forms = |text: &str| [text.to_owned(), percent_decode_str(text).decode_utf8_lossy().into_owned()];
         hidden.into_iter().flat_map(forms).collect()
     }
 }
