@@ -1,23 +1,44 @@
 //! A fixed-width EBCDIC record with packed decimals, as COBOL programs read. The layout is in the config.
 
-mod ebcdic;
-
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
+use towline_charset::Charset;
 use towline_plugin::Context;
+
+/// Every EBCDIC code page has its space here.
+const SPACE: u8 = 0x40;
+const UNSIGNED: u8 = 0xf;
+const POSITIVE: u8 = 0xc;
+const NEGATIVE: u8 = 0xd;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Layout {
+    #[serde(default = "code_page_37", deserialize_with = "code_page")]
+    encoding: Charset,
     fields: Vec<Field>,
+}
+
+fn code_page_37() -> Charset {
+    Charset::from_ccsid(37).unwrap_or_default()
+}
+
+fn code_page<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Charset, D::Error> {
+    let charset = Charset::from_name(&String::deserialize(deserializer)?);
+    charset
+        .filter(|charset| matches!(charset, Charset::Ebcdic(_)))
+        .ok_or_else(|| de::Error::custom("`encoding` is not an EBCDIC code page, such as ibm500"))
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Field {
-    input: String,
+    input: Option<String>,
+    /// What is written if there is no `input`, or if that is missing from an event.
+    #[serde(default)]
+    value: Value,
     #[serde(rename = "as")]
     form: Form,
     /// In characters or digits, with any decimals.
@@ -30,68 +51,92 @@ struct Field {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 enum Form {
     /// `PIC X(n)`
     Text,
     /// `PIC 9(n)`
     Zoned,
+    /// `PIC S9(n)`
+    SignedZoned,
     /// `PIC S9(n) COMP-3`
     Packed,
+    /// `PIC 9(n) COMP-3`
+    UnsignedPacked,
 }
 
 fn record(event: BTreeMap<&str, Value>, context: &Context<Layout>) -> Result<Vec<u8>, String> {
+    let Layout { encoding, fields } = context.config;
     let mut record = Vec::new();
-    for field in &context.config.fields {
-        let value = event.get(field.input.as_str()).ok_or("the map has no such input".into());
-        value
-            .and_then(|value| field.write(value, &mut record))
-            .map_err(|cause| format!("`{}`: {cause}", field.input))?;
+    for (index, field) in fields.iter().enumerate() {
+        let written = field.value_in(&event).and_then(|value| field.write(value, *encoding, &mut record));
+        written.map_err(|cause| match &field.input {
+            Some(input) => format!("`{input}`: {cause}"),
+            None => format!("field {}: {cause}", index + 1),
+        })?;
     }
     Ok(record)
 }
 
 impl Field {
-    fn write(&self, value: &Value, record: &mut Vec<u8>) -> Result<(), String> {
-        match (self.form, value) {
-            (Form::Text, Value::String(text)) => self.write_text(text, record)?,
-            (Form::Text, Value::Bool(yes)) => self.write_text(if *yes { "Y" } else { "N" }, record)?,
-            (Form::Text, other) => self.write_text(&other.to_string(), record)?,
-            (Form::Zoned, _) => match self.digits(value)? {
-                (true, _) => return Err("a zoned number cannot be negative".into()),
-                (false, digits) => record.extend(digits.iter().map(|digit| 0xf0 | digit)),
-            },
-            (Form::Packed, _) => {
-                let (negative, mut nibbles) = self.digits(value)?;
-                nibbles.push(if negative { 0xd } else { 0xc });
-                let pairs = nibbles.rchunks(2).rev();
-                record.extend(pairs.map(|pair| pair.iter().fold(0, |byte, nibble| byte << 4 | nibble)));
+    fn value_in<'a>(&'a self, event: &'a BTreeMap<&str, Value>) -> Result<&'a Value, String> {
+        let Some(input) = &self.input else { return Ok(&self.value) };
+        let value = event.get(input.as_str()).ok_or("the map has no such input")?;
+        Ok(if value.is_null() { &self.value } else { value })
+    }
+
+    fn write(&self, value: &Value, encoding: Charset, record: &mut Vec<u8>) -> Result<(), String> {
+        if let Form::Text = self.form {
+            return self.write_text(value, encoding, record);
+        }
+        let (is_negative, mut digits) = self.digits(value)?;
+        let sign = match (self.form, is_negative) {
+            (Form::SignedZoned | Form::Packed, true) => NEGATIVE,
+            (Form::SignedZoned | Form::Packed, false) => POSITIVE,
+            (_, true) => {
+                return Err("it is negative, and only `signed_zoned` and `packed` have a sign".into());
             }
+            (_, false) => UNSIGNED,
+        };
+        if let Form::Zoned | Form::SignedZoned = self.form {
+            let last = digits.pop();
+            record.extend(digits.iter().map(|digit| UNSIGNED << 4 | digit));
+            record.extend(last.map(|digit| sign << 4 | digit));
+        } else {
+            digits.push(sign);
+            let pairs = digits.rchunks(2).rev();
+            record.extend(pairs.map(|pair| pair.iter().fold(0, |byte, nibble| byte << 4 | nibble)));
         }
         Ok(())
     }
 
-    fn write_text(&self, text: &str, record: &mut Vec<u8>) -> Result<(), String> {
-        let end = record.len() + usize::from(self.width);
-        for character in text.chars() {
-            record.push(
-                ebcdic::encode(character).ok_or_else(|| format!("code page 037 has no {character:?}"))?,
-            );
-        }
-        if record.len() > end {
+    fn write_text(&self, value: &Value, encoding: Charset, record: &mut Vec<u8>) -> Result<(), String> {
+        let text = match value {
+            Value::Null => "",
+            Value::String(text) => text,
+            Value::Bool(true) => "Y",
+            Value::Bool(false) => "N",
+            Value::Number(number) => &number.to_string(),
+            Value::Array(_) | Value::Object(_) => return Err("it is not a single value".into()),
+        };
+        let bytes =
+            encoding.encode(text).map_err(|lacking| format!("{} has no {lacking:?}", encoding.name()))?;
+        if bytes.len() > self.width.into() {
             return Err(format!("it is longer than {} characters", self.width));
         }
-        record.resize(end, ebcdic::SPACE);
+        record.extend(bytes.iter().copied().chain(std::iter::repeat(SPACE)).take(self.width.into()));
         Ok(())
     }
 
-    /// Whether a number is negative, and its digits. They come from its shortest text, so 1.005 is not 1.00499.
+    /// Whether a number is negative, and its digits.
     fn digits(&self, value: &Value) -> Result<(bool, Vec<u8>), String> {
-        let number = value.as_number().ok_or("it is not a number")?;
-        let text =
-            number.as_f64().filter(|_| number.is_f64()).map_or(number.to_string(), |float| float.to_string());
-        let (whole, fraction) =
-            text.trim_start_matches('-').split_once('.').unwrap_or((text.trim_start_matches('-'), ""));
+        let text = number_text(value)?;
+        let unsigned = text.strip_prefix('-').unwrap_or(&text);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        if whole.is_empty() || !whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit()) {
+            return Err("it is not a number".into());
+        }
+        let fraction = fraction.trim_end_matches('0');
         let (kept, dropped) = fraction.split_at(fraction.len().min(self.decimals.into()));
         if !dropped.is_empty() && !self.round {
             return Err(format!(
@@ -113,6 +158,17 @@ impl Field {
     }
 }
 
+/// A `decimal` input comes as text. A float gives its shortest text, so that 1.005 is not 1.00499.
+fn number_text(value: &Value) -> Result<String, String> {
+    match value {
+        Value::Null => Err("it is missing; a `value` says what to write then".into()),
+        Value::String(text) => Ok(text.clone()),
+        _ => {
+            Ok(value.as_f64().filter(|_| value.is_f64()).map_or(value.to_string(), |float| float.to_string()))
+        }
+    }
+}
+
 towline_plugin::export!(record);
 
 #[cfg(test)]
@@ -122,17 +178,22 @@ mod tests {
     use super::*;
 
     fn write(form: Form, width: u16, decimals: u8, value: Value) -> Result<Vec<u8>, String> {
-        let layout = Layout { fields: vec![Field { input: "v".into(), form, width, decimals, round: true }] };
+        let field = Field { input: Some("v".into()), value: Value::Null, form, width, decimals, round: true };
+        let layout = Layout { encoding: code_page_37(), fields: vec![field] };
         record(BTreeMap::from([("v", value)]), &Context::new(&layout))
     }
 
     #[test]
     fn numbers_are_laid_out_as_cobol_reads_them() {
         assert_eq!(write(Form::Packed, 5, 2, json!(123.45)), Ok(vec![0x12, 0x34, 0x5c]));
+        assert_eq!(write(Form::Packed, 5, 2, json!("123.4500")), Ok(vec![0x12, 0x34, 0x5c]));
         assert_eq!(write(Form::Packed, 4, 0, json!(-12)), Ok(vec![0x00, 0x01, 0x2d]));
         assert_eq!(write(Form::Packed, 3, 2, json!(1.005)), Ok(vec![0x10, 0x1c]));
         assert_eq!(write(Form::Packed, 1, 0, json!(-0.4)), Ok(vec![0x0c]));
+        assert_eq!(write(Form::UnsignedPacked, 3, 0, json!(42)), Ok(vec![0x04, 0x2f]));
         assert_eq!(write(Form::Zoned, 3, 0, json!(42)), Ok(vec![0xf0, 0xf4, 0xf2]));
+        assert_eq!(write(Form::SignedZoned, 3, 1, json!("-4.2")), Ok(vec![0xf0, 0xf4, 0xd2]));
+        assert_eq!(write(Form::SignedZoned, 2, 0, json!(40)), Ok(vec![0xf4, 0xc0]));
     }
 
     #[test]
@@ -141,5 +202,15 @@ mod tests {
         assert!(write(Form::Zoned, 3, 0, json!(-1)).is_err());
         assert!(write(Form::Text, 2, 0, json!("abc")).is_err());
         assert_eq!(write(Form::Text, 3, 0, json!("Aü")), Ok(vec![0xc1, 0xdc, 0x40]));
+    }
+
+    #[test]
+    fn a_missing_text_is_blank_and_what_is_no_number_is_an_error() {
+        assert_eq!(write(Form::Text, 4, 0, Value::Null), Ok(vec![SPACE; 4]));
+        for value in
+            [Value::Null, json!(""), json!("1.é"), json!("+1"), json!("1e3"), json!(true), json!([1])]
+        {
+            assert!(write(Form::Packed, 9, 1, value).is_err());
+        }
     }
 }

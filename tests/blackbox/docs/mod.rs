@@ -52,6 +52,7 @@ fn every_yaml_example_passes_check() {
     let mut site = Site::empty();
     ["MES_TOKEN", "MES_PASSWORD", "MQ_PASSWORD"].iter().for_each(|name| site.set_env(name, "x"));
     site.stage_shipped();
+    site.write("staging/fixed_width.wasm", fs::read(repository().join("staging/fixed_width.wasm")).unwrap());
     Authority::new().install_server(&site, free_address());
     let text: String =
         pages_in("docs").chain(pages_in("")).map(|path| fs::read_to_string(path).unwrap()).collect();
