@@ -359,6 +359,27 @@ fn a_remote_queue_leads_to_any_transport_and_keeps_what_ibm_mq_can_carry() {
 }
 
 #[test]
+fn a_link_that_closes_while_idle_raises_no_event_and_a_later_outage_has_its_own_cause() {
+    let sink = Sink::up();
+    let relay = Relay::to(sink.address).unwrap();
+    let site = Site::new(&format!("to: {{http: {{url: 'http://{}/'}}}}", relay.address));
+    let node = site.start();
+    for n in 0..3 {
+        node.accept(n..n + 1);
+        site.wait_until("/ledger/delivered", n + 1);
+        relay.cut();
+    }
+    relay.close();
+    node.accept(3..4);
+    site.wait_for_problem("cannot deliver");
+    node.stop();
+    for event in site.events().iter().filter(|event| event["event"] == "store_and_forward_entered") {
+        assert_has(event["detail"].as_str().unwrap(), &["http://"]);
+    }
+    site.wait_for_event("store_and_forward_entered", "t");
+}
+
+#[test]
 fn the_event_queue_tells_of_an_outage_a_filling_queue_expiry_and_a_stop() {
     let sink = Sink::down();
     let site = Site::new(&format!(

@@ -214,7 +214,8 @@ impl Engine {
         } else {
             self.resend = Some(sent.count);
         }
-        self.storing = true;
+        // A link that was closed while idle is no outage, unless it cannot be opened again.
+        self.storing |= !(reopens_at_once && failure.kind == FailureKind::LinkDown);
         if failure.kind == FailureKind::NotNow {
             self.pause(now, failure.retry_after);
             // A full queue is no reason to send later messages past those in it.
