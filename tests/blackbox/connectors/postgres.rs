@@ -112,8 +112,16 @@ fn validate_compares_the_map_with_the_table_and_changes_nothing() {
     let site = site_for(&server, "table: parts", "serial: string, count: int32, made: timestamp");
     assert_has(&site.ok("validate"), &["the 3 values of m fit", "can be made"]);
     site.edit("user: app", "user: guest");
-    assert_has(&site.fails(1, "validate"), &["exactly_once: false"]);
+    assert_has(&site.fails(1, "validate"), &["permission denied"]);
+    server.sql("GRANT INSERT ON parts TO guest");
+    assert_has(&site.fails(1, "validate"), &["cannot create", "exactly_once: false"]);
     site.edit("table: parts", "table: parts, exactly_once: false");
+    assert_has(&site.fails(1, "validate"), &["`id` is filled from parts_id_seq", "lacks USAGE"]);
+    server.sql("GRANT USAGE ON parts_id_seq TO guest");
+    site.ok("validate");
+    site.edit("pairs: {}", "json: {}");
+    assert_has(&site.ok("validate"), &["no payload is compared"]);
+    server.sql("REVOKE INSERT ON parts FROM guest");
     assert_has(&site.fails(1, "validate"), &["permission denied"]);
     assert_eq!(server.sql("SELECT to_regclass('towline_batches'), count(*) FROM parts"), "|0\n");
 }

@@ -20,6 +20,16 @@ const COLUMNS: &str = "SELECT attname::text, format_type(atttypid, atttypmod), t
     atthasdef OR attidentity <> '' FROM pg_attribute JOIN pg_type ON pg_type.oid = atttypid \
     WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped";
 
+/// The sequences behind a table's defaults that this user cannot draw from, each with its column.
+const CLOSED_SEQUENCES: &str = "SELECT attname::text, refobjid::regclass::text FROM pg_attrdef \
+    JOIN pg_attribute ON attrelid = adrelid AND attnum = adnum \
+    JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = pg_attrdef.oid \
+    JOIN pg_sequence ON refclassid = 'pg_class'::regclass AND seqrelid = refobjid \
+    WHERE adrelid = to_regclass($1) AND NOT has_sequence_privilege(seqrelid, 'USAGE, UPDATE')";
+/// Whether this user has a privilege on any column, and so could use the table with some payload.
+const MAY_INSERT: &str = "has_any_column_privilege($1::text, 'INSERT')";
+const MAY_UPDATE: &str = "has_any_column_privilege($1::text, 'UPDATE')";
+
 struct Column {
     name: String,
     kind: String,
@@ -48,13 +58,21 @@ pub(crate) async fn probe(
         let hint = "names are exact, and may need their schema's in front";
         return Err(misconfigured(format!("there is no {name}")).hint(hint));
     }
-    trace.pass(format!("{name} exists"));
+    if let Action::Table { operation, .. } = &database.action
+        && !holds(client, if *operation == Operation::Update { MAY_UPDATE } else { MAY_INSERT }, name).await?
+    {
+        return Err(misconfigured(format!("permission denied for table {name}")));
+    }
+    let unchecked =
+        if maps.is_empty() { "; no payload is compared with it, as no map makes `pairs`" } else { "" };
+    trace.pass(format!("{name} exists{unchecked}"));
 
     if let Some(table) = &database.state_table {
         trace.begin("state");
         let is_there = exists(client, table).await?;
         if !holds(client, if is_there { MAY_CHANGE } else { MAY_CREATE }, table).await? {
-            return Err(misconfigured(format!("this user cannot use {table}")).hint(NO_STATE_TABLE));
+            let verb = if is_there { "change" } else { "create" };
+            return Err(misconfigured(format!("this user cannot {verb} {table}")).hint(NO_STATE_TABLE));
         }
         trace.pass(format!("{table} can be {}", if is_there { "changed" } else { "made" }));
     }
@@ -85,6 +103,10 @@ async fn compare(client: &Client, action: &Action, pairs: &[Pair]) -> Result<(),
                 problems.push(format!("nothing fills `{name}`, which is NOT NULL"));
             }
         }
+        let closed = closed_sequences(client, name).await.map_err(to_failure)?;
+        for (column, sequence) in closed.iter().filter(|(column, _)| !names.contains(column)) {
+            problems.push(format!("`{column}` is filled from {sequence}, on which this user lacks USAGE"));
+        }
     }
     if !problems.is_empty() {
         return Err(misconfigured(problems.join("; ")));
@@ -93,6 +115,15 @@ async fn compare(client: &Client, action: &Action, pairs: &[Pair]) -> Result<(),
     let null = TextValue::new(None);
     let nulls = vec![(&null as &(dyn ToSql + Sync), Type::UNKNOWN); names.len()];
     client.execute_typed(&format!("EXPLAIN {statement}"), &nulls).await.map(drop).map_err(to_failure)
+}
+
+/// Planning a statement does not check these, since a default is worked out only when the statement runs.
+async fn closed_sequences(
+    client: &Client,
+    table: &str,
+) -> Result<Vec<(String, String)>, tokio_postgres::Error> {
+    let rows = client.query_typed(CLOSED_SEQUENCES, &[(&table, Type::TEXT)]).await?;
+    rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
 }
 
 /// A call cannot be planned without being run. Sent with no values, it is parsed, and then fails for want of them.
