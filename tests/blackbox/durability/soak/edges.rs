@@ -2,6 +2,7 @@
 //! and out through a connector in Python.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -14,7 +15,7 @@ pub const CALLERS: u64 = 8;
 /// In each round, each stream has so many events, and so many files of that length are dropped.
 const EACH: u64 = 10;
 /// The followed file, the polled API, the connector plugin, the callers and the dropped files.
-pub const EVENTS_PER_ROUND: u64 = (3 + CALLERS + EACH) * EACH;
+const STREAMS: u64 = 3 + CALLERS + EACH;
 
 const JAVASCRIPT: &str = "export const line = (event) => `${event.n},${event.text}`;";
 const PYTHON: &str = r#"
@@ -39,18 +40,22 @@ pub struct Edges<'a> {
     site: &'a Site,
     api: Api,
     rounds: AtomicU64,
+    pub events_per_round: u64,
 }
 
 impl<'a> Edges<'a> {
-    /// Writes `edges.yaml`, whose transport `v` delivers to this address.
-    pub fn new(site: &'a Site, to: SocketAddr) -> Self {
+    /// Writes `edges.yaml`, whose transport `v` delivers to this address. It has a listener for each of the further `sources`.
+    pub fn new(site: &'a Site, to: SocketAddr, sources: &[String]) -> Self {
         let (address, limit) = (free_address(), site.path("limit").display().to_string());
         site.stage_script("line.js", JAVASCRIPT);
         site.stage_script("ends.py", PYTHON);
         site.write("limit", "");
         site.write("log/rows.csv", "n,text\n");
+        let listener = |(index, source)| format!("further{index}: {{from: {{{source}}}}}");
+        let further = Vec::from_iter(sources.iter().enumerate().map(listener)).join("\n               ");
         let yaml = format!(
             "listeners:
+               {further}
                followed: {{from: {{file: {{folder: log, follow: true, map: edge}}}}}}
                dropped: {{from: {{file: {{folder: drop, settle: 40ms, map: edge}}}}}}
                polled: {{from: {{http_poll: {{url: 'http://{address}/?after={{{{ cursor }}}}', auth: {{bearer: secret}}, cursor: id, every: 100ms, map: edge}}}}}}
@@ -59,13 +64,15 @@ impl<'a> Edges<'a> {
              transports: {{v: {{to: {{custom: {{plugin: ends.py, config: {{address: '{to}'}}}}}}}}}}"
         );
         site.write("edges.yaml", yaml);
-        Self { site, api: Api::at(address), rounds: AtomicU64::new(0) }
+        let events_per_round = (STREAMS + sources.len() as u64) * EACH;
+        Self { site, api: Api::at(address), rounds: AtomicU64::new(0), events_per_round }
     }
 
-    /// Gives each stream its events for one more round.
-    pub fn add_round(&self) {
+    /// Gives each stream its events for one more round, and returns their numbers.
+    pub fn add_round(&self) -> Range<u64> {
         let round = self.rounds.fetch_add(1, SeqCst);
-        for n in round * EACH..(round + 1) * EACH {
+        let numbers = round * EACH..(round + 1) * EACH;
+        for n in numbers.clone() {
             self.site.append("log/rows.csv", format!("{n},followed\n"));
             self.site.append("limit", ".");
             self.api.add(json!({"n": n, "text": "polled"}));
@@ -76,6 +83,7 @@ impl<'a> Edges<'a> {
             std::fs::rename(self.site.path("drop/next.tmp"), self.site.path(&format!("drop/{n}.jsonl")))
                 .unwrap();
         }
+        numbers
     }
 
     /// Posts one caller's events singly, as their rounds come.

@@ -5,9 +5,12 @@
 
 mod checker;
 mod edges;
+#[cfg(feature = "opcua")]
+mod servers;
 
 use std::io::BufReader;
 use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -83,6 +86,11 @@ fn configure(plant: &Site, addresses: [SocketAddr; 2], to_checker: &str, batch: 
 
 #[test]
 fn nothing_is_lost_or_reordered_and_nothing_is_accepted_twice() {
+    soak(&[], |_| {});
+}
+
+/// Each of the further `sources` has a stream of its own for the map `edge`, and `feed` gives them all these numbers.
+fn soak(sources: &[String], feed: impl Fn(Range<u64>)) {
     let (kills, mut rng) = (setting("SOAK_KILLS", 25), fastrand::Rng::with_seed(setting("SOAK_SEED", 1)));
     let step = (setting("SOAK_EVENTS", 300_000) / kills / 2).next_multiple_of(PER_REQUEST);
     let (total, addresses, caller) = (2 * step * kills, [free_address(), free_address()], Caller::default());
@@ -92,7 +100,7 @@ fn nothing_is_lost_or_reordered_and_nothing_is_accepted_twice() {
     hub.extend(&format!("transports: {{t: {{{to_far}, store_and_forward: {{max_storage: 8GB}}}}}}"));
     let faults = Faults::install(&mut plant);
     plant.stage_shipped();
-    let edges = Edges::new(&plant, at_edge.address);
+    let edges = Edges::new(&plant, at_edge.address, sources);
     configure(&plant, addresses, &to_near, 5000);
     let (sites, mut nodes) = ([&plant, &hub], [Some(plant.start()), Some(hub.start())]);
 
@@ -103,7 +111,7 @@ fn nothing_is_lost_or_reordered_and_nothing_is_accepted_twice() {
             scope.spawn(move || edges.call(addresses[0], caller, kills));
         }
         for _ in 0..kills {
-            edges.add_round();
+            feed(edges.add_round());
             let signal = |node: &Option<Node>, signal| {
                 kill_process(Pid::from_child(&node.as_ref().unwrap().child), signal).unwrap()
             };
@@ -132,7 +140,7 @@ fn nothing_is_lost_or_reordered_and_nothing_is_accepted_twice() {
         }
     });
 
-    let at_edges = kills * edges::EVENTS_PER_ROUND;
+    let at_edges = kills * edges.events_per_round;
     for (checker, total) in [(&near, total), (&far, total), (&at_edge, at_edges)] {
         checker.wait_for(total);
     }
