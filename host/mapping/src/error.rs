@@ -187,6 +187,10 @@ pub(crate) enum ValueError {
 pub(crate) enum Ambiguity {
     #[error("has no zone; name one in the map's `read.time_zone`")]
     NoZone,
+    #[error(
+        "has no zone; name one in the map's `read.time_zone`, or read it as a `string` if it is only a date"
+    )]
+    DateOrNoZone,
     #[error("could be more than one date; say which in the map's `read.date_order`")]
     DateOrder,
     #[error("falls in a change of the clocks; say which moment in the map's `read.clock_change`")]

@@ -24,6 +24,7 @@ pub(crate) struct Version {
     /// Its payloads, unless the log lacks a part of one.
     pub payloads: Option<Box<[Payload]>>,
     pub sequence: Option<u64>,
+    pub status: MessageStatus,
     pub is_queued: bool,
     /// True if one of its messages has left its queue, and is nowhere.
     pub is_lost: bool,
@@ -56,6 +57,7 @@ impl LoggedEvent {
             id: self.first.id,
             payloads: sent.map(|entry| entry.payload_size.is_none().then(|| payload(entry))).collect(),
             sequence: self.first.sequence,
+            status: self.first.status,
             is_queued: self.first.is_queued(),
             is_lost: self
                 .entries()

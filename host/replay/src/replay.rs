@@ -44,6 +44,10 @@ pub struct Report {
     pub replayed: u64,
     /// How many of those it filtered out.
     pub filtered: u64,
+    /// How many of the replayed events had been delivered already, so that their destinations get them twice.
+    pub delivered_before: u64,
+    /// How many of the replayed events had become dead letters, which a replay leaves where they are.
+    pub dead_lettered_before: u64,
     /// How many events were left out, since their payloads would be the same.
     pub unchanged: u64,
     /// How many of those have been purged, or have been lost from their queue.
@@ -232,6 +236,11 @@ impl Replay<'_> {
 
     fn push(&mut self, event: &LoggedEvent, read: Reread) -> Result<(), Rejection> {
         let entry = &event.first;
+        match self.replays.get(&event.root()).map_or(entry.status, |replays| replays.latest.status) {
+            MessageStatus::Ended(Fate::Delivered) => self.report.delivered_before += 1,
+            MessageStatus::Ended(Fate::DeadLettered) => self.report.dead_lettered_before += 1,
+            _ => {}
+        }
         let open = self.open.entry(entry.transport.clone());
         let index = open.index();
         let finder = || Finder::new(self.pipeline.store().reader(), QueueId::of(&entry.transport));

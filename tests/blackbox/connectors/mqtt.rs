@@ -203,6 +203,8 @@ fn the_topic_is_a_field_and_a_retained_or_bad_message_comes_once() {
         // Only version 5 shows that an empty message merely clears a retained one.
         assert_eq!(site.ledger("DEAD.LETTER")["queued"], if version == "v5" { 3 } else { 4 });
         assert_has(&site.browse("DEAD.LETTER --origin mqtt")[0].to_string(), &["nonsense", "topic in/b/n"]);
+        assert_has(&site.browse("DEAD.LETTER --grep in/b/n")[0].to_string(), &["nonsense"]);
+        assert_has(&site.log("--status refused --grep in/b/n")[0].to_string(), &["nonsense"]);
         assert_eq!(site.gaps(), []);
     }
 }

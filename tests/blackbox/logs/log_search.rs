@@ -164,7 +164,10 @@ fn replay_sends_chosen_inputs_through_todays_map_to_that_transport_alone() {
 
     site.write("more.yaml", more("n: int8", "new {{ n }}"));
     assert_has(&site.fails(1, "log replay t --yes"), &["field `n`", "128", "nothing was replayed"]);
-    assert_has(&site.fails(1, "log replay t --grep 127,"), &["Send 1 event again?", "nothing was done"]);
+    assert_has(
+        &site.fails(1, "log replay t --grep 127,"),
+        &["1 event delivered before", "Send 1 event again?", "nothing was done"],
+    );
     assert_has(&site.ok("log replay t --grep 127, --yes"), &["replayed 1 event"]);
     let _node = site.start();
     site.ok("log replay t --grep 126, --yes");

@@ -77,7 +77,8 @@ impl Filter {
         let has = |wanted: &TextSearch| {
             let input = entry.input.as_ref().map(|input| input.get());
             let details = entry.attempts.iter().map(|attempt| attempt.detail.as_str());
-            let texts = [input, entry.text(), entry.detail()];
+            let caller = entry.refusal.as_ref().map(|refusal| refusal.caller.as_str());
+            let texts = [input, entry.text(), entry.detail(), caller];
             texts.into_iter().flatten().chain(details).any(|text| wanted.is_in(text))
         };
         self.status.is_none_or(|status| entry.status == status) && self.grep.as_ref().is_none_or(has)

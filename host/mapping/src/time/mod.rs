@@ -5,7 +5,7 @@ mod clock;
 mod spelling;
 
 use jiff::Timestamp;
-use jiff::civil::DateTime;
+use jiff::civil::{DateTime, Time};
 use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::{AmbiguousOffset, TimeZone};
@@ -195,7 +195,8 @@ impl Calendar {
             ZoneMark::Abbreviation(name) => return abbreviations::locate(local, name, zone),
             ZoneMark::None => {}
         }
-        let moments = zone.ok_or(ValueError::Ambiguous(Ambiguity::NoZone))?.to_ambiguous_timestamp(local);
+        let lack = if local.time() == Time::midnight() { Ambiguity::DateOrNoZone } else { Ambiguity::NoZone };
+        let moments = zone.ok_or(ValueError::Ambiguous(lack))?.to_ambiguous_timestamp(local);
         match (self.clock_change, clock, moments.offset()) {
             (_, Some(clock), AmbiguousOffset::Unambiguous { .. }) => Ok(clock.pass(moments.earlier()?)),
             (_, Some(clock), AmbiguousOffset::Fold { .. }) => {

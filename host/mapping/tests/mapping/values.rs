@@ -169,6 +169,7 @@ fn a_time_is_read_in_its_usual_spellings_and_never_guessed_at() {
     assert_fails(read("time_zone: UTC", "03/04/2027"), &["03/04/2027", "`read.date_order`"]);
     assert_fails(read("time_zone: UTC", "25/03/27"), &["`read.date_order`"]);
     assert_fails(read("", "2027-01-01T08:15:00"), &["`read.time_zone`"]);
+    assert_fails(read("", "2027-02-01"), &["`read.time_zone`", "`string` if it is only a date"]);
     for unreadable in ["25/03/2027 14:05", "2027-01-01 13:00 PM", "46023"] {
         assert_fails(read("time_zone: UTC, date_order: mdy", unreadable), &["must be a timestamp"]);
     }

@@ -15,7 +15,7 @@ pub fn broken(kind: FailureKind, error: &(dyn std::error::Error + 'static)) -> F
             _ => cause.to_string(),
         };
         let message = causes().map(describe).collect::<Vec<_>>().join(": ");
-        Failure::new(kind, message).hint("the destination closed the connection, or speaks another protocol")
+        Failure::new(kind, message).hint("the server closed the connection, or speaks another protocol")
     })
 }
 

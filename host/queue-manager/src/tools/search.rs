@@ -231,7 +231,11 @@ impl Search {
 
 /// A payload with a secret is not searched, since a series of searches could spell the secret out.
 fn contains_text(message: &Message, headers: &[(String, String)], text: &TextSearch) -> bool {
-    if dead_letter_field(headers, "reason").is_some_and(|reason| text.is_in(reason)) {
+    if ["reason", "source"]
+        .iter()
+        .filter_map(|name| dead_letter_field(headers, name))
+        .any(|field| text.is_in(field))
+    {
         return true;
     }
     !has_secret(headers)

@@ -135,6 +135,7 @@ fn explain_absence(project: &Project, query: &Query) -> Result {
         {
             "; a local queue's messages have no inputs, so use `--grep`".into()
         }
+        (Some(_), _) if inputs.is_empty() => "; this node has no maps, and so no inputs; use `--grep`".into(),
         (Some(name), _) => {
             let names = BTreeSet::from_iter(inputs.iter().map(|input| input.name.as_str()));
             format!("; no map has an input `{name}`: {}", suggest(name, names))
@@ -143,9 +144,11 @@ fn explain_absence(project: &Project, query: &Query) -> Result {
             "; those that a destination refused for good are `--status dead_lettered`".into()
         }
         (_, Some(_)) => String::new(),
-        (_, None) if query.grep.is_some() || !query.field.is_empty() => {
-            "; only transports and queues with `mapping_log` were searched".into()
+        (_, None) if !query.field.is_empty() => {
+            "; only transports and queues with `mapping_log` were searched, and only `--grep` finds a refused input"
+                .into()
         }
+        (_, None) if query.grep.is_some() => "; only transports and queues with `mapping_log` were searched".into(),
         (_, None) => "; a transport logs only if it sets `mapping_log`".into(),
     };
     Ok(writeln!(io::stderr(), "no logged message matches{help}")?)

@@ -86,6 +86,12 @@ fn print_details(out: &mut dyn Write, report: &towline_replay::Report, options: 
         "still queued beside the replay; `--replace-queued` takes such off"
     };
     let details = [
+        (
+            report.delivered_before,
+            "event",
+            "delivered before, and so sent twice; `--status` can choose only the others",
+        ),
+        (report.dead_lettered_before, "dead letter", "not removed by the replay; `queue purge` does that"),
         (report.unchanged, "event", "unchanged, and left out"),
         (
             report.unchanged_and_lost,

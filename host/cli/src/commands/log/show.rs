@@ -203,9 +203,13 @@ fn print_story(out: &mut impl Write, entry: &Entry) -> io::Result<()> {
         )?;
     }
     match entry.status {
-        MessageStatus::Ended(Fate::DeadLettered) => {
-            line("next", &format!("`towline queue retry --id {}` sends it again", entry.id))
-        }
+        MessageStatus::Ended(Fate::DeadLettered) => line(
+            "next",
+            &format!(
+                "unless it has been replayed, `towline queue retry --id {}` sends this payload again",
+                entry.id
+            ),
+        ),
         _ => Ok(()),
     }
 }
