@@ -1,4 +1,4 @@
-# A chat's webhook hears when an oven gets too hot or cools again, and when the node itself has a problem.
+# A chat's webhook hears when an oven gets too hot or cools again, and when a problem of the node's own starts or ends.
 # Run `python3 api.py`, which stands in for the webhook, and `towline run`. docs/recipes.md has the steps.
 node: {name: OVENS}
 
@@ -25,9 +25,10 @@ maps:
   problem:
     transport: chat
     inputs: {event: string, node: string, detail: {type: string, default: ""}}
-    when: event == 'problem_started'
+    when: event in ['problem_started', 'problem_ended']
+    compute: {news: "'has a' if event == 'problem_started' else 'no longer has this'"}
     payload:
-      json: {document: {text: "{{ node }} has a problem: {{ detail }}"}}
+      json: {document: {text: "{{ node }} {{ news }} problem: {{ detail }}"}}
 
 transports:
   chat:

@@ -19,3 +19,4 @@ queues:
 transports:
   history:
     to: {file: {path: out/parts.jsonl}}
+    mapping_log: {}
