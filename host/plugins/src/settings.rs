@@ -8,7 +8,7 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use towline_settings::{FilePath, MIN_SECRET_LENGTH, Megabytes, Period, SettingsError, Size, star_out};
+use towline_settings::{FilePath, Megabytes, Period, SettingsError, Size, star_out};
 
 use crate::{Kind, PluginFile};
 
@@ -104,17 +104,18 @@ impl PluginSettings {
     }
 
     /// Masks the config's values in a plugin's error, since any of them may be a secret.
-    pub(crate) fn without_config_values(&self, mut message: String) -> String {
+    pub(crate) fn without_config_values(&self, message: String) -> String {
+        let mut texts = Vec::new();
         let mut values: Vec<&Value> = self.config.iter().flat_map(|config| config.values()).collect();
         while let Some(value) = values.pop() {
             match value {
-                Value::String(text) if text.len() >= MIN_SECRET_LENGTH => message = star_out(&message, text),
+                Value::String(text) => texts.push(text),
                 Value::Array(members) => values.extend(members),
                 Value::Object(members) => values.extend(members.values()),
                 _ => {}
             }
         }
-        message
+        star_out(&message, texts)
     }
 
     pub(crate) fn limits(&self) -> Result<Limits, SettingsError> {

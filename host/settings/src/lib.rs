@@ -6,6 +6,7 @@
 
 mod deserializer;
 mod error;
+mod escapes;
 mod fingerprint;
 mod overrides;
 mod parse;
@@ -19,7 +20,7 @@ mod tree;
 mod values;
 
 pub use error::{SettingsError, suggest};
-pub use secrets::{MIN_SECRET_LENGTH, Secret, mask};
+pub use secrets::{Secret, mask};
 pub use shorthand::{Piece, Shorthand, pieces};
 pub use spellings::star_out;
 pub use tree::Tree;

@@ -3,6 +3,7 @@
 //! That text is remembered for the whole process, so that a message can be masked wherever it was put together.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
@@ -10,13 +11,13 @@ use std::sync::{PoisonError, RwLock};
 use schemars::JsonSchema;
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 
-use crate::spellings::{ESCAPE_STARTS, replace_each, spelled_length};
+use crate::spellings::{Spellings, replace};
 
 /// The type name that asks the deserializer for a value in parts: text as written and substituted text, by turns.
 pub(crate) const SECRET: &str = "Secret";
 
 /// Shorter text is not masked, since starring out the likes of `1` would only garble a message.
-pub const MIN_SECRET_LENGTH: usize = 4;
+pub(crate) const MIN_SECRET_LENGTH: usize = 4;
 
 /// Settings that only say where or what something is. Operators need to see them, whatever they come from.
 /// A `url` has both kinds of part, so its destination masks it.
@@ -49,8 +50,15 @@ const SHOWN: [&str; 23] = [
 /// Settings whose keys are the user's own, and whose values may be secret.
 pub(crate) const SECRET_SECTIONS: [&str; 4] = ["auth", "config", "env", "headers"];
 
-/// Each substituted text with the reference that it came from, longest first.
-static SUBSTITUTED: RwLock<Vec<(String, String)>> = RwLock::new(Vec::new());
+/// The texts that have been substituted.
+static SUBSTITUTED: RwLock<Substituted> =
+    RwLock::new(Substituted { texts: BTreeSet::new(), masks: Vec::new() });
+
+struct Substituted {
+    texts: BTreeSet<String>,
+    /// Each text is shown as the reference that it first came from.
+    masks: Vec<Spellings>,
+}
 
 /// Whether a setting with this key is printed even if its value was substituted.
 pub(crate) fn is_shown(key: &str) -> bool {
@@ -59,27 +67,16 @@ pub(crate) fn is_shown(key: &str) -> bool {
 
 pub(crate) fn remember(text: &str, reference: &str) {
     let mut known = SUBSTITUTED.write().unwrap_or_else(PoisonError::into_inner);
-    if text.len() >= MIN_SECRET_LENGTH && known.iter().all(|(other, _)| other != text) {
-        let place = known.partition_point(|(other, _)| other.len() >= text.len());
-        known.insert(place, (text.into(), format!("${{{reference}}}")));
+    if text.len() >= MIN_SECRET_LENGTH && known.texts.insert(text.into()) {
+        let reference = format!("${{{reference}}}");
+        // A message may be masked twice, so a reference stands for itself, whatever is within it.
+        known.masks.extend([text, &reference].map(|sought| Spellings::of(sought, &reference)));
     }
 }
 
 /// Replaces any substituted text in a message with its reference, such as `${TOKEN}`.
 pub fn mask(message: &str) -> Cow<'_, str> {
-    let known = SUBSTITUTED.read().unwrap_or_else(PoisonError::into_inner);
-    let may_have = |(text, _): &(String, _)| message.contains(text) || message.contains(ESCAPE_STARTS);
-    if !known.iter().any(may_have) {
-        return message.into();
-    }
-    let find = |rest: &str| {
-        known.iter().find_map(|(text, reference)| {
-            // A message may be masked twice, so a reference is passed over whole.
-            let as_reference = rest.starts_with(reference).then_some(reference.len());
-            Some((reference.as_str(), as_reference.or_else(|| spelled_length(rest, text))?))
-        })
-    };
-    replace_each(message, find).into()
+    replace(message, &SUBSTITUTED.read().unwrap_or_else(PoisonError::into_inner).masks)
 }
 
 /// Text that is never printed.

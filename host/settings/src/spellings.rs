@@ -1,80 +1,101 @@
-//! Finds a secret in a text that quotes it. JSON, XML, URLs and programming languages each escape some characters, and
-//! which ones depends on the library, so any character may be escaped in any of those ways.
+//! Finds secrets in a text that quotes them. JSON, XML, URLs and programming languages each have their escapes, and a
+//! gateway may escape a server's reply again. So the text is searched as it is, and with each mix of escapes undone.
 
-/// The characters that can start an escape.
-pub(crate) const ESCAPE_STARTS: [char; 4] = ['\\', '%', '&', '+'];
-/// No entity or `\u{…}` is longer than this.
-const MAX_ESCAPE_LENGTH: usize = 12;
+use std::borrow::Cow;
+use std::cmp::Reverse;
 
-/// Replaces each spelling of `secret` with `***`.
-pub fn star_out(text: &str, secret: &str) -> String {
-    replace_each(text, |rest| Some(("***", spelled_length(rest, secret)?)))
+use crate::escapes::{ESCAPES, ReadEscape};
+use crate::secrets::MIN_SECRET_LENGTH;
+
+/// How many times over a text can have been escaped.
+const MAX_DEPTH: usize = 3;
+
+/// A secret in each form in which it is sought, and what is shown in its place.
+pub(crate) struct Spellings {
+    forms: Vec<String>,
+    shown: String,
 }
 
-/// Copies a text. Wherever `find` gives a replacement and a length, that takes the place of so many bytes.
-pub(crate) fn replace_each<'a>(text: &str, find: impl Fn(&str) -> Option<(&'a str, usize)>) -> String {
-    let (mut replaced, mut rest) = (String::with_capacity(text.len()), text);
-    while let Some(next) = rest.chars().next() {
-        let (shown, length) = find(rest).unwrap_or((&rest[..next.len_utf8()], next.len_utf8()));
-        replaced.push_str(shown);
-        rest = &rest[length..];
+impl Spellings {
+    pub fn of(secret: &str, shown: &str) -> Self {
+        // What looks like an escape within a secret is unescaped along with the text around it.
+        let mut forms =
+            Vec::from_iter(Reading::all_of(secret).into_iter().map(|reading| reading.text.into_owned()));
+        // A reply in a code page is read with a replacement character for each accent.
+        let unreadable = |form: &String| form.replace(|each: char| !each.is_ascii(), "\u{fffd}");
+        forms.extend(Vec::from_iter(forms.iter().filter(|form| !form.is_ascii()).map(unreadable)));
+        forms.retain(|form| form.len() >= MIN_SECRET_LENGTH);
+        Self { forms, shown: shown.into() }
     }
-    replaced
 }
 
-/// How many bytes at the start of `text` spell `secret`, if any do.
-pub(crate) fn spelled_length(text: &str, secret: &str) -> Option<usize> {
-    let (mut at, mut wanted) = (0, secret.as_bytes());
-    let mut buffer = [0; 4];
-    while let [next, later @ ..] = wanted {
-        let escape = text.get(at..).and_then(|rest| read_escape(rest, &mut buffer));
-        match escape.and_then(|(bytes, length)| Some((wanted.strip_prefix(bytes)?, length))) {
-            Some((later, length)) => (at, wanted) = (at + length, later),
-            None if text.as_bytes().get(at) == Some(next) => (at, wanted) = (at + 1, later),
-            // A secret that stands as it is can have what looks like an escape.
-            None => return text.starts_with(secret).then_some(secret.len()),
-        }
+/// Replaces each of the secrets with `***`, however the text spells it. Very short ones are left.
+pub fn star_out(text: &str, secrets: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let secrets = Vec::from_iter(secrets.into_iter().map(|secret| Spellings::of(secret.as_ref(), "***")));
+    replace(text, &secrets).into()
+}
+
+/// Replaces each secret with what is shown for it. Of two that overlap, the first or the longer stands for both.
+pub(crate) fn replace<'a>(text: &'a str, secrets: &[Spellings]) -> Cow<'a, str> {
+    if secrets.is_empty() {
+        return text.into();
     }
-    (at > 0).then_some(at)
-}
-
-/// The bytes that an escape at the start of `text` stands for, and the escape's length.
-fn read_escape<'a>(text: &str, buffer: &'a mut [u8; 4]) -> Option<(&'a [u8], usize)> {
-    let hex = |start, end| u32::from_str_radix(text.get(start..end)?, 16).ok();
-    let end_at = |mark| text.bytes().take(MAX_ESCAPE_LENGTH).position(|byte| byte == mark);
-    let (code, length) = match text.as_bytes() {
-        [b'%', ..] | [b'\\', b'x', ..] => {
-            let length = if text.starts_with('%') { 3 } else { 4 };
-            buffer[0] = hex(length - 2, length)? as u8;
-            return Some((&buffer[..1], length));
-        }
-        [b'\\', b'u', b'{', ..] => (hex(3, end_at(b'}')?)?, end_at(b'}')? + 1),
-        [b'\\', b'u', ..] => match hex(2, 6)? {
-            high @ 0xd800..0xdc00 => {
-                (char::decode_utf16([high as u16, hex(8, 12)? as u16]).next()?.ok()?.into(), 12)
+    let mut found = Vec::new();
+    for reading in Reading::all_of(text) {
+        for Spellings { forms, shown } in secrets {
+            for (at, form) in forms.iter().flat_map(|form| reading.text.match_indices(form)) {
+                found.push((reading.origin(at), Reverse(reading.origin(at + form.len())), shown));
             }
-            code => (code, 6),
-        },
-        [b'\\', b'n', ..] => ('\n'.into(), 2),
-        [b'\\', b'r', ..] => ('\r'.into(), 2),
-        [b'\\', b't', ..] => ('\t'.into(), 2),
-        [b'\\', mark, ..] if mark.is_ascii_punctuation() => ((*mark).into(), 2),
-        [b'&', ..] => (read_entity(&text[1..end_at(b';')?])?, end_at(b';')? + 1),
-        [b'+', ..] => (' '.into(), 1),
-        _ => return None,
-    };
-    Some((char::from_u32(code)?.encode_utf8(buffer).as_bytes(), length))
+        }
+    }
+    found.sort_unstable();
+    let (mut replaced, mut done) = (String::new(), 0);
+    for (start, Reverse(end), shown) in found {
+        if start >= done {
+            replaced.extend([&text[done..start], shown]);
+        }
+        done = done.max(end);
+    }
+    (replaced + &text[done..]).into()
 }
 
-fn read_entity(name: &str) -> Option<u32> {
-    match name.as_bytes() {
-        b"amp" => Some('&'.into()),
-        b"lt" => Some('<'.into()),
-        b"gt" => Some('>'.into()),
-        b"quot" => Some('"'.into()),
-        b"apos" => Some('\''.into()),
-        [b'#', b'x', ..] => u32::from_str_radix(&name[2..], 16).ok(),
-        _ => name.strip_prefix('#')?.parse().ok(),
+/// A text with some kinds of escape undone.
+struct Reading<'a> {
+    text: Cow<'a, str>,
+    /// For each byte and for the end, its offset in the first text. The first text needs none.
+    origins: Vec<usize>,
+}
+
+impl<'a> Reading<'a> {
+    fn all_of(text: &'a str) -> Vec<Self> {
+        let mut all = vec![Self { text: text.into(), origins: Vec::new() }];
+        let mut deepest = 0..1;
+        for _ in 0..MAX_DEPTH {
+            for (index, escape) in deepest.clone().flat_map(|index| ESCAPES.map(|escape| (index, escape))) {
+                let next = all[index].unescaped(escape);
+                all.extend(next.filter(|next| all.iter().all(|known| known.text != next.text)));
+            }
+            deepest = deepest.end..all.len();
+        }
+        all
+    }
+
+    fn origin(&self, at: usize) -> usize {
+        self.origins.get(at).copied().unwrap_or(at)
+    }
+
+    /// The text with one kind of escape undone, if it has any of that kind.
+    fn unescaped(&self, read_escape: ReadEscape) -> Option<Self> {
+        self.text.char_indices().find_map(|(at, _)| read_escape(&self.text[at..]))?;
+        let (mut text, mut origins, mut at) = (String::new(), Vec::new(), 0);
+        while let Some(next) = self.text[at..].chars().next() {
+            let (character, length) = read_escape(&self.text[at..]).unwrap_or((next, next.len_utf8()));
+            text.push(character);
+            origins.resize(text.len(), self.origin(at));
+            at += length;
+        }
+        origins.push(self.origin(at));
+        Some(Self { text: text.into(), origins })
     }
 }
 
@@ -94,16 +115,33 @@ mod tests {
             "%C3%B6+%3C%27a%2f%5C%2B%F0%9F%98%80",
             "&#246; &lt;&#039;a&#x2F;\\+😀",
         ] {
-            assert_eq!(star_out(&format!("é{spelling}é, {spelling}"), secret), "é***é, ***");
+            assert_eq!(star_out(&format!("é{spelling}é, {spelling}"), [secret]), "é***é, ***");
         }
-        assert_eq!(star_out(r"a\\b%41 a\\\\b%41", r"a\\b%41"), "*** ***");
+        assert_eq!(star_out(r"a\\b%41 a\\\\b%41", [r"a\\b%41"]), "*** ***");
+    }
+
+    #[test]
+    fn a_second_escape_or_a_wrong_encoding_hides_no_secret() {
+        for spelling in [
+            "Z9\u{fffd}&\u{fffd}\"/ +%\\Q7",
+            r#"Z9Ã¼&Ã©"/ +%\Q7"#,
+            r#"Z9\\u00fc&\\u00e9\\\"/ +%\\\\Q7"#,
+            r"Z9&uuml;&amp;&eacute;&quot;/ +%\Q7",
+            "Z9%FC%26%E9%22/%20%2B%25%5CQ7",
+            "Z9%25C3%25BC%2526%25C3%25A9%2522%252F%2520%252B%2525%255CQ7",
+        ] {
+            assert_eq!(star_out(&format!("a {spelling} b"), [r#"Z9ü&é"/ +%\Q7"#]), "a *** b");
+        }
+    }
+
+    #[test]
+    fn secrets_that_overlap_leave_no_part_of_either() {
+        assert_eq!(star_out("(abcdef, abcd)", ["cdef", "abcd", "bcde"]), "(***, ***)");
     }
 
     #[test]
     fn broken_escapes_stay_as_they_are() {
-        let text = r"\u \u{ \u{é} \ud83d \ud83d\u0041 \xé %é %c3 &; &#; &#xé; &#99999999; pass\";
-        for secret in ["password", "ö123", "", "é é"] {
-            assert_eq!(star_out(text, secret), text);
-        }
+        let text = r"\u \u{ \u{é} \ud83d \ud83d\u0041 \xé %é %c3 Ã &; &#; &#xé; &#99999999; pass\";
+        assert_eq!(star_out(text, ["password", "ö123", "", "é é", "%41%41"]), text);
     }
 }

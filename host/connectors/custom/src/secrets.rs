@@ -2,10 +2,9 @@
 
 use std::sync::LazyLock;
 
-use percent_encoding::percent_decode_str;
 use regex::Regex;
 use serde_json::Value;
-use towline_settings::{MIN_SECRET_LENGTH, mask, star_out};
+use towline_settings::{mask, star_out};
 
 use crate::program::Config;
 
@@ -20,7 +19,7 @@ static EMBEDDED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&format!("(?i){in_url}|{assigned}|{in_oracle_login}")).ok()
 });
 
-/// The secrets, longest first. One that may be part of a URL is there both as written and decoded.
+/// The secrets in one plugin's settings.
 pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
@@ -32,17 +31,12 @@ impl Secrets {
         for (name, value) in env {
             collect(&value.as_str().into(), is_secret(name), &mut found);
         }
-        let with_decoded = |secret: String| [percent_decode_str(&secret).decode_utf8_lossy().into(), secret];
-        let mut forms: Vec<String> = found.into_iter().flat_map(with_decoded).collect();
-        forms.retain(|form| form.len() >= MIN_SECRET_LENGTH);
-        forms.sort_by(|one, other| other.len().cmp(&one.len()).then(one.cmp(other)));
-        forms.dedup();
-        Self(forms)
+        Self(found)
     }
 
     /// Masks these secrets, and any text that came from a variable or a file.
     pub fn mask(&self, text: &str) -> String {
-        self.0.iter().fold(mask(text).into_owned(), |text, secret| star_out(&text, secret))
+        star_out(&mask(text), &self.0)
     }
 }
 
@@ -55,8 +49,7 @@ fn collect(value: &Value, is_under_secret: bool, found: &mut Vec<String>) {
     match value {
         Value::Number(number) if is_under_secret => found.push(number.to_string()),
         Value::String(text) => {
-            // A variable's text is masked everywhere already, but not once it has been decoded from a URL.
-            found.extend((is_under_secret || mask(text) != *text).then(|| text.clone()));
+            found.extend(is_under_secret.then(|| text.clone()));
             for parts in EMBEDDED.iter().flat_map(|pattern| pattern.captures_iter(text)) {
                 found.extend(parts.iter().skip(1).flatten().map(|password| password.as_str().to_owned()));
             }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use hyper::StatusCode;
 use hyper::header::{DATE, HeaderMap, RETRY_AFTER};
 use towline_connector::{Confirmation, Failure, FailureKind, Status, excerpt};
-use towline_settings::{MIN_SECRET_LENGTH, star_out};
+use towline_settings::star_out;
 
 use super::csrf::Csrf;
 use super::proxy::BAD_PROXY_LOGIN;
@@ -33,9 +33,10 @@ impl Answer {
 
     /// The answer in a few words. Servers echo what they were sent, so `secrets` are starred out.
     pub fn summary<'a>(&'a self, secrets: impl Iterator<Item = &'a str>) -> String {
-        let body = String::from_utf8_lossy(&self.body[..self.body.len().min(64 * 1024)]).into_owned();
-        let own = self.secrets.iter().map(String::as_str).filter(|secret| secret.len() >= MIN_SECRET_LENGTH);
-        let body = own.chain(secrets).fold(body, |body, secret| star_out(&body, secret));
+        let secrets = Vec::from_iter(self.secrets.iter().map(String::as_str).chain(secrets));
+        // A secret that starts within the excerpt must be seen whole, however long its escapes make it.
+        let searched = 4096 + 8 * secrets.iter().map(|secret| secret.len()).sum::<usize>();
+        let body = star_out(&String::from_utf8_lossy(&self.body[..self.body.len().min(searched)]), secrets);
         match excerpt(body.as_bytes()) {
             body if body.is_empty() => format!("HTTP {}", self.status),
             body => format!("HTTP {}: {body}", self.status),

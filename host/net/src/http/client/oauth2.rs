@@ -13,7 +13,6 @@ use towline_connector::{Failure, FailureKind, Trace};
 use towline_settings::{Secret, SettingsError};
 
 use super::answer::Answer;
-use super::secrets::for_masking;
 use super::shared::Shared;
 use super::{Auth, Client, ClientSettings};
 use crate::TlsSettings;
@@ -102,7 +101,7 @@ impl OAuth2Settings {
         Ok(Tokens {
             client,
             form: serde_urlencoded::to_string(form).map_err(SettingsError::new)?,
-            secrets: for_masking(vec![secret.into(), form_encoded(secret)]),
+            secrets: vec![secret.into()],
             time_limit: route.time_limit,
             token: Shared::default(),
         })

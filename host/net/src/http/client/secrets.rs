@@ -1,9 +1,6 @@
 //! Finds the keys in a client's URL and headers, so that they are neither printed nor sent in the clear.
 
-use std::cmp::Reverse;
-
-use percent_encoding::percent_decode_str;
-use towline_settings::{MIN_SECRET_LENGTH, Piece, Secret, pieces};
+use towline_settings::{Piece, Secret, pieces};
 
 /// Headers that describe a request, and never carry a key.
 const ORDINARY_HEADERS: [&str; 7] =
@@ -112,7 +109,7 @@ impl<'a> PathAndQuery<'a> {
         self.steps.iter().any(Part::is_key) || self.parameters.iter().any(is_key)
     }
 
-    /// The texts that are not shown, both as they are in the URL and as a server decodes them.
+    /// The texts that are not shown.
     pub fn hidden(&self) -> Vec<String> {
         let mut hidden = Vec::new();
         hidden.extend(self.steps.iter().filter(|step| step.origin != Origin::Written).map(|step| step.text));
@@ -121,8 +118,7 @@ impl<'a> PathAndQuery<'a> {
         }
         let after_host = self.url.substituted().iter().filter(|part| part.start >= self.start);
         hidden.extend(after_host.map(|part| &self.url.reveal()[part.clone()]));
-        let forms = |text: &str| [text.to_owned(), percent_decode_str(text).decode_utf8_lossy().into_owned()];
-        hidden.into_iter().flat_map(forms).collect()
+        hidden.into_iter().map(Into::into).collect()
     }
 }
 
@@ -146,12 +142,4 @@ fn has_own_text(value: &str) -> bool {
     let is_text =
         |piece: &Piece| matches!(piece, Piece::Literal(text) if text.contains(char::is_alphanumeric));
     pieces(value).is_ok_and(|pieces| pieces.iter().any(is_text))
-}
-
-/// Puts texts in the order in which they are starred out of a server's answer, and drops those that are too short.
-pub(super) fn for_masking(mut secrets: Vec<String>) -> Vec<String> {
-    secrets.retain(|secret| secret.len() >= MIN_SECRET_LENGTH);
-    secrets.sort_by(|a, b| (Reverse(a.len()), a).cmp(&(Reverse(b.len()), b)));
-    secrets.dedup();
-    secrets
 }

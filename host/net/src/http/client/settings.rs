@@ -16,7 +16,7 @@ use towline_outcomes::OutcomeSettings;
 use towline_settings::{Secret, SettingsError};
 
 use super::proxy::Proxy;
-use super::secrets::{PathAndQuery, for_masking, header_has_key};
+use super::secrets::{PathAndQuery, header_has_key};
 use super::shared::Shared;
 use super::template::{IDEMPOTENCY_KEY, Template};
 use super::{Client, Compression, CsrfSettings, OAuth2Settings, TokenRoute, Tokens};
@@ -242,7 +242,7 @@ impl<'a> ClientSettings<'a> {
             secrets.push(password.reveal().into());
         }
         secrets.extend(self.headers().map(|(_, value)| value.reveal().into()));
-        for_masking(secrets)
+        secrets
     }
 
     fn varying_headers(&self) -> Result<Vec<(HeaderName, Pattern)>, SettingsError> {
