@@ -24,7 +24,9 @@ pub(crate) struct Version {
     /// Its payloads, unless the log lacks a part of one.
     pub payloads: Option<Box<[Payload]>>,
     pub sequence: Option<u64>,
-    pub status: MessageStatus,
+    /// True if all of its messages have been delivered.
+    pub is_delivered: bool,
+    pub has_dead_letter: bool,
     pub is_queued: bool,
     /// True if one of its messages has left its queue, and is nowhere.
     pub is_lost: bool,
@@ -57,7 +59,10 @@ impl LoggedEvent {
             id: self.first.id,
             payloads: sent.map(|entry| entry.payload_size.is_none().then(|| payload(entry))).collect(),
             sequence: self.first.sequence,
-            status: self.first.status,
+            is_delivered: self.entries().all(|entry| entry.status == MessageStatus::Ended(Fate::Delivered)),
+            has_dead_letter: self
+                .entries()
+                .any(|entry| entry.status == MessageStatus::Ended(Fate::DeadLettered)),
             is_queued: self.first.is_queued(),
             is_lost: self
                 .entries()

@@ -15,7 +15,7 @@ use towline_mapping_log::{Attempt, Cursor, Fate, Filter, MessageStatus, kept_sin
 use towline_pipeline::{Pipeline, Replayed};
 use towline_store::{QueueId, Reason, Transaction};
 
-use crate::history::{LoggedEvent, Replays, find_replays};
+use crate::history::{LoggedEvent, Replays, Version, find_replays};
 use crate::remap::{Obstacle, Remapper, Reread};
 use crate::replace::Finder;
 use crate::retrace::for_each_retraced;
@@ -48,6 +48,8 @@ pub struct Report {
     pub delivered_before: u64,
     /// How many of the replayed events had become dead letters, which a replay leaves where they are.
     pub dead_lettered_before: u64,
+    /// How many events were chosen for not having arrived, and left out since an earlier replay has made up for that.
+    pub mended_before: u64,
     /// How many events were left out, since their payloads would be the same.
     pub unchanged: u64,
     /// How many of those have been purged, or have been lost from their queue.
@@ -160,6 +162,10 @@ impl Replay<'_> {
         if !self.matched.contains(&event.first.transport) {
             self.matched.insert(event.first.transport.clone());
         }
+        if self.replays.get(&root).is_some_and(|replays| self.is_mended_by(&replays.latest)) {
+            self.report.mended_before += 1;
+            return Ok(());
+        }
         let obstacle = match read.and_then(|read| Ok(self.is_to_go(event, remapper, &read)?.then_some(read)))
         {
             Ok(Some(read)) => return self.push(event, read),
@@ -194,6 +200,16 @@ impl Replay<'_> {
             && (self.asks_by_name()
                 || (entry.replay_of.is_none()
                     && (entry.status != MessageStatus::Filtered || self.options.changed)))
+    }
+
+    /// Whether the filter asks for messages that never arrived, and this replay has arrived or is on its way. The first
+    /// message keeps its status for good, so without this each further run would send the event again.
+    fn is_mended_by(&self, replay: &Version) -> bool {
+        let asks_for_unsent = match self.filter.status {
+            Some(MessageStatus::Ended(fate)) => fate != Fate::Delivered,
+            status => status == Some(MessageStatus::Filtered),
+        };
+        asks_for_unsent && (replay.is_delivered || replay.is_queued)
     }
 
     fn asks_by_name(&self) -> bool {
@@ -236,11 +252,9 @@ impl Replay<'_> {
 
     fn push(&mut self, event: &LoggedEvent, read: Reread) -> Result<(), Rejection> {
         let entry = &event.first;
-        match self.replays.get(&event.root()).map_or(entry.status, |replays| replays.latest.status) {
-            MessageStatus::Ended(Fate::Delivered) => self.report.delivered_before += 1,
-            MessageStatus::Ended(Fate::DeadLettered) => self.report.dead_lettered_before += 1,
-            _ => {}
-        }
+        let latest = event.latest(self.replays);
+        self.report.delivered_before += u64::from(latest.is_delivered);
+        self.report.dead_lettered_before += u64::from(latest.has_dead_letter);
         let open = self.open.entry(entry.transport.clone());
         let index = open.index();
         let finder = || Finder::new(self.pipeline.store().reader(), QueueId::of(&entry.transport));

@@ -178,6 +178,31 @@ fn replay_sends_chosen_inputs_through_todays_map_to_that_transport_alone() {
 }
 
 #[test]
+fn replaying_the_dead_letters_again_sends_only_those_that_are_not_yet_mended() {
+    let refusing = |words: &'static [&str]| {
+        move |request: &Message| {
+            if words.iter().any(|word| request.text().contains(word)) { "422 No" } else { "200 OK" }
+        }
+    };
+    let sink = Sink::answering(refusing(&["first", "second"]));
+    let site = Site::new(&format!("{}, mapping_log: {{}}", sink.to("single")));
+    let node = site.start();
+    node.post("/maps/m", [order(0, "first"), order(1, "second"), order(2, "good")].concat());
+    let wait_for_dead =
+        |count| eventually("they are logged", || site.log("--status dead_lettered").len() == count);
+    wait_for_dead(2);
+    let replay = || site.ok("log replay --status dead_lettered --yes");
+
+    sink.answer(refusing(&["second"]));
+    assert_has(&replay(), &["replayed 2 events", "2 dead letters not removed"]);
+    wait_for_dead(3);
+    sink.answer(refusing(&[]));
+    assert_has(&replay(), &["replayed 1 event", "1 event sent by an earlier replay"]);
+    assert_has(&replay(), &["replayed 0 events", "2 events sent by an earlier replay"]);
+    assert_eq!(site.wait_until("/depth", 0)["ledger"]["delivered"], 3);
+}
+
+#[test]
 fn copies_stay_within_their_size_and_all_logs_give_way_to_the_queue() {
     let log = format!(
         "{FILE}, mapping_log: {{size: 5KB, files: 3, copy_rolled_to_staging: true, staging_size: 20KB}}"

@@ -166,8 +166,9 @@ fn an_event_that_a_replay_has_numbered_keeps_that_number() {
     post(&node, with_other_fields(&[("a", 7)]));
     set_map(&site, &mended(map));
     site.ok("reload");
-    for options in [" --changed", " --changed", " --status filtered"] {
-        site.ok(&format!("log replay --yes{options}"));
+    let by_id = format!("--id {}", site.log("--status filtered")[0]["id"].as_str().unwrap());
+    for options in ["--changed", "--changed", "--status filtered", &by_id] {
+        site.ok(&format!("log replay --yes {options}"));
     }
     assert_has(&site.ok("map diff"), &["0 of 1 payload would change"]);
     assert_eq!(delivered(&site), ["1,7", "1,7"]);

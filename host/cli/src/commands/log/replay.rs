@@ -49,7 +49,14 @@ pub async fn replay(project: &Project, arguments: ReplayArguments) -> Result {
         Ok(client.replay(request.clone()).await?)
     };
     let (mut done, end) = Session::for_maps(project).await?.run(rehearse).await?;
-    if done.replayed + done.unchanged + done.not_compared + done.impossible + done.skipped == 0 {
+    if done.replayed
+        + done.mended_before
+        + done.unchanged
+        + done.not_compared
+        + done.impossible
+        + done.skipped
+        == 0
+    {
         check_name(project, &query)?;
         let help = "only what a map has accepted, for a transport with `mapping_log`, can be replayed";
         return Err(Error::Failed(format!("no such event matches, and nothing was replayed; {help}")));
@@ -92,6 +99,7 @@ fn print_details(out: &mut dyn Write, report: &towline_replay::Report, options: 
             "delivered before, and so sent twice; `--status` can choose only the others",
         ),
         (report.dead_lettered_before, "dead letter", "not removed by the replay; `queue purge` does that"),
+        (report.mended_before, "event", "sent by an earlier replay, and left out"),
         (report.unchanged, "event", "unchanged, and left out"),
         (
             report.unchanged_and_lost,
