@@ -18,6 +18,7 @@ const NEGATIVE: u8 = 0xd;
 struct Layout {
     #[serde(default = "code_page_37", deserialize_with = "code_page")]
     encoding: Charset,
+    #[serde(deserialize_with = "checked_fields")]
     fields: Vec<Field>,
 }
 
@@ -26,10 +27,28 @@ fn code_page_37() -> Charset {
 }
 
 fn code_page<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Charset, D::Error> {
-    let charset = Charset::from_name(&String::deserialize(deserializer)?);
+    let name = Value::deserialize(deserializer)?;
+    let charset = Charset::from_name(name.as_str().unwrap_or(&name.to_string()));
     charset
         .filter(|charset| matches!(charset, Charset::Ebcdic(_)))
         .ok_or_else(|| de::Error::custom("`encoding` is not an EBCDIC code page, such as ibm500"))
+}
+
+fn checked_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Field>, D::Error> {
+    let fields = Vec::<Field>::deserialize(deserializer)?;
+    for (field, number) in fields.iter().zip(1..) {
+        let problem = match field.form {
+            // YAML has already made 1.1 of 1.10.
+            Form::Text if field.value.is_f64() => {
+                "put its `value` in quotes, so that it stays as it is written"
+            }
+            Form::Text => continue,
+            _ if field.input.is_none() && field.value.is_null() => "a number needs an `input` or a `value`",
+            _ => continue,
+        };
+        return Err(de::Error::custom(format!("field {number}: {problem}")));
+    }
+    Ok(fields)
 }
 
 #[derive(Deserialize)]
@@ -194,6 +213,15 @@ mod tests {
         assert_eq!(write(Form::Zoned, 3, 0, json!(42)), Ok(vec![0xf0, 0xf4, 0xf2]));
         assert_eq!(write(Form::SignedZoned, 3, 1, json!("-4.2")), Ok(vec![0xf0, 0xf4, 0xd2]));
         assert_eq!(write(Form::SignedZoned, 2, 0, json!(40)), Ok(vec![0xf4, 0xc0]));
+    }
+
+    #[test]
+    fn a_layout_that_cannot_work_is_refused() {
+        let read = |layout| serde_json::from_value::<Layout>(layout).map(|layout| layout.encoding.name());
+        assert_eq!(read(json!({"encoding": 500, "fields": [{"as": "text", "width": 1}]})).unwrap(), "IBM500");
+        assert!(read(json!({"encoding": "utf-8", "fields": []})).is_err());
+        assert!(read(json!({"fields": [{"as": "zoned", "width": 1}]})).is_err());
+        assert!(read(json!({"fields": [{"as": "text", "value": 1.1, "width": 4}]})).is_err());
     }
 
     #[test]

@@ -71,8 +71,11 @@ pub(crate) async fn probe(
         trace.begin("state");
         let is_there = exists(client, table).await?;
         if !holds(client, if is_there { MAY_CHANGE } else { MAY_CREATE }, table).await? {
-            let verb = if is_there { "change" } else { "create" };
-            return Err(misconfigured(format!("this user cannot {verb} {table}")).hint(NO_STATE_TABLE));
+            return Err(if is_there {
+                misconfigured(format!("this user needs SELECT, INSERT and UPDATE on {table}"))
+            } else {
+                misconfigured(format!("this user cannot create {table}")).hint(NO_STATE_TABLE)
+            });
         }
         trace.pass(format!("{table} can be {}", if is_there { "changed" } else { "made" }));
     }
