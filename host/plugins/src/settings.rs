@@ -109,7 +109,7 @@ impl PluginSettings {
         let mut values: Vec<&Value> = self.config.iter().flat_map(|config| config.values()).collect();
         while let Some(value) = values.pop() {
             match value {
-                Value::String(text) => texts.push(text),
+                Value::String(text) => texts.push(text.as_str()),
                 Value::Array(members) => values.extend(members),
                 Value::Object(members) => values.extend(members.values()),
                 _ => {}

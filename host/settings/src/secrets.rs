@@ -3,7 +3,7 @@
 //! That text is remembered for the whole process, so that a message can be masked wherever it was put together.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::{PoisonError, RwLock};
@@ -11,7 +11,7 @@ use std::sync::{PoisonError, RwLock};
 use schemars::JsonSchema;
 use serde::de::{Deserialize, Deserializer, SeqAccess, Visitor};
 
-use crate::spellings::{Spellings, replace};
+use crate::spellings::replace;
 
 /// The type name that asks the deserializer for a value in parts: text as written and substituted text, by turns.
 pub(crate) const SECRET: &str = "Secret";
@@ -50,15 +50,8 @@ const SHOWN: [&str; 23] = [
 /// Settings whose keys are the user's own, and whose values may be secret.
 pub(crate) const SECRET_SECTIONS: [&str; 4] = ["auth", "config", "env", "headers"];
 
-/// The texts that have been substituted.
-static SUBSTITUTED: RwLock<Substituted> =
-    RwLock::new(Substituted { texts: BTreeSet::new(), masks: Vec::new() });
-
-struct Substituted {
-    texts: BTreeSet<String>,
-    /// Each text is shown as the reference that it first came from.
-    masks: Vec<Spellings>,
-}
+/// Each substituted text, with the reference that it first came from.
+static SUBSTITUTED: RwLock<BTreeMap<String, String>> = RwLock::new(BTreeMap::new());
 
 /// Whether a setting with this key is printed even if its value was substituted.
 pub(crate) fn is_shown(key: &str) -> bool {
@@ -67,16 +60,18 @@ pub(crate) fn is_shown(key: &str) -> bool {
 
 pub(crate) fn remember(text: &str, reference: &str) {
     let mut known = SUBSTITUTED.write().unwrap_or_else(PoisonError::into_inner);
-    if text.len() >= MIN_SECRET_LENGTH && known.texts.insert(text.into()) {
-        let reference = format!("${{{reference}}}");
-        // A message may be masked twice, so a reference stands for itself, whatever is within it.
-        known.masks.extend([text, &reference].map(|sought| Spellings::of(sought, &reference)));
+    if text.len() >= MIN_SECRET_LENGTH {
+        known.entry(text.into()).or_insert_with(|| format!("${{{reference}}}"));
     }
 }
 
 /// Replaces any substituted text in a message with its reference, such as `${TOKEN}`.
 pub fn mask(message: &str) -> Cow<'_, str> {
-    replace(message, &SUBSTITUTED.read().unwrap_or_else(PoisonError::into_inner).masks)
+    let known = SUBSTITUTED.read().unwrap_or_else(PoisonError::into_inner);
+    let pairs = known.iter().map(|(text, reference)| (text.as_str(), reference.as_str()));
+    // A message may be masked twice, so a reference stands for itself, whatever is within it.
+    let references = known.values().map(String::as_str).filter(|reference| message.contains(reference));
+    replace(message, pairs.chain(references.map(|reference| (reference, reference))))
 }
 
 /// Text that is never printed.

@@ -10,41 +10,26 @@ use crate::secrets::MIN_SECRET_LENGTH;
 /// How many times over a text can have been escaped.
 const MAX_DEPTH: usize = 3;
 
-/// A secret in each form in which it is sought, and what is shown in its place.
-pub(crate) struct Spellings {
-    forms: Vec<String>,
-    shown: String,
-}
-
-impl Spellings {
-    pub fn of(secret: &str, shown: &str) -> Self {
-        // What looks like an escape within a secret is unescaped along with the text around it.
-        let mut forms =
-            Vec::from_iter(Reading::all_of(secret).into_iter().map(|reading| reading.text.into_owned()));
-        // A reply in a code page is read with a replacement character for each accent.
-        let unreadable = |form: &String| form.replace(|each: char| !each.is_ascii(), "\u{fffd}");
-        forms.extend(Vec::from_iter(forms.iter().filter(|form| !form.is_ascii()).map(unreadable)));
-        forms.retain(|form| form.len() >= MIN_SECRET_LENGTH);
-        Self { forms, shown: shown.into() }
-    }
-}
-
 /// Replaces each of the secrets with `***`, however the text spells it. Very short ones are left.
-pub fn star_out(text: &str, secrets: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let secrets = Vec::from_iter(secrets.into_iter().map(|secret| Spellings::of(secret.as_ref(), "***")));
-    replace(text, &secrets).into()
+pub fn star_out<'s>(text: &str, secrets: impl IntoIterator<Item = &'s str>) -> String {
+    replace(text, secrets.into_iter().map(|secret| (secret, "***"))).into()
 }
 
-/// Replaces each secret with what is shown for it. Of two that overlap, the first or the longer stands for both.
-pub(crate) fn replace<'a>(text: &'a str, secrets: &[Spellings]) -> Cow<'a, str> {
-    if secrets.is_empty() {
+/// Replaces each secret with the text that is paired with it. Of two that overlap, the first or the longer stands for both.
+pub(crate) fn replace<'t, 's>(
+    text: &'t str,
+    secrets: impl Iterator<Item = (&'s str, &'s str)>,
+) -> Cow<'t, str> {
+    let candidates = secrets.filter(|(secret, _)| may_have(text, secret));
+    let sought = Vec::from_iter(candidates.map(|(secret, shown)| (forms_of(secret), shown)));
+    if sought.is_empty() {
         return text.into();
     }
     let mut found = Vec::new();
     for reading in Reading::all_of(text) {
-        for Spellings { forms, shown } in secrets {
+        for (forms, shown) in &sought {
             for (at, form) in forms.iter().flat_map(|form| reading.text.match_indices(form)) {
-                found.push((reading.origin(at), Reverse(reading.origin(at + form.len())), shown));
+                found.push((reading.origin(at), Reverse(reading.origin(at + form.len())), *shown));
             }
         }
     }
@@ -57,6 +42,26 @@ pub(crate) fn replace<'a>(text: &'a str, secrets: &[Spellings]) -> Cow<'a, str> 
         done = done.max(end);
     }
     (replaced + &text[done..]).into()
+}
+
+/// Rules most texts out quickly, since every reply of a server is searched. No program escapes an ASCII letter or digit,
+/// so a text must have the secret's words as they stand, but for those that may be escapes themselves.
+fn may_have(text: &str, secret: &str) -> bool {
+    let is_in_escape = |each: char| matches!(each, '%' | '\\' | '&' | '#');
+    let parts = secret.split(|each: char| !each.is_ascii_alphanumeric() && !is_in_escape(each));
+    secret.len() >= MIN_SECRET_LENGTH
+        && parts.filter_map(|part| part.split(is_in_escape).next()).all(|word| text.contains(word))
+}
+
+fn forms_of(secret: &str) -> Vec<String> {
+    // What looks like an escape within a secret is undone along with those around it.
+    let mut forms =
+        Vec::from_iter(Reading::all_of(secret).into_iter().map(|reading| reading.text.into_owned()));
+    // A reply in a code page is read with a replacement character for each accent.
+    let unreadable = |form: &String| form.replace(|each: char| !each.is_ascii(), "\u{fffd}");
+    forms.extend(Vec::from_iter(forms.iter().filter(|form| !form.is_ascii()).map(unreadable)));
+    forms.retain(|form| form.len() >= MIN_SECRET_LENGTH);
+    forms
 }
 
 /// A text with some kinds of escape undone.

@@ -36,7 +36,7 @@ impl Secrets {
 
     /// Masks these secrets, and any text that came from a variable or a file.
     pub fn mask(&self, text: &str) -> String {
-        star_out(&mask(text), &self.0)
+        star_out(&mask(text), self.0.iter().map(String::as_str))
     }
 }
 

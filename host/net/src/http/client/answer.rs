@@ -35,7 +35,7 @@ impl Answer {
     pub fn summary<'a>(&'a self, secrets: impl Iterator<Item = &'a str>) -> String {
         let secrets = Vec::from_iter(self.secrets.iter().map(String::as_str).chain(secrets));
         // A secret that starts within the excerpt must be seen whole, however long its escapes make it.
-        let searched = 4096 + 8 * secrets.iter().map(|secret| secret.len()).sum::<usize>();
+        let searched = 1024 + 8 * secrets.iter().map(|secret| secret.len()).sum::<usize>();
         let body = star_out(&String::from_utf8_lossy(&self.body[..self.body.len().min(searched)]), secrets);
         match excerpt(body.as_bytes()) {
             body if body.is_empty() => format!("HTTP {}", self.status),
