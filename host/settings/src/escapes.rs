@@ -3,7 +3,7 @@
 /// Gives the character that an escape at the start of a text stands for, and the escape's length.
 pub(crate) type ReadEscape = fn(&str) -> Option<(char, usize)>;
 
-/// An escaped byte gives its character in Latin-1, and the last of these then joins those that are UTF-8.
+/// An escaped byte gives its character in Latin-1, and `utf8_as_latin_1` then joins those that are UTF-8.
 pub(crate) const ESCAPES: [ReadEscape; 4] = [with_backslash, in_url, entity, utf8_as_latin_1];
 
 /// No entity or `\u{…}` is longer than this.
@@ -63,7 +63,7 @@ fn entity(text: &str) -> Option<(char, usize)> {
     Some((character, name.len() + 2))
 }
 
-/// The likes of `Ã¼`, in which each byte of a character has become two.
+/// Reads UTF-8 that a server has taken for Latin-1, such as `Ã¼` for `ü`.
 fn utf8_as_latin_1(text: &str) -> Option<(char, usize)> {
     text.strip_prefix(|first| ('Â'..='ô').contains(&first))?;
     let bytes = Vec::from_iter(text.chars().take(4).map_while(|each| u8::try_from(each).ok()));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use towline_charset::Charset;
 use towline_plugin::Context;
 
-/// Every EBCDIC code page has its space here.
+/// The space has this byte in every EBCDIC code page.
 const SPACE: u8 = 0x40;
 const UNSIGNED: u8 = 0xf;
 const POSITIVE: u8 = 0xc;
@@ -38,7 +38,7 @@ fn checked_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Fiel
     let fields = Vec::<Field>::deserialize(deserializer)?;
     for (field, number) in fields.iter().zip(1..) {
         let problem = match field.form {
-            // YAML has already made 1.1 of 1.10.
+            // A number reaches the plugin without its written form, so 1.10 would become 1.1.
             Form::Text if field.value.is_f64() => {
                 "put its `value` in quotes, so that it stays as it is written"
             }

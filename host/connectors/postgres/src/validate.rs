@@ -120,7 +120,7 @@ async fn compare(client: &Client, action: &Action, pairs: &[Pair]) -> Result<(),
     client.execute_typed(&format!("EXPLAIN {statement}"), &nulls).await.map(drop).map_err(to_failure)
 }
 
-/// Planning a statement does not check these, since a default is worked out only when the statement runs.
+/// Planning a statement does not check the right to use a sequence, since a default is worked out only when the statement runs.
 async fn closed_sequences(
     client: &Client,
     table: &str,
